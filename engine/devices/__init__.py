@@ -1,0 +1,1 @@
+"""Streams, events and graphs: all that the loop knows of the hardware."""

@@ -1,0 +1,113 @@
+"""The engine as a library: load a model, submit requests, tick."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from engine.config import EngineConfig, EngineInfo, Progress
+from engine.devices.choose import choose_attention, choose_device, choose_dtype
+from engine.events import Event, Result
+from engine.loop.capacity import choose_capacity
+from engine.loop.intake import Intake
+from engine.loop.pipeline import Pipeline
+from engine.models.loading import load_model
+from engine.request import Request
+
+
+class Engine:
+    """Not thread-safe: one thread submits, cancels and ticks. Raises LoadError if it cannot start."""
+
+    def __init__(
+        self, config: EngineConfig | None = None, *, on_progress: Callable[[Progress], None] | None = None
+    ) -> None:
+        config = config or EngineConfig()
+        device = choose_device(config.device)
+        place = device.torch_device
+        dtype = choose_dtype(config.dtype, place)
+        loaded = load_model(config, place, dtype, on_progress or (lambda _: None))
+        shape = loaded.model.shape
+        attention = choose_attention(place, shape.heads, shape.kv_heads, shape.head_dim)
+        capacity = choose_capacity(place, shape, config.kv_tokens)
+        self.info = EngineInfo(
+            model=config.model,
+            device=str(place),
+            dtype=str(dtype).removeprefix("torch."),
+            kernels=attention.name,
+            shortcuts=() if config.exact else ("fast_resize",),
+            pipeline=config.pipeline,
+            random_weights=config.random_weights,
+            tile=shape.tile,
+            exact_resize_edge=loaded.first_resize_edge if config.exact else None,
+        )
+        self._loaded = loaded
+        self._intake = Intake(loaded, self.info)
+        self._pipeline = Pipeline(
+            loaded.model, attention, device, capacity, overlap=config.pipeline, target_ms=config.target_ms
+        )
+
+    @property
+    def busy(self) -> bool:
+        """Whether `tick` has work to do."""
+        return self._pipeline.busy
+
+    @property
+    def credits(self) -> int:
+        """How many more requests it wants now. More are accepted, but wait in a queue."""
+        return self._pipeline.credits
+
+    @property
+    def fault(self) -> str | None:
+        """Why the device failed, if it did. From then on every request fails."""
+        return self._pipeline.fault
+
+    def submit(self, request: Request) -> None:
+        """Bad input comes back as results with `finish="error"`. Leave the pixels unchanged until then."""
+        if request.id in self._pipeline.open:
+            raise ValueError(f"the request {request.id!r} is still running")
+        try:
+            sequences = self._intake.sequences(request)
+        except ValueError as error:
+            for branch in range(len(request.branches)):
+                self._refuse(request, branch, error)
+            return
+        for sequence in sequences:
+            try:
+                self._pipeline.submit(sequence)
+            except ValueError as error:
+                self._refuse(request, sequence.branch, error)
+
+    def _refuse(self, request: Request, branch: int, error: ValueError) -> None:
+        self._pipeline.events.append(
+            Result(request=request.id, branch=branch, finish="error", error=str(error))
+        )
+
+    def cancel(self, request: str, branch: int | None = None) -> None:
+        """Ends one branch, or all, with `finish="cancelled"`. Does nothing to what has already ended."""
+        self._pipeline.cancel(request, branch)
+
+    def tick(self) -> list[Event]:
+        """Advances every running branch, and returns what happened since the last tick."""
+        with torch.inference_mode():
+            return self._pipeline.tick()
+
+    def stream(self, *requests: Request) -> Iterator[Event]:
+        """Runs the requests together and yields their events. Leaving early cancels them.
+
+        Events of requests given to `submit` are not kept meanwhile: use one way or the other.
+        """
+        ids = {request.id for request in requests}
+        try:
+            for request in requests:
+                self.submit(request)
+            while self.busy:
+                yield from (event for event in self.tick() if event.request in ids)
+        finally:
+            for request in requests:
+                self.cancel(request.id)
+            events = self._pipeline.events  # no one will read these cancellations
+            events[:] = [event for event in events if event.request not in ids]
+
+    def generate(self, request: Request) -> list[Result]:
+        """The request's results, in the order of its branches."""
+        results = [event for event in self.stream(request) if isinstance(event, Result)]
+        return sorted(results, key=lambda result: result.branch)

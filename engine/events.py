@@ -1,0 +1,40 @@
+"""What the engine tells a caller. Free of torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Finish = Literal["stop", "length", "cancelled", "error"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    queue_ms: float = 0.0  # submitted, until the device starts on it
+    prefill_ms: float = 0.0  # from then to the first token, vision included
+    decode_ms: float = 0.0  # from the first token to the last
+    device_ms: float = 0.0  # this branch's share of the steps that it took part in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token:
+    """More of a branch's answer, in whole characters. The deltas join to the result's text."""
+
+    request: str
+    branch: int
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A branch's last event. Every branch gets exactly one."""
+
+    request: str
+    branch: int
+    finish: Finish
+    text: str = ""
+    tokens: tuple[int, ...] = ()  # with the end token, where there was one
+    probability: float | None = None
+    error: str | None = None
+    timing: Timing = Timing()
+
+
+Event = Token | Result

@@ -1,0 +1,81 @@
+"""Causal attention over the paged KV pool: the interface, and the plain-torch twin of the kernel.
+
+A step's tokens come in blocks, each a run of consecutive positions of one row. A key at a position
+under the block's `prefix_length` is found through the prefix's row of the page table, any other
+through the block's own. A block of length 0 is padding.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+
+class Block(NamedTuple):
+    first_token: int  # index among the step's tokens
+    length: int
+    start: int  # position of the first token
+    row: int
+    prefix_row: int
+    prefix_length: int
+
+
+# (queries [tokens, heads, head_dim], one layer's pool [pages, 2 * kv_heads, head_dim], keys first)
+# -> [tokens, heads, head_dim], undefined for a token that is in no block
+Attend = Callable[[Tensor, Tensor], Tensor]
+
+
+class PagedAttention(Protocol):
+    name: str
+    max_block_length: int
+
+    def plan(self, blocks: Tensor, page_table: Tensor) -> Attend:
+        """Once a step, for all layers. blocks: [n, len(Block)]; page_table: [rows, context]."""
+
+
+class TorchAttention:
+    """Reads the blocks on the host, which is free on a CPU and a sync anywhere else."""
+
+    name = "torch"
+    max_block_length = 1 << 30
+
+    def plan(self, blocks: Tensor, page_table: Tensor) -> Attend:
+        by_length: dict[int, list[Block]] = {}
+        for block in map(Block._make, blocks.tolist()):
+            if block.length:
+                by_length.setdefault(block.length, []).append(block)
+        batches = [_Batch(alike, page_table) for alike in by_length.values()]
+
+        def attend(queries: Tensor, pool: Tensor) -> Tensor:
+            output = queries.new_zeros(queries.shape)
+            for batch in batches:
+                output.index_copy_(0, batch.tokens, batch.attend(queries, pool))
+            return output
+
+        return attend
+
+
+class _Batch:
+    """Blocks of one length, padded to the longest context among them."""
+
+    def __init__(self, blocks: list[Block], page_table: Tensor) -> None:
+        device = page_table.device
+        columns = torch.tensor(blocks, device=device).T[:, :, None]  # [len(Block), blocks, 1]
+        first_token, _, start, row, prefix_row, prefix_length = columns
+        offsets = torch.arange(blocks[0].length, device=device)
+        query_positions = start + offsets  # [blocks, length]
+        key_positions = torch.arange(max(block.start + block.length for block in blocks), device=device)
+        # Padding repeats the last real key: an unwritten page may hold NaN, which no mask hides.
+        written = torch.minimum(key_positions, query_positions[:, -1:])  # [blocks, keys]
+        self.tokens = (first_token + offsets).flatten()
+        self.pages = page_table[torch.where(written < prefix_length, prefix_row, row), written].flatten()
+        self.visible = (key_positions <= query_positions[:, :, None])[:, None]  # [blocks, 1, length, keys]
+
+    def attend(self, queries: Tensor, pool: Tensor) -> Tensor:
+        blocks = len(self.visible)
+        own_queries = queries.index_select(0, self.tokens).unflatten(0, (blocks, -1)).transpose(1, 2)
+        keys, values = pool.index_select(0, self.pages).unflatten(0, (blocks, -1)).transpose(1, 2).chunk(2, 1)
+        output = scaled_dot_product_attention(own_queries, keys, values, self.visible, enable_gqa=True)
+        return output.transpose(1, 2).flatten(0, 1)  # [blocks * length, heads, head_dim]

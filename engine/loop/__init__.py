@@ -1,0 +1,1 @@
+"""The pipelined loop. docs/architecture.md lists its invariants."""

@@ -1,0 +1,35 @@
+"""From the measured cost of steps: how many pictures go into one, and how many more to ask for."""
+
+import math
+
+_SMOOTHING = 0.25  # the weight of the newest measurement
+
+
+class Pacer:
+    def __init__(self, target_ms: float, max_images: int) -> None:
+        self._target_seconds = target_ms / 1e3
+        self._max_images = max_images
+        self._image_seconds = math.inf  # until measured
+        self._decode_seconds_owed = 0.0
+
+    def observe(self, images: int, seconds: float) -> None:
+        if not images:
+            self._decode_seconds_owed -= seconds
+            return
+        # A cheaper step is believed at once, so that one slow step, such as the first, is soon forgotten.
+        cost, known = seconds / images, self._image_seconds
+        self._image_seconds = cost if cost < known / 2 else known + _SMOOTHING * (cost - known)
+        self._decode_seconds_owed = seconds
+
+    @property
+    def images_per_step(self) -> int:
+        """A new frame waits for the running step, the launched one and its own: a third of the target each."""
+        return max(1, min(int(self._target_seconds / 3 / self._image_seconds), self._max_images))
+
+    def credits(self, unanswered_requests: int, decoding: bool) -> int:
+        """How many more requests would be worked on without growing old in a queue."""
+        if self._image_seconds <= self._target_seconds:
+            return max(0, 2 * self.images_per_step - unanswered_requests)
+        # One frame alone misses the target, so the next is asked for only when it can start at once.
+        # Running answers first get as much time as the frame took, or each token would wait for a frame.
+        return 0 if unanswered_requests or (decoding and self._decode_seconds_owed > 0) else 1

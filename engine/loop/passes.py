@@ -1,0 +1,65 @@
+"""The device's state, and the three passes over it: encode, forward and sample.
+
+A pass depends on its sizes and on tensors that never move, so it can be captured as a graph.
+"""
+
+import torch
+from torch import Tensor
+
+from engine.kernels.attention import PagedAttention
+from engine.loop import sampling
+from engine.loop.capacity import Capacity
+from engine.loop.slot import LAST_SAMPLED, NO_PROBE, Tables
+from engine.models.base import Model
+
+
+class Passes:
+    def __init__(
+        self, model: Model, attention: PagedAttention, capacity: Capacity, device: torch.device
+    ) -> None:
+        def zeros(size: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+            return torch.zeros(size, dtype=dtype, device=device)
+
+        shape = model.shape
+        self._model = model
+        self._attention = attention
+        # One set serves both slots: the compute stream orders each upload after the last pass that read it.
+        self.tables = Tables.allocate(zeros, capacity, shape)
+        pool_size = (shape.layers, capacity.pages + 1, 2 * shape.kv_heads, shape.head_dim)
+        self.kv = torch.empty(pool_size, dtype=shape.dtype, device=device)
+        self.page_table = zeros((capacity.rows + 1, shape.context), torch.int32)
+        self.last_sampled = zeros((capacity.rows + 1,), torch.int64)  # by row, never by batch position
+        self._images = zeros((1 + capacity.step_images * shape.image_tokens, shape.width), shape.dtype)
+        self._hidden = zeros((capacity.step_tokens, shape.width), shape.dtype)
+        self._bit_values = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=device)
+
+    def encode(self, images: int) -> None:
+        embeddings = self._model.encode(self.tables.pixels[:images]).flatten(0, 1)
+        self._images[1 : 1 + len(embeddings)].copy_(embeddings)
+
+    def forward(self, tokens: int, blocks: int) -> None:
+        token, image, row, position, page = self.tables.tokens[:tokens].T.contiguous()  # each [tokens]
+        self.page_table.view(-1).index_copy_(0, row * self.page_table.shape[1] + position, page.int())
+        token = torch.where(token == LAST_SAMPLED, self.last_sampled.index_select(0, row), token)
+        hidden = torch.where(
+            image[:, None] > 0, self._images.index_select(0, image), self._model.embed(token)
+        )
+        attend = self._attention.plan(self.tables.blocks[:blocks], self.page_table)
+
+        def store_and_attend(layer: int, queries: Tensor, keys_and_values: Tensor) -> Tensor:
+            # Every write comes first, so a branch can read a prefix that is part of the same step.
+            return attend(queries, self.kv[layer].index_copy_(0, page, keys_and_values))
+
+        self._hidden[:tokens].copy_(self._model.forward(hidden, position, store_and_attend))
+
+    def sample(self, samples: int, masked: bool, random: bool) -> None:
+        table, results = self.tables.samples[:samples], self.tables.results[:samples]
+        token_index, row, probes = table[:, 0], table[:, 1], table[:, 2:]
+        logits = self._model.logits(self._hidden.index_select(0, token_index)).float()  # [samples, vocab]
+        if masked:
+            logits = sampling.apply_masks(logits, self.tables.masks[:samples], self._bit_values)
+            probed = logits.softmax(1).gather(1, probes.clamp(min=0)) * (probes != NO_PROBE)
+            results[:, 1].copy_(probed.sum(1))
+        token = sampling.draw(logits, *self.tables.draws[:samples].T) if random else logits.argmax(1)
+        self.last_sampled.index_copy_(0, row, token)
+        results[:, 0].copy_(token)

@@ -1,0 +1,168 @@
+"""The tick: launch the next step, commit the last one, finalize the next."""
+
+import logging
+import time
+from typing import cast
+
+from engine.devices.base import Device
+from engine.events import Event, Finish, Token
+from engine.kernels.attention import PagedAttention
+from engine.loop.capacity import Capacity
+from engine.loop.constraints import Mask
+from engine.loop.pacer import Pacer
+from engine.loop.planner import Planner
+from engine.loop.runner import Runner
+from engine.loop.sequence import Sequence
+from engine.loop.slot import DecodeSlot
+from engine.loop.step import Step
+from engine.models.base import Model
+
+log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    def __init__(
+        self,
+        model: Model,
+        attention: PagedAttention,
+        device: Device,
+        capacity: Capacity,
+        *,
+        overlap: bool,
+        target_ms: float,
+    ) -> None:
+        self.overlap = overlap
+        self.planner = Planner(capacity, model.shape)
+        self.pacer = Pacer(target_ms, capacity.step_images)
+        self.runner = Runner(model, attention, device, capacity)
+        self.slots = [DecodeSlot(device, capacity, model.shape) for _ in range(2)]
+        self.pending: DecodeSlot | None = None
+        self.open: dict[str, dict[int, Sequence]] = {}  # by request and branch, until the result is out
+        self.events: list[Event] = []
+        self.fault: str | None = None
+        self._last_commit = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.open or self.pending or self.events)
+
+    @property
+    def credits(self) -> int:
+        unanswered = sum(not any(s.output for s in branches.values()) for branches in self.open.values())
+        return self.pacer.credits(unanswered, decoding=len(self.open) > unanswered)
+
+    def submit(self, sequence: Sequence) -> None:
+        """Raises ValueError for a sequence that cannot run."""
+        if self.fault:
+            raise ValueError(self.fault)
+        self.planner.add(sequence)
+        self.open.setdefault(sequence.request, {})[sequence.branch] = sequence
+
+    def cancel(self, request: str, branch: int | None = None) -> None:
+        for sequence in list(self.open.get(request, {}).values()):
+            if branch in (None, sequence.branch):
+                self._finish(sequence, "cancelled")
+
+    def tick(self) -> list[Event]:
+        if not self.fault:
+            try:
+                self._advance()
+            except BaseException as error:
+                self._fail_all(error)
+                if not isinstance(error, Exception):
+                    raise
+        events, self.events = self.events, []
+        return events
+
+    def _advance(self) -> None:
+        slot = self._launch()  # the forward of step t+1 needs nothing that the host has yet to learn
+        if self.pending:
+            self._commit(self.pending)  # step t, while the device works on t+1
+        if slot:
+            self._finalize(slot)  # sampling t+1 needs masks, which need step t's tokens
+        if self.pending and not self.overlap:
+            self._commit(self.pending)
+
+    def _launch(self) -> DecodeSlot | None:
+        step = self.planner.plan(self.pacer.images_per_step)
+        if step is None:
+            return None
+        slot = next(slot for slot in self.slots if slot.step is None)
+        slot.step = step
+        self.runner.launch(slot, step)
+        return slot
+
+    def _finalize(self, slot: DecodeSlot) -> None:
+        step = cast(Step, slot.step)
+        masks: dict[int, Mask] = {}
+        for index, (sequence, _) in enumerate(step.samples):
+            if sequence.constraint and not sequence.finalized:
+                try:
+                    mask = sequence.constraint.mask()
+                    if not mask.any():
+                        raise ValueError("the constraint allows no token")
+                    masks[index] = mask
+                except ValueError as error:
+                    self._finish(sequence, "error", str(error))
+        self.runner.finalize(slot, step, masks)
+        self.pending = slot
+
+    def _commit(self, slot: DecodeSlot) -> None:
+        step = cast(Step, slot.step)
+        results = self.runner.wait(slot, step)
+        self._account(step)
+        for (sequence, _), (token, probed) in zip(step.samples, results, strict=True):
+            if not sequence.finalized:  # else it is a zombie, and its token is dropped
+                self._accept(sequence, int(token), probed)
+        for row, _, _ in step.segments:
+            row.inflight_refs -= 1
+            self.planner.retire(row)
+        slot.step = self.pending = None
+
+    def _accept(self, sequence: Sequence, token: int, probed: float) -> None:
+        sequence.output.append(token)
+        sequence.first_token_at = sequence.first_token_at or self._last_commit
+        if token in sequence.end_tokens:
+            return self._finish(sequence, "stop")
+        if sequence.constraint:
+            try:
+                sequence.constraint.advance(token, probed)
+            except ValueError as error:
+                return self._finish(sequence, "error", str(error))
+        if text := sequence.to_text(token):
+            sequence.text += text
+            self.events.append(Token(request=sequence.request, branch=sequence.branch, text=text))
+        if sequence.constraint and sequence.constraint.complete:
+            self._finish(sequence, "stop")
+        elif len(sequence.output) == sequence.max_tokens:
+            self._finish(sequence, "length")
+        return None
+
+    def _finish(self, sequence: Sequence, finish: Finish, error: str | None = None) -> None:
+        sequence.finalized = True
+        self.events.append(sequence.result(finish, error))
+        branches = self.open[sequence.request]
+        del branches[sequence.branch]
+        if not branches:
+            del self.open[sequence.request]
+        self.planner.retire(sequence)
+
+    def _account(self, step: Step) -> None:
+        """The device started on a step when it was launched or when the one before ended."""
+        started = max(step.launched, self._last_commit)
+        self._last_commit = time.perf_counter()
+        seconds = self._last_commit - started
+        self.pacer.observe(len(step.images), seconds)
+        for row, _, length in step.segments:
+            row.started = row.started or started
+            row.device_seconds += seconds * length / step.tokens
+
+    def _fail_all(self, error: BaseException) -> None:
+        """After a fault the device's state is unknown, so nothing is freed and nothing more is run."""
+        self.fault = f"the engine failed: {type(error).__name__}: {error}"
+        if isinstance(error, Exception):
+            log.error("the engine failed", exc_info=error)
+        for branches in self.open.values():
+            self.events += [sequence.result("error", self.fault) for sequence in branches.values()]
+        self.open.clear()
+        self.pending = None

@@ -1,0 +1,117 @@
+"""Puts a step's uploads, passes and download on the device's streams, in the order that is safe."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import product
+from typing import cast
+
+from torch import Tensor
+
+from engine.devices.base import Device, Marker, Work
+from engine.kernels.attention import PagedAttention
+from engine.loop.capacity import Capacity
+from engine.loop.constraints import Mask
+from engine.loop.passes import Passes
+from engine.loop.slot import DecodeSlot
+from engine.loop.step import Step
+from engine.models.base import Model
+
+
+class Runner:
+    def __init__(self, model: Model, attention: PagedAttention, device: Device, capacity: Capacity) -> None:
+        self.passes = Passes(model, attention, capacity, device.torch_device)
+        self._device = device
+        self._rows = capacity.rows
+        self._block_length = attention.max_block_length
+        self._encode = _SizedPass(device, self.passes.encode, capacity.step_images)
+        self._forward = _SizedPass(device, self._run_forward, capacity.step_tokens)
+        flags = product([False, True], repeat=2)  # (masked, random)
+        self._sample = _SizedPass(device, self.passes.sample, capacity.rows, flags)
+
+    def _max_blocks(self, tokens: int) -> int:
+        return min(tokens, tokens // self._block_length + self._rows)  # a row has one short block at most
+
+    def _run_forward(self, tokens: int) -> None:
+        self.passes.forward(tokens, self._max_blocks(tokens))
+
+    def launch(self, slot: DecodeSlot, step: Step) -> None:
+        host, tables = slot.host, self.passes.tables
+        if step.images:
+            slot.write_pixels(step)
+            self._upload(tables.pixels, host.pixels, len(step.images))
+            self._encode.run(self._encode.padded(len(step.images)))
+        tokens = self._forward.padded(step.tokens)
+        blocks = self._max_blocks(tokens)
+        slot.write_tokens(step, tokens)
+        slot.write_blocks(step, blocks, self._block_length)
+        self._upload(tables.tokens, host.tokens, tokens)
+        self._upload(tables.blocks, host.blocks, blocks)
+        self._forward.run(tokens)
+
+    def finalize(self, slot: DecodeSlot, step: Step, masks: dict[int, Mask]) -> None:
+        compute, copy = self._device.compute, self._device.copy
+        count = len(step.samples)
+        if count:
+            self._launch_sampling(slot, step, masks)
+            compute.run(_copy(slot.device_results, self.passes.tables.results, count))
+        copy.wait(compute.record())
+        copy.run(_copy(slot.host.results, slot.device_results, count))
+        slot.copied = copy.record()
+
+    def _launch_sampling(self, slot: DecodeSlot, step: Step, masks: dict[int, Mask]) -> None:
+        host, tables = slot.host, self.passes.tables
+        samples = self._sample.padded(len(step.samples))
+        random = any(sample.sequence.rng for sample in step.samples)
+        slot.write_samples(step, samples)
+        self._upload(tables.samples, host.samples, samples)
+        if masks:
+            slot.write_masks(masks, samples)
+            self._upload(tables.masks, host.masks, samples)
+        if random:
+            slot.write_draws(step, samples)
+            self._upload(tables.draws, host.draws, samples)
+        self._sample.run(samples, bool(masks), random)
+
+    def wait(self, slot: DecodeSlot, step: Step) -> list[list[float]]:
+        """A token and its probes' probability for each sample. The only place where the host waits."""
+        cast(Marker, slot.copied).synchronize()
+        return slot.read_results(step)
+
+    def _upload(self, table: Tensor, pinned: Tensor, count: int) -> None:
+        self._device.compute.run(_copy(table, pinned, count))
+
+
+def _copy(destination: Tensor, source: Tensor, count: int) -> Work:
+    return partial(destination[:count].copy_, source[:count], non_blocking=True)
+
+
+class _SizedPass:
+    """A pass at any size up to `largest`: padded to a captured graph where the device has them."""
+
+    def __init__(
+        self,
+        device: Device,
+        run: Callable[..., None],
+        largest: int,
+        flags: Iterable[tuple[bool, ...]] = ((),),
+    ) -> None:
+        self._stream = device.compute
+        self._sizes = graph_sizes(largest) if device.has_graphs else list(range(1, largest + 1))
+        # The largest comes first, so that the others fit in the scratch memory that it took.
+        self._replays = {
+            (size, *variant): device.capture(partial(run, size, *variant))
+            for size, variant in product(reversed(self._sizes), flags)
+        }
+
+    def padded(self, count: int) -> int:
+        return self._sizes[bisect_left(self._sizes, count)]
+
+    def run(self, size: int, *flags: bool) -> None:
+        self._stream.run(self._replays[size, *flags])
+
+
+def graph_sizes(largest: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12 ... and `largest`: padding is under a third of any step."""
+    sizes = {factor << shift for factor in (1, 3) for shift in range(largest.bit_length())}
+    return [*sorted(size for size in sizes if size < largest), largest]

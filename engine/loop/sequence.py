@@ -1,0 +1,96 @@
+"""The host's record of the work in the loop: a request's prefix, and a sequence for each branch."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from engine.events import Finish, Result, Timing
+from engine.loop.constraints import Constraint
+from engine.request import Pixels
+
+
+@dataclass(eq=False, kw_only=True)
+class Row:
+    """A run of positions with its own row of the page table."""
+
+    tokens: tuple[int, ...]  # its part of the prompt
+    first: int = 0  # the position of tokens[0]
+    position: int = 0  # the next to be launched
+    index: int | None = None  # in the page table, from admission to release
+    pages: list[int] = field(default_factory=list)  # pages[i] holds position first + i
+    inflight_refs: int = 0  # the uncommitted steps that it is part of
+    started: float | None = None
+    device_seconds: float = 0.0
+
+    @property
+    def prompt_end(self) -> int:
+        return self.first + len(self.tokens)
+
+    @property
+    def pages_needed(self) -> int:
+        return len(self.tokens)
+
+
+@dataclass(eq=False, kw_only=True)
+class Prefix(Row):
+    images: list[tuple[int, Pixels]]  # (position, tile), in order; those not yet launched
+    branches: int = 0
+    branch_refs: int = 0  # the branches not yet released
+    submitted: float = field(default_factory=time.perf_counter)
+
+
+@dataclass(eq=False, kw_only=True)
+class Sequence(Row):
+    request: str
+    branch: int
+    prefix: Prefix
+    max_tokens: int
+    end_tokens: frozenset[int]
+    to_text: Callable[[int], str]
+    constraint: Constraint | None = None
+    temperature: float = 0.0
+    top_p: float = 1.0
+    rng: random.Random | None = None  # None is greedy
+
+    launched_tokens: int = 0  # committed and in flight
+    output: list[int] = field(default_factory=list)  # committed
+    text: str = ""
+    first_token_at: float | None = None
+    finalized: bool = False  # its result is out; any step that still holds it holds a zombie
+
+    def __post_init__(self) -> None:
+        self.first = self.position = self.prefix.prompt_end
+
+    @property
+    def pages_needed(self) -> int:
+        return len(self.tokens) + self.max_tokens - 1  # the last token is never fed back
+
+    @property
+    def prefilling(self) -> bool:
+        return not self.finalized and self.launched_tokens == 0
+
+    @property
+    def decoding(self) -> bool:
+        return not self.finalized and 0 < self.launched_tokens < self.max_tokens
+
+    def result(self, finish: Finish, error: str | None) -> Result:
+        now = time.perf_counter()
+        started = self.prefix.started or self.started or now
+        first_token_at = self.first_token_at or now
+        device_seconds = self.device_seconds + self.prefix.device_seconds / self.prefix.branches
+        return Result(
+            request=self.request,
+            branch=self.branch,
+            finish=finish,
+            text=self.text,
+            tokens=tuple(self.output),
+            probability=self.constraint.probability if self.constraint else None,
+            error=error,
+            timing=Timing(
+                queue_ms=(started - self.prefix.submitted) * 1e3,
+                prefill_ms=(first_token_at - started) * 1e3,
+                decode_ms=(now - first_token_at) * 1e3,
+                device_ms=device_seconds * 1e3,
+            ),
+        )

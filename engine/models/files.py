@@ -1,0 +1,80 @@
+"""Finds a model's files: in a folder, in the local cache, or on the hub."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from tqdm import tqdm
+
+from engine.config import LoadError, Progress
+
+OnProgress = Callable[[Progress], None]
+
+_REQUIRED = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
+_SMALL_FILES = ["*.json", "*.jinja"]
+
+
+def find_model(name: str, *, with_weights: bool, check: Callable[[Path], object], report: OnProgress) -> Path:
+    """The model's folder. `check` may refuse it by its small files, before any weights are fetched."""
+    folder = Path(name).expanduser()
+    if not name or not folder.is_dir():
+        try:
+            folder = _from_hub(name, with_weights, check, report)
+        except (HFValidationError, RepositoryNotFoundError) as error:
+            raise LoadError("it is neither a folder nor a model on the Hugging Face hub") from error
+        except OSError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise LoadError(f"it is not a folder, and its download failed: {cause}") from error
+    if missing := _missing_files(folder, with_weights):
+        raise LoadError(f"it lacks {', '.join(missing)}")
+    return folder
+
+
+def weight_files(folder: Path) -> list[Path]:
+    index = folder / "model.safetensors.index.json"
+    if not index.exists():
+        return [folder / "model.safetensors"]
+    return sorted({folder / file for file in json.loads(index.read_bytes())["weight_map"].values()})
+
+
+def _missing_files(folder: Path, with_weights: bool) -> list[str]:
+    needed = [folder / name for name in _REQUIRED] + (weight_files(folder) if with_weights else [])
+    return [file.name for file in needed if not file.exists()]
+
+
+def _from_hub(name: str, with_weights: bool, check: Callable[[Path], object], report: OnProgress) -> Path:
+    # A cached model starts without the network.
+    with suppress(OSError):
+        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, local_files_only=True))
+        if not _missing_files(folder, with_weights):
+            return folder
+
+    report(Progress("downloading"))
+    folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, tqdm_class=_bar(lambda _: None)))
+    check(folder)
+    if with_weights:
+        names = [file.name for file in weight_files(folder)]
+        snapshot_download(name, revision=folder.name, allow_patterns=names, tqdm_class=_bar(report))
+    return folder
+
+
+def _bar(report: OnProgress) -> Any:
+    """A tqdm class that reports bytes instead of drawing them."""
+    furthest = 0
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def display(self, *_: object, **__: object) -> None:
+            nonlocal furthest
+            # The hub counts bytes received and bytes written in separate bars.
+            if self.unit == "B" and self.total and self.n > furthest:
+                furthest = int(self.n)
+                report(Progress("downloading", furthest, int(self.total)))
+
+        def close(self) -> None:
+            self.disable = True
+
+    return Bar

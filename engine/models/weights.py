@@ -1,0 +1,51 @@
+"""Where a model's tensors come from: a checkpoint, strictly by name and shape, or a random generator."""
+
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from engine.config import LoadError
+
+
+class Weights(Protocol):
+    device: torch.device
+    dtype: torch.dtype
+
+    def take(self, name: str, *shape: int) -> Tensor: ...
+
+
+class CheckpointWeights:
+    def __init__(self, files: list[Path], device: torch.device, dtype: torch.dtype) -> None:
+        self.device = device
+        self.dtype = dtype
+        self._files: dict[str, Path] = {}
+        for file in files:
+            with safe_open(file, "pt") as tensors:
+                self._files.update(dict.fromkeys(tensors.keys(), file))
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        if name not in self._files:
+            raise LoadError(f"its weights lack the tensor {name}")
+        # Opened anew and copied, so that the file's pages do not stay mapped beside the converted weights.
+        with safe_open(self._files[name], "pt") as tensors:
+            tensor: Tensor = tensors.get_tensor(name).to(self.device, self.dtype, copy=True)
+        if tensor.shape != shape:
+            raise LoadError(f"{name} has shape {list(tensor.shape)}, but its config means {list(shape)}")
+        return tensor
+
+
+class RandomWeights:
+    """True shapes for timing. The same seed every time, so that runs can be compared."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.device = device
+        self.dtype = dtype
+        self._generator = torch.Generator(device).manual_seed(0)
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        is_norm_scale = len(shape) == 1 and name.endswith("weight")
+        tensor = torch.empty(shape, device=self.device, dtype=self.dtype)
+        return tensor.normal_(1.0 if is_norm_scale else 0.0, 0.02, generator=self._generator)
