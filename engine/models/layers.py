@@ -14,9 +14,7 @@ class Linear:
         self._bias = bias
         self._gelu = gelu
         # oneDNN's blocked layout is laid out once, not on every call, which small steps gain most from.
-        self._packed = (
-            weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-        )
+        self._packed = _can_pack(weight)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight) if self._packed else weight
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -28,6 +26,14 @@ class Linear:
             return output
         output = functional.linear(x, self._weight, self._bias)
         return functional.gelu(output, approximate="tanh") if self._gelu else output
+
+
+def _can_pack(weight: Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    if weight.dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return weight.dtype == torch.float32
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""`python -m engine.bench`: `vlmstream bench` for a machine that has only the engine's libraries."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from engine.bench.run import run_bench
+from engine.config import DEFAULT_MODEL, DTYPES, EngineConfig, LoadError
+
+parser = argparse.ArgumentParser(prog="python -m engine.bench", description=__doc__)
+parser.add_argument("--model", default=DEFAULT_MODEL)
+parser.add_argument("--device", default="auto")
+parser.add_argument("--dtype", default="auto", choices=DTYPES)
+parser.add_argument("--random-weights", action="store_true")
+parser.add_argument("--repeats", type=int, default=3, choices=range(1, 1001), metavar="N")
+parser.add_argument("--json", type=Path, metavar="FILE")
+flags = parser.parse_args()
+try:
+    config = EngineConfig(
+        model=flags.model, device=flags.device, dtype=flags.dtype, random_weights=flags.random_weights
+    )
+    report = run_bench(config, flags.repeats, lambda line: print(line, file=sys.stderr))
+    print(report.to_table())
+    if flags.json:
+        flags.json.write_text(report.to_json(), encoding="utf-8")
+except (LoadError, ValueError, OSError) as error:
+    parser.exit(2, f"error: {error}\n")

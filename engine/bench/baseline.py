@@ -1,0 +1,47 @@
+"""transformers' own `generate` on the engine's tiles and prompt tokens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers.image_processing_base import ImageProcessingMixin
+from transformers.utils import logging
+
+from engine.config import EngineInfo
+from engine.request import Pixels
+
+
+class Baseline:
+    def __init__(self, folder: Path, info: EngineInfo) -> None:
+        logging.disable_progress_bar()
+        self._dtype = getattr(torch, info.dtype)
+        self._device = torch.device(info.device)
+        model: Any
+        if info.random_weights:
+            model = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(folder), dtype=self._dtype)
+        else:
+            model = AutoModelForImageTextToText.from_pretrained(folder, dtype=self._dtype)
+        self._model = model.to(self._device).eval()
+        preprocessor, _ = ImageProcessingMixin.get_image_processor_dict(folder)
+        self._mean = torch.tensor(preprocessor["image_mean"], device=self._device)
+        self._std = torch.tensor(preprocessor["image_std"], device=self._device)
+
+    def generate(self, tiles: list[Pixels], prompt: Sequence[int], tokens: int) -> list[list[int]]:
+        """Exactly `tokens` for each tile, as one batch."""
+        pixels = torch.from_numpy(np.stack(tiles)).to(self._device)  # [batch, tile, tile, 3]
+        normalised = ((pixels / 255 - self._mean) / self._std).to(self._dtype)
+        input_ids = torch.tensor([prompt] * len(tiles), device=self._device)
+        with torch.inference_mode():
+            output = self._model.generate(
+                input_ids=input_ids,
+                attention_mask=torch.ones_like(input_ids),
+                pixel_values=normalised.permute(0, 3, 1, 2)[:, None].contiguous(),
+                do_sample=False,
+                min_new_tokens=tokens,
+                max_new_tokens=tokens,
+            )
+        answers: list[list[int]] = output[:, len(prompt) :].tolist()
+        return answers

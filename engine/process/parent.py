@@ -1,0 +1,154 @@
+"""The serving side of the engine's process: starts it, talks to it, and replaces it. Free of torch."""
+
+import asyncio
+import logging
+import multiprocessing
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from engine.config import EngineConfig, EngineInfo, LoadError, Progress
+from engine.events import Event, Result, Token
+from engine.process import child
+from engine.process.messages import Cancel, Decoder, Failed, Message, Submit, Tick, encode
+from engine.process.tiles import SharedTile, TileArena
+from engine.request import Request
+
+log = logging.getLogger(__name__)
+
+_TILES = 72  # more than the most credits; at 512 pixels, less than a container's default shared memory
+_FIRST_BACKOFF_S = 0.25
+_LONGEST_BACKOFF_S = 30.0
+
+
+@dataclass
+class _InFlight:
+    branches: set[int]  # those without a result
+    tiles: list[SharedTile]
+
+
+class EngineProcess:
+    """`listener` gets each tick's events, and is also called when only the credits or the state changed."""
+
+    def __init__(self, config: EngineConfig, *, hang_s: float = 120.0) -> None:
+        self.config = config
+        self.info: EngineInfo | None = None  # None unless it is ready
+        self.progress = Progress("loading")
+        self.has_been_ready = False
+        self.pid: int | None = None
+        self.listener: Callable[[list[Event]], None] = lambda _: None
+        self._hang_s = hang_s
+        self._in_flight: dict[str, _InFlight] = {}
+        self._arena: TileArena | None = None
+        self._writer: asyncio.StreamWriter | None = None
+        self._watchdog: asyncio.Timeout | None = None
+        self._submitted = self._submit_limit = 0
+
+    @property
+    def credits(self) -> int:
+        return min(max(0, self._submit_limit - self._submitted), len(self._arena.free)) if self._arena else 0
+
+    def submit(self, request: Request) -> None:
+        """Its pictures are tiles already. Call only while it is ready, and with a credit."""
+        if not (self._arena and self._writer):
+            raise RuntimeError("the engine is not ready")
+        prefix = [part if isinstance(part, str) else self._arena.store(part) for part in request.prefix]
+        tiles = [part for part in prefix if isinstance(part, SharedTile)]
+        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), tiles)
+        self._submitted += 1
+        self._writer.write(encode(Submit(request.id, prefix, request.branches)))
+        if len(self._in_flight) == 1:
+            self._reset_watchdog()
+
+    def cancel(self, request: str, branch: int | None = None) -> None:
+        if self._writer and request in self._in_flight:
+            self._writer.write(encode(Cancel(request, branch)))
+
+    async def run(self) -> None:
+        """Keeps a child running until cancelled. Raises LoadError if the first one cannot load."""
+        backoff = _FIRST_BACKOFF_S
+        while True:
+            started = time.monotonic()
+            reason = await self._run_child()
+            if not self.has_been_ready:
+                raise LoadError(reason)
+            if time.monotonic() - started > 2 * _LONGEST_BACKOFF_S:
+                backoff = _FIRST_BACKOFF_S
+            log.error("%s; starting it again in %g s", reason, backoff)
+            self._fail_in_flight(reason)
+            await asyncio.sleep(backoff)
+            backoff = min(2 * backoff, _LONGEST_BACKOFF_S)
+
+    async def _run_child(self) -> str:
+        """Returns why it ended. Each child has its own socket and tiles, so a former one is never heard."""
+        ours, theirs = socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=ours)
+        process = multiprocessing.get_context("spawn").Process(
+            target=child.main, args=(self.config, theirs), name="vlmstream-engine", daemon=True
+        )
+        with theirs:
+            process.start()
+        self.pid, self._writer = process.pid, writer
+        try:
+            reason = await self._listen(reader)
+        finally:
+            if self._arena:
+                self._arena.close()
+            self.info = self.pid = self._arena = self._writer = self._watchdog = None
+            self.progress = Progress("loading")
+            self._submitted = self._submit_limit = 0
+            writer.close()
+            process.kill()
+            await asyncio.to_thread(process.join)
+        return reason or f"the engine's process ended with exit code {process.exitcode}"
+
+    def _fail_in_flight(self, reason: str) -> None:
+        lost = [(request, branch) for request, work in self._in_flight.items() for branch in work.branches]
+        self._in_flight.clear()
+        self.listener([Result(request=r, branch=b, finish="error", error=reason) for r, b in lost])
+
+    async def _listen(self, reader: asyncio.StreamReader) -> str | None:
+        decoder = Decoder()
+        try:
+            async with asyncio.timeout(None) as self._watchdog:
+                with suppress(ConnectionError):
+                    while data := await reader.read(1 << 18):
+                        for message in decoder.feed(data):
+                            if isinstance(message, Failed):
+                                return message.reason
+                            self._handle(message)
+                        self._reset_watchdog()
+        except TimeoutError:
+            return f"the engine did not answer for {self._hang_s:g} s"
+        return None
+
+    def _reset_watchdog(self) -> None:
+        if self._watchdog and not self._watchdog.expired():
+            now = asyncio.get_running_loop().time()
+            self._watchdog.reschedule(now + self._hang_s if self._in_flight else None)
+
+    def _handle(self, message: Message) -> None:
+        events = []
+        if isinstance(message, Progress):
+            self.progress = message
+        elif isinstance(message, EngineInfo):
+            self._arena = TileArena(message.tile, _TILES)
+            self.info, self.has_been_ready = message, True
+        elif isinstance(message, Tick):
+            self._submit_limit, events = message.submit_limit, message.events
+            for event in events:
+                self._release(event)
+        self.listener(events)
+
+    def _release(self, event: Event) -> None:
+        """Tiles are free once any token shows that their step has committed, or nothing is left to run."""
+        work = self._in_flight[event.request]
+        if isinstance(event, Result):
+            work.branches.remove(event.branch)
+        if not work.branches:
+            del self._in_flight[event.request]
+        if self._arena and (isinstance(event, Token) or not work.branches):
+            self._arena.free += work.tiles
+            work.tiles = []

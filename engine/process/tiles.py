@@ -1,0 +1,40 @@
+"""Pictures in shared memory, which the parent owns and the child reads."""
+
+from functools import cache
+from multiprocessing.shared_memory import SharedMemory
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.request import Pixels
+
+_attach = cache(SharedMemory)  # a mapping must outlive every array over it
+
+
+class SharedTile(NamedTuple):
+    memory: str
+    offset: int
+    side: int
+
+    def pixels(self) -> Pixels:
+        return _view(_attach(self.memory), self)
+
+
+class TileArena:
+    def __init__(self, side: int, count: int) -> None:
+        size = side * side * 3
+        self._memory = SharedMemory(create=True, size=size * count)
+        # A stack: tiles that are never needed are never touched, and so take no memory.
+        self.free = [SharedTile(self._memory.name, index * size, side) for index in reversed(range(count))]
+
+    def store(self, pixels: Pixels) -> SharedTile:
+        _view(self._memory, self.free[-1])[:] = pixels
+        return self.free.pop()
+
+    def close(self) -> None:
+        self._memory.close()
+        self._memory.unlink()
+
+
+def _view(memory: SharedMemory, tile: SharedTile) -> Pixels:
+    return np.ndarray((tile.side, tile.side, 3), np.uint8, memory.buf, tile.offset)
