@@ -1,5 +1,6 @@
 """The inference engine. What this module exports is public; every other module is internal."""
 
+import os
 from typing import TYPE_CHECKING
 
 from engine.config import EngineConfig, EngineInfo, LoadError, Progress
@@ -23,6 +24,9 @@ __all__ = [
     "Token",
     "YesNo",
 ]
+
+# The hub's client reads this when it is imported, and otherwise describes this machine in its requests.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> object:

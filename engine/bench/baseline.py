@@ -21,7 +21,9 @@ class Baseline:
         self._device = torch.device(info.device)
         model: Any
         if info.random_weights:
-            model = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(folder), dtype=self._dtype)
+            model = AutoModelForImageTextToText.from_config(
+                AutoConfig.from_pretrained(folder), dtype=self._dtype
+            )
         else:
             model = AutoModelForImageTextToText.from_pretrained(folder, dtype=self._dtype)
         self._model = model.to(self._device).eval()

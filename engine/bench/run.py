@@ -45,7 +45,11 @@ def run_bench(config: EngineConfig, repeats: int, say: Callable[[str], object]) 
         workloads.append(Workload(frames=frames, tokens=tokens, runs_ms=runs_ms))
     versions = {"torch": str(torch.__version__), "transformers": transformers.__version__}
     return Report(
-        engine=engine.info, hardware=_hardware(device), versions=versions, repeats=repeats, workloads=workloads
+        engine=engine.info,
+        hardware=_hardware(device),
+        versions=versions,
+        repeats=repeats,
+        workloads=workloads,
     )
 
 

@@ -23,7 +23,7 @@ class Pacer:
 
     @property
     def images_per_step(self) -> int:
-        """A new frame waits for the running step, the launched one and its own: a third of the target each."""
+        """A new frame waits for the running step, the launched one and its own: a third each."""
         return max(1, min(int(self._target_seconds / 3 / self._image_seconds), self._max_images))
 
     def credits(self, unanswered_requests: int, decoding: bool) -> int:

@@ -137,7 +137,7 @@ class _VisionBlock:
         self._down = Linear(*take("mlp.fc2", width, inner))
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        qkv = self._qkv(self._attention_norm(hidden)).unflatten(2, (3, self._heads, -1))
+        qkv: Tensor = self._qkv(self._attention_norm(hidden)).unflatten(2, (3, self._heads, -1))
         queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each [images, heads, patches, head_dim]
         attended = functional.scaled_dot_product_attention(queries, keys, values)
         hidden = hidden + self._out(attended.transpose(1, 2).flatten(2))

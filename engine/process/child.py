@@ -6,8 +6,11 @@ import select
 import signal
 import socket
 import sys
+import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from tqdm import tqdm
 
 from engine.config import EngineConfig, LoadError
 from engine.events import Result
@@ -25,6 +28,7 @@ def main(config: EngineConfig, connection: socket.socket) -> None:
     os.dup2(2, 1)  # the parent's standard output may be a stream of JSON
     if sys.platform == "linux":  # a closed socket goes unnoticed during a download or a hang
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    tqdm.set_lock(threading.RLock())  # its own is a named semaphore, which a killed process would leak
     from engine.engine import Engine
 
     parent = _Parent(connection)
@@ -32,9 +36,10 @@ def main(config: EngineConfig, connection: socket.socket) -> None:
         try:
             engine = Engine(config, on_progress=parent.send)
         except LoadError as error:
-            return parent.say_last(Failed(str(error)))
-        parent.send(engine.info)
-        _serve(engine, parent)
+            parent.say_last(Failed(str(error)))
+        else:
+            parent.send(engine.info)
+            _serve(engine, parent)
 
 
 def _serve(engine: "Engine", parent: "_Parent") -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NoReturn
 
 from engine.config import EngineConfig, EngineInfo, LoadError, Progress
 from engine.events import Event, Result, Token
@@ -66,7 +67,7 @@ class EngineProcess:
         if self._writer and request in self._in_flight:
             self._writer.write(encode(Cancel(request, branch)))
 
-    async def run(self) -> None:
+    async def run(self) -> NoReturn:
         """Keeps a child running until cancelled. Raises LoadError if the first one cannot load."""
         backoff = _FIRST_BACKOFF_S
         while True:

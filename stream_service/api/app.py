@@ -1,0 +1,50 @@
+"""The application: its routes, behind the guard."""
+
+from dataclasses import asdict
+
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
+
+from engine.process.parent import EngineProcess
+from stream_service.api.errors import error_body, install_error_handlers
+from stream_service.api.guard import Guard
+from stream_service.api.page import PageFiles
+from stream_service.api.sockets import socket_routes
+from stream_service.api.streams import stream_routes
+from stream_service.scheduling.hub import Hub
+from stream_service.settings.model import Settings
+
+_HEALTH_FIELDS = ("model", "device", "dtype", "kernels", "shortcuts", "pipeline", "random_weights", "tile")
+
+
+def create_app(settings: Settings, hub: Hub, engine: EngineProcess) -> FastAPI:
+    app = FastAPI(
+        openapi_url=None,  # its pages load scripts from other hosts
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    files = PageFiles()
+
+    @app.api_route("/", methods=["GET", "HEAD"])
+    async def page(request: Request) -> Response:
+        return await files.get_response("index.html", request.scope)
+
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
+    async def health() -> Response:
+        if info := engine.info:
+            return JSONResponse({"status": "ready"} | {name: getattr(info, name) for name in _HEALTH_FIELDS})
+        progress = asdict(engine.progress)
+        stage = progress.pop("stage")
+        status = "recovering" if engine.has_been_ready else stage
+        error = error_body(503, status, f"the model is not ready: {status}")
+        return JSONResponse({"status": status, "model": settings.model, **progress, **error}, 503)
+
+    app.include_router(stream_routes(hub))
+    app.include_router(socket_routes(hub))
+    app.mount("/static", files)
+    install_error_handlers(app)
+    app.add_middleware(
+        CORSMiddleware, allow_origins=settings.allowed_origins, allow_methods=["*"], allow_headers=["*"]
+    )
+    app.add_middleware(Guard, settings=settings)
+    return app

@@ -1,0 +1,42 @@
+"""Every HTTP error has one shape."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from stream_service.errors import InputError
+
+_STATUS = {"forbidden": 403, "not_found": 404}
+_TYPE = {403: "permission_error", 404: "not_found_error", 500: "server_error", 503: "server_error"}
+
+
+def error_body(status: int, code: str, message: str, param: str | None = None) -> dict[str, object]:
+    kind = _TYPE.get(status, "invalid_request_error")
+    return {"error": {"code": code, "message": message, "type": kind, "param": param}}
+
+
+def input_error_response(error: InputError) -> JSONResponse:
+    status = _STATUS.get(error.code, 400)
+    return JSONResponse(error_body(status, error.code, str(error), error.param), status)
+
+
+def _status_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    return JSONResponse(error_body(status, HTTPStatus(status).name.lower(), message), status, headers)
+
+
+def install_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(InputError)
+    async def refused(_: Request, error: InputError) -> JSONResponse:
+        return input_error_response(error)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> JSONResponse:
+        message = f"{request.method} {request.url.path[:200]}: {error.detail}"
+        return _status_response(error.status_code, message, error.headers)
+
+    @app.exception_handler(Exception)
+    async def failed(_: Request, __: Exception) -> JSONResponse:
+        return _status_response(500, "the service failed; its log has the cause")

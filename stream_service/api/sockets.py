@@ -1,0 +1,60 @@
+"""`/v1/streams/{id}/ws`: frames and queries in, events out."""
+
+import asyncio
+from contextlib import suppress
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.scheduling import events
+from stream_service.scheduling.hub import Connection, Hub
+from stream_service.tasks import first_to_end
+from stream_service.validation import parse_json
+
+_POLICY_VIOLATION = 1008
+
+
+def socket_routes(hub: Hub) -> APIRouter:
+    router = APIRouter()
+
+    @router.websocket("/v1/streams/{stream_id}/ws")
+    async def stream_socket(socket: WebSocket, stream_id: str) -> None:
+        tokens = socket.query_params.get("tokens", "").lower() in ("true", "1")
+        # Accepted even if it is then refused: a browser cannot read why a handshake failed.
+        await socket.accept()
+        with suppress(WebSocketDisconnect):
+            try:
+                with hub.connect(stream_id, tokens=tokens) as connection:
+                    await first_to_end(_listen(socket, connection, hub.limits), _speak(socket, connection))
+            except InputError as error:
+                await socket.send_json(events.error(stream_id[:64], error.code, str(error)))
+                await socket.close(_POLICY_VIOLATION, error.code)
+
+    return router
+
+
+async def _listen(socket: WebSocket, connection: Connection, limits: Limits) -> None:
+    while (message := await socket.receive())["type"] != "websocket.disconnect":
+        if (image := message.get("bytes")) is not None:
+            connection.push_image(image)
+        else:
+            try:
+                connection.set_queries(_queries_in(message["text"], limits))
+            except InputError as error:
+                connection.report(error)
+        await asyncio.sleep(0)  # a backlog is read without a pause, which would shut other sockets out
+
+
+def _queries_in(text: str, limits: Limits) -> object:
+    limits.enforce("max_json_bytes", len(text.encode()), "bytes in the message")
+    match parse_json(text.removeprefix("\ufeff"), "bad_message"):
+        case {"type": "queries", "queries": list(queries), **rest} if not rest:
+            return queries
+    raise InputError("bad_message", 'a text message must be {"type": "queries", "queries": [...]}')
+
+
+async def _speak(socket: WebSocket, connection: Connection) -> None:
+    async for event in connection.events:
+        await socket.send_json(event)
+    await socket.close()

@@ -1,0 +1,43 @@
+"""`/v1/streams`: make, read and remove streams."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from stream_service.limits import Limits
+from stream_service.queries.spec import parse_stream
+from stream_service.scheduling.hub import Hub
+from stream_service.validation import parse_json
+
+
+def stream_routes(hub: Hub) -> APIRouter:
+    router = APIRouter(prefix="/v1/streams")
+
+    @router.get("")
+    async def list_streams() -> dict[str, Any]:
+        return {"streams": hub.describe_all()}
+
+    @router.put("/{stream_id}")
+    async def put_stream(stream_id: str, request: Request) -> dict[str, Any]:
+        written = parse_json(await _read_body(request, hub.limits) or b"{}", "bad_stream")
+        return hub.put(stream_id, parse_stream(written, hub.limits))
+
+    @router.get("/{stream_id}")
+    async def get_stream(stream_id: str) -> dict[str, Any]:
+        return hub.describe(stream_id)
+
+    @router.delete("/{stream_id}")
+    async def delete_stream(stream_id: str) -> Response:
+        hub.remove(stream_id)
+        return Response(status_code=204)
+
+    return router
+
+
+async def _read_body(request: Request, limits: Limits) -> bytes:
+    limits.enforce("max_json_bytes", int(request.headers.get("content-length", 0)), "bytes in the body")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        limits.enforce("max_json_bytes", len(body), "bytes in the body")
+    return bytes(body)

@@ -1,0 +1,47 @@
+"""Runs a command's work beside the engine's process, and ends both together."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from engine import EngineInfo
+from engine.process.parent import EngineProcess
+from stream_service.cli.outcome import say
+from stream_service.scheduling.hub import Hub
+from stream_service.settings.model import Settings
+from stream_service.tasks import first_to_end
+
+Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]
+
+
+def host(settings: Settings, work: Work, *, exit_on_signal: int | None = None) -> int:
+    """The work's exit code. A signal gives `exit_on_signal`, or else 128 and its number, as shells expect."""
+
+    async def until_signal() -> int:
+        caught: asyncio.Queue[int] = asyncio.Queue()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, caught.put_nowait, number)
+        code = 128 + await caught.get()
+        return code if exit_on_signal is None else exit_on_signal
+
+    async def main() -> int:
+        engine = EngineProcess(settings.engine)
+        return await first_to_end(until_signal(), engine.run(), work(Hub(engine, settings), engine))
+
+    return asyncio.run(main())
+
+
+async def wait_until_ready(engine: EngineProcess) -> EngineInfo:
+    """Says how the download goes, a line for each tenth."""
+    say(f"Loading {engine.config.model}")
+    tenths_said = -1
+    while (info := engine.info) is None:
+        done, total = engine.progress.done_bytes, engine.progress.total_bytes
+        if total and 10 * done // total > tenths_said:
+            tenths_said = 10 * done // total
+            say(f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
+        await asyncio.sleep(0.05)
+    weights = ", with random weights: answers mean nothing" if info.random_weights else ""
+    say(f"Ready on {info.device} in {info.dtype}{weights}")
+    return info

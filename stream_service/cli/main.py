@@ -1,0 +1,122 @@
+"""The commands and their flags. Each imports its work when it runs, so that none pays for another's."""
+
+import logging
+import os
+import sys
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from engine import LoadError
+from stream_service.cli.options import with_settings
+from stream_service.cli.outcome import Exit, say
+from stream_service.errors import InputError
+from stream_service.queries.spec import parse_stream
+from stream_service.settings.load import load_queries
+from stream_service.settings.model import Settings
+
+app = typer.Typer(
+    help="A real-time video service for vision-language models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+@with_settings
+def serve(
+    settings: Settings,
+    host: Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8000. 0 takes any free port.")] = None,
+    target_ms: Annotated[float | None, Option(help="The latency to size steps for. Default: 33.")] = None,
+    no_auth: Annotated[bool | None, Option("--no-auth", help="Allow a --host other than loopback.")] = None,
+) -> int:
+    """Run the service and its page."""
+    from stream_service.cli.serve import serve
+
+    return serve(settings)
+
+
+def _rate(text: str) -> Fraction:
+    try:
+        rate = Fraction(text)
+    except (ValueError, ZeroDivisionError):
+        raise typer.BadParameter(f"{text!r} is not a number such as 2, 0.5 or 1/3") from None
+    if rate < 0:
+        raise typer.BadParameter("it must be 0 or more")
+    return rate
+
+
+@app.command()
+@with_settings
+def watch(
+    settings: Settings,
+    source: Annotated[str, Argument(help="A video file or an image.")],
+    caption: Annotated[bool, Option("--caption", help="Describe each frame. The default query.")] = False,
+    ask: Annotated[list[str] | None, Option(metavar="TEXT", help="A question. May be repeated.")] = None,
+    yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A yes/no question. Likewise.")] = None,
+    queries: Annotated[Path | None, Option(metavar="FILE", help="A YAML or JSON list of queries.")] = None,
+    fps: Annotated[
+        Fraction | None,
+        Option(
+            parser=_rate, metavar="N", help="Frames a second of video; 0 is all. Default: 1, or 0 if live."
+        ),
+    ] = None,
+    live: Annotated[bool, Option("--live", help="Play the file like a camera, dropping frames.")] = False,
+) -> int:
+    """Answer queries on one source, as JSON Lines."""
+    from stream_service.cli.watch import watch
+
+    written = load_queries(queries) if queries else []
+    written += [{"kind": "caption"}] * caption
+    written += [{"kind": "ask", "prompt": prompt} for prompt in ask or []]
+    written += [{"kind": "yes_no", "prompt": prompt} for prompt in yes_no or []]
+    if queries and not written:
+        raise InputError("bad_query", f"{queries} holds no queries")
+    spec = parse_stream({"queries": written or [{"kind": "caption"}]}, settings)
+    if "://" in source:
+        raise InputError("bad_source", "watch reads a video file or an image, not a URL")
+    return watch(settings, Path(source), spec, Fraction(not live) if fps is None else fps, live=live)
+
+
+@app.command()
+@with_settings
+def bench(
+    settings: Settings,
+    json: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")] = None,
+    repeats: Annotated[int, Option(min=1, help="Timed runs of each workload.")] = 3,
+) -> int:
+    """Time the pipelined loop, the blocking loop and transformers."""
+    from stream_service.cli.bench import bench
+
+    return bench(settings, repeats, json)
+
+
+@app.command("eval")
+@with_settings
+def evaluate(
+    settings: Settings,
+    folder: Annotated[Path, Argument(help="Photos, and a questions.jsonl about them.")],
+    min_correct: Annotated[int, Option(min=0, help="Exit with 3 if fewer are right.")] = 0,
+) -> int:
+    """Count the right answers to labelled yes/no questions."""
+    from stream_service.cli.evaluate import evaluate
+
+    return evaluate(settings, folder, min_correct)
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
+    try:
+        app(prog_name="vlmstream")
+    except (InputError, LoadError) as error:
+        say(f"error: {error}")
+        sys.exit(Exit.BAD_INPUT)
+    except OSError as error:
+        about_a_file = error.filename is not None
+        say(f"error: {os.fsdecode(error.filename)}: {error.strerror}" if about_a_file else f"error: {error}")
+        sys.exit(Exit.BAD_INPUT if about_a_file else Exit.FAILED)

@@ -1,0 +1,47 @@
+"""The flags that every command with a model takes."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from engine.config import DEFAULT_MODEL, DTYPES
+from stream_service.settings.load import load_settings
+from stream_service.settings.model import Settings
+
+
+def _flag(name: str, kind: Any, help: str, metavar: str | None = None) -> inspect.Parameter:
+    option = Option(f"--{name.replace('_', '-')}", help=help, metavar=metavar, rich_help_panel="Model")
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+_SHARED = [
+    _flag("config", Path, "A YAML file of settings.", "FILE"),
+    _flag("model", str, f"A hub id or a folder. Default: {DEFAULT_MODEL}.", "ID_OR_FOLDER"),
+    _flag("device", str, "auto, cpu, cuda or cuda:N. A named device never falls back.", "NAME"),
+    _flag("dtype", str, f"{', '.join(DTYPES)}.", "NAME"),
+    _flag("exact", bool, "Take no shortcut that can change an answer."),
+    _flag("no_pipeline", bool, "Wait for each step before launching the next: the baseline."),
+    _flag("random_weights", bool, "True shapes without the weights, for timing."),
+]
+
+
+def with_settings(command: Callable[..., int]) -> Callable[..., None]:
+    """Adds the shared flags, and passes `settings` in place of every flag that is a setting."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+
+    @wraps(command)
+    def run(*, config: Path | None, no_pipeline: bool | None, **given: Any) -> None:
+        flags = {name: given[name] for name in given if name in Settings.model_fields}
+        settings = load_settings(config, pipeline=False if no_pipeline else None, **flags)
+        raise typer.Exit(int(command(settings, **{p.name: given[p.name] for p in own})))
+
+    run.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in [*own, *_SHARED]}
+    return run

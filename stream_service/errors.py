@@ -1,0 +1,25 @@
+"""What a user can get wrong."""
+
+from typing import Literal
+
+Code = Literal[
+    "bad_frame",
+    "bad_message",
+    "bad_query",
+    "bad_settings",
+    "bad_source",
+    "bad_stream",
+    "forbidden",
+    "limit_exceeded",
+    "not_found",
+    "sender_busy",
+]
+
+
+class InputError(Exception):
+    """The message names the cause, and is shown as it is. `param` is the field at fault."""
+
+    def __init__(self, code: Code, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.code: Code = code
+        self.param = param

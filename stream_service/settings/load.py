@@ -1,0 +1,50 @@
+"""Merges flags, variables and the file into settings."""
+
+import os
+from pathlib import Path
+
+from stream_service.errors import InputError
+from stream_service.queries.spec import StreamSpec
+from stream_service.settings.documents import read_document
+from stream_service.settings.model import Settings
+from stream_service.validation import validate
+
+
+def load_settings(file: Path | None = None, **flags: object) -> Settings:
+    """A flag that is None was not given."""
+    merged: dict[str, object] = {}
+    if file := file or (Path(named) if (named := os.environ.get("VLMSTREAM_CONFIG")) else None):
+        document = read_document(file) or {}
+        _check(document, str(file))
+        merged |= document
+    for name in Settings.model_fields:
+        variable = f"VLMSTREAM_{name.upper()}"
+        if value := os.environ.get(variable):
+            _check({name: value}, variable)
+            merged[name] = value
+    merged |= {name: value for name, value in flags.items() if value is not None}
+    settings = validate(Settings, merged, "bad_settings")
+    settings.enforce("max_streams", len(settings.streams), "streams")
+    for spec in settings.streams.values():
+        spec.check(settings)
+    return settings
+
+
+def _check(layer: object, origin: str) -> None:
+    """Each layer by itself, so that an error says where the value came from."""
+    try:
+        validate(Settings, layer, "bad_settings")
+    except InputError as error:
+        raise InputError("bad_settings", f"{origin}: {error}") from None
+
+
+def load_queries(file: Path) -> list[object]:
+    """The list in a queries file, checked but as written."""
+    queries = read_document(file)
+    if not isinstance(queries, list):
+        raise InputError("bad_query", f"{file} must hold a list of queries")
+    try:
+        validate(StreamSpec, {"queries": queries}, "bad_query")
+    except InputError as error:
+        raise InputError("bad_query", f"{file}: {error}") from None
+    return queries

@@ -1,0 +1,58 @@
+"""Encoded pictures: a quick look at the header on arrival, and the upright pixels when they are needed."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from engine.request import Pixels
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.sources.frame import Frame
+
+# Pillow knows more, among them formats that start other programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
+Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
+
+
+def image_frame(data: bytes, index: int, limits: Limits) -> Frame:
+    """Raises InputError for what the header shows to be wrong. No pixel is decoded."""
+    limits.enforce("max_image_bytes", len(data), "bytes in the image")
+    with _opened(data) as image:
+        width, height = image.size
+    check_size(width, height, limits)
+    return Frame(index=index, load=partial(_decode, data))
+
+
+def check_size(width: int, height: int, limits: Limits) -> None:
+    limits.enforce("max_image_pixels", width * height, f"pixels in the {width}x{height} image")
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            yield image
+    except UnidentifiedImageError:
+        message = f"these {len(data):,} bytes are not an image in a known format ({', '.join(FORMATS)})"
+        raise InputError("bad_frame", message) from None
+    except Exception as error:  # each of Pillow's decoders has its own ways to fail on damaged data
+        raise InputError("bad_frame", f"the image is damaged: {error}") from error
+
+
+def _decode(data: bytes) -> Pixels:
+    with _opened(data) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> Pixels:
+    """As a viewer shows it: 16 bits scaled to 8, and transparency over white."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

@@ -1,0 +1,71 @@
+"""Checks what users write, and says what is wrong with it in one line."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from stream_service.errors import Code, InputError
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {json.dumps(value)}")
+    return value
+
+
+def check_id(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
+        raise ValueError(f"an id is 1 to 64 letters, digits, '_' or '-', not {text[:80]!r}")
+    return text
+
+
+Id = Annotated[str, AfterValidator(check_id)]
+Integer = Annotated[int, BeforeValidator(_refuse_bool)]
+Number = Annotated[float, BeforeValidator(_refuse_bool)]
+
+
+class Document(BaseModel):
+    """A mapping that a user wrote. Numbers may come as text, and a null is as good as left out."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("must be a mapping of keys to values")
+        for key in data:
+            if key not in cls.model_fields and cls.model_config.get("extra") != "ignore":
+                raise ValueError(f"unknown key {str(key)[:80]!r}; {suggest(str(key), cls.model_fields)}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    names = list(known)
+    nearest = difflib.get_close_matches(word[:80].lower(), names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of: {', '.join(names)}"
+
+
+D = TypeVar("D", bound=Document)
+
+
+def validate(model: type[D], data: object, code: Code) -> D:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        steps = [f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in first["loc"]]
+        path = "".join(steps).removeprefix(".").removesuffix(".[key]")
+        message = first["msg"].removeprefix("Value error, ")
+        raise InputError(code, f"{path}: {message}" if path else message, param=path or None) from None
+
+
+def parse_json(text: str | bytes, code: Code) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(code, f"not valid JSON: {error}") from None

@@ -1,0 +1,41 @@
+// The form under the picture, as a query.
+
+const TYPING_PAUSE_MS = 600;
+
+/** Calls back now, and whenever the query changes; with null while the question is empty. */
+export function followQuestion(onChange) {
+  const form = document.querySelector("#query");
+  const { kind, question } = form.elements;
+  const prompts = { ask: "What is in this image?", yes_no: "Is there a person in this image?" };
+  let shown;
+  let edits = 0;
+  let typing;
+
+  function apply() {
+    clearTimeout(typing);
+    const query = { kind: kind.value, prompt: prompts[kind.value]?.trim() };
+    if (JSON.stringify(query) === shown) return;
+    shown = JSON.stringify(query);
+    // A new id for each edit tells answers to the last question, still on their way, from this one's.
+    onChange(query.prompt === "" ? null : { id: `q${edits++}`, ...query });
+  }
+
+  function showKind() {
+    question.disabled = kind.value === "caption";
+    question.placeholder = question.disabled ? "A caption needs no question" : "Ask about the picture";
+    question.value = prompts[kind.value] ?? "";
+    apply();
+  }
+
+  question.addEventListener("input", () => {
+    prompts[kind.value] = question.value;
+    clearTimeout(typing);
+    typing = setTimeout(apply, TYPING_PAUSE_MS);
+  });
+  form.querySelector("fieldset").addEventListener("change", showKind);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    apply();
+  });
+  showKind();
+}
