@@ -23,7 +23,12 @@ export class Overlay {
     if (event.type === "status") element("overlay").hidden = event.state !== "live";
     else if (event.type === "token" && this.#query.kind !== "yes_no") this.#showToken(event);
     else if (event.type === "result") this.#showResult(event, ageMs);
-    else if (event.type === "error") element("error").textContent = event.message;
+    else if (event.type === "error") this.#showError(event);
+  }
+
+  #showError({ message }) {
+    element("error").textContent = message;
+    if (element("answer").classList.contains("waiting")) element("answer").textContent = "No answer.";
   }
 
   #showToken({ frame, text }) {

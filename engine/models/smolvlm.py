@@ -20,10 +20,10 @@ def image_markup(shape: ModelShape) -> str:
 
 
 class SmolVLM:
-    def __init__(self, config: Any, preprocessor: dict[str, Any], weights: Weights) -> None:
+    def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights) -> None:
         _refuse_other_architectures(config)
         text = config.text_config
-        self._vision = _VisionEncoder(config, preprocessor, weights)
+        self._vision = _VisionEncoder(config, mean, std, weights)
         self.shape = ModelShape(
             layers=text.num_hidden_layers,
             width=text.hidden_size,
@@ -87,7 +87,7 @@ class _TextBlock:
 
 
 class _VisionEncoder:
-    def __init__(self, config: Any, preprocessor: dict[str, Any], weights: Weights) -> None:
+    def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights) -> None:
         vision = config.vision_config
         name, width = "model.vision_model", vision.hidden_size
         self._patch = patch = vision.patch_size
@@ -95,8 +95,8 @@ class _VisionEncoder:
         self._shuffle = config.scale_factor
         self.image_tokens: int = (self._side // self._shuffle) ** 2
         self._dtype = weights.dtype
-        self._mean = torch.tensor(preprocessor["image_mean"], device=weights.device) * 255
-        self._std = torch.tensor(preprocessor["image_std"], device=weights.device) * 255
+        self._mean = torch.tensor(mean, device=weights.device) * 255
+        self._std = torch.tensor(std, device=weights.device) * 255
 
         # The stride-`patch` convolution, as a matrix over patches in the pixels' own order.
         kernel = weights.take(f"{name}.embeddings.patch_embedding.weight", width, 3, patch, patch)
@@ -137,7 +137,7 @@ class _VisionBlock:
         self._down = Linear(*take("mlp.fc2", width, inner))
 
     def __call__(self, hidden: Tensor) -> Tensor:
-        qkv: Tensor = self._qkv(self._attention_norm(hidden)).unflatten(2, (3, self._heads, -1))
+        qkv = self._qkv(self._attention_norm(hidden)).unflatten(2, (3, self._heads, -1))
         queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each [images, heads, patches, head_dim]
         attended = functional.scaled_dot_product_attention(queries, keys, values)
         hidden = hidden + self._out(attended.transpose(1, 2).flatten(2))
@@ -151,7 +151,7 @@ def _layer_norm(vision: Any, weights: Weights, name: str) -> LayerNorm:
 
 def _merge_squares(grid: Tensor, size: int) -> Tensor:
     """[images, side, side, channels] -> [images, (side / size)^2, size * size * channels]"""
-    squares = grid.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3)
+    squares: Tensor = grid.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3)
     return squares.flatten(3).flatten(1, 2)
 
 

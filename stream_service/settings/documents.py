@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import yaml
 from stream_service.errors import InputError
 from stream_service.validation import parse_json
 
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
+_MAX_VALUES, _MAX_DEPTH = 1_000_000, 32
 _VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
@@ -30,6 +32,7 @@ class _TextLoader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
                 seen.add(key.value)
+                key.tag = _TEXT  # a stream may be named `null`
         return super().construct_mapping(node, deep)
 
 
@@ -37,7 +40,8 @@ def read_document(path: Path) -> Any:
     try:
         data = path.read_bytes()
         is_json = path.suffix.lower() == ".json"
-        return _expand(parse_json(data, "bad_settings") if is_json else yaml.load(data, _TextLoader))
+        document = parse_json(data, "bad_settings") if is_json else yaml.load(data, _TextLoader)
+        return _expand(document, count(), 0)
     except OSError as error:
         raise InputError("bad_settings", f"cannot read {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a secret
@@ -50,12 +54,15 @@ def read_document(path: Path) -> Any:
         raise InputError("bad_settings", f"{path}: {error}") from None
 
 
-def _expand(value: Any) -> Any:
+def _expand(value: Any, visited: Iterator[int], depth: int) -> Any:
     """After parsing, so that a variable's punctuation is never read as YAML."""
+    if next(visited) > _MAX_VALUES or depth > _MAX_DEPTH:
+        message = f"with its aliases it has over {_MAX_VALUES:,} values or {_MAX_DEPTH} levels"
+        raise InputError("bad_settings", message)
     if isinstance(value, dict):
-        return {key: _expand(item) for key, item in value.items()}
+        return {key: _expand(item, visited, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item) for item in value]
+        return [_expand(item, visited, depth + 1) for item in value]
     return _VARIABLE.sub(_lookup, value) if isinstance(value, str) else value
 
 

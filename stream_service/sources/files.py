@@ -52,6 +52,8 @@ def _is_still(path: Path) -> bool:
 
 
 def _sample(container: InputContainer, path: Path, fps: Fraction, limits: Limits) -> Iterator[Frame]:
+    if container.format.name == "tty":  # FFmpeg would draw a text file as a film
+        raise InputError("bad_source", f"{path} is not a video or an image")
     stream = container.streams.best("video")
     if not isinstance(stream, av.VideoStream):
         raise InputError("bad_source", f"{path} has no video track")

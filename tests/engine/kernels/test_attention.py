@@ -1,0 +1,72 @@
+"""The kernel against its twin, and the twin against the definition. Without a GPU, Triton interprets."""
+
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from engine.kernels.attention import Block, TorchAttention
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SHAPES = [(9, 3, 64), (15, 5, 64), (4, 4, 64), (6, 2, 8)]  # heads, kv_heads, head_dim
+
+
+def ragged_step(seed, shape, max_length, dtype):
+    """Decodes and prefills over one shared prefix and scattered pages, with NaN in every unwritten page."""
+    rng, (heads, kv_heads, head_dim) = random.Random(seed), shape
+    torch.manual_seed(seed)
+    pool = torch.full((700, 2 * kv_heads, head_dim), torch.nan)
+    free, table = rng.sample(range(1, 700), 699), torch.zeros(5, 256, dtype=torch.int32)
+    prefix_length, blocks, tokens = rng.randint(1, 90), [], 0
+    for row in range(1, 5):
+        first = 0 if row == 1 else prefix_length
+        end = prefix_length if row == 1 else first + rng.randint(1, 70)
+        table[row, first:end] = torch.tensor([free.pop() for _ in range(first, end)])
+        pool[table[row, first:end]] = torch.randn(end - first, 2 * kv_heads, head_dim)
+        for start in range(max(first, end - rng.choice([1, 1, 25])), end, max_length):
+            blocks.append(Block(tokens, min(max_length, end - start), start, row, 1, first))
+            tokens += blocks[-1].length
+    queries = torch.randn(tokens, heads + 2 * kv_heads, head_dim).to(DEVICE, dtype)[:, :heads]
+    padded = torch.tensor([*blocks, Block(0, 0, 0, 0, 0, 0)], dtype=torch.int32)
+    return padded.to(DEVICE), table.to(DEVICE), queries, pool.to(DEVICE, dtype)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_twin_is_causal_attention(seed):
+    blocks, table, queries, pool = ragged_step(seed, SHAPES[0], 1000, torch.float32)
+    output = TorchAttention().plan(blocks, table)(queries, pool)
+    for block in map(Block._make, blocks.tolist()):
+        for offset in range(block.length):
+            own = table[block.row, block.prefix_length : block.start + offset + 1]
+            pages = torch.cat([table[block.prefix_row, : block.prefix_length], own])
+            keys, values = (half.repeat_interleave(3, 1) for half in pool[pages].chunk(2, 1))
+            weights = (torch.einsum("hd,khd->hk", queries[block.first_token + offset], keys) / 8).softmax(1)
+            expected = torch.einsum("hk,khd->hd", weights, values)
+            torch.testing.assert_close(output[block.first_token + offset], expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(torch.float32, 1e-5), (torch.float16, 4e-3), pytest.param(torch.bfloat16, 3e-2, marks=pytest.mark.gpu)],
+    ids=str,
+)
+def test_the_kernel_equals_its_twin(shape, dtype, tolerance):
+    kernel = pytest.importorskip("engine.kernels.attention_triton").TritonAttention(*shape)
+    for seed in range(2):
+        blocks, table, queries, pool = ragged_step(seed, shape, kernel.max_block_length, dtype)
+        expected = TorchAttention().plan(blocks, table)(queries.float(), pool.float())
+        output = kernel.plan(blocks, table)(queries, pool)
+        torch.testing.assert_close(output.float(), expected, atol=tolerance, rtol=tolerance)
+
+
+def test_the_kernel_compiles_for_sm_90(tmp_path):
+    pytest.importorskip("triton")
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, Path(__file__).with_name("compile_for_sm_90.py")]
+    lines = subprocess.check_output(command, env=environment, text=True).splitlines()
+    assert lines == [f"{dtype} sm_90 fits" for dtype in ("fp32", "bf16", "fp16")]

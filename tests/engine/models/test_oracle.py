@@ -1,0 +1,97 @@
+"""In float32 and exact, greedy output is transformers', token for token."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from PIL import Image
+from transformers import AutoProcessor
+
+from engine import Branch, Engine, EngineConfig, Request, Result, YesNo
+from engine.config import DEFAULT_MODEL
+from tests.support.oracle import Oracle, noise
+from tests.support.tiny_model import write_tiny_model
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+PROMPTS = ["Describe this image.", "Is there a person in this image?", "Is there a café? 猫"]
+
+
+def exact_engine(model, device="cpu", **options):
+    return Engine(EngineConfig(model=str(model), device=device, dtype="float32", exact=True, **options))
+
+
+def answers(engine, requests):
+    results = {(e.request, e.branch): e.tokens for e in engine.stream(*requests) if isinstance(e, Result)}
+    return [results[request.id, index] for request in requests for index in range(len(request.branches))]
+
+
+def check_every_way(engine, prefixes, branches, expected):
+    """`expected` is by prefix, then by branch."""
+    one_a_frame = [Request(prefix, [branch]) for prefix in prefixes for branch in branches]
+    several_a_frame = [Request(prefix, branches) for prefix in prefixes]
+    for requests in (one_a_frame, several_a_frame):
+        assert [tokens for request in requests for tokens in answers(engine, [request])] == expected
+        assert answers(engine, requests) == expected
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("pipeline", [True, False], ids=["pipelined", "blocking"])
+@pytest.mark.parametrize(
+    "variant",
+    [{}, {"model_type": "smolvlm", "shard_size": "100KB"}, {"tied": True}],
+    ids=["smolvlm", "smolvlm2 in shards", "tied"],
+)
+def test_tiny_models(tmp_path, variant, pipeline, device):
+    oracle = Oracle(write_tiny_model(tmp_path, **variant))
+    prefixes = [[noise(0)], [noise(1)], [], ["First: ", noise(2), "Second: ", noise(3)]]
+    expected = [oracle.generate(oracle.inputs(prefix, text), 12) for prefix in prefixes for text in PROMPTS]
+    assert len(set(expected)) > 6  # or a model that ignored its input could pass
+    engine = exact_engine(tmp_path, device, pipeline=pipeline, target_ms=1e4)
+    check_every_way(engine, prefixes, [Branch(text, max_tokens=12) for text in PROMPTS], expected)
+
+
+def test_yes_no_has_transformers_probability(tiny_model):
+    oracle = Oracle(tiny_model)
+    results = exact_engine(tiny_model).generate(
+        Request([noise(0)], [Branch(text, constraint=YesNo()) for text in PROMPTS])
+    )
+    expected = [oracle.probability_of_yes(oracle.inputs([noise(0)], text)) for text in PROMPTS]
+    assert [result.probability for result in results] == pytest.approx(expected, abs=1e-4)
+    assert all(result.text.lower() in ("yes", "no") and result.finish == "stop" for result in results)
+
+
+@cache
+def smolvlm_answers(photos, prompts):
+    oracle, processor = Oracle(DEFAULT_MODEL), AutoProcessor.from_pretrained(DEFAULT_MODEL)
+    expected = []
+    for photo in photos:
+        for prompt in prompts:
+            turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
+            text = processor.apply_chat_template([turn], add_generation_prompt=True)
+            inputs = processor(
+                text=text, images=[Image.open(photo)], do_image_splitting=False, return_tensors="pt"
+            )
+            expected.append(oracle.generate(inputs, 12))
+    return expected
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("pipeline", [True, False], ids=["pipelined", "blocking"])
+def test_smolvlm_from_whole_photos(footage, pipeline, device):
+    photos, prompts = tuple(sorted(footage.glob("photos/*.jpg"))[:2]), tuple(PROMPTS[:2])
+    check_every_way(
+        exact_engine(DEFAULT_MODEL, device, pipeline=pipeline, target_ms=1e5),
+        [[np.asarray(Image.open(photo).convert("RGB"))] for photo in photos],
+        [Branch(prompt, max_tokens=12) for prompt in prompts],
+        smolvlm_answers(photos, prompts),
+    )
+
+
+@pytest.mark.real_model
+def test_smolvlm2(footage):
+    model = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+    tile = np.array(Image.open(min(footage.glob("photos/*.jpg"))).convert("RGB").resize((512, 512)))
+    ours = answers(exact_engine(model), [Request([tile], [Branch(p, max_tokens=12) for p in PROMPTS[:2]])])
+    oracle = Oracle(model)
+    assert ours == [oracle.generate(oracle.inputs([tile], prompt), 12) for prompt in PROMPTS[:2]]

@@ -1,0 +1,67 @@
+import asyncio
+import os
+import signal
+from multiprocessing.shared_memory import SharedMemory
+
+import psutil
+import pytest
+
+from engine import Branch, Engine, EngineConfig, LoadError, Request, Result
+from engine.process.messages import Cancel, Decoder, encode
+from engine.process.parent import EngineProcess
+from tests.support.oracle import noise
+from tests.support.waiting import until
+
+
+async def test_the_child_answers_and_is_replaced_when_killed_or_hung(tiny_model):
+    config = EngineConfig(model=tiny_model, device="cpu", dtype="float32")
+    process, results = EngineProcess(config), {}
+    process.listener = lambda events: results.update({e.request: e for e in events if isinstance(e, Result)})
+    running = asyncio.create_task(process.run())
+    expected = Engine(config).generate(Request([noise(1)], [Branch("Hello")]))[0].tokens
+
+    async def ask(before=lambda: None, after=lambda _: None):
+        await until(lambda: process.credits)
+        request = Request([noise(1)], [Branch("Hello")])
+        before()
+        process.submit(request)
+        after(request)
+        return await until(lambda: results.get(request.id))
+
+    def freeze():
+        os.kill(process.pid, signal.SIGSTOP)
+
+    try:
+        assert (await ask()).tokens == expected
+        cancelled = await ask(freeze, lambda r: (process.cancel(r.id), os.kill(process.pid, signal.SIGCONT)))
+        assert cancelled.finish == "cancelled"
+        assert len(set(process._arena.free)) == 72
+        memory = process._arena.free[0].memory
+
+        killed = await ask(freeze, lambda _: os.kill(process.pid, signal.SIGKILL))
+        assert "exit code -9" in killed.error and process.info is None
+        with pytest.raises(FileNotFoundError):
+            SharedMemory(memory)
+        assert (await ask()).tokens == expected
+
+        process._hang_s, hung_pid = 0.3, process.pid
+        assert "did not answer for 0.3 s" in (await ask(freeze)).error
+        assert not psutil.pid_exists(hung_pid)
+        last_pid = await until(lambda: process.pid)
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+    assert not psutil.pid_exists(last_pid)
+
+
+async def test_a_model_that_cannot_load_ends_the_run(tmp_path):
+    with pytest.raises(LoadError, match=r"lacks config\.json"):
+        await EngineProcess(EngineConfig(model=str(tmp_path))).run()
+
+
+def test_messages_survive_any_split():
+    messages = [Cancel("a" * length, None) for length in (1, 300, 5)]
+    data = b"".join(map(encode, messages))
+    for size in range(1, 40):
+        decoder = Decoder()
+        assert [m for at in range(0, len(data), size) for m in decoder.feed(data[at : at + size])] == messages

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from engine import Branch, Engine, EngineConfig, Request, Result, Token
+from tests.support.oracle import noise
+from tests.support.tiny_model import CONTEXT
+
+
+@pytest.fixture(scope="module")
+def engine(tiny_model):
+    return Engine(EngineConfig(model=tiny_model, device="cpu", dtype="float32"))
+
+
+def test_tokens_join_to_the_result(engine):
+    *tokens, result = engine.stream(Request([noise(0, side=50)], [Branch("Hello", max_tokens=20)]))
+    assert len(tokens) > 1 and all(isinstance(token, Token) for token in tokens)
+    assert "".join(token.text for token in tokens) == result.text
+    assert result.timing.prefill_ms > 0 and result.timing.decode_ms > 0
+
+
+def test_a_seed_gives_the_same_answer_in_any_batch(engine):
+    branches = [Branch("Hello", temperature=1.5, top_p=0.95, seed=seed) for seed in (1, 2, 1)]
+    together = [result.tokens for result in engine.generate(Request([noise(0)], branches))]
+    assert together[0] == together[2] != together[1]
+    assert engine.generate(Request([noise(0)], branches[1:2]))[0].tokens == together[1]
+
+
+def test_leaving_a_stream_early_cancels_it(engine):
+    events = engine.stream(Request([noise(0)], [Branch("Hello", max_tokens=400, ignore_eos=True)]))
+    next(events)
+    events.close()
+    assert engine.tick() == [] and not engine.busy
+
+
+def test_cancelling_one_branch(engine):
+    engine.submit(Request([noise(0)], [Branch("Hello", max_tokens=4, ignore_eos=True)] * 2, id="r"))
+    with pytest.raises(ValueError, match="still running"):
+        engine.submit(Request([], [Branch("Again")], id="r"))
+    engine.cancel("r", 1)
+    events = [event for _ in range(6) for event in engine.tick()]
+    assert [(e.branch, e.finish) for e in events if isinstance(e, Result)] == [
+        (1, "cancelled"),
+        (0, "length"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "branch", "cause"),
+    [
+        ([np.zeros((4, 4), np.uint8)], Branch("Hi"), "uint8 [height, width, 3]"),
+        ([np.zeros((4, 4, 3))], Branch("Hi"), "float64"),
+        ([np.zeros((0, 4, 3), np.uint8)], Branch("Hi"), "[0, 4, 3]"),
+        ([b"jpeg"], Branch("Hi"), "NumPy array"),
+        ([], Branch("\ud800"), "surrogates"),
+        ([], Branch("Hi", max_tokens=CONTEXT), f"the model holds {CONTEXT}"),
+    ],
+)
+def test_bad_input_fails_alone(engine, prefix, branch, cause):
+    good, bad = Request([noise(0)], [Branch("Hi")]), Request(prefix, [branch])
+    results = {event.request: event for event in engine.stream(good, bad) if isinstance(event, Result)}
+    assert cause in results[bad.id].error
+    assert results[good.id].tokens == engine.generate(good)[0].tokens != ()
+
+
+@pytest.mark.parametrize("wrong", [{"max_tokens": 0}, {"temperature": float("nan")}, {"top_p": 0}])
+def test_a_branch_refuses_wrong_numbers(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        Branch("Hi", **wrong)
+
+
+def test_the_serving_process_imports_no_torch():
+    modules = "engine, stream_service.cli.main, stream_service.cli.serve, stream_service.cli.watch"
+    code = f"import sys, {modules}; print({{'torch', 'transformers'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,0 +1,131 @@
+import json
+import signal
+import socket
+
+import psutil
+import pytest
+
+from tests.support.oracle import Oracle, noise
+from tests.support.pictures import encode, flat, write_clip
+from tests.support.service import next_event, serving, set_queries, vlmstream
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def model(tiny_model):
+    return ["--model", tiny_model, "--device", "cpu", "--dtype", "float32"]
+
+
+@pytest.fixture
+def clip(tmp_path):
+    return write_clip(tmp_path / "clip.mp4", [flat(8 * index) for index in range(25)])
+
+
+def results(run):
+    assert run.returncode == 0, run.stderr
+    return [json.loads(line) for line in run.stdout.splitlines()]
+
+
+def test_watch_drops_nothing_and_counts_max_fps_in_video_time(model, clip, tmp_path):
+    (tmp_path / "q.yaml").write_text("- {id: rare, kind: caption, max_fps: 0.5, max_tokens: 2}")
+    flags = ["--caption", "--ask", "A?", "--ask", "B?", "--yes-no", "C?", "--queries", tmp_path / "q.yaml"]
+    frames = {}
+    for result in results(vlmstream("watch", clip, *flags, "--fps", "2", "--no-pipeline", *model)):
+        frames.setdefault(result["query"], []).append(result["frame"])
+        assert result["pts"] == result["frame"] / 10
+    every = [0, 5, 10, 15, 20]
+    assert frames == {"rare": [0, 20], "caption": every, "ask": every, "ask-2": every, "yes_no": every}
+
+
+def test_watch_live_ends_with_the_last_frame(model, clip):
+    frames = [result["frame"] for result in results(vlmstream("watch", clip, "--live", *model))]
+    assert frames == sorted(set(frames)) and frames[-1] == 24
+
+
+def test_watch_an_image(model, tiny_model, tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(noise(3)))
+    (result,) = results(vlmstream("watch", tmp_path / "a.png", "--yes-no", "Is it?", *model))
+    oracle = Oracle(tiny_model)
+    expected = oracle.probability_of_yes(oracle.inputs([noise(3)], "Is it?"))
+    assert (result["probability"], result["pts"]) == (pytest.approx(expected, abs=1e-4), None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["watch", "absent.mp4"], "cannot read absent.mp4: No such file"),
+        (["watch", "clip.mp4", "--fps", "-1"], "0 or more"),
+        (["watch", "clip.mp4", "--fps", "nan"], "not a number"),
+        (["watch", "clip.mp4", "--ask", ""], "needs a prompt"),
+        (["watch", "clip.mp4", "--queries", "clip.mp4"], "clip.mp4 is not UTF-8"),
+        (["watch", "clip.mp4", "--dtype", "int4"], "dtype must be one of"),
+        (["watch", "clip.mp4", "--model", "./absent"], "cannot load the model './absent'"),
+        (["watch", "clip.mp4", "--ask", "猫" * 600], "the model holds 512"),
+        (["watch", "cut.jpg"], "truncated"),
+        (["serve", "--host", "0.0.0.0"], "--no-auth"),
+        (["serve", "--port", "0", "--model", "."], "lacks config.json"),
+        (["bench", "--json", "absent/a.json"], "there is no folder absent"),
+        (["eval", "."], "questions.jsonl: No such file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_exits_with_2_and_names_the_cause(model, clip, arguments, message):
+    clip.with_name("cut.jpg").write_bytes(encode(noise(0), "JPEG")[:-99])
+    run = vlmstream(arguments[0], *model, *arguments[1:], cwd=clip.parent)
+    assert (run.returncode, run.stdout) == (2, "") and message in run.stderr
+
+
+def test_a_port_in_use(model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        run = vlmstream("serve", "--port", taken.getsockname()[1], *model)
+    assert run.returncode == 2 and "already in use" in run.stderr
+
+
+def test_eval_counts_against_the_labels(model, tiny_model, tmp_path):
+    oracle, lines = Oracle(tiny_model), []
+    for number in range(4):
+        (tmp_path / f"{number}.png").write_bytes(encode(noise(number)))
+        answer = oracle.probability_of_yes(oracle.inputs([noise(number)], "Is it?")) >= 0.5
+        label = answer != (number == 2)
+        lines.append(json.dumps({"photo": f"{number}.png", "question": "Is it?", "answer": label, "by": "a"}))
+    (tmp_path / "questions.jsonl").write_text("\r\n\r\n".join(lines), encoding="utf-8-sig")
+    run = vlmstream("eval", tmp_path, "--min-correct", "4", *model)
+    wrong, total = run.stdout.splitlines()
+    assert run.returncode == 3 and wrong.startswith("wrong: 2.png") and total.startswith("3 of 4 right")
+
+
+def test_bench_times_all_three(model, tmp_path):
+    run = vlmstream("bench", "--repeats", "2", "--random-weights", "--json", tmp_path / "a.json", *model)
+    assert run.returncode == 0 and "random weights" in run.stdout
+    assert ["pipelined", "blocking", "transformers"] in [
+        line.split()[2:5] for line in run.stdout.splitlines()
+    ]
+    report = json.loads((tmp_path / "a.json").read_text())
+    assert report["engine"]["random_weights"] is True
+    assert [len(runs) for workload in report["workloads"] for runs in workload["runs_ms"].values()] == [2] * 9
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name)
+def test_serve_answers_what_came_while_it_loaded_and_leaves_no_child(model, tmp_path, ending):
+    with serving(tmp_path / "log", *model, ready=False) as server, server.socket("a") as sender:
+        children = psutil.Process(server.process.pid).children()
+        for child in children:
+            child.suspend()
+        health = server.http.get("/healthz")
+        assert (health.status_code, health.json()["status"]) == (503, "loading")
+        assert server.http.get("/").is_success
+        set_queries(sender, {"kind": "caption"})
+        sender.send(encode(noise(0)))
+        for child in children:
+            child.resume()
+        assert next_event(sender, "result")["frame"] == 0
+        server.process.send_signal(ending)
+        assert server.process.wait() == (-9 if ending == signal.SIGKILL else 0)
+        wait_for(lambda: all(map(is_gone, children)))

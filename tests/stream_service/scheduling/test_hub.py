@@ -1,0 +1,262 @@
+"""The scheduler against an engine that answers when the test says so. No test here reads a clock."""
+
+import asyncio
+import gc
+import weakref
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+
+from engine import EngineInfo, Result, Timing, Token
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.spec import StreamSpec
+from stream_service.scheduling.hub import Hub
+from stream_service.sources.frame import Frame
+from tests.support.pictures import QUARTERS, encode, flat
+
+INFO = EngineInfo(
+    model="m",
+    device="cpu",
+    dtype="float32",
+    kernels="torch",
+    shortcuts=(),
+    pipeline=True,
+    random_weights=False,
+    tile=4,
+    exact_resize_edge=None,
+)
+
+
+class HandDrivenEngine:
+    """Answers with the level of the picture's first pixel."""
+
+    def __init__(self):
+        self.info, self.room = INFO, 1
+        self.running = {}  # (request, branch) -> (prompt, level)
+        self.requests, self.cancelled = [], []
+
+    @property
+    def credits(self):
+        return self.room - len({request for request, _ in self.running})
+
+    def submit(self, request):
+        assert self.info and self.credits > 0
+        self.requests.append([branch.prompt for branch in request.branches])
+        for index, branch in enumerate(request.branches):
+            self.running[request.id, index] = (branch.prompt, int(request.prefix[0][0, 0, 0]))
+
+    def cancel(self, request, branch=None):
+        self.cancelled.append(self.running[request, branch][0])
+
+    def answer(self, prompt=None, *, device_ms=1.0, error=None):
+        (request, branch), (_, level) = next(i for i in self.running.items() if prompt in (None, i[1][0]))
+        del self.running[request, branch]
+        common = {"request": request, "branch": branch, "text": str(level)}
+        finish = "error" if error else "stop"
+        self.listener(
+            [
+                Token(**common),
+                Result(**common, finish=finish, error=error, timing=Timing(device_ms=device_ms)),
+            ]
+        )
+
+
+@pytest.fixture
+def engine():
+    return HandDrivenEngine()
+
+
+@pytest.fixture
+def hub(engine):
+    return Hub(engine, Limits(max_streams=8))
+
+
+@pytest.fixture
+def connect(hub):
+    with ExitStack() as stack:
+
+        def connect(stream, *prompts, **options):
+            connection = stack.enter_context(hub.connect(stream))
+            if prompts:
+                connection.set_queries([ask(prompt, **options) for prompt in prompts])
+            return connection
+
+        yield connect
+
+
+def ask(prompt, **options):
+    return {"id": prompt, "kind": "ask", "prompt": prompt, **options}
+
+
+def frame(index, **options):
+    return Frame(index=index, **{"load": lambda: flat(index % 256)} | options)
+
+
+async def prepared():
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.gather(*others)
+        await asyncio.sleep(0)
+
+
+def heard(connection, type="result"):
+    return [event for event in connection.events.take_all() if event["type"] == type]
+
+
+async def test_at_thirty_frames_an_answer_nothing_ages_and_nothing_piles_up(engine, connect):
+    camera, alive, decoded = connect("a", "q"), weakref.WeakSet(), []
+    for index in range(3000):
+        picture = frame(index, load=lambda index=index: decoded.append(index) or flat(index % 256))
+        alive.add(picture)
+        camera.push(picture)
+        if index and index % 30 == 0:
+            engine.answer()
+            (result,) = heard(camera)
+            assert (result["frame"], result["value"]) == (index - 30, str((index - 30) % 256))
+        await prepared()
+    gc.collect()
+    assert len(alive) == 2  # the one that runs and the one that waits
+    assert decoded == list(range(0, 3000, 30))
+
+
+async def test_queries_share_a_frame_and_a_slow_one_holds_no_other_back(engine, connect):
+    engine.room = 9
+    camera = connect("a", "slow", "quick")
+    for index in range(3):
+        camera.push(frame(index))
+        await prepared()
+        engine.answer("quick")
+    engine.answer("slow")
+    await prepared()
+    assert engine.requests == [["slow", "quick"], ["quick"], ["quick"], ["slow"]]
+    engine.answer("slow")
+    await prepared()
+    assert [(r["query"], r["frame"]) for r in heard(camera)][-2:] == [("slow", 0), ("slow", 2)]
+    assert not engine.running  # no frame is answered twice
+
+
+async def test_streams_share_the_device_by_time_and_a_latecomer_gets_no_more(engine, connect):
+    costs, cameras, spent = {"cheap": 1, "dear": 5, "late": 2}, {}, Counter()
+    for turn in range(400):
+        for name in list(costs)[: 2 if turn < 100 else 3]:
+            cameras[name] = cameras.get(name) or connect(name, name)
+            cameras[name].push(frame(turn))
+        await prepared()
+        ((name, _),) = engine.running.values()
+        engine.answer(device_ms=costs[name])
+        spent[name] += costs[name] * (turn >= 100)
+    assert max(spent.values()) - min(spent.values()) <= 10 < min(spent.values())
+
+
+@pytest.mark.parametrize(
+    ("max_fps", "answers"), [(0.5, 5), (5, 50), (12, 120), (15, 150), (30, 300), (99, 300)]
+)
+async def test_max_fps_holds_under_jitter(engine, connect, max_fps, answers):
+    camera = connect("a", "q", max_fps=max_fps)
+    for index in range(300):
+        camera.push(frame(index, moment=index / 30 + 0.002 * (-1) ** index))
+        await prepared()
+        if engine.running:
+            engine.answer()
+    assert len(engine.requests) == answers
+
+
+async def test_new_queries_cancel_only_those_that_changed(engine, hub, connect):
+    camera = connect("a", "kept", "edited", "dropped")
+    camera.push(frame(7))
+    await prepared()
+    with pytest.raises(InputError):
+        camera.set_queries([{"kind": "nonsense"}])
+    assert engine.cancelled == []
+    camera.set_queries([ask("kept"), ask("new words", id="edited")])
+    assert engine.cancelled == ["edited", "dropped"]
+    for _ in range(4):
+        engine.answer()
+        await prepared()
+    assert [(r["query"], r["prompt"]) for r in heard(camera)] == [("kept", "kept"), ("edited", "new words")]
+    assert list(hub.describe("a")["latest"]) == ["kept", "edited"]
+
+
+async def test_a_query_dropped_while_its_frame_is_prepared_never_runs(engine, connect):
+    camera = connect("a", "q")
+    camera.push(frame(0))
+    camera.set_queries([ask("other")])
+    await prepared()
+    assert engine.requests == [["other"]]
+
+
+async def test_bad_frames_are_counted_and_cost_no_good_one(engine, hub, connect):
+    camera = connect("a", "q", "r", max_fps=0.001)
+    for data in (b"junk", encode(QUARTERS, "JPEG")[:-99]):
+        camera.push_image(data)
+        await prepared()
+    assert [(e["code"], e["frame"]) for e in heard(camera, "error")] == [("bad_frame", 0), ("bad_frame", 1)]
+    for data in (encode(flat(9)), b"junk"):
+        camera.push_image(data)
+    await prepared()
+    engine.answer()
+    assert [(r["frame"], r["value"]) for r in heard(camera)] == [(2, "9")]
+    counters = {"frames_received": 4, "frames_skipped": 0, "frames_bad": 3, "results": 1}
+    assert hub.describe("a")["counters"] == counters
+
+
+async def test_one_sender_at_a_time_and_each_hears_only_of_its_own_frames(engine, hub, connect):
+    viewer, second = connect("a", "q"), connect("a")
+    with hub.connect("a") as first:
+        first.push(frame(5))
+        second.push(frame(0))
+        await prepared()
+    assert [event["code"] for event in heard(second, "error")] == ["sender_busy"]
+    second.push(frame(1))
+    for _ in range(2):
+        engine.answer()
+        await prepared()
+    assert [result["frame"] for result in heard(second)] == [1]
+    news = [event.get("state", event.get("frame")) for event in viewer.events.take_all()]
+    assert news == ["connecting", "live", "offline", "live", 5, 1]
+
+
+async def test_a_departed_senders_picture_is_not_given_to_new_queries(engine, hub, connect):
+    viewer = connect("a")
+    with hub.connect("a") as sender:
+        sender.push(frame(0))
+    viewer.set_queries([ask("q")])
+    await prepared()
+    assert engine.requests == []
+
+
+async def test_how_streams_end(engine, hub, connect):
+    hub.put("kept", StreamSpec())
+    with hub.connect("kept"), hub.connect("passing") as camera:
+        camera.set_queries([ask("q")])
+        camera.push(frame(0))
+        await prepared()
+    assert [stream["id"] for stream in hub.describe_all()] == ["kept"] and engine.cancelled == ["q"]
+    viewer = connect("kept")
+    hub.remove("kept")
+    assert [event["state"] async for event in viewer.events] == ["connecting", "ended"]
+    for number in range(8):
+        hub.put(f"s{number}", StreamSpec())
+    with pytest.raises(InputError, match="max_streams"):
+        connect("ninth")
+
+
+async def test_a_frame_waits_for_an_engine_that_restarts(engine, connect):
+    camera = connect("a", "q")
+    camera.push(frame(0))
+    await prepared()
+    engine.info = None
+    engine.answer(error="it crashed")
+    camera.push(frame(1))
+    assert [(e["code"], e["query"], e["frame"]) for e in heard(camera, "error")] == [
+        ("engine_failed", "q", 0)
+    ]
+    for info in (INFO, None, INFO):  # it goes away again while the frame is prepared
+        engine.info = info
+        engine.listener([])
+        if info is None:
+            await prepared()
+    await prepared()
+    engine.answer()
+    assert [result["frame"] for result in heard(camera)] == [1]

@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import pytest
+
+from stream_service.errors import InputError
+from stream_service.settings.documents import read_document
+from stream_service.settings.load import load_queries, load_settings
+from stream_service.settings.model import Settings
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, name="settings.yaml", encoding="utf-8", **flags):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return load_settings(tmp_path / name, **flags)
+
+    return load
+
+
+def test_every_example_loads():
+    assert {file.name for file in CONFIGS.iterdir()} == {"default.yaml", "streams.yaml", "queries.yaml"}
+    assert load_settings(CONFIGS / "default.yaml").model_dump() == Settings().model_dump()
+    assert set(read_document(CONFIGS / "default.yaml")) == set(Settings.model_fields)
+    assert load_settings(CONFIGS / "streams.yaml").streams["door"].queries[1].max_fps == 0.2
+    assert [query["id"] for query in load_queries(CONFIGS / "queries.yaml")] == ["person", "scene"]
+
+
+def test_flags_over_variables_over_the_file(load, monkeypatch):
+    monkeypatch.setenv("VLMSTREAM_PORT", "2")
+    monkeypatch.setenv("VLMSTREAM_TARGET_MS", "2")
+    monkeypatch.setenv("VLMSTREAM_ALLOWED_HOSTS", "A.example:8443, b.example")
+    settings = load("port: 1\ntarget_ms: 1\nmax_streams: 1\nexact: yes", port=3, exact=None)
+    assert (settings.port, settings.target_ms, settings.max_streams, settings.exact) == (3, 2, 1, True)
+    assert settings.allowed_hosts == ["a.example", "b.example"]
+
+
+def test_a_variable_names_the_file(monkeypatch):
+    monkeypatch.setenv("VLMSTREAM_CONFIG", str(CONFIGS / "streams.yaml"))
+    assert list(load_settings().streams) == ["door", "shelf"]
+
+
+def test_text_stays_as_typed(load):
+    text = "streams:\n  101:\n    queries: [{id: 012345, kind: ask, prompt: no}]\n  on:\n  null:\nmodel: 1.10"
+    settings = load(text)
+    query = settings.streams["101"].queries[0]
+    assert list(settings.streams) == ["101", "on", "null"]
+    assert (query.id, query.prompt, settings.model) == ("012345", "no", "1.10")
+
+
+def test_variables_are_expanded_after_parsing(load, monkeypatch):
+    monkeypatch.setenv("PW", "ab}c$d: #${PW}")
+    assert load("model: ${PW} $${PW} $5").model == "ab}c$d: #${PW} ${PW} $5"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"), [("a.yaml", "---\r\nmodel: café \r\n"), ("a.JSON", '{\r\n\t"model": "café"\r\n}')]
+)
+def test_a_file_as_editors_save_it(load, name, text, encoding):
+    assert load(text, name, encoding).model == "café"
+
+
+def test_anchors_and_merges(load):
+    streams = load("streams:\n  a: {queries: [&q {kind: caption}, {<<: *q, max_fps: 2}]}").streams
+    assert [query.max_fps for query in streams["a"].queries] == [None, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prot: 1", "settings.yaml: unknown key 'prot'; did you mean 'port'?"),
+        ("streams: {a: {querys: []}}", "streams.a: unknown key 'querys'; did you mean 'queries'?"),
+        ("port: 1\nport: 2", "line 2: 'port' is given twice"),
+        ("port: eighty", "port: Input should be a valid integer"),
+        ("model: ${NOT_SET_ANYWHERE}", "the variable NOT_SET_ANYWHERE is not set"),
+        ("device: gpu", "device must be auto, cpu, cuda or cuda:N"),
+        ("streams: {a/b: }", "an id is 1 to 64"),
+        ("- a", "must be a mapping"),
+        ("a: [", "line 1"),
+        ("model: !!python/name:os.system", "could not determine a constructor"),
+        ("model: &a [*a]", "alias"),
+        (
+            "a: &a [x, x]\n"
+            + "".join(f"a{n}: &a{n} [*a{n - 1 or ''}, *a{n - 1 or ''}]\n" for n in range(1, 60)),
+            "alias",
+        ),
+        ("allowed_origins: [home.example]", "with its scheme"),
+        ("max_streams: 1\nstreams: {a: , b: }", "max_streams"),
+        ("max_tokens: 8\nstreams: {a: {queries: [{kind: caption, max_tokens: 9}]}}", "limit of 8"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_file_names_the_cause(load, text, message):
+    with pytest.raises(InputError) as refusal:
+        load(text)
+    assert message in str(refusal.value)
+
+
+def test_other_faults_say_where_they_are(load, monkeypatch, tmp_path):
+    with pytest.raises(InputError, match="not UTF-8"):
+        load("model: café", encoding="latin-1")
+    with pytest.raises(InputError, match=r"cannot read .*absent\.yaml: No such file"):
+        load_settings(tmp_path / "absent.yaml")
+    monkeypatch.setenv("VLMSTREAM_PORT", "99999")
+    with pytest.raises(InputError, match="VLMSTREAM_PORT: port"):
+        load("")

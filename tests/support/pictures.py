@@ -1,0 +1,39 @@
+"""Pictures and clips made for a test."""
+
+import io
+
+import av
+import numpy as np
+from PIL import Image
+
+COLOURS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], np.uint8)
+QUARTERS = COLOURS.repeat(24, 0).repeat(32, 1)  # no turn or mirror of it looks the same
+
+
+def flat(level, height=48, width=64):
+    return np.full((height, width, 3), level, np.uint8)
+
+
+def encode(picture, format="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def looks_like(pixels, expected, tolerance=8):
+    return pixels.shape == expected.shape and np.abs(pixels.astype(int) - expected).mean() < tolerance
+
+
+def write_clip(path, pictures, rate=10, *, codec="libx264", first_pts=0, rotation=0, options=None):
+    with av.open(f"file:{path}", "w", options=options) as container:
+        stream = container.add_stream(codec, rate)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for pts, pixels in enumerate(pictures, first_pts):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts = pts
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path

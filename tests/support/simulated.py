@@ -1,0 +1,129 @@
+"""A device whose streams are queues of deferred work, so that a wrong order gives a wrong answer."""
+
+import random
+from collections import deque
+from dataclasses import dataclass
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+ORDERS = ("eager", "late", "random")
+
+
+@dataclass(frozen=True, eq=False)
+class Marker:
+    stream: "Stream"
+    count: int
+
+    @property
+    def passed(self):
+        return self.stream.done >= self.count
+
+    def synchronize(self):
+        self.stream.device.log("host", "wait", self)
+        self.stream.device.run_until(self)
+
+
+class Stream:
+    def __init__(self, device, name):
+        self.device, self.name = device, name
+        self.queue = deque()  # work, and markers to wait for
+        self.done = 0
+
+    def run(self, work):
+        self.queue.append(work)
+        self.device.log(self.name, "run", work)
+
+    def wait(self, marker):
+        self.queue.append(marker)
+        self.device.log(self.name, "wait", marker)
+
+    def record(self):
+        marker = Marker(self, self.done + len(self.queue))
+        self.device.log(self.name, "record", marker)
+        return marker
+
+    @property
+    def can_advance(self):
+        return bool(self.queue) and (callable(self.queue[0]) or self.queue[0].passed)
+
+    def advance(self):
+        if callable(item := self.queue.popleft()):
+            item()
+        self.done += 1
+
+
+class SimulatedDevice:
+    """eager: work runs when queued. late: only when the host's wait needs it. random: at any time."""
+
+    torch_device = torch.device("cpu")
+
+    def __init__(self, order, seed=0, *, graphs=True):
+        self.order = order
+        self.has_graphs = graphs
+        self.compute, self.copy = Stream(self, "compute"), Stream(self, "copy")
+        self.trace = []  # (who, did what, with what), as the host asked for it
+        self._pinned = []
+        self._rng = random.Random(seed)
+        # Within one run, a stream is mostly ahead or mostly behind.
+        self._speeds = {stream: self._rng.choice([0.02, 0.3, 0.9]) for stream in (self.compute, self.copy)}
+
+    def pinned(self, shape, dtype):
+        self._pinned.append(torch.zeros(shape, dtype=dtype))
+        return self._pinned[-1]
+
+    def is_pinned(self, tensor):
+        return any(tensor.untyped_storage().data_ptr() == own.data_ptr() for own in self._pinned)
+
+    def capture(self, work):
+        return record_graph(work) if self.has_graphs else work
+
+    def log(self, *entry):
+        self.trace.append(entry)
+        self._drift()
+
+    def _drift(self):
+        for stream, speed in self._speeds.items():
+            chance = {"eager": 1, "late": 0, "random": speed}[self.order]
+            while stream.can_advance and self._rng.random() < chance:
+                stream.advance()
+
+    def run_until(self, marker):
+        while not marker.passed:
+            if marker.stream.can_advance:
+                marker.stream.advance()
+            else:
+                self.run_until(marker.stream.queue[0])
+            self._drift()
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        assert torch.Tag.data_dependent_output not in operation.tags, f"{operation} in a graph"
+        output = operation(*args, **(kwargs or {}))
+        self.calls.append((operation, args, kwargs or {}, tree_leaves(output)))
+        return output
+
+
+def record_graph(work):
+    """Like a CUDA graph, the replay runs the recorded operations and none of the Python that made them."""
+    with _Recorder() as recorder:
+        work()
+
+    def replay():
+        fresh = {}
+
+        def current(tensor):
+            return fresh.get(id(tensor), tensor)
+
+        for operation, args, kwargs, outputs in recorder.calls:
+            args, kwargs = tree_map_only(torch.Tensor, current, (args, kwargs))
+            output = operation(*args, **kwargs)
+            fresh.update(zip(map(id, outputs), tree_leaves(output), strict=True))
+
+    return replay
