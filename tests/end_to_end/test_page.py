@@ -50,9 +50,7 @@ def server(tiny_model, tmp_path_factory):
 
 def test_the_camera_is_answered_and_the_question_can_be_edited(server, tmp_path):
 
-    sent = []
     with page_with_camera(tmp_path, [QUARTERS.repeat(10, 0).repeat(10, 1)] * 3) as page:
-        page.on("websocket", lambda socket: socket.on("framesent", lambda data: sent.append(data)))
         page.goto(server.url)
         expect(page.locator("#latency")).to_contain_text("from camera to answer")
         page.get_by_text("Yes or no").click()
@@ -64,9 +62,6 @@ def test_the_camera_is_answered_and_the_question_can_be_edited(server, tmp_path)
         page.get_by_label("Question").fill("x" * 4001)
         expect(page.get_by_role("alert")).to_contain_text("max_prompt_chars")
         expect(page.locator("#answer")).not_to_have_text("Looking…")
-    pixels = image_frame(next(data for data in sent if isinstance(data, bytes)), 0, Limits()).load()
-    assert len(pixels) == 32  # no larger than the model sees
-    assert looks_like(pixels[[4, -4]][:, [4, -4]], QUARTERS[[0, -1]][:, [0, -1]], tolerance=20)
 
 
 def test_the_download_is_shown_and_text_stays_text(server, tmp_path):
@@ -98,6 +93,9 @@ def test_the_download_is_shown_and_text_stays_text(server, tmp_path):
         page.unroute("**/healthz")
         expect(page.locator("#answer")).to_have_text(markup)
         expect(page.get_by_role("alert")).to_have_text(markup)
+    pixels = image_frame(frames[0], 0, Limits()).load()
+    assert len(pixels) == 32  # no larger than the model sees
+    assert looks_like(pixels[[4, -4]][:, [4, -4]], QUARTERS[[0, -1]][:, [0, -1]], tolerance=20)
 
 
 def test_a_blocked_camera_is_explained(server, tmp_path):

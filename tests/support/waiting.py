@@ -8,7 +8,7 @@ PATIENCE_S = 180
 
 async def until(condition):
     async with asyncio.timeout(PATIENCE_S):
-        while not (value := condition()):
+        while not (value := condition()):  # noqa: ASYNC110
             await asyncio.sleep(0.002)
     return value
 

@@ -20,8 +20,10 @@ def test_a_frames_events(server, tiny_model):
         connecting, live, *tokens, result = read_until(socket, "result")
     assert (connecting["state"], live["state"]) == ("connecting", "live")
     oracle = Oracle(tiny_model)
-    text = oracle.tokenizer.decode(oracle.generate(oracle.inputs([noise(0)], "Hello"), 12))
-    text = text.lstrip().rstrip("\ufffd")  # a character that the limit cuts is left out
+    text = oracle.tokenizer.decode(
+        oracle.generate(oracle.inputs([noise(0)], "Hello"), 12), skip_special_tokens=True
+    )
+    text = text.lstrip().rstrip("\ufffd")  # a character that is never finished is left out
     assert "".join(token["text"] for token in tokens) == text != ""
     assert datetime.fromisoformat(result.pop("time")).tzinfo
     latency = result.pop("latency_ms")
@@ -37,7 +39,7 @@ def test_a_frames_events(server, tiny_model):
         "pts": None,
         "value": text,
         "probability": None,
-        "finish": "length",
+        "finish": "stop",
         "reused": False,
     }
     wait_for(lambda: server.http.get("/v1/streams/events").status_code == 404)

@@ -74,7 +74,7 @@ def hub(engine):
 
 
 @pytest.fixture
-def connect(hub):
+async def connect(hub):
     with ExitStack() as stack:
 
         def connect(stream, *prompts, **options):

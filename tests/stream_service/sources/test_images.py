@@ -23,18 +23,20 @@ def test_every_format(format):
 
 @pytest.mark.parametrize(
     ("orientation", "stored"),
-    enumerate(
-        [
-            QUARTERS,
-            QUARTERS[:, ::-1],
-            QUARTERS[::-1, ::-1],
-            QUARTERS[::-1],
-            QUARTERS.swapaxes(0, 1),
-            np.rot90(QUARTERS),
-            QUARTERS[::-1, ::-1].swapaxes(0, 1),
-            np.rot90(QUARTERS, -1),
-        ],
-        1,
+    list(
+        enumerate(
+            [
+                QUARTERS,
+                QUARTERS[:, ::-1],
+                QUARTERS[::-1, ::-1],
+                QUARTERS[::-1],
+                QUARTERS.swapaxes(0, 1),
+                np.rot90(QUARTERS),
+                QUARTERS[::-1, ::-1].swapaxes(0, 1),
+                np.rot90(QUARTERS, -1),
+            ],
+            1,
+        )
     ),
 )
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
