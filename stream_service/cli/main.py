@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work when it runs, so that none pays for another's."""
 
+import io
 import logging
 import os
 import sys
@@ -111,6 +112,8 @@ def evaluate(
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a question may not fit the locale
     try:
         app(prog_name="vlmstream")
     except (InputError, LoadError) as error:

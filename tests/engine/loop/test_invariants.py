@@ -175,9 +175,9 @@ def test_10_graph_padding_writes_kv_too(rig, device):
     pool = rig.loop.runner.passes.kv[0]
     pool.fill_(-1)
     # Five rows decode in a graph of six, whose last entry an earlier step filled with a real page.
-    rig.submit("a", [1, 2], *(Question((n,), max_tokens=4 + n % 2, ends=ENDLESS) for n in range(1, 6)))
+    rig.submit("a", [1, 2], *(Question((n,), max_tokens=min(3 * n, 6), ends=ENDLESS) for n in range(1, 7)))
     rig.finish()
-    assert [step.tokens for step in rig.steps] == [7, 5, 5, 5, 3]
+    assert [step.tokens for step in rig.steps] == [8, 6, 6, 5, 5, 5]
     assert (pool[0] != -1).all()
     assert int((pool[1:, 1] != -1).sum()) == sum(step.tokens for step in rig.steps)
 
