@@ -10,9 +10,15 @@ random_weights: false  # true: timing only
 target_ms: 33          # the latency that steps are sized for
 kv_tokens:             # positions in the KV pool; empty: chosen for the device
 
-host: 127.0.0.1
+host:                  # empty: 127.0.0.1, or with lan 0.0.0.0
 port: 8000
-no_auth: false         # true: allow a host other than loopback, open to all who reach it
+api_key:               # better given as VLMSTREAM_API_KEY; any host but loopback needs one
+no_auth: false         # true: serve a network without a key
+lan: false             # true: serve the network, with a certificate and a key made for it
+tls_cert:              # your own PEM certificate
+tls_key:               # and its private key, unless that is in the same file
+data_dir:              # empty: the user's data folder, such as ~/.local/share/vlmstream
+public_url:            # the address behind which a proxy serves it
 allowed_hosts: []      # further names that the service is reached by, such as a proxy's
 allowed_origins: []    # pages on other origins that may call it
 
@@ -23,5 +29,9 @@ max_tokens: 1024
 max_queries: 32
 max_streams: 256
 max_json_bytes: 2097152
+
+stall_s: 10            # without video, until a source counts as offline
+poll_s: 1              # between requests to an address that gives one picture
+ingest_workers:        # the most processes that decode; empty: one for each core
 
 streams: {}

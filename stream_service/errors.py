@@ -5,6 +5,7 @@ from typing import Literal
 Code = Literal[
     "bad_frame",
     "bad_message",
+    "bad_offer",
     "bad_query",
     "bad_settings",
     "bad_source",
@@ -12,7 +13,9 @@ Code = Literal[
     "forbidden",
     "limit_exceeded",
     "not_found",
+    "offline",
     "sender_busy",
+    "unauthorized",
 ]
 
 

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from stream_service.errors import InputError
-from stream_service.validation import Document, Integer
+from stream_service.validation import Document, Integer, Number
 
 
 class Limits(Document):
@@ -14,6 +14,8 @@ class Limits(Document):
     max_queries: Integer = Field(default=32, ge=1)
     max_streams: Integer = Field(default=256, ge=1)
     max_json_bytes: Integer = Field(default=2 * 2**20, ge=1)
+    stall_s: Number = Field(default=10.0, ge=0.5, le=3600)  # without video, until a source counts as offline
+    poll_s: Number = Field(default=1.0, ge=0.01, le=86400)  # between requests for a still picture
 
     def enforce(self, name: str, amount: int, what: str, *, param: str | None = None) -> None:
         limit: int = getattr(self, name)

@@ -40,7 +40,8 @@ class Document(BaseModel):
             raise ValueError("must be a mapping of keys to values")
         for key in data:
             if key not in cls.model_fields and cls.model_config.get("extra") != "ignore":
-                raise ValueError(f"unknown key {str(key)[:80]!r}; {suggest(str(key), cls.model_fields)}")
+                word = re.split(r"[:=]", str(key))[0][:80]  # `password:secret`, typed without its space
+                raise ValueError(f"unknown key {word!r}; {suggest(word, cls.model_fields)}")
         return {key: value for key, value in data.items() if value is not None}
 
 

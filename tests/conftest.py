@@ -1,27 +1,47 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-import torch
 
-from tests.support.tiny_model import write_tiny_model
+from tests.support import network
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
-
+REAL_MODELS = ["HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"]
+DOWNLOAD = """import sys; from engine.models.files import find_model
+for name in sys.argv[1:]: find_model(name, with_weights=True, check=id, report=id)"""
 FOOTAGE = os.environ.get("VLMSTREAM_FOOTAGE")
 for name in [name for name in os.environ if name.startswith("VLMSTREAM_")]:
     del os.environ[name]  # a developer's own settings must not reach the tests
-os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")]))
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that skips, but for GPU tests.")
 
 
+def pytest_configure(config):
+    """Models first, then no network, then torch: only a process with one thread may change its namespace."""
+    if FOOTAGE and "not real_model" not in config.getoption("markexpr"):
+        subprocess.run([sys.executable, "-c", DOWNLOAD, *REAL_MODELS], check=True)
+    network.leave_all_but_loopback()
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+    if not has_gpu():
+        os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
+
+
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("peers") and not network.is_loopback_only():
+        pytest.skip("needs a network namespace: run as root, or allow unprivileged user namespaces")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,6 +54,8 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
+    from tests.support.tiny_model import write_tiny_model
+
     return str(write_tiny_model(tmp_path_factory.mktemp("tiny")))
 
 

@@ -17,13 +17,18 @@ export class Camera {
     this.#retry.addEventListener("click", () => this.open());
   }
 
+  get track() {
+    return this.#video.srcObject?.getVideoTracks()[0];
+  }
+
   async open() {
     if (!navigator.mediaDevices) {
-      this.#explain("Browsers give a camera only to localhost or HTTPS. Open this page by one of them.");
+      this.#explain("Browsers give a camera only to localhost or HTTPS. Start the service with --lan.");
       return;
     }
     try {
-      const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 1280, height: 720 } });
+      const video = { width: 1280, height: 720, facingMode: "environment" }; // wishes, not demands
+      const stream = await navigator.mediaDevices.getUserMedia({ video });
       stream.getVideoTracks()[0].addEventListener("ended", () => this.#explain("The camera has stopped."));
       this.#video.srcObject = stream;
       this.#notice.hidden = true;

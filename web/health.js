@@ -1,5 +1,7 @@
 // Follows /healthz, and shows the model's download and loading.
 
+import { sleep } from "./waiting.js";
+
 const POLL_MS = { ready: 3000, waiting: 400 };
 const WAITING = {
   downloading: "Downloading the model",
@@ -19,7 +21,7 @@ export class Health {
         .catch(() => ({ status: "unreachable" }));
       this.ready = health.status === "ready" ? health : null;
       show(health);
-      await new Promise((resolve) => setTimeout(resolve, this.ready ? POLL_MS.ready : POLL_MS.waiting));
+      await sleep(this.ready ? POLL_MS.ready : POLL_MS.waiting);
     }
   }
 }

@@ -50,7 +50,7 @@ export class Overlay {
     this.#setAnswer(this.#finished);
     if (element("earlier").textContent === this.#finished) element("earlier").textContent = "";
     const parts = ["queue", "preprocess", "prefill", "decode"].map((part) => `${part} ${duration(latency_ms[part])}`);
-    const total = `${duration(ageMs || latency_ms.total)} from camera to answer`;
+    const total = ageMs ? `${duration(ageMs)} from camera to answer` : `${duration(latency_ms.total)} in the service`;
     element("latency").textContent = [total, ...parts].join(" · ");
     element("error").textContent = "";
   }

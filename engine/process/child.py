@@ -1,11 +1,7 @@
 """The engine's own process: one thread that polls its socket, ticks, and writes one message."""
 
-import ctypes
-import os
 import select
-import signal
 import socket
-import sys
 import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,20 +10,15 @@ from tqdm import tqdm
 
 from engine.config import EngineConfig, LoadError
 from engine.events import Result
-from engine.process.messages import Cancel, Decoder, Failed, Message, Submit, Tick, encode
+from engine.process.messages import Cancel, Failed, Message, Submit, Tick
+from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 
 if TYPE_CHECKING:
     from engine.engine import Engine
 
-_PR_SET_PDEATHSIG = 1
 
-
-def main(config: EngineConfig, connection: socket.socket) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches both processes; the parent decides
-    os.dup2(2, 1)  # the parent's standard output may be a stream of JSON
-    if sys.platform == "linux":  # a closed socket goes unnoticed during a download or a hang
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def main(connection: socket.socket, config: EngineConfig) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a named semaphore, which a killed process would leak
     from engine.engine import Engine
 
@@ -80,7 +71,7 @@ class _Parent:
         while wait and not select.select([self._socket], [self._socket] if self._unsent else [], [])[0]:
             self._flush()
         try:
-            data = self._socket.recv(1 << 18)
+            data = self._socket.recv(READ_BYTES)
         except BlockingIOError:
             return []
         if not data:

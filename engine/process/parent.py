@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import multiprocessing
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,13 +11,13 @@ from typing import NoReturn
 from engine.config import EngineConfig, EngineInfo, LoadError, Progress
 from engine.events import Event, Result, Token
 from engine.process import child
-from engine.process.messages import Cancel, Decoder, Failed, Message, Submit, Tick, encode
+from engine.process.messages import Cancel, Failed, Message, Submit, Tick
+from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.tiles import SharedTile, TileArena
 from engine.request import Request
 
 log = logging.getLogger(__name__)
 
-_TILES = 72  # more than the most credits; at 512 pixels, less than a container's default shared memory
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
 
@@ -84,25 +82,16 @@ class EngineProcess:
 
     async def _run_child(self) -> str:
         """Returns why it ended. Each child has its own socket and tiles, so a former one is never heard."""
-        ours, theirs = socket.socketpair()
-        reader, writer = await asyncio.open_connection(sock=ours)
-        process = multiprocessing.get_context("spawn").Process(
-            target=child.main, args=(self.config, theirs), name="vlmstream-engine", daemon=True
-        )
-        with theirs:
-            process.start()
-        self.pid, self._writer = process.pid, writer
-        try:
-            reason = await self._listen(reader)
-        finally:
-            if self._arena:
-                self._arena.close()
-            self.info = self.pid = self._arena = self._writer = self._watchdog = None
-            self.progress = Progress("loading")
-            self._submitted = self._submit_limit = 0
-            writer.close()
-            process.kill()
-            await asyncio.to_thread(process.join)
+        async with spawned(child.main, self.config) as (process, reader, self._writer):
+            self.pid = process.pid
+            try:
+                reason = await self._listen(reader)
+            finally:
+                if self._arena:
+                    self._arena.close()
+                self.info = self.pid = self._arena = self._writer = self._watchdog = None
+                self.progress = Progress("loading")
+                self._submitted = self._submit_limit = 0
         return reason or f"the engine's process ended with exit code {process.exitcode}"
 
     def _fail_in_flight(self, reason: str) -> None:
@@ -115,7 +104,7 @@ class EngineProcess:
         try:
             async with asyncio.timeout(None) as self._watchdog:
                 with suppress(ConnectionError):
-                    while data := await reader.read(1 << 18):
+                    while data := await reader.read(READ_BYTES):
                         for message in decoder.feed(data):
                             if isinstance(message, Failed):
                                 return message.reason
@@ -135,7 +124,7 @@ class EngineProcess:
         if isinstance(message, Progress):
             self.progress = message
         elif isinstance(message, EngineInfo):
-            self._arena = TileArena(message.tile, _TILES)
+            self._arena = TileArena(message.tile)
             self.info, self.has_been_ready = message, True
         elif isinstance(message, Tick):
             self._submit_limit, events = message.submit_limit, message.events

@@ -1,4 +1,4 @@
-"""Pictures in shared memory, which the parent owns and the child reads."""
+"""Pictures in shared memory, which the parent owns and a child reads or writes."""
 
 from functools import cache
 from multiprocessing.shared_memory import SharedMemory
@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.request import Pixels
 
+_TILES = 72  # more than the most credits; at 512 pixels, less than a container's default shared memory
 _attach = cache(SharedMemory)  # a mapping must outlive every array over it
 
 
@@ -21,15 +22,18 @@ class SharedTile(NamedTuple):
 
 
 class TileArena:
-    def __init__(self, side: int, count: int) -> None:
+    def __init__(self, side: int) -> None:
         size = side * side * 3
-        self._memory = SharedMemory(create=True, size=size * count)
+        self._memory = SharedMemory(create=True, size=size * _TILES)
         # A stack: tiles that are never needed are never touched, and so take no memory.
-        self.free = [SharedTile(self._memory.name, index * size, side) for index in reversed(range(count))]
+        self.free = [SharedTile(self._memory.name, index * size, side) for index in reversed(range(_TILES))]
 
     def store(self, pixels: Pixels) -> SharedTile:
         _view(self._memory, self.free[-1])[:] = pixels
         return self.free.pop()
+
+    def read(self, tile: SharedTile) -> Pixels:
+        return _view(self._memory, tile).copy()
 
     def close(self) -> None:
         self._memory.close()

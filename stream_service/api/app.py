@@ -9,9 +9,11 @@ from fastapi.responses import JSONResponse
 from engine.process.parent import EngineProcess
 from stream_service.api.errors import error_body, install_error_handlers
 from stream_service.api.guard import Guard
+from stream_service.api.key import Key, KeyCheck, session_routes
 from stream_service.api.page import PageFiles
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
+from stream_service.api.whip import whip_routes
 from stream_service.scheduling.hub import Hub
 from stream_service.settings.model import Settings
 
@@ -39,12 +41,22 @@ def create_app(settings: Settings, hub: Hub, engine: EngineProcess) -> FastAPI:
         error = error_body(503, status, f"the model is not ready: {status}")
         return JSONResponse({"status": status, "model": settings.model, **progress, **error}, 503)
 
+    key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
+    app.include_router(session_routes(key))
     app.include_router(stream_routes(hub))
+    app.include_router(whip_routes(hub, settings.public_url))
     app.include_router(socket_routes(hub))
     app.mount("/static", files)
     install_error_handlers(app)
+    if key:  # the last added is outermost: a browser's preflight carries no key
+        app.add_middleware(KeyCheck, key=key)
     app.add_middleware(
-        CORSMiddleware, allow_origins=settings.allowed_origins, allow_methods=["*"], allow_headers=["*"]
+        CORSMiddleware,
+        allow_origins=settings.origins,
+        allow_credentials=True,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["Location", "X-Frame", "X-Frame-Time"],
     )
     app.add_middleware(Guard, settings=settings)
     return app

@@ -3,14 +3,21 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from stream_service.errors import InputError
 
-_STATUS = {"forbidden": 403, "not_found": 404}
-_TYPE = {403: "permission_error", 404: "not_found_error", 500: "server_error", 503: "server_error"}
+_STATUS = {"unauthorized": 401, "forbidden": 403, "not_found": 404, "sender_busy": 409, "offline": 503}
+_TYPE = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    500: "server_error",
+    503: "server_error",
+}
 
 
 def error_body(status: int, code: str, message: str, param: str | None = None) -> dict[str, object]:
@@ -20,7 +27,17 @@ def error_body(status: int, code: str, message: str, param: str | None = None) -
 
 def input_error_response(error: InputError) -> JSONResponse:
     status = _STATUS.get(error.code, 400)
-    return JSONResponse(error_body(status, error.code, str(error), error.param), status)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse(error_body(status, error.code, str(error), error.param), status, headers)
+
+
+async def refuse(error: InputError, scope: Scope, receive: Receive, send: Send) -> None:
+    """For middleware, which sees requests and handshakes alike."""
+    response = input_error_response(error)
+    if scope["type"] == "websocket":
+        await WebSocket(scope, receive, send).send_denial_response(response)
+    else:
+        await response(scope, receive, send)
 
 
 def _status_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:

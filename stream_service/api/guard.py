@@ -5,9 +5,8 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
-from starlette.websockets import WebSocket
 
-from stream_service.api.errors import input_error_response
+from stream_service.api.errors import refuse
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 
@@ -33,17 +32,14 @@ class Guard:
         refusal = self._refusal(Headers(scope=scope)) if scope["type"] != "lifespan" else None
         if refusal is None:
             return await self._app(scope, receive, send)
-        response = input_error_response(InputError("forbidden", refusal))
-        if scope["type"] == "websocket":
-            return await WebSocket(scope, receive, send).send_denial_response(response)
-        return await response(scope, receive, send)
+        return await refuse(InputError("forbidden", refusal), scope, receive, send)
 
     def _refusal(self, headers: Headers) -> str | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if not self._is_our_name(host):
             return f"the Host {host[:200]!r} is not this service's; add it to allowed_hosts"
         # Another port on this machine is another site.
-        ours = [f"http://{host}", f"https://{host}", *self._settings.allowed_origins]
+        ours = [f"http://{host}", f"https://{host}", *self._settings.origins]
         if origin is not None and origin.lower() not in ours:
             return f"the Origin {origin[:200]!r} is foreign; add it to allowed_origins"
         return None
@@ -54,7 +50,7 @@ class Guard:
         except ValueError:
             return False
         settings = self._settings
-        if is_loopback(name) or name in (settings.host.lower(), *settings.allowed_hosts):
+        if is_loopback(name) or name in settings.hosts:
             return True
         # A site can point its own name at this machine, but cannot make a bare address its own.
-        return not is_loopback(settings.host) and _as_address(name) is not None
+        return not is_loopback(settings.bind_host) and _as_address(name) is not None

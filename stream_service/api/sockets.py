@@ -1,14 +1,16 @@
-"""`/v1/streams/{id}/ws`: frames and queries in, events out."""
+"""A stream's two WebSockets: `ws` for frames, queries and events, and `preview` for viewers."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.scheduling import events
-from stream_service.scheduling.hub import Connection, Hub
+from stream_service.scheduling.connection import Connection
+from stream_service.scheduling.hub import Hub
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
 
@@ -21,17 +23,40 @@ def socket_routes(hub: Hub) -> APIRouter:
     @router.websocket("/v1/streams/{stream_id}/ws")
     async def stream_socket(socket: WebSocket, stream_id: str) -> None:
         tokens = socket.query_params.get("tokens", "").lower() in ("true", "1")
-        # Accepted even if it is then refused: a browser cannot read why a handshake failed.
-        await socket.accept()
-        with suppress(WebSocketDisconnect):
-            try:
-                with hub.connect(stream_id, tokens=tokens) as connection:
-                    await first_to_end(_listen(socket, connection, hub.limits), _speak(socket, connection))
-            except InputError as error:
-                await socket.send_json(events.error(stream_id[:64], error.code, str(error)))
-                await socket.close(_POLICY_VIOLATION, error.code)
+        async with _accepted(socket, stream_id):
+            with hub.connect(stream_id, tokens=tokens) as connection:
+                await first_to_end(_listen(socket, connection, hub.limits), _speak(socket, connection))
+
+    @router.websocket("/v1/streams/{stream_id}/preview")
+    async def preview_socket(socket: WebSocket, stream_id: str) -> None:
+        async with _accepted(socket, stream_id):
+            await first_to_end(_until_closed(socket), _show(socket, hub, stream_id))
 
     return router
+
+
+@asynccontextmanager
+async def _accepted(socket: WebSocket, stream_id: str) -> AsyncIterator[None]:
+    """Accepted even if it is then refused: a browser cannot read why a handshake failed."""
+    await socket.accept()
+    with suppress(WebSocketDisconnect):
+        try:
+            yield
+        except InputError as error:
+            await socket.send_json(events.error(stream_id[:64], error.code, str(error)))
+            await socket.close(_POLICY_VIOLATION, error.code)
+
+
+async def _until_closed(socket: WebSocket) -> None:
+    while (await socket.receive())["type"] != "websocket.disconnect":
+        pass
+
+
+async def _show(socket: WebSocket, hub: Hub, stream_id: str) -> None:
+    async with aclosing(hub.preview(stream_id)) as preview:
+        async for item in preview:
+            await (socket.send_bytes(item) if isinstance(item, bytes) else socket.send_json(item))
+    await socket.close()
 
 
 async def _listen(socket: WebSocket, connection: Connection, limits: Limits) -> None:

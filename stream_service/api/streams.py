@@ -19,7 +19,7 @@ def stream_routes(hub: Hub) -> APIRouter:
 
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> dict[str, Any]:
-        written = parse_json(await _read_body(request, hub.limits) or b"{}", "bad_stream")
+        written = parse_json(await read_body(request, hub.limits) or b"{}", "bad_stream")
         return hub.put(stream_id, parse_stream(written, hub.limits))
 
     @router.get("/{stream_id}")
@@ -31,10 +31,16 @@ def stream_routes(hub: Hub) -> APIRouter:
         hub.remove(stream_id)
         return Response(status_code=204)
 
+    @router.get("/{stream_id}/snapshot.jpg")
+    async def snapshot(stream_id: str) -> Response:
+        tag, jpeg = await hub.snapshot(stream_id)
+        headers = {"Cache-Control": "no-store", "X-Frame": str(tag["frame"]), "X-Frame-Time": tag["time"]}
+        return Response(jpeg, headers=headers, media_type="image/jpeg")
+
     return router
 
 
-async def _read_body(request: Request, limits: Limits) -> bytes:
+async def read_body(request: Request, limits: Limits) -> bytes:
     limits.enforce("max_json_bytes", int(request.headers.get("content-length", 0)), "bytes in the body")
     body = bytearray()
     async for chunk in request.stream():

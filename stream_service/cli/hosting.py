@@ -1,13 +1,16 @@
 """Runs a command's work beside the engine's process, and ends both together."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Callable, Coroutine
+from contextlib import aclosing
 from typing import Any
 
 from engine import EngineInfo
 from engine.process.parent import EngineProcess
 from stream_service.cli.outcome import say
+from stream_service.ingest.pool import Ingest
 from stream_service.scheduling.hub import Hub
 from stream_service.settings.model import Settings
 from stream_service.tasks import first_to_end
@@ -15,7 +18,9 @@ from stream_service.tasks import first_to_end
 Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]
 
 
-def host(settings: Settings, work: Work, *, exit_on_signal: int | None = None) -> int:
+def host(
+    settings: Settings, work: Work, *, address: str = "127.0.0.1", exit_on_signal: int | None = None
+) -> int:
     """The work's exit code. A signal gives `exit_on_signal`, or else 128 and its number, as shells expect."""
 
     async def until_signal() -> int:
@@ -27,7 +32,9 @@ def host(settings: Settings, work: Work, *, exit_on_signal: int | None = None) -
 
     async def main() -> int:
         engine = EngineProcess(settings.engine)
-        return await first_to_end(until_signal(), engine.run(), work(Hub(engine, settings), engine))
+        ingest = Ingest(settings, host=address, max_workers=settings.ingest_workers or os.cpu_count() or 1)
+        async with aclosing(Hub(engine, ingest, settings)) as hub:
+            return await first_to_end(until_signal(), engine.run(), work(hub, engine))
 
     return asyncio.run(main())
 

@@ -31,15 +31,22 @@ app = typer.Typer(
 @with_settings
 def serve(
     settings: Settings,
+    source: Annotated[
+        list[str] | None, Option(metavar="URL", help="A camera, device or file to caption. May be repeated.")
+    ] = None,
     host: Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000. 0 takes any free port.")] = None,
     target_ms: Annotated[float | None, Option(help="The latency to size steps for. Default: 33.")] = None,
-    no_auth: Annotated[bool | None, Option("--no-auth", help="Allow a --host other than loopback.")] = None,
+    lan: Annotated[bool | None, Option("--lan", help="Serve the network, with HTTPS and a key.")] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate, for HTTPS.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+    data_dir: Annotated[Path | None, Option(metavar="DIR", help="Where --lan keeps what it makes.")] = None,
+    no_auth: Annotated[bool | None, Option("--no-auth", help="Serve a network without a key.")] = None,
 ) -> int:
     """Run the service and its page."""
     from stream_service.cli.serve import serve
 
-    return serve(settings)
+    return serve(settings, source or [])
 
 
 def _rate(text: str) -> Fraction:
@@ -56,7 +63,7 @@ def _rate(text: str) -> Fraction:
 @with_settings
 def watch(
     settings: Settings,
-    source: Annotated[str, Argument(help="A video file or an image.")],
+    source: Annotated[str, Argument(help="A video file, an image, a camera device or a URL.")],
     caption: Annotated[bool, Option("--caption", help="Describe each frame. The default query.")] = False,
     ask: Annotated[list[str] | None, Option(metavar="TEXT", help="A question. May be repeated.")] = None,
     yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A yes/no question. Likewise.")] = None,
@@ -67,7 +74,7 @@ def watch(
             parser=_rate, metavar="N", help="Frames a second of video; 0 is all. Default: 1, or 0 if live."
         ),
     ] = None,
-    live: Annotated[bool, Option("--live", help="Play the file like a camera, dropping frames.")] = False,
+    live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
 ) -> int:
     """Answer queries on one source, as JSON Lines."""
     from stream_service.cli.watch import watch
@@ -78,10 +85,8 @@ def watch(
     written += [{"kind": "yes_no", "prompt": prompt} for prompt in yes_no or []]
     if queries and not written:
         raise InputError("bad_query", f"{queries} holds no queries")
-    spec = parse_stream({"queries": written or [{"kind": "caption"}]}, settings)
-    if "://" in source:
-        raise InputError("bad_source", "watch reads a video file or an image, not a URL")
-    return watch(settings, Path(source), spec, Fraction(not live) if fps is None else fps, live=live)
+    spec = parse_stream({"source": source, "queries": written or [{"kind": "caption"}]}, settings)
+    return watch(settings, spec, fps, live=live)
 
 
 @app.command()

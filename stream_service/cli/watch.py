@@ -2,65 +2,82 @@
 
 import asyncio
 import json
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from fractions import Fraction
-from pathlib import Path
+from typing import cast
 
 from engine.process.parent import EngineProcess
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
 from stream_service.queries.spec import StreamSpec
-from stream_service.scheduling.hub import Connection, Hub
+from stream_service.scheduling.connection import Connection
+from stream_service.scheduling.hub import Hub
 from stream_service.scheduling.outbox import Outbox
 from stream_service.settings.model import Settings
-from stream_service.sources.files import read_frames
-from stream_service.sources.frame import Frame
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Frame, Status
+from stream_service.sources.reader import follow, sample
 
 STREAM = "watch"
 _PROGRESS_EVERY_S = 10.0
 
 
-def watch(settings: Settings, source: Path, spec: StreamSpec, fps: Fraction, *, live: bool) -> int:
-    frames = read_frames(source, fps, settings)
+def watch(settings: Settings, spec: StreamSpec, fps: Fraction | None, *, live: bool) -> int:
+    stop = threading.Event()
+    news = follow(cast(Source, spec.origin), settings, stop, live=live, patient=False)
 
     async def work(hub: Hub, engine: EngineProcess) -> int:
         await wait_until_ready(engine)
-        hub.put(STREAM, spec)
+        hub.put(STREAM, StreamSpec(queries=spec.queries))
         with hub.connect(STREAM) as connection:
-            playing = asyncio.create_task(_play(first, frames, reader, connection, live=live))
+            playing = asyncio.create_task(_play(sample(news, rate), reader, connection))
             playing.add_done_callback(lambda _: connection.events.close())
             try:
                 return await _print_events(connection.events) or await playing
             finally:
                 playing.cancel()
 
-    # FFmpeg may crash unless one thread opens, reads and closes a file.
+    # FFmpeg may crash unless one thread opens, reads and closes a source.
     with ThreadPoolExecutor(1) as reader:
         try:
-            first = reader.submit(next, frames).result()  # a bad file is refused before the model loads
+            # A bad source is refused before the model loads. It is opened again after, to start afresh.
+            first = reader.submit(_first_frame, cast(Source, spec.origin), settings, stop).result()
+            rate = Fraction(first.can_wait and not live) if fps is None else fps
             return host(settings, work)
         finally:
-            reader.submit(frames.close)
+            stop.set()
+            reader.submit(news.close)
 
 
-async def _play(
-    first: Frame, rest: Iterator[Frame], reader: ThreadPoolExecutor, connection: Connection, *, live: bool
-) -> int:
-    started = time.monotonic()
-    frame: Frame | None = first
+def _first_frame(source: Source, settings: Settings, stop: threading.Event) -> Frame:
+    with closing(follow(source, settings, stop, live=False, patient=False)) as news:
+        return next(item for item in news if isinstance(item, Frame))
+
+
+async def _play(news: Iterator[Frame | Status], reader: ThreadPoolExecutor, connection: Connection) -> int:
+    trouble = None
     try:
-        while frame:
-            if live:
-                await asyncio.sleep(started + (frame.pts or 0) - time.monotonic())
-            else:
-                await connection.settled()
-            connection.push(replace(frame, received=time.monotonic(), time=datetime.now(UTC)))
-            frame = await asyncio.wrap_future(reader.submit(next, rest, None))
+        while item := await asyncio.wrap_future(reader.submit(next, news, None)):
+            reason = item.reason if isinstance(item, Status) else None
+            if reason != trouble:
+                trouble = reason
+                say(
+                    f"The source is {item.state}: {reason}"
+                    if isinstance(item, Status)
+                    else "The source is live"
+                )
+            if isinstance(item, Frame):
+                if item.can_wait:
+                    await connection.settled()
+                    item = replace(item, received=time.monotonic(), time=datetime.now(UTC))
+                connection.push(item)
     except InputError:
         await connection.settled()
         raise

@@ -1,11 +1,15 @@
 """A query and a stream, as users write them."""
 
+from dataclasses import replace
 from itertools import count
 from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
+from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.sources.address import Source, parse_source
+from stream_service.sources.views import Crop
 from stream_service.validation import Document, Id, Integer, Number, suggest, validate
 
 Kind = Literal["caption", "ask", "yes_no"]
@@ -18,6 +22,7 @@ class Query(Document):
     prompt: str | None = None
     max_tokens: Integer | None = Field(default=None, ge=1)
     max_fps: Number | None = Field(default=None, gt=0)
+    crop: Crop | None = None
     temperature: Number | None = Field(default=None, ge=0)
     top_p: Number | None = Field(default=None, gt=0, le=1)
     seed: Integer | None = None
@@ -49,6 +54,30 @@ class Query(Document):
 
 class StreamSpec(Document):
     queries: list[Query] = Field(default_factory=list, fail_fast=True)
+    source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
+    username: str | None = Field(default=None, max_length=256)
+    password: SecretStr | None = Field(default=None, max_length=256)
+
+    @property
+    def origin(self) -> Source | None:
+        """The source with its login. The fields stand before the URL's own user part."""
+        if self.source is None:
+            return None
+        source = parse_source(self.source.get_secret_value())
+        password = source.password if self.password is None else self.password.get_secret_value()
+        return replace(source, username=self.username or source.username, password=password)
+
+    @field_validator("source")
+    @classmethod
+    def _check_source(cls, source: SecretStr) -> SecretStr:
+        parse_source(source.get_secret_value())
+        return source
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        if (self.username or self.password) and not (self.origin and self.origin.is_network):
+            raise ValueError("a username or password needs a source that is a URL")
+        return self
 
     @field_validator("queries")
     @classmethod
@@ -80,6 +109,11 @@ def parse_stream(written: object, limits: Limits) -> StreamSpec:
     """Raises InputError."""
     if isinstance(written, dict) and isinstance(queries := written.get("queries"), list):
         limits.enforce("max_queries", len(queries), "queries on a stream", param="queries")
-    spec = validate(StreamSpec, written, "bad_query")
+    try:
+        spec = validate(StreamSpec, written, "bad_stream")
+    except InputError as error:
+        field = (error.param or "").partition("[")[0]
+        error.code = "bad_query" if field == "queries" else "bad_source" if field == "source" else error.code
+        raise
     spec.check(limits)
     return spec

@@ -1,15 +1,14 @@
 """The JSON objects that consumers get, the same on a socket and from `watch`."""
 
 import time
-from typing import Any, Literal
+from typing import Any
 
 from engine import Result
 from stream_service.queries.answers import to_value
 from stream_service.queries.spec import Query
-from stream_service.sources.frame import Frame
+from stream_service.sources.frame import Frame, State
 
 Event = dict[str, Any]
-State = Literal["connecting", "live", "offline", "ended"]
 
 
 def status(stream: str, state: State, reason: str | None) -> Event:
@@ -27,6 +26,16 @@ def error(
     return {"type": "error", "stream": stream, "code": code, "message": message, **about}
 
 
+def preview(stream: str, frame: Frame) -> Event:
+    return {"type": "preview", "stream": stream, **_about(frame)}
+
+
+def _about(frame: Frame) -> Event:
+    arrived = frame.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    rtp = {} if frame.rtp_timestamp is None else {"rtp_timestamp": frame.rtp_timestamp}
+    return {"frame": frame.index, "pts": frame.pts, "time": arrived, **rtp}
+
+
 def result(stream: str, query: Query, frame: Frame, answer: Result, preprocess_ms: float) -> Event:
     total = (time.monotonic() - frame.received) * 1e3
     work = {
@@ -42,9 +51,7 @@ def result(stream: str, query: Query, frame: Frame, answer: Result, preprocess_m
         "query": query.id,
         "kind": query.kind,
         "prompt": query.prompt,
-        "frame": frame.index,
-        "pts": frame.pts,
-        "time": frame.time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        **_about(frame),
         "value": to_value(query, answer),
         "probability": answer.probability,
         "finish": answer.finish,

@@ -1,32 +1,53 @@
-"""The one way to streams: put, remove, describe, and connect to push frames and hear events."""
+"""The one way to streams: put, remove, describe, view, and connect to push frames and hear events."""
 
-from collections.abc import Iterator
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, Coroutine, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stream_service.errors import InputError
+from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.queries.spec import StreamSpec, parse_stream
-from stream_service.scheduling import events
+from stream_service.queries.spec import StreamSpec
+from stream_service.scheduling import events, viewing
+from stream_service.scheduling.connection import Connection, sender_busy
 from stream_service.scheduling.outbox import Outbox
 from stream_service.scheduling.scheduler import EngineLink, Scheduler
-from stream_service.scheduling.stream import Standing, Stream
-from stream_service.sources.frame import Frame
-from stream_service.sources.images import image_frame
+from stream_service.scheduling.stream import NOTHING_SENT, Stream
+from stream_service.sources.address import PROTOCOLS, Source
+from stream_service.sources.frame import Frame, Status
 from stream_service.validation import check_id
+
+_SENDER_LEFT = "the sender left"
 
 
 class Hub:
-    def __init__(self, link: EngineLink, limits: Limits) -> None:
+    def __init__(self, link: EngineLink, ingest: Ingest, limits: Limits) -> None:
         self.limits = limits
-        self.scheduler = Scheduler(link, limits)
+        self._ingest = ingest
+        self._scheduler = Scheduler(link, limits)
         self._streams: dict[str, Stream] = {}
 
-    def put(self, stream_id: str, spec: StreamSpec) -> dict[str, Any]:
-        """Makes a stream or replaces its queries. Those that did not change run on undisturbed."""
+    def put(self, stream_id: str, spec: StreamSpec, *, allow_local: bool = False) -> dict[str, Any]:
+        """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
+        stored = self._streams[stream_id].source if stream_id in self._streams else None
+        source = _with_stored_secrets(spec.origin, stored)
+        if source and source != stored and not (source.is_network or allow_local):
+            message = f"through the API a source is a URL ({', '.join(PROTOCOLS)}), not a file or a device"
+            raise InputError("bad_source", message, param="source")
         stream = self._find_or_make(stream_id)
         stream.ephemeral = False
-        self.apply(stream, spec)
+        if source != stored or (source and stream.state == "ended"):
+            self._stop_feeding(stream)
+            self._scheduler.set_queries(stream, [])  # what runs is about the former source
+            stream.source = source
+            stream.set_state("connecting", None if source else NOTHING_SENT)
+            if source:
+                self._start_feeding(stream, self._follow(stream, source))
+        self._scheduler.set_queries(stream, spec.queries)
         return stream.describe()
 
     def remove(self, stream_id: str) -> None:
@@ -38,46 +59,108 @@ class Hub:
     def describe_all(self) -> list[dict[str, Any]]:
         return [stream.describe() for stream in self._streams.values()]
 
+    async def snapshot(self, stream_id: str) -> tuple[events.Event, bytes]:
+        return await viewing.snapshot(self._find(stream_id))
+
+    def preview(self, stream_id: str) -> AsyncGenerator[events.Event | bytes, None]:
+        return viewing.preview(self._find(stream_id))
+
     @contextmanager
-    def connect(self, stream_id: str, *, tokens: bool = False) -> Iterator["Connection"]:
+    def connect(self, stream_id: str, *, tokens: bool = False) -> Iterator[Connection]:
         """An unknown id makes a stream that ends with its last connection."""
         stream = self._find_or_make(stream_id)
         outbox = Outbox(tokens=tokens)
         outbox.put(events.status(stream.id, stream.state, stream.reason))
         stream.outboxes.append(outbox)
         try:
-            yield Connection(self, stream, outbox)
+            yield Connection(stream, outbox, self._scheduler, self.limits)
         finally:
             stream.outboxes.remove(outbox)
             outbox.close()
-            if stream.state != "ended":
-                self._leave(stream, outbox)
+            if stream.sender is outbox:
+                stream.sender = None
+                stream.set_state("offline", _SENDER_LEFT)
+            self._end_if_deserted(stream)
 
-    def apply(self, stream: Stream, spec: StreamSpec) -> None:
-        former, stream.spec, stream.standing = stream.standing, spec, {}
-        for query in spec.queries:
-            unchanged = query.id in former and former[query.id].query == query
-            stream.standing[query.id] = former.pop(query.id) if unchanged else Standing(query)
-        for query_id, standing in former.items():
-            self.scheduler.cancel(standing)
-            stream.latest.pop(query_id, None)
-        if stream.state != "live":
-            stream.newest = None  # a new query must not pass an old picture off as the present
-        stream.progressed.set()
-        self.scheduler.offer(stream)
+    async def accept_peer(self, stream_id: str, offer: str) -> tuple[str, str]:
+        """The SDP answer, and the session's name. The peer is a connection, and the stream's sender."""
+        stream = self._find_or_make(stream_id)
+        if stream.sender:
+            raise sender_busy(stream)
+        answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        session = self._start_feeding(stream, self._receive(stream, offer, answer))
+        await asyncio.wait([answer, session], return_when=asyncio.FIRST_COMPLETED)
+        if answer.done():
+            return answer.result(), session.get_name()
+        raise (
+            InputError("offline", "the stream was changed meanwhile")
+            if session.cancelled()
+            else session.result()
+        )
 
-    def _leave(self, stream: Stream, outbox: Outbox) -> None:
-        if stream.ephemeral and not stream.outboxes:
+    def end_peer(self, stream_id: str, session: str) -> None:
+        stream = self._find(stream_id)
+        if stream.source or not stream.feeding or stream.feeding.get_name() != session:
+            raise InputError("not_found", "there is no such WebRTC session; it may have ended")
+        self._lose_peer(stream, _SENDER_LEFT)
+
+    async def aclose(self) -> None:
+        for stream in self._streams.values():
+            self._stop_feeding(stream)
+        await self._ingest.aclose()
+
+    async def _follow(self, stream: Stream, source: Source) -> None:
+        if source.scheme == "file":  # or a short one would be over before it could be answered
+            await self._scheduler.engine_has_loaded.wait()
+        await self._ingest.follow(source, partial(self._hear, stream))
+
+    async def _receive(self, stream: Stream, offer: str, answer: asyncio.Future[str]) -> InputError:
+        """Returns why it ended, for a caller that still waits for the answer."""
+        try:
+            reason = await self._ingest.receive(offer, answer.set_result, partial(self._hear, stream))
+            ending = InputError("offline", reason)
+        except InputError as error:
+            ending = error
+        stream.feeding = None  # it is over, and must not be cancelled
+        self._lose_peer(stream, str(ending))
+        return ending
+
+    def _hear(self, stream: Stream, news: Frame | Status) -> None:
+        if isinstance(news, Frame):
+            stream.receive(news, stream.feeding)
+            self._scheduler.offer(stream)
+        else:
+            if news.state == "offline":
+                stream.newest = None
+            stream.lag_ms = news.lag_ms
+            stream.set_state(news.state, news.reason)
+
+    def _start_feeding(self, stream: Stream, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        stream.sender = stream.feeding = task = asyncio.create_task(work, name=secrets.token_urlsafe())
+        return task
+
+    def _stop_feeding(self, stream: Stream) -> None:
+        if stream.feeding:
+            stream.feeding.cancel()
+        stream.sender = stream.feeding = stream.newest = None
+        stream.lag_ms = 0.0
+
+    def _lose_peer(self, stream: Stream, reason: str) -> None:
+        self._stop_feeding(stream)
+        stream.set_state("offline", reason)
+        self._end_if_deserted(stream)
+
+    def _end_if_deserted(self, stream: Stream) -> None:
+        if stream.ephemeral and not (stream.removed or stream.outboxes or stream.feeding):
             self._end(stream)
-        elif stream.sender is outbox:
-            stream.sender = None
-            stream.set_state("offline", "the sender left")
 
     def _end(self, stream: Stream) -> None:
         del self._streams[stream.id]
+        stream.removed = True
+        self._stop_feeding(stream)
         stream.set_state("ended", "the stream was removed")
-        self.apply(stream, StreamSpec())
-        self.scheduler.withdraw(stream)
+        self._scheduler.set_queries(stream, [])
+        self._scheduler.withdraw(stream)
         for outbox in stream.outboxes:
             outbox.close()
 
@@ -97,46 +180,12 @@ class Hub:
         return self._streams[stream_id]
 
 
-class Connection:
-    """One party on a stream. Its own mistakes come back as `error` events, to it alone."""
-
-    def __init__(self, hub: Hub, stream: Stream, outbox: Outbox) -> None:
-        self.events = outbox
-        self._hub = hub
-        self._stream = stream
-        self._images = 0
-
-    def push_image(self, data: bytes) -> None:
-        index, self._images = self._images, self._images + 1
-        try:
-            self.push(image_frame(data, index, self._hub.limits))
-        except InputError as error:
-            self._stream.counters.frames_received += 1
-            self._stream.counters.frames_bad += 1
-            self.report(error, frame=index)
-
-    def push(self, frame: Frame) -> None:
-        stream = self._stream
-        if stream.sender not in (None, self.events):
-            busy = InputError("sender_busy", f"the stream {stream.id!r} already has a sender")
-            self.report(busy, frame=frame.index)
-        elif stream.state != "ended":
-            stream.sender = self.events
-            stream.receive(frame, self.events)
-            self._hub.scheduler.offer(stream)
-
-    def set_queries(self, queries: object) -> None:
-        """Raises InputError, and then the former queries stand."""
-        spec = parse_stream({"queries": queries}, self._hub.limits)
-        if self._stream.state != "ended":
-            self._hub.apply(self._stream, spec)
-
-    def report(self, error: InputError, *, frame: int | None = None) -> None:
-        self.events.put(events.error(self._stream.id, error.code, str(error), frame=frame))
-
-    async def settled(self) -> None:
-        """Returns once every query that wants the newest frame has had its say. A file waits for this."""
-        stream = self._stream
-        while stream.due() or stream.running:
-            stream.progressed.clear()
-            await stream.progressed.wait()
+def _with_stored_secrets(source: Source | None, stored: Source | None) -> Source | None:
+    """No reply holds a secret, so a stream that is read, edited and put back comes without them."""
+    if not (source and stored and source.is_network):
+        return source
+    if source.location == stored.shown:
+        source = replace(source, location=stored.location)
+    if source.password is None:
+        source = replace(source, username=source.username or stored.username, password=stored.password)
+    return source

@@ -8,12 +8,14 @@ from typing import Protocol
 import engine
 from engine import EngineInfo, Request, Result, Token
 from engine.request import Pixels
-from engine.tile import to_tile
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
+from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.stream import Arrival, Run, Standing, Stream
+from stream_service.sources.frame import PictureLost
+from stream_service.sources.views import TileView
 
 
 class EngineLink(Protocol):
@@ -38,18 +40,29 @@ class Scheduler:
         self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
         self._submitted: dict[tuple[str, int], Run] = {}
         self._fair_ms = 0.0  # the device time of the stream that was served last
+        self.engine_has_loaded = asyncio.Event()
         link.listener = self._hear
 
     def offer(self, stream: Stream) -> None:
-        """Call when a stream has a new frame or new queries."""
+        """Call when a stream has a new frame."""
         self._nominate(stream)
         self._spend_credits()
 
-    def cancel(self, standing: Standing) -> None:
-        """From now on nothing is heard of its run."""
-        run, standing.run = standing.run, None
-        if run and run.submitted_as:
-            self._engine.cancel(*run.submitted_as)
+    def set_queries(self, stream: Stream, queries: list[Query]) -> None:
+        """Those that did not change run on undisturbed. Nothing more is heard of the others."""
+        former, stream.standing = stream.standing, {}
+        for query in queries:
+            unchanged = query.id in former and former[query.id].query == query
+            stream.standing[query.id] = former.pop(query.id) if unchanged else Standing(query)
+        for query_id, standing in former.items():
+            run, standing.run = standing.run, None
+            if run and run.submitted_as:
+                self._engine.cancel(*run.submitted_as)
+            stream.latest.pop(query_id, None)
+        if stream.state != "live":
+            stream.newest = None  # a new query must not pass an old picture off as the present
+        stream.progressed.set()
+        self.offer(stream)
 
     def withdraw(self, stream: Stream) -> None:
         self._candidates.pop(stream, None)
@@ -69,12 +82,17 @@ class Scheduler:
                 self._start(stream, stream.newest, due, self._engine.info)
 
     def _start(self, stream: Stream, arrival: Arrival, due: list[Standing], info: EngineInfo) -> None:
-        runs = [Run(stream, standing, arrival) for standing in due]
+        """A request has one picture, so it takes the queries of one crop: the one that has waited longest."""
+        crop = min(due, key=lambda standing: standing.last_serial).crop
+        runs = [Run(stream, standing, arrival) for standing in due if standing.crop == crop]
         for run in runs:
             run.standing.take(arrival)
             run.standing.run = run
-        arrival.tile = arrival.tile or asyncio.create_task(_make_tile(stream, arrival, info))
-        task = asyncio.create_task(self._submit_when_ready(runs, arrival.tile))
+        if len(runs) < len(due):
+            self._nominate(stream)
+        if crop not in arrival.tiles:
+            arrival.tiles[crop] = arrival.frame.picture.tile(TileView(info, crop))
+        task = asyncio.create_task(self._submit_when_ready(runs, arrival.tiles[crop]))
         self._preparing.add(task)
         task.add_done_callback(self._prepared)
 
@@ -84,9 +102,9 @@ class Scheduler:
             self._spend_credits()
             task.result()  # a fault of ours belongs in the log
 
-    async def _submit_when_ready(self, runs: list[Run], making: asyncio.Future[Pixels | None]) -> None:
+    async def _submit_when_ready(self, runs: list[Run], making: asyncio.Future[Pixels]) -> None:
         started = time.monotonic()
-        tile = await making
+        tile = await _tile_or_none(runs[0].stream, runs[0].arrival, making)
         runs = [run for run in runs if run.wanted]
         if tile is None or self._engine.info is None:
             for run in runs:  # nothing was asked, so the query is due again
@@ -101,6 +119,8 @@ class Scheduler:
             self._engine.submit(request)
 
     def _hear(self, news: list[engine.Event]) -> None:
+        if self._engine.info:
+            self.engine_has_loaded.set()
         for event in news:
             if isinstance(event, Token):
                 run = self._submitted[event.request, event.branch]
@@ -124,7 +144,6 @@ class Scheduler:
             event = stream.latest[query.id] = events.result(
                 stream.id, query, frame, answer, run.preprocess_ms
             )
-            stream.lag_ms = event["latency_ms"]["total"]
             stream.counters.results += 1
         stream.publish(event, run.arrival)
 
@@ -134,14 +153,17 @@ class Scheduler:
         self._nominate(run.stream)
 
 
-async def _make_tile(stream: Stream, arrival: Arrival, info: EngineInfo) -> Pixels | None:
-    frame = arrival.frame
+async def _tile_or_none(stream: Stream, arrival: Arrival, making: asyncio.Future[Pixels]) -> Pixels | None:
     try:
-        return await asyncio.to_thread(lambda: to_tile(frame.load(), info))
+        return await making
+    except PictureLost:
+        pass
     except (InputError, ValueError, MemoryError) as error:
-        stream.counters.frames_bad += 1
-        if stream.newest is arrival:
-            stream.newest = None
-        message = str(error) or "there is not enough memory for the frame"
-        stream.publish(events.error(stream.id, "bad_frame", message, frame=frame.index), arrival)
-        return None
+        if not arrival.is_bad:  # said once, however many crops it has
+            stream.counters.frames_bad += 1
+            message = str(error) or "there is not enough memory for the frame"
+            stream.publish(events.error(stream.id, "bad_frame", message, frame=arrival.frame.index), arrival)
+    arrival.is_bad = True
+    if stream.newest is arrival:
+        stream.newest = None
+    return None

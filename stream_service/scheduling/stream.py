@@ -1,19 +1,26 @@
 """One stream's state: its newest frame, its standing queries, and who listens."""
 
 import asyncio
+import logging
 import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from engine.request import Pixels
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
 from stream_service.scheduling import events
-from stream_service.scheduling.events import Event, State
+from stream_service.scheduling.events import Event
 from stream_service.scheduling.outbox import Outbox
-from stream_service.sources.frame import Frame
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Frame, State
+from stream_service.sources.views import Crop, JpegView
+
+log = logging.getLogger(__name__)
 
 # A camera at twice `max_fps` must not fall to a third of its rate because a frame came a moment early.
 _JITTER_S = 0.005
+_WHOLE = Crop()
+NOTHING_SENT = "no frame has been sent yet"
 
 
 @dataclass(eq=False)
@@ -21,9 +28,11 @@ class Arrival:
     """A frame in the scheduler's hands."""
 
     frame: Frame
-    sender: Outbox
+    sender: object
     serial: int  # unlike the frame's index, never starts again
-    tile: asyncio.Future[Pixels | None] | None = None  # from its first use; None within if it is bad
+    tiles: dict[Crop, asyncio.Future[Pixels]] = field(default_factory=dict)  # each from its first use
+    jpegs: dict[JpegView, asyncio.Future[bytes]] = field(default_factory=dict)
+    is_bad: bool = False
 
 
 @dataclass(eq=False)
@@ -34,6 +43,10 @@ class Standing:
     run: "Run | None" = None
     last_serial: int = -1
     due_at: float = -math.inf
+
+    @property
+    def crop(self) -> Crop:
+        return self.query.crop or _WHOLE
 
     def wants(self, arrival: Arrival) -> bool:
         is_due = arrival.frame.moment >= self.due_at - _JITTER_S
@@ -74,16 +87,20 @@ class Counters:
 class Stream:
     id: str
     ephemeral: bool  # ends with its last connection
-    spec: StreamSpec = field(default_factory=StreamSpec)
+    source: Source | None = None
+    feeding: asyncio.Task[Any] | None = None  # follows its source, or receives its WebRTC peer
+    removed: bool = False
     standing: dict[str, Standing] = field(default_factory=dict)
     newest: Arrival | None = None  # the slot: frames are never queued
     state: State = "connecting"
-    reason: str | None = "no frame has been sent yet"
-    sender: Outbox | None = None
+    reason: str | None = NOTHING_SENT
+    sender: object = None  # a socket's outbox, or `feeding`
     outboxes: list[Outbox] = field(default_factory=list)
     counters: Counters = field(default_factory=Counters)
     latest: dict[str, Event] = field(default_factory=dict)  # by query
-    lag_ms: float | None = None
+    lag_ms: float = 0.0
+    watchers: set[asyncio.Event] = field(default_factory=set)  # set at each new frame or state
+    _next_index: int = 0
     device_ms: float = 0.0  # what it has had of the engine, on the scheduler's fair clock
     progressed: asyncio.Event = field(default_factory=asyncio.Event)  # set whenever a run ends
 
@@ -95,16 +112,32 @@ class Stream:
         newest = self.newest
         return [standing for standing in self.standing.values() if newest and standing.wants(newest)]
 
-    def receive(self, frame: Frame, sender: Outbox) -> None:
-        if self.newest and self.newest.tile is None:
-            self.counters.frames_skipped += 1
+    def receive(self, frame: Frame, sender: object) -> None:
+        replaced = self.newest is not None and not self.newest.tiles
+        self._count(frame.index)
+        self.counters.frames_skipped += replaced
         self.newest = Arrival(frame, sender, self.counters.frames_received)
-        self.counters.frames_received += 1
+        self.lag_ms = frame.lag_ms
         self.set_state("live", None)
 
+    def refuse(self, index: int) -> None:
+        """Counts a frame that was bad on arrival."""
+        self._count(index)
+        self.counters.frames_bad += 1
+
+    def _count(self, index: int) -> None:
+        never_seen = max(index - self._next_index, 0)  # dropped by its reader
+        self.counters.frames_received += 1 + never_seen
+        self.counters.frames_skipped += never_seen
+        self._next_index = index + 1
+
     def set_state(self, state: State, reason: str | None) -> None:
+        for watcher in self.watchers:
+            watcher.set()
         if (state, reason) != (self.state, self.reason):
             self.state, self.reason = state, reason
+            if self.source:
+                log.info("%s is %s%s", self.id, state, f": {reason}" if reason else "")
             self.publish(events.status(self.id, state, reason))
 
     def publish(self, event: Event, about: Arrival | None = None) -> None:
@@ -114,12 +147,15 @@ class Stream:
                 outbox.put(event)
 
     def describe(self) -> dict[str, Any]:
+        source = self.source
         return {
             "id": self.id,
-            **self.spec.model_dump(exclude_none=True),
+            "source": source and source.shown,
+            "username": source and source.username,
+            "queries": [standing.query.model_dump(exclude_none=True) for standing in self.standing.values()],
             "state": self.state,
             "reason": self.reason,
             "counters": asdict(self.counters),
-            "lag_ms": self.lag_ms,
+            "lag_ms": round(self.lag_ms, 1),
             "latest": dict(self.latest),
         }

@@ -14,6 +14,7 @@ from stream_service.validation import parse_json
 
 _NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
 _MAX_VALUES, _MAX_DEPTH = 1_000_000, 32
+_ECHO = re.compile(r"(?:(?<=alias)|(?<=tag)|(?<=handle)) ['\"].*")  # these errors repeat the value
 _VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
@@ -46,7 +47,8 @@ def read_document(path: Path) -> Any:
         raise InputError("bad_settings", f"cannot read {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a secret
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError("bad_settings", f"{path}{line}: {error.problem}") from None
+        problem = _ECHO.sub("; put a value that starts with * or ! in quotes", error.problem or "")
+        raise InputError("bad_settings", f"{path}{line}: {problem}") from None
     except yaml.reader.ReaderError as error:
         message = f"{path} is not UTF-8 or UTF-16 text: {error.reason} at position {error.position}"
         raise InputError("bad_settings", message) from None

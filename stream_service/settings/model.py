@@ -1,9 +1,12 @@
 """Every setting, with its default."""
 
+import os
+import re
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from engine import EngineConfig
 from engine.config import DEFAULT_MODEL
@@ -22,13 +25,34 @@ class Settings(Limits):
     target_ms: Number = 33.0
     kv_tokens: Integer | None = None
 
-    host: str = Field(default="127.0.0.1", min_length=1)
+    host: str | None = Field(default=None, min_length=1)
     port: Integer = Field(default=8000, ge=0, le=65535)
+    api_key: SecretStr | None = None
     no_auth: bool = False
+    lan: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    data_dir: Path | None = None
+    public_url: str | None = None
     allowed_hosts: list[str] = Field(default_factory=list)
     allowed_origins: list[str] = Field(default_factory=list)
 
+    ingest_workers: Integer | None = Field(default=None, ge=1)
     streams: dict[Id, StreamSpec] = Field(default_factory=dict)
+
+    @property
+    def bind_host(self) -> str:
+        return self.host or ("0.0.0.0" if self.lan else "127.0.0.1")
+
+    @property
+    def hosts(self) -> list[str]:
+        """The names that the service is reached by, besides loopback's."""
+        public = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
+        return [self.bind_host.lower(), *self.allowed_hosts, *public]
+
+    @property
+    def origins(self) -> list[str]:
+        return [*self.allowed_origins, *([_origin(self.public_url)] if self.public_url else [])]
 
     @property
     def engine(self) -> EngineConfig:
@@ -59,13 +83,26 @@ class Settings(Limits):
     @field_validator("allowed_origins")
     @classmethod
     def _as_browsers_send_them(cls, origins: list[str]) -> list[str]:
-        urls = [urlsplit(origin.lower()) for origin in origins]
-        if not all(url.scheme and url.netloc and "*" not in url.netloc for url in urls):
-            raise ValueError("give each origin with its scheme and whole name, such as https://home.example")
-        default_ports = {"http": ":80", "https": ":443"}
-        return [
-            f"{url.scheme}://{url.netloc.removesuffix(default_ports.get(url.scheme, ''))}" for url in urls
-        ]
+        return [_origin(origin) for origin in origins]
+
+    @field_validator("public_url")
+    @classmethod
+    def _check_public_url(cls, url: str) -> str:
+        _origin(url)
+        return url.rstrip("/")
+
+    @field_validator("api_key")
+    @classmethod
+    def _check_key(cls, key: SecretStr) -> SecretStr:
+        text = key.get_secret_value().strip()  # one read from a file ends in a newline
+        if not re.fullmatch(r"[ -~]+", text):
+            raise ValueError("a key must be printable ASCII, which any header can carry")
+        return SecretStr(text)
+
+    @field_validator("tls_cert", "tls_key", "data_dir")
+    @classmethod
+    def _expand_home(cls, path: Path) -> Path:
+        return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
     @field_validator("streams", mode="before")
     @classmethod
@@ -78,3 +115,11 @@ class Settings(Limits):
     def _check_engine(self) -> Self:
         _ = self.engine  # raises ValueError
         return self
+
+
+def _origin(text: str) -> str:
+    url = urlsplit(text.lower())
+    if not (url.scheme and url.netloc) or "*" in url.netloc:
+        raise ValueError("give it with its scheme and whole name, such as https://home.example")
+    default_port = {"http": ":80", "https": ":443"}.get(url.scheme, "")
+    return f"{url.scheme}://{url.netloc.removesuffix(default_port)}"

@@ -1,18 +1,68 @@
-"""A picture that has arrived, and is decoded only if it is used."""
+"""What a source gives: frames, which are converted only if they are used, and news of its state."""
 
+import asyncio
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Literal, Protocol, TypeVar
 
 from engine.request import Pixels
+from stream_service.sources.views import JpegView, TileView
+
+State = Literal["connecting", "live", "offline", "ended"]
+T = TypeVar("T")
+
+
+class PictureLost(Exception):
+    """The process that held the picture is gone. That is the source's news, not the frame's fault."""
+
+
+class Picture(Protocol):
+    """Ask while its frame is the stream's newest. The futures raise InputError or PictureLost."""
+
+    def tile(self, view: TileView) -> asyncio.Future[Pixels]: ...
+
+    def jpeg(self, view: JpegView) -> asyncio.Future[bytes]: ...
+
+
+class LocalPicture:
+    def __init__(self, load: Callable[[], Pixels]) -> None:
+        self.load = load  # the upright pixels; slow, so never on the event loop
+        self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
+
+    def tile(self, view: TileView) -> asyncio.Future[Pixels]:
+        return asyncio.get_running_loop().run_in_executor(None, self._make, view.make)
+
+    def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
+        return asyncio.get_running_loop().run_in_executor(None, self._make, view.make)
+
+    def _make(self, make: Callable[[Pixels], T]) -> T:
+        with self._lock:
+            pixels = self.load()
+        return make(pixels)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Frame:
     index: int  # from 0 at each connection, skipped and bad frames included
-    load: Callable[[], Pixels]  # the upright picture; slow, so never on the event loop; raises InputError
+    picture: Picture
     pts: float | None = None
-    moment: float = field(default_factory=time.monotonic)  # what `max_fps` counts: arrival, or video time
+    rtp_timestamp: int | None = None
+    lag_ms: float = 0.0  # how far its reader was behind the source
+    can_wait: bool = False  # it is from a recording that is read no faster than it is answered
     received: float = field(default_factory=time.monotonic)
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def moment(self) -> float:
+        """The time that rates count. A live source's own clock is never trusted."""
+        return (self.pts or 0.0) if self.can_wait else self.received
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    reason: str | None = None
+    lag_ms: float = 0.0

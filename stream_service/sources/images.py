@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -11,20 +12,33 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from engine.request import Pixels
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.frame import Frame
+from stream_service.sources.frame import LocalPicture
 
 # Pillow knows more, among them formats that start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
 
 
-def image_frame(data: bytes, index: int, limits: Limits) -> Frame:
+def image_picture(data: bytes, limits: Limits) -> LocalPicture:
     """Raises InputError for what the header shows to be wrong. No pixel is decoded."""
     limits.enforce("max_image_bytes", len(data), "bytes in the image")
     with _opened(data) as image:
         width, height = image.size
     check_size(width, height, limits)
-    return Frame(index=index, load=partial(_decode, data))
+    return LocalPicture(partial(_decode, data))
+
+
+def is_still(path: Path) -> bool:
+    """Whether the file is one picture, whatever its name."""
+    with path.open("rb") as file:
+        if path.suffix.lower() in (".mjpeg", ".mjpg"):
+            return False
+        try:
+            with Image.open(file, formats=FORMATS) as image:
+                # A camera's JPEG may hold a second picture, such as a depth map, and a TIFF further pages.
+                return image.format not in ("GIF", "PNG") or not getattr(image, "is_animated", False)
+        except (OSError, ValueError, SyntaxError):
+            return False
 
 
 def check_size(width: int, height: int, limits: Limits) -> None:

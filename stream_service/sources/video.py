@@ -2,20 +2,40 @@
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer, Type
 from PIL import Image
 
 from engine.request import Pixels
 from stream_service.errors import InputError
-from stream_service.sources.images import to_rgb
+from stream_service.limits import Limits
+from stream_service.sources.frame import LocalPicture
+from stream_service.sources.images import check_size, to_rgb
 
 
-def upright_pixels(frame: av.VideoFrame) -> Pixels:
+def video_picture(frame: av.VideoFrame, limits: Limits) -> LocalPicture:
+    """Raises InputError for a frame over the limit."""
+    check_size(frame.width, frame.height, limits)
+    return LocalPicture(lambda: _upright(_pixels(frame), frame))
+
+
+def _pixels(frame: av.VideoFrame) -> Pixels:
     try:
+        # One thread: many streams convert side by side, and a pool for each frame costs more than it saves.
         if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
-            pixels = to_rgb(Image.fromarray(frame.to_ndarray(format="rgba")))
-        else:
-            pixels = np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
+            return to_rgb(Image.fromarray(frame.to_ndarray(format="rgba", threads=1)))
+        return np.asarray(frame.to_ndarray(format="rgb24", threads=1), np.uint8)
     except av.FFmpegError as error:
         raise InputError("bad_frame", f"cannot convert the frame: {error.strerror}") from None
-    # A phone stores its sensor's picture, and the turn that shows it upright.
-    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
+
+
+def _upright(pixels: Pixels, frame: av.VideoFrame) -> Pixels:
+    """A phone stores its sensor's picture, and a matrix that turns and mirrors it."""
+    # `frame.side_data` would tie the frame into a cycle, and keep its pixels until the collector runs.
+    matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
+    if matrix is None:
+        return pixels
+    (x_from_x, y_from_x, _), (x_from_y, y_from_y, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)
+    across, down = x_from_x, y_from_y
+    if abs(y_from_x) > abs(x_from_x):
+        pixels, across, down = pixels.swapaxes(0, 1), x_from_y, y_from_x
+    return np.ascontiguousarray(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])

@@ -32,6 +32,8 @@ def test_queries_without_an_id_get_a_free_one():
         ([ASK | {"id": "a b"}], "an id is 1 to 64"),
         ([ASK | {"id": "a\n"}], "an id is 1 to 64"),
         ([ASK | {"id": "a"}] * 2, "two queries have the id 'a'"),
+        ([ASK | {"crop": {"x_min": 0.5, "x_max": 0.5}}], "crop: x_min must be under x_max"),
+        ([ASK | {"crop": {"x_max": 640}}], "crop.x_max: Input should be less than or equal to 1"),
         ([ASK | {"max_fps": 0}], "max_fps: Input should be greater than 0"),
         ([ASK | {"temperature": float("nan")}], "finite"),
         ([ASK | {"max_tokens": True}], "must be a number, not true"),

@@ -19,8 +19,15 @@ def load(tmp_path):
     return load
 
 
-def test_every_example_loads():
-    assert {file.name for file in CONFIGS.iterdir()} == {"default.yaml", "streams.yaml", "queries.yaml"}
+def test_every_example_loads(monkeypatch):
+    monkeypatch.setenv("DOOR_PASSWORD", "a@b#c/d?e")
+    assert load_settings(CONFIGS / "cameras.yaml").streams["door"].origin.password == "a@b#c/d?e"
+    assert {file.name for file in CONFIGS.iterdir()} == {
+        "cameras.yaml",
+        "default.yaml",
+        "streams.yaml",
+        "queries.yaml",
+    }
     assert load_settings(CONFIGS / "default.yaml").model_dump() == Settings().model_dump()
     assert set(read_document(CONFIGS / "default.yaml")) == set(Settings.model_fields)
     assert load_settings(CONFIGS / "streams.yaml").streams["door"].queries[1].max_fps == 0.2
@@ -60,6 +67,16 @@ def test_variables_are_expanded_after_parsing(load, monkeypatch):
 )
 def test_a_file_as_editors_save_it(load, name, text, encoding):
     assert load(text, name, encoding).model == "café"
+
+
+def test_a_password_stays_as_typed_and_shows_in_no_error(load):
+    stream = "streams:\n  a:\n    source: rtsp://camera.example/\n    "
+    assert load(f"{stream}password: 012345").streams["a"].origin.password == "012345"
+    assert "secret" not in repr(load(f"{stream}password: secret"))
+    for line in ["password: *secret", "password: !secret x", "password: [secret]", "queries: [{pw:secret}]"]:
+        with pytest.raises(InputError) as refusal:
+            load(stream + line)
+        assert "secret" not in str(refusal.value)
 
 
 def test_anchors_and_merges(load):

@@ -24,16 +24,32 @@ def looks_like(pixels, expected, tolerance=8):
     return pixels.shape == expected.shape and np.abs(pixels.astype(int) - expected).mean() < tolerance
 
 
-def write_clip(path, pictures, rate=10, *, codec="libx264", first_pts=0, rotation=0, options=None):
+def write_clip(
+    path,
+    pictures,
+    rate=10,
+    *,
+    codec="libx264",
+    first_pts=0,
+    rotation=0,
+    mirrored=False,
+    pixel_format=None,
+    options=None,
+):
     with av.open(f"file:{path}", "w", options=options) as container:
         stream = container.add_stream(codec, rate)
         stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        if rotation:
-            stream.set_display_rotation(rotation)
+        stream.pix_fmt = pixel_format or ("yuvj420p" if codec == "mjpeg" else "yuv420p")
+        stream.gop_size = rate
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for pts, pixels in enumerate(pictures, first_pts):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame.pts = pts
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def decode(data):
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))

@@ -1,15 +1,19 @@
 """The command as users run it, on loopback."""
 
 import json
+import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
+import psutil
 from websockets.sync.client import connect
 
+from tests.support.pictures import decode
 from tests.support.waiting import PATIENCE_S, wait_for
 
 COMMAND = [sys.executable, "-m", "stream_service"]
@@ -26,25 +30,65 @@ class Server:
     process: subprocess.Popen
     url: str
     http: httpx.Client
+    log: Path
 
-    def socket(self, stream, query="", **options):
-        url = f"{self.url.replace('http', 'ws')}/v1/streams/{stream}/ws{query}"
+    def socket(self, stream, query="", route="ws", **options):
+        url = f"{self.url.replace('http', 'ws')}/v1/streams/{stream}/{route}{query}"
         return connect(url, proxy=None, max_queue=None, **options)
+
+    def stream(self, stream):
+        return self.http.get(f"/v1/streams/{stream}").json()
+
+    def wait_for_state(self, stream, state):
+        return wait_for(lambda: (found := self.stream(stream)).get("state") == state and found)
+
+    def snapshot(self, stream):
+        return decode(self.http.get(f"/v1/streams/{stream}/snapshot.jpg").raise_for_status().content)
+
+    @contextmanager
+    def put(self, stream, **written):
+        """Removes the stream afterwards."""
+        written.setdefault("queries", [{"id": "q", "kind": "yes_no", "prompt": "Is it?", "max_fps": 5}])
+        response = self.http.put(f"/v1/streams/{stream}", json=written)
+        assert response.is_success, response.text
+        try:
+            yield response.json()
+        finally:
+            self.http.delete(f"/v1/streams/{stream}")
+
+    def workers(self):
+        """The ingest workers: the children that have FFmpeg's libraries and not torch's."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                libraries = " ".join(region.path for region in child.memory_maps())
+                found += [child] * ("av.libs" in libraries and "libtorch" not in libraries)
+        return found
+
+    def holdings(self):
+        """Processes, descriptors and shared memory. Threads are counted apart: a pool keeps those it made."""
+        process = psutil.Process(self.process.pid)
+        memory = {region.path for region in process.memory_maps() if region.path.startswith("/dev/shm")}
+        return len(process.children()), process.num_fds(), memory
 
     def wait_until_ready(self):
         wait_for(lambda: self.http.get("/healthz").is_success)
 
 
 @contextmanager
-def serving(log, *flags, ready=True, port=0):
+def serving(log, *flags, ready=True, port=0, env=None):
     with log.open("w") as file:
-        process = subprocess.Popen([*COMMAND, "serve", "--port", str(port), *map(str, flags)], stderr=file)
+        process = subprocess.Popen(
+            [*COMMAND, "serve", "--port", str(port), *map(str, flags)],
+            stderr=file,
+            env=os.environ | (env or {}),
+        )
     try:
         wait_for(lambda: "Loading" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
-        url = re.search(r"Open (\S+)", log.read_text())[1]
-        with httpx.Client(base_url=url, trust_env=False, timeout=PATIENCE_S) as http:
-            server = Server(process, url, http)
+        url = re.search(r"Open (\w+://[^/\s]+)", log.read_text())[1]
+        with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=PATIENCE_S) as http:
+            server = Server(process, url, http, log)
             if ready:
                 server.wait_until_ready()
             yield server

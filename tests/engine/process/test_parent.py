@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from engine import Branch, Engine, EngineConfig, LoadError, Request, Result
-from engine.process.messages import Cancel, Decoder, encode
+from engine.process.messages import Cancel
 from engine.process.parent import EngineProcess
+from engine.process.spawning import Decoder, encode
 from tests.support.oracle import noise
 from tests.support.waiting import until
 

@@ -29,7 +29,7 @@ def test_a_streams_life(server):
         result = next_event(socket, "result")
         stream = server.http.get("/v1/streams/yard").json()
         assert (stream["queries"], stream["state"], stream["latest"]) == (queries, "live", {"p": result})
-        assert stream["lag_ms"] == result["latency_ms"]["total"]
+        assert (stream["lag_ms"], stream["counters"]["results"]) == (0, 1)
         assert stream in server.http.get("/v1/streams").json()["streams"]
         assert server.http.delete("/v1/streams/yard").status_code == 204
         assert [json.loads(message)["state"] for message in socket] == ["ended"]

@@ -6,15 +6,17 @@ import weakref
 from collections import Counter
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 from engine import EngineInfo, Result, Timing, Token
 from stream_service.errors import InputError
+from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.scheduling.hub import Hub
-from stream_service.sources.frame import Frame
-from tests.support.pictures import QUARTERS, encode, flat
+from stream_service.sources.frame import Frame, LocalPicture
+from tests.support.pictures import QUARTERS, decode, encode, flat, looks_like
 
 INFO = EngineInfo(
     model="m",
@@ -70,7 +72,7 @@ def engine():
 
 @pytest.fixture
 def hub(engine):
-    return Hub(engine, Limits(max_streams=8))
+    return Hub(engine, Ingest(Limits(), host="127.0.0.1", max_workers=1), Limits(max_streams=8))
 
 
 @pytest.fixture
@@ -90,8 +92,8 @@ def ask(prompt, **options):
     return {"id": prompt, "kind": "ask", "prompt": prompt, **options}
 
 
-def frame(index, **options):
-    return Frame(index=index, **{"load": lambda: flat(index % 256)} | options)
+def frame(index, load=None, **options):
+    return Frame(index=index, picture=LocalPicture(load or (lambda: flat(index % 256))), **options)
 
 
 async def prepared():
@@ -136,6 +138,48 @@ async def test_queries_share_a_frame_and_a_slow_one_holds_no_other_back(engine, 
     assert not engine.running  # no frame is answered twice
 
 
+async def test_each_distinct_crop_is_cut_from_the_full_frame_and_encoded_once(engine, connect):
+    camera, picture = connect("a"), np.hstack([flat(10, 40, 400), flat(20, 40, 399), flat(30, 40, 1)])
+    right, sliver = {"x_min": 0.5}, {"x_min": 0.9999}
+    camera.set_queries(
+        [
+            ask("whole"),
+            ask("a", crop=right),
+            ask("sliver", crop=sliver),
+            ask("b", crop=right),
+            ask("all", crop={}),
+        ]
+    )
+    for index in range(5):  # a new frame is always waiting, and no crop may starve
+        camera.push(frame(index, load=lambda: picture))
+        await prepared()
+        while engine.running:
+            engine.answer()
+    await prepared()
+    assert engine.requests[:3] == [["whole", "all"], ["a", "b"], ["sliver"]] == engine.requests[3:6]
+    assert {r["query"]: r["value"] for r in heard(camera)} == {
+        "whole": "10",
+        "all": "10",
+        "a": "20",
+        "b": "20",
+        "sliver": "30",
+    }
+
+
+async def test_pictures_are_made_only_for_viewers_and_once_for_all(hub, connect):
+    camera, loads = connect("a"), []
+    for index in range(3):
+        camera.push(frame(index, load=lambda index=index: loads.append(index) or QUARTERS))
+    assert loads == []
+    viewers = [hub.preview("a") for _ in range(3)]
+    for viewer in viewers:
+        status, tag, jpeg = [await anext(viewer) for _ in range(3)]
+        assert (status["state"], tag["frame"]) == ("live", 2) and looks_like(decode(jpeg), QUARTERS)
+    assert loads == [2]
+    hub.remove("a")
+    assert [[event["state"] async for event in viewer] for viewer in viewers] == [["ended"]] * 3
+
+
 async def test_streams_share_the_device_by_time_and_a_latecomer_gets_no_more(engine, connect):
     costs, cameras, spent = {"cheap": 1, "dear": 5, "late": 2}, {}, Counter()
     for turn in range(400):
@@ -155,7 +199,7 @@ async def test_streams_share_the_device_by_time_and_a_latecomer_gets_no_more(eng
 async def test_max_fps_holds_under_jitter(engine, connect, max_fps, answers):
     camera = connect("a", "q", max_fps=max_fps)
     for index in range(300):
-        camera.push(frame(index, moment=index / 30 + 0.002 * (-1) ** index))
+        camera.push(frame(index, received=index / 30 + 0.002 * (-1) ** index))
         await prepared()
         if engine.running:
             engine.answer()

@@ -8,12 +8,12 @@ from PIL import Image
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.images import FORMATS, image_frame
+from stream_service.sources.images import FORMATS, image_picture
 from tests.support.pictures import QUARTERS, encode, flat, looks_like
 
 
 def decode(data, **limits):
-    return image_frame(data, 0, Limits(**limits)).load()
+    return image_picture(data, Limits(**limits)).load()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -74,9 +74,9 @@ def test_limits_are_checked_on_the_header_alone():
     header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + small[24:29]
     huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
     with pytest.raises(InputError, match=r"50000x50000 .* 64,000,000 \(max_image_pixels\)"):
-        image_frame(huge, 0, Limits())
+        image_picture(huge, Limits())
     with pytest.raises(InputError, match="max_image_bytes"):
-        image_frame(small, 0, Limits(max_image_bytes=len(small) - 1))
+        image_picture(small, Limits(max_image_bytes=len(small) - 1))
     assert decode(small, max_image_bytes=len(small), max_image_pixels=64 * 48).shape == (48, 64, 3)
 
 

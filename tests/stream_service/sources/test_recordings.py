@@ -1,5 +1,7 @@
+import threading
 import wave
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -7,11 +9,16 @@ from PIL import Image
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.files import read_frames
+from stream_service.sources.address import parse_source
+from stream_service.sources.reader import follow, sample
 from tests.support.oracle import noise
 from tests.support.pictures import QUARTERS, encode, flat, looks_like, write_clip
 
 RAMP = [flat(8 * index) for index in range(25)]
+
+
+def read_frames(path, fps, limits):
+    return sample(follow(parse_source(str(path)), limits, threading.Event(), live=False, patient=True), fps)
 
 
 def read(path, fps=0, **limits):
@@ -32,7 +39,7 @@ def read(path, fps=0, **limits):
 def test_the_first_frame_at_or_after_each_interval(tmp_path, name, first_pts, fps, indices):
     frames = read(write_clip(tmp_path / name, RAMP, first_pts=first_pts), fps)
     assert [(frame.index, frame.pts) for frame in frames] == [(index, index / 10) for index in indices]
-    assert all(looks_like(frame.load(), RAMP[frame.index], tolerance=4) for frame in frames)
+    assert all(looks_like(frame.picture.load(), RAMP[frame.index], tolerance=4) for frame in frames)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.h264", "libx264"), ("a.mjpeg", "mjpeg")])
@@ -41,23 +48,51 @@ def test_a_bare_stream_without_stamps(tmp_path, name, codec):
     assert [frame.pts for frame in frames] == [index / 25 for index in range(25)]
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_phones_rotation(tmp_path, turns):
-    clip = write_clip(tmp_path / "a.mp4", [np.rot90(QUARTERS, -turns)], rotation=90 * turns)
-    assert looks_like(read(clip)[0].load(), QUARTERS)
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_phones_rotation(tmp_path, turns, mirrored):
+    stored = np.rot90(QUARTERS[:, ::-1] if mirrored else QUARTERS, -turns)
+    clip = write_clip(tmp_path / "a.mp4", [stored], rotation=90 * turns, mirrored=mirrored)
+    assert looks_like(read(clip)[0].picture.load(), QUARTERS)
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixel_format", "size"),
+    [
+        ("libx265", "yuv420p10le", (48, 64)),
+        ("libx264", "yuv444p", (47, 63)),
+        ("libx264", "yuvj420p", (48, 64)),
+        ("mjpeg", "yuvj422p", (47, 63)),
+        ("ffv1", "gray16le", (1, 3)),
+        ("ffv1", "bgra", (48, 64)),
+    ],
+)
+def test_any_size_and_pixel_format(tmp_path, codec, pixel_format, size):
+    picture = flat(40, *size) if "gray" in pixel_format else QUARTERS[: size[0], : size[1]] // 2 + 20
+    clip = write_clip(tmp_path / "a.mkv", [picture], codec=codec, pixel_format=pixel_format)
+    assert looks_like(read(clip)[0].picture.load(), picture, tolerance=4)
+
+
+def test_a_size_that_changes_midway(tmp_path):
+    pictures = [QUARTERS, QUARTERS.repeat(2, 0).repeat(3, 1)]
+    parts = [write_clip(tmp_path / "part.ts", [picture] * 3).read_bytes() for picture in pictures]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    frames = list(islice(read_frames(tmp_path / "a.ts", Fraction(0), Limits()), 6))
+    assert [frame.pts for frame in frames] == [index / 10 for index in range(6)]
+    assert all(looks_like(frame.picture.load(), pictures[frame.index // 3]) for frame in frames)
 
 
 def test_an_image_is_one_frame_whatever_its_name(tmp_path):
     (tmp_path / "photo.mp4").write_bytes(encode(QUARTERS, "JPEG"))
     (frame,) = read(tmp_path / "photo.mp4")
-    assert frame.pts is None and looks_like(frame.load(), QUARTERS)
+    assert frame.pts is None and looks_like(frame.picture.load(), QUARTERS)
 
 
 def test_an_animated_gif_is_a_video(tmp_path):
     first, *rest = map(Image.fromarray, RAMP[::10])
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=500)
     frames = read(tmp_path / "a.gif")
-    assert [(frame.pts, frame.load()[0, 0, 0]) for frame in frames] == [(0, 0), (0.5, 80), (1, 160)]
+    assert [(frame.pts, frame.picture.load()[0, 0, 0]) for frame in frames] == [(0, 0), (0.5, 80), (1, 160)]
 
 
 def test_a_file_cut_short_gives_its_frames_and_then_says_so(tmp_path):

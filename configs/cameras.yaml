@@ -1,0 +1,23 @@
+# Cameras that the service connects to:
+#   DOOR_PASSWORD=... vlmstream serve --config configs/cameras.yaml
+
+streams:
+  door:
+    source: rtsp://door.example:554/stream1
+    username: viewer
+    password: ${DOOR_PASSWORD}  # any punctuation, as it is
+    queries:
+      - id: person
+        kind: yes_no
+        prompt: Is there a person in this image?
+        max_fps: 2
+        crop: {x_min: 0.5, y_min: 0, x_max: 1, y_max: 1}  # the right half
+  garden:
+    source: http://garden.example/snapshot.jpg  # one picture a request, so it is polled
+    queries:
+      - kind: caption
+        max_fps: 0.1
+  desk:
+    source: /dev/video0
+    queries:
+      - kind: caption

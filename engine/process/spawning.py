@@ -1,0 +1,68 @@
+"""A child process on a private socket: starting it, ending it, and framing what the two say."""
+
+import asyncio
+import ctypes
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import struct
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+READ_BYTES = 1 << 18
+_LENGTH = struct.Struct("<I")
+_PR_SET_PDEATHSIG = 1
+
+
+@asynccontextmanager
+async def spawned(
+    main: Callable[..., None], *arguments: object
+) -> AsyncIterator[tuple[BaseProcess, asyncio.StreamReader, asyncio.StreamWriter]]:
+    """Runs `main(connection, *arguments)` in a new process, and kills it on leaving."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        reader, writer = await asyncio.open_connection(sock=ours)
+        context = multiprocessing.get_context("spawn")
+        process = context.Process(target=_run, args=(main, theirs, *arguments), daemon=True)
+        process.start()
+    try:
+        yield process, reader, writer
+    finally:
+        writer.close()
+        process.kill()
+        await asyncio.to_thread(process.join)
+
+
+def _run(main: Callable[..., None], *arguments: object) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent decides
+    os.dup2(2, 1)  # the parent's standard output may be a stream of JSON
+    if sys.platform == "linux":  # a closed socket goes unnoticed during a download or a hang
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    main(*arguments)
+
+
+def encode(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(body)) + body
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Any]:
+        """The messages that these bytes complete."""
+        self._buffer += data
+        messages = []
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                break
+            messages.append(pickle.loads(self._buffer[_LENGTH.size : end]))
+            del self._buffer[:end]
+        return messages

@@ -1,0 +1,76 @@
+"""The API key, and the cookie that the page trades it for."""
+
+import hmac
+import time
+
+from fastapi import APIRouter, Request, Response
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stream_service.api.errors import refuse
+from stream_service.errors import InputError
+
+COOKIE_LIFE_S = 30 * 24 * 3600
+
+
+class Key:
+    """A cookie is its own expiry, signed with the key: it outlives a restart, and not a change of key."""
+
+    def __init__(self, secret: str, port: int) -> None:
+        self.cookie_name = f"vlmstream_{port}"  # browsers share cookies between ports
+        self._secret = secret.encode()
+
+    def cookie(self, expires: str) -> str:
+        return f"{expires}.{hmac.new(self._secret, f'cookie {expires}'.encode(), 'sha256').hexdigest()}"
+
+    def is_in_headers(self, connection: HTTPConnection) -> bool:
+        scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+        given = [token if scheme.lower() == "bearer" else "", connection.headers.get("x-moondream-auth", "")]
+        return any(hmac.compare_digest(text.strip().encode(), self._secret) for text in given)
+
+    def is_in_cookie(self, connection: HTTPConnection) -> bool:
+        cookie = connection.cookies.get(self.cookie_name, "")
+        expires = cookie.partition(".")[0]
+        return (
+            hmac.compare_digest(cookie.encode(), self.cookie(expires).encode()) and int(expires) > time.time()
+        )
+
+
+class KeyCheck:
+    """Whatever is not named here as open needs the key."""
+
+    def __init__(self, app: ASGIApp, key: Key) -> None:
+        self._app = app
+        self._key = key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or self._admits(HTTPConnection(scope)):
+            return await self._app(scope, receive, send)
+        message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+        return await refuse(InputError("unauthorized", message), scope, receive, send)
+
+    def _admits(self, connection: HTTPConnection) -> bool:
+        path: str = connection.scope["path"]
+        is_open = path in ("/", "/healthz") or path.startswith("/static/")
+        return is_open or self._key.is_in_headers(connection) or self._key.is_in_cookie(connection)
+
+
+def session_routes(key: Key | None) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/v1/session")
+    async def trade(request: Request) -> Response:
+        """204 means that the caller is in. A cookie cannot buy its own successor."""
+        response = Response(status_code=204)
+        if key and key.is_in_headers(request):
+            response.set_cookie(
+                key.cookie_name,
+                key.cookie(str(int(time.time()) + COOKIE_LIFE_S)),
+                max_age=COOKIE_LIFE_S,
+                httponly=True,
+                samesite="strict",
+                secure=request.url.scheme == "https",
+            )
+        return response
+
+    return router

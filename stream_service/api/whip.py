@@ -1,0 +1,43 @@
+"""`/v1/streams/{id}/whip`: WebRTC ingest by RFC 9725, without trickle ICE."""
+
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from stream_service.api.streams import read_body
+from stream_service.scheduling.hub import Hub
+
+_SDP = "application/sdp"
+
+
+def whip_routes(hub: Hub, public_url: str | None) -> APIRouter:
+    router = APIRouter(prefix="/v1/streams/{stream_id}/whip")
+
+    @router.post("")
+    async def publish(stream_id: str, request: Request) -> Response:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _SDP:
+            raise HTTPException(415, f"the offer's Content-Type must be {_SDP}", {"Accept-Post": _SDP})
+        offer = (await read_body(request, hub.limits)).decode(errors="replace")
+        answer, session = await hub.accept_peer(stream_id, offer)
+        location = f"{_prefix(request, public_url)}/v1/streams/{stream_id}/whip/{session}"
+        return Response(answer, 201, {"Location": location}, _SDP)
+
+    @router.delete("/{session}")
+    async def leave(stream_id: str, session: str) -> Response:
+        hub.end_peer(stream_id, session)
+        return Response()
+
+    @router.api_route("", methods=["GET", "OPTIONS"])
+    @router.get("/{session}")
+    async def discover() -> Response:
+        return Response(status_code=204, headers={"Accept-Post": _SDP})
+
+    return router
+
+
+def _prefix(request: Request, public_url: str | None) -> str:
+    """The path under which a proxy serves us, if this request came through it."""
+    public = urlsplit(public_url or "")
+    return (
+        public.path if "x-forwarded-for" in request.headers or request.url.hostname == public.hostname else ""
+    )

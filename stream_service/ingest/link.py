@@ -1,0 +1,142 @@
+"""The service's end of one ingest worker. It owns the shared memory that tiles come back in."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
+from engine.process.tiles import SharedTile, TileArena
+from engine.request import Pixels
+from stream_service.errors import InputError
+from stream_service.ingest import messages as m
+from stream_service.ingest import worker
+from stream_service.limits import Limits
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Frame, PictureLost, Status
+from stream_service.sources.views import JpegView, TileView
+
+log = logging.getLogger(__name__)
+Listener = Callable[[Frame | Status | m.Answer | m.Over], None]
+
+_START_S = 60.0
+SILENT_S = 10 * m.HEARTBEAT_S
+
+
+class WorkerLink:
+    def __init__(self, limits: Limits, host: str, *, exclusive: bool) -> None:
+        self.exclusive = exclusive  # it takes no second feed
+        self.accepting = True
+        self.feeds: dict[int, Listener] = {}
+        self.pid: int | None = None
+        self._newest: dict[int, int] = {}  # by feed, the serial of the one frame that can be asked for
+        self._numbers = count()
+        self._orders: dict[int, tuple[asyncio.Future[Any], SharedTile | None]] = {}
+        self._arena: TileArena | None = None
+        self._early = bytearray()  # said before the process had started
+        self._write: Callable[[bytes], None] = self._early.extend
+        self.task = asyncio.create_task(self._run(limits, host))
+
+    def open(self, origin: Source | str, listener: Listener) -> int:
+        feed = next(self._numbers)
+        self.feeds[feed] = listener
+        self._send(m.Open(feed, origin))
+        return feed
+
+    def close(self, feed: int) -> None:
+        del self.feeds[feed]
+        self._newest.pop(feed, None)
+        self._send(m.Close(feed))
+
+    def end(self) -> None:
+        if self.accepting:
+            self.accepting = False
+            self.task.cancel()
+
+    def render(self, feed: int, serial: int, view: TileView | JpegView) -> asyncio.Future[Any]:
+        made, tile = asyncio.get_running_loop().create_future(), None
+        is_held = self.accepting and self._newest.get(feed) == serial
+        if is_held and isinstance(view, TileView):
+            self._arena = self._arena or TileArena(view.info.tile)
+            tile = self._arena.free.pop()  # one for each of the engine's credits, at most
+        if is_held:
+            ticket = next(self._numbers)
+            self._orders[ticket] = (made, tile)
+            self._send(m.Render(feed, serial, ticket, view, tile))
+        else:
+            made.set_exception(PictureLost())
+        return made
+
+    def _send(self, message: m.ToWorker) -> None:
+        if self.accepting:
+            self._write(encode(message))
+
+    async def _run(self, limits: Limits, host: str) -> None:
+        reason = "its ingest worker was stopped"
+        try:
+            async with spawned(worker.main, limits, host) as (process, reader, writer):
+                self.pid, self._write = process.pid, writer.write
+                writer.write(self._early)
+                hung = await self._listen(reader)
+                self.accepting = False
+            reason = f"its ingest worker {'hung' if hung else f'ended with exit code {process.exitcode}'}"
+            log.error("%d streams lost their connection: %s", len(self.feeds), reason)
+        finally:
+            self.accepting = False
+            if self._arena:
+                self._arena.close()
+            for listener in list(self.feeds.values()):
+                listener(m.Over(reason))
+            for made, _ in self._orders.values():
+                if not made.done():
+                    made.set_exception(PictureLost())
+
+    async def _listen(self, reader: asyncio.StreamReader) -> bool:
+        """Whether it fell silent, rather than ended."""
+        decoder = Decoder()
+        try:
+            async with asyncio.timeout(_START_S) as watchdog:
+                with suppress(ConnectionError):
+                    while data := await reader.read(READ_BYTES):
+                        for message in decoder.feed(data):
+                            if message is None:
+                                watchdog.reschedule(asyncio.get_running_loop().time() + SILENT_S)
+                            self._handle(message)
+        except TimeoutError:
+            return True
+        return False
+
+    def _handle(self, message: m.FromWorker) -> None:
+        match message:
+            case m.Announce(feed, serial, fields) if feed in self.feeds:
+                self._newest[feed] = serial
+                self._send(m.Seen(feed, serial))
+                self.feeds[feed](Frame(picture=_HeldPicture(self, feed, serial), **fields))
+            case m.Tell(feed, news) if feed in self.feeds:
+                self.feeds[feed](news)
+            case m.Rendered(ticket, jpeg, error):
+                made, tile = self._orders.pop(ticket)
+                result: bytes | Pixels = jpeg
+                if tile and self._arena:
+                    result = self._arena.read(tile)
+                    self._arena.free.append(tile)
+                if error and not made.done():
+                    made.set_exception(InputError("bad_frame", error))
+                elif not made.done():
+                    made.set_result(result)
+
+
+@dataclass(frozen=True)
+class _HeldPicture:
+    link: WorkerLink
+    feed: int
+    serial: int
+
+    def tile(self, view: TileView) -> asyncio.Future[Pixels]:
+        return self.link.render(self.feed, self.serial, view)
+
+    def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
+        return self.link.render(self.feed, self.serial, view)

@@ -1,0 +1,79 @@
+"""What the service and an ingest worker say to each other. A feed is one source or peer in a worker.
+
+Pixels stay in the worker until they are asked for. It announces a frame, and no further one until the
+service has said `Seen`; so nothing queues, and any frame that the service can name is still held.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from engine.process.tiles import SharedTile
+from stream_service.errors import Code
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Status
+from stream_service.sources.views import JpegView, TileView
+
+HEARTBEAT_S = 1.0
+
+
+@dataclass(frozen=True)
+class Open:
+    feed: int
+    origin: Source | str  # or a WebRTC offer
+
+
+@dataclass(frozen=True)
+class Seen:
+    feed: int
+    serial: int
+
+
+@dataclass(frozen=True)
+class Render:
+    feed: int
+    serial: int
+    ticket: int
+    view: TileView | JpegView
+    into: SharedTile | None  # for a tile
+
+
+@dataclass(frozen=True)
+class Close:
+    feed: int
+
+
+@dataclass(frozen=True)
+class Announce:
+    feed: int
+    serial: int
+    fields: dict[str, Any]  # the frame's, but for its picture
+
+
+@dataclass(frozen=True)
+class Answer:
+    sdp: str
+
+
+@dataclass(frozen=True)
+class Over:
+    """A feed's last word."""
+
+    reason: str
+    code: Code | None = None  # if it was the input's fault
+
+
+@dataclass(frozen=True)
+class Tell:
+    feed: int
+    news: Status | Answer | Over
+
+
+@dataclass(frozen=True)
+class Rendered:
+    ticket: int
+    jpeg: bytes = b""
+    error: str | None = None
+
+
+ToWorker = Open | Seen | Render | Close
+FromWorker = Announce | Tell | Rendered | None  # None is a heartbeat

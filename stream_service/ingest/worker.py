@@ -1,0 +1,150 @@
+"""An ingest worker's process: a thread for each camera, and an event loop for the WebRTC peers."""
+
+import asyncio
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+import cv2
+
+from engine.process.spawning import READ_BYTES, Decoder, encode
+from stream_service.errors import InputError
+from stream_service.ingest import messages as m
+from stream_service.limits import Limits
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Frame, Status
+from stream_service.sources.reader import follow
+from stream_service.sources.views import TileView
+
+log = logging.getLogger(__name__)
+Send = Callable[[m.FromWorker], None]
+
+
+def main(connection: socket.socket, limits: Limits, host: str) -> None:
+    cv2.setNumThreads(1)  # streams are resized side by side already
+    asyncio.run(_Worker(limits, host).serve(connection))
+
+
+class _Feed:
+    def __init__(self, number: int, send: Send) -> None:
+        self.held: dict[int, Frame] = {}  # by serial: the service's newest, and those on their way to it
+        self.stop = threading.Event()
+        self.peer: asyncio.Task[None] | None = None
+        self._number, self._send = number, send
+        self._waiting: Frame | None = None
+        self._announced = self._seen = 0
+
+    def put(self, news: Frame | Status | m.Answer | m.Over) -> None:
+        if self.stop.is_set():
+            return
+        if isinstance(news, Frame):
+            self._waiting = news
+            self.see(self._seen)
+        else:
+            self._announce()  # or a frame would come after the news that there are no more
+            self._send(m.Tell(self._number, news))
+
+    def see(self, serial: int) -> None:
+        self._seen = serial
+        self.held.pop(serial - 1, None)
+        if serial == self._announced:
+            self._announce()
+
+    def _announce(self) -> None:
+        if frame := self._waiting:
+            self._announced += 1
+            self.held[self._announced], self._waiting = frame, None
+            fields = {name: value for name, value in vars(frame).items() if name != "picture"}
+            self._send(m.Announce(self._number, self._announced, fields))
+
+
+class _Worker:
+    def __init__(self, limits: Limits, host: str) -> None:
+        self._limits, self._host = limits, host
+        self._feeds: dict[int, _Feed] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def serve(self, connection: socket.socket) -> None:
+        reader, self._writer = await asyncio.open_connection(sock=connection)
+        self._beat()
+        decoder = Decoder()
+        with suppress(ConnectionError):
+            while data := await reader.read(READ_BYTES):
+                for message in decoder.feed(data):
+                    self._handle(message)
+        os._exit(0)  # an orderly exit would wait for reads that may be stalled
+
+    def _send(self, message: m.FromWorker) -> None:
+        self._writer.write(encode(message))
+
+    def _beat(self) -> None:
+        self._send(None)
+        asyncio.get_running_loop().call_later(m.HEARTBEAT_S, self._beat)
+
+    def _handle(self, message: m.ToWorker) -> None:
+        match message:
+            case m.Open(number, origin):
+                feed = self._feeds[number] = _Feed(number, self._send)
+                if isinstance(origin, Source):
+                    loop = asyncio.get_running_loop()
+                    threading.Thread(target=self._read, args=(origin, feed, loop), daemon=True).start()
+                else:
+                    feed.peer = asyncio.create_task(self._receive(origin, feed))
+                    self._tasks.add(feed.peer)  # it outlives its feed while the peer closes
+                    feed.peer.add_done_callback(self._tasks.discard)
+            case m.Seen(number, serial):
+                self._feeds[number].see(serial)
+            case m.Render(number, serial, _, view, _):
+                picture = self._feeds[number].held[serial].picture
+                making = picture.tile(view) if isinstance(view, TileView) else picture.jpeg(view)
+                making.add_done_callback(partial(self._deliver, message))
+            case m.Close(number):
+                feed = self._feeds.pop(number)
+                feed.stop.set()
+                feed.held.clear()
+                if feed.peer:
+                    feed.peer.cancel()
+
+    def _deliver(self, order: m.Render, made: asyncio.Future[Any]) -> None:
+        if error := made.exception():
+            self._send(m.Rendered(order.ticket, error=str(error) or type(error).__name__))
+        elif order.into:
+            order.into.pixels()[:] = made.result()
+            self._send(m.Rendered(order.ticket))
+        else:
+            self._send(m.Rendered(order.ticket, made.result()))
+
+    def _read(self, source: Source, feed: _Feed, loop: asyncio.AbstractEventLoop) -> None:
+        def put(news: Frame | Status | m.Over) -> None:
+            loop.call_soon_threadsafe(feed.put, news)
+
+        try:
+            with closing(follow(source, self._limits, feed.stop, live=True, patient=True)) as news:
+                for item in news:
+                    put(item)
+            put(Status("ended", "the recording is over"))
+        except InputError as error:
+            put(Status("ended", str(error)))
+        except Exception as error:  # its text may hold the password, and the stream must not just fall silent
+            put(m.Over(f"its reader failed with {type(error).__name__}"))
+
+    async def _receive(self, offer: str, feed: _Feed) -> None:
+        from stream_service.sources import webrtc  # a worker with only cameras does without aiortc
+
+        webrtc.listen_on(self._host)
+        try:
+            over = m.Over(
+                await webrtc.receive(offer, self._limits, lambda sdp: feed.put(m.Answer(sdp)), feed.put)
+            )
+        except InputError as error:
+            over = m.Over(str(error), error.code)
+        except Exception as error:
+            log.exception("a WebRTC peer failed")
+            over = m.Over(f"the connection failed with {type(error).__name__}")
+        feed.peer = None
+        feed.put(over)

@@ -1,0 +1,65 @@
+"""One party on a stream: a socket, or a command."""
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.spec import parse_stream
+from stream_service.scheduling import events
+from stream_service.scheduling.outbox import Outbox
+from stream_service.scheduling.scheduler import Scheduler
+from stream_service.scheduling.stream import Stream
+from stream_service.sources.frame import Frame
+from stream_service.sources.images import image_picture
+
+
+def sender_busy(stream: Stream) -> InputError:
+    taken_by = "a source" if stream.source else "a sender"
+    return InputError("sender_busy", f"the stream {stream.id!r} already has {taken_by}")
+
+
+class Connection:
+    """Its own mistakes come back as `error` events, to it alone."""
+
+    def __init__(self, stream: Stream, outbox: Outbox, scheduler: Scheduler, limits: Limits) -> None:
+        self.events = outbox
+        self._stream = stream
+        self._scheduler = scheduler
+        self._limits = limits
+        self._images = 0
+
+    def push_image(self, data: bytes) -> None:
+        index, self._images = self._images, self._images + 1
+        try:
+            self.push(Frame(index=index, picture=image_picture(data, self._limits)))
+        except InputError as error:
+            if self._may_send:
+                self._stream.refuse(index)
+            self.report(error, frame=index)
+
+    @property
+    def _may_send(self) -> bool:
+        return self._stream.sender in (None, self.events)
+
+    def push(self, frame: Frame) -> None:
+        stream = self._stream
+        if not self._may_send:
+            self.report(sender_busy(stream), frame=frame.index)
+        elif not stream.removed:
+            stream.sender = self.events
+            stream.receive(frame, self.events)
+            self._scheduler.offer(stream)
+
+    def set_queries(self, queries: object) -> None:
+        """Raises InputError, and then the former queries stand."""
+        spec = parse_stream({"queries": queries}, self._limits)
+        if not self._stream.removed:
+            self._scheduler.set_queries(self._stream, spec.queries)
+
+    def report(self, error: InputError, *, frame: int | None = None) -> None:
+        self.events.put(events.error(self._stream.id, error.code, str(error), frame=frame))
+
+    async def settled(self) -> None:
+        """Returns once every query that wants the newest frame has had its say. A file waits for this."""
+        stream = self._stream
+        while stream.due() or stream.running:
+            stream.progressed.clear()
+            await stream.progressed.wait()

@@ -1,0 +1,95 @@
+"""Where a source is, with its secrets kept apart from all that is shown."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+# For each scheme, all that FFmpeg may open for it: a playlist from the network must not lead to a file.
+_HTTP = "http,https,httpproxy,tcp,tls,crypto"
+PROTOCOLS = {
+    "rtsp": "rtsp,rtp,udp,tcp",
+    "rtsps": "rtsps,rtp,tcp,tls",
+    "rtmp": "rtmp,tcp",
+    "rtmps": "rtmps,tcp,tls",
+    "http": _HTTP,
+    "https": _HTTP,
+}
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\])(?::(\d{1,5}))?(?=[/?]|$)")
+_LOGIN = re.compile(r"[^/?]*@")
+# Cameras have many names for a password, so a query's values are hidden unless known to be harmless.
+_HARMLESS = {"action", "camera", "channel", "chn", "cmd", "fps", "profile", "resolution", "stream", "subtype"}
+_SECRET_IN_PATH = re.compile(r"(?i)((?:password|passwd|pass|pwd|token)=).*?(?=[&_]channel=|$)")
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str = field(repr=False)  # a path, or a URL without its login
+    scheme: str  # of the URL, or "file" or "device"
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @property
+    def is_network(self) -> bool:
+        return self.scheme in PROTOCOLS
+
+    @property
+    def shown(self) -> str:
+        if not self.is_network:
+            return self.location
+        path, mark, query = self.location.partition("?")
+        fields = "&".join(map(_hide_value, query.split("&"))) if query else ""
+        return _SECRET_IN_PATH.sub(r"\1***", path) + mark + fields
+
+    @property
+    def secret_url(self) -> str:
+        if not (self.username or self.password):
+            return self.location
+        login = ":".join(quote(part or "", safe="") for part in (self.username, self.password))
+        return self.location.replace("://", f"://{login}@", 1)
+
+
+def _hide_value(pair: str) -> str:
+    name, equals, _ = pair.partition("=")
+    return pair if name.lower() in _HARMLESS else f"{name}=***" if equals else "***"
+
+
+def parse_source(text: str) -> Source:
+    """Raises ValueError, with a message that repeats nothing of a URL."""
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text.strip()):
+        raise ValueError("a source cannot hold control characters")
+    scheme, separator, rest = text.strip().partition("://")
+    scheme = scheme.lower()
+    if not separator or scheme == "file":
+        return _local(unquote(rest) if separator else text)
+    if scheme not in PROTOCOLS:
+        raise ValueError(f"a source's URL must start with one of: {', '.join(f'{s}://' for s in PROTOCOLS)}")
+    login, rest = _split_login(rest)
+    host = _HOST.match(rest)
+    if not host or not 0 < int(host[1] or 1) < 65536:
+        raise ValueError("the source's URL has no valid host and port")
+    username, colon, password = login.partition(":")
+    # A camera is never sent a fragment, so a # is part of what was typed.
+    location = f"{scheme}://{rest.replace('#', '%23').replace(' ', '%20')}"
+    return Source(location, scheme, unquote(username) or None, unquote(password) if colon else None)
+
+
+def _split_login(rest: str) -> tuple[str, str]:
+    """People type passwords raw, with @ # / and ? in them. Two possible readings are an error."""
+    login = _LOGIN.match(rest)
+    start = login.end() if login else 0
+    if not _HOST.match(rest, start):
+        typed_raw, _, after = rest.rpartition("@")
+        return typed_raw, after
+    if "@" in rest[start:] and ":" in rest.rpartition("@")[0]:
+        raise ValueError("the source's URL has an @ after its host: write it as %40, or use `password`")
+    return rest[: max(start - 1, 0)], rest[start:]
+
+
+def _local(text: str) -> Source:
+    if not text.strip():
+        raise ValueError("the source is empty")
+    path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+    if re.search(r":.*@|\?.*=", text) and not path.exists():
+        raise ValueError("the source is no file, and a URL must start with its scheme, such as rtsp://")
+    return Source(str(path), "device" if str(path).startswith(("/dev/video", "/dev/v4l/")) else "file")

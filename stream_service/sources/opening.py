@@ -1,0 +1,76 @@
+"""Opens a source with FFmpeg, and words its failures. FFmpeg's own errors hold the password."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import av
+from av.container import InputContainer
+
+from stream_service.errors import InputError
+from stream_service.sources.address import PROTOCOLS, Source
+
+_SEGMENT_WAIT_S = 20.0  # a live playlist is silent between segments
+
+_RTSP = {
+    "rtsp_flags": "prefer_tcp",  # UDP only for a camera that refuses TCP
+    "allowed_media_types": "video",
+    "probesize": "32",  # the description says enough; probing would take over a second
+    "analyzeduration": "0",
+    "buffer_size": str(4 << 20),  # for UDP: a keyframe comes as one burst
+}
+_OTHERS = {"analyzeduration": "1000000", "fpsprobesize": "0", "live_start_index": "-2"}
+
+_BY_TYPE: dict[type[Exception], str] = {
+    av.error.HTTPUnauthorizedError: "the login was refused: check the username and password",
+    av.error.HTTPForbiddenError: "access was forbidden: check what this user may see",
+    av.error.HTTPNotFoundError: "nothing is published at this path: check the path, and that its sender runs",
+    av.error.HTTPBadRequestError: "the server rejected the request: check the path, and that its sender runs",
+    av.error.HTTPServerError: "the server reports a fault of its own",
+    av.error.InvalidDataError: "no video came: check that the address is a stream's, and that it sends",
+    av.error.ExitError: "it does not answer: check the camera's power and network",
+    av.error.EOFError: "the connection was closed before any video came",
+}
+_BY_NUMBER = {
+    errno.ECONNREFUSED: "the connection was refused: check the address and port, and that the camera is on",
+    errno.ETIMEDOUT: _BY_TYPE[av.error.ExitError],
+    errno.EHOSTUNREACH: "the host cannot be reached: check the address and the network",
+    errno.ENETUNREACH: "the network cannot be reached: check the address and this machine's connection",
+    errno.EIO: "the connection failed: check the host's name, the path and the login",
+}
+
+
+def explain(error: OSError | av.FFmpegError, source: Source) -> str:
+    if source.is_network:
+        return _BY_TYPE.get(type(error)) or _BY_NUMBER.get(error.errno or 0) or f"it failed: {error.strerror}"
+    if isinstance(error, av.error.InvalidDataError | av.error.EOFError):
+        return f"{source.shown} is not a video or an image, or is damaged"
+    if error.errno == errno.ENOTTY:
+        return f"{source.shown} is not a camera"
+    return f"cannot read {source.shown}: {error.strerror}"
+
+
+@contextmanager
+def explained(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, av.FFmpegError) as error:
+        raise InputError("bad_source", explain(error, source)) from None
+
+
+def open_container(source: Source, stall_s: float) -> InputContainer:
+    """The calling thread must also read and close it: FFmpeg crashes when closed during a read."""
+    if source.scheme == "file":  # the prefix keeps "12:30.mp4" from naming a protocol
+        return av.open(
+            f"file:{source.location}", options={"protocol_whitelist": "file"}, metadata_errors="replace"
+        )
+    if source.scheme == "device":
+        return av.open(source.location, format="v4l2", options={"video_size": "1280x720"})
+    is_rtsp = source.scheme.startswith("rtsp")
+    # Cameras sign their own certificates.
+    options = {"protocol_whitelist": PROTOCOLS[source.scheme], "tls_verify": "0"} | (
+        _RTSP if is_rtsp else _OTHERS
+    )
+    # FFmpeg gives up on an RTSP read only at the second timeout.
+    read_s = stall_s / 2 if is_rtsp else stall_s + _SEGMENT_WAIT_S * (".m3u" in source.location)
+    return av.open(source.secret_url, options=options, timeout=(stall_s, read_s), metadata_errors="replace")

@@ -1,0 +1,139 @@
+"""One open container's video, as frames: all of a recording, or the present of a live source."""
+
+import threading
+import time
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Frame, Picture, Status
+from stream_service.sources.images import check_size, image_picture
+from stream_service.sources.lag import Lag
+from stream_service.sources.video import video_picture
+
+_ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
+
+
+class Playback:
+    def __init__(
+        self, container: InputContainer, source: Source, limits: Limits, stop: threading.Event, *, live: bool
+    ) -> None:
+        """Without `live`, a recording is read as it is asked for, and nothing is dropped."""
+        name = container.format.name
+        stream = container.streams.best("video")
+        if name == "tty":  # FFmpeg would draw a text file as a film
+            raise InputError("bad_source", f"{source.shown} is not a video or an image")
+        if not isinstance(stream, av.VideoStream):
+            raise InputError("bad_source", f"{source.shown} has no video track")
+        if stream.codec_context is None:
+            raise InputError("bad_source", f"{source.shown} has video in a codec that cannot be decoded")
+        check_size(stream.width, stream.height, limits)
+        stream.thread_type = "SLICE"  # frame threads would each hold a frame back
+        stream.codec_context.thread_count = 1 if live else 0
+
+        self.is_pictures = source.is_network and (name == "image2" or name.endswith("_pipe"))
+        over_http = source.scheme.startswith("http") and bool(container.duration) and not self.is_pictures
+        self.is_recording = source.scheme == "file" or over_http
+        self.damage: str | None = None  # the first fault that was passed over
+        self.count = 0  # of frames, dropped ones too
+        self._container, self._stream, self._limits, self._stop = container, stream, limits, stop
+        self._can_wait = self.is_recording and not live
+        # Whole pictures are decoded only if they are used, so their reader never falls behind.
+        self._whole_pictures = self.is_pictures or (stream.name == "mjpeg" and not self.is_recording)
+        self._lag = Lag(paced=self.is_recording or name == "hls")
+        self._interval = 1 / (stream.guessed_rate or _ASSUMED_RATE)
+        self._seconds, self._last_stamp = -self._interval, Fraction(10**12)
+
+    def __iter__(self) -> Iterator[Frame | Status]:
+        if self._whole_pictures:
+            return self._pictures()
+        return self._recorded() if self._can_wait else self._live()
+
+    def _packets(self) -> Iterator["av.Packet[Any]"]:
+        """Raises InputError when other tracks go on without the video."""
+        silent_since = None
+        for packet in self._container.demux():
+            if self._stop.is_set():
+                return
+            if packet.stream.index == self._stream.index:
+                silent_since = None
+                yield packet
+            elif not self.is_recording:
+                silent_since = silent_since or time.monotonic()
+                if time.monotonic() - silent_since > self._limits.stall_s:
+                    raise InputError("bad_source", "it sends sound or data, but no video: restart the camera")
+
+    def _pictures(self) -> Iterator[Frame]:
+        for packet in self._packets():
+            if packet.size:
+                try:
+                    yield self._frame(image_picture(bytes(packet), self._limits), None)
+                except InputError as error:
+                    if error.code == "limit_exceeded" or not self.count:
+                        raise
+                    self.count += 1
+
+    def _recorded(self) -> Iterator[Frame]:
+        for packet in self._packets():
+            yield from self._decode(packet) or []
+
+    def _live(self) -> Iterator[Frame | Status]:
+        dropping, is_whole = False, False  # whole: the decoder has all that the next packet builds on
+        for number, packet in enumerate(self._packets()):
+            if packet.size and self._is_late(packet, number):
+                if not dropping:
+                    reason = f"it fell {self._lag.seconds:.1f} s behind, and skips to a keyframe"
+                    yield Status("live", reason, self._lag.seconds * 1e3)
+                dropping, is_whole = True, False
+            elif packet.size and not (is_whole or packet.is_keyframe):
+                if not number:
+                    yield Status("connecting", "it waits for a keyframe; the camera's settings say how long")
+            else:
+                if dropping:
+                    self._stream.codec_context.flush_buffers()  # what it holds back is from before the skip
+                frames = self._decode(packet)
+                dropping, is_whole = False, frames is not None
+                yield from frames or []
+                continue
+            self.count += 1
+
+    def _is_late(self, packet: "av.Packet[Any]", number: int) -> bool:
+        """Waits for a packet that is early."""
+        ticks = packet.pts if packet.dts is None else packet.dts
+        if ticks is None and not self.is_recording:
+            return False
+        stamp = float(number * self._interval if ticks is None else ticks * packet.time_base)
+        self._lag.observe(stamp, time.monotonic())
+        if self._lag.seconds < 0:
+            self._stop.wait(-self._lag.seconds)
+        return self._lag.drops(stamp, packet.is_keyframe)
+
+    def _decode(self, packet: "av.Packet[Any]") -> list[Frame] | None:
+        """None for a packet that cannot be decoded."""
+        if packet.is_corrupt:
+            self.damage = self.damage or "a packet is cut short"
+        try:
+            decoded = self._stream.decode(packet)
+        except av.FFmpegError as error:
+            self.damage = self.damage or str(error.strerror)
+            return None
+        return [self._frame(video_picture(frame, self._limits), self._time(frame)) for frame in decoded]
+
+    def _time(self, frame: av.VideoFrame) -> float:
+        """Seconds from the first frame. Where stamps are missing or go back, it adds the usual interval."""
+        has_stamp = frame.pts is not None and frame.time_base is not None
+        stamp = (frame.pts or 0) * (frame.time_base or 0) if has_stamp else self._last_stamp + self._interval
+        self._seconds += stamp - self._last_stamp if stamp >= self._last_stamp else self._interval
+        self._last_stamp = Fraction(stamp)
+        return float(self._seconds)
+
+    def _frame(self, picture: Picture, pts: float | None) -> Frame:
+        self.count += 1
+        lag_ms = max(self._lag.seconds, 0.0) * 1e3
+        return Frame(index=self.count - 1, picture=picture, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)

@@ -1,0 +1,62 @@
+"""What a frame is turned into: a tile for the model, or a JPEG for a viewer."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from PIL import Image
+from pydantic import Field, model_validator
+
+from engine import EngineInfo
+from engine.request import Pixels
+from engine.tile import to_tile
+from stream_service.validation import Document, Number
+
+_JPEG_LONGEST_SIDE = 65_500
+
+
+class Crop(Document):
+    """Fractions of the whole upright frame, from its top left."""
+
+    x_min: Number = Field(default=0, ge=0, le=1)
+    y_min: Number = Field(default=0, ge=0, le=1)
+    x_max: Number = Field(default=1, ge=0, le=1)
+    y_max: Number = Field(default=1, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _check_area(self) -> Self:
+        if self.x_min >= self.x_max or self.y_min >= self.y_max:
+            raise ValueError("x_min must be under x_max, and y_min under y_max")
+        return self
+
+    def cut(self, pixels: Pixels) -> Pixels:
+        height, width = pixels.shape[:2]
+        return pixels[_span(self.y_min, self.y_max, height), _span(self.x_min, self.x_max, width)]
+
+
+def _span(low: float, high: float, size: int) -> slice:
+    """To the nearest pixel, and never empty."""
+    first = min(math.floor(low * size + 0.5), size - 1)
+    return slice(first, max(math.floor(high * size + 0.5), first + 1))
+
+
+@dataclass(frozen=True)
+class TileView:
+    info: EngineInfo
+    crop: Crop
+
+    def make(self, pixels: Pixels) -> Pixels:
+        return to_tile(self.crop.cut(pixels), self.info)
+
+
+@dataclass(frozen=True)
+class JpegView:
+    longest_side: int = _JPEG_LONGEST_SIDE
+    quality: int = 90
+
+    def make(self, pixels: Pixels) -> bytes:
+        image, buffer = Image.fromarray(pixels), io.BytesIO()
+        image.thumbnail((self.longest_side, self.longest_side), Image.Resampling.BILINEAR)
+        image.save(buffer, "JPEG", quality=self.quality)
+        return buffer.getvalue()

@@ -1,0 +1,123 @@
+"""A WebRTC sender's video, through aiortc."""
+
+import asyncio
+import ipaddress
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import aioice.ice
+import av
+from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
+from aiortc.mediastreams import MediaStreamError
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.sources.frame import Frame
+from stream_service.sources.video import video_picture
+from stream_service.tasks import first_to_end
+
+_RTP_CLOCK = 90_000
+_MAX_UNDECODED_FRAMES = 150
+_START_BITRATE = "x-google-start-bitrate=2500"  # kbit/s; without it Chromium sends 720p as 360p for good
+# Resolving a .local name would ask the whole network. Such a peer is found when its own checks arrive.
+_UNWANTED_LINES = re.compile(r"^a=(candidate:.* \S+\.local .*|end-of-candidates\s*?)$\n?", re.MULTILINE)
+_interface_addresses = aioice.ice.get_host_addresses
+
+
+def listen_on(host: str) -> None:
+    """Media is taken where HTTP is. aioice has no setting for that, and by itself leaves loopback out."""
+
+    def addresses(use_ipv4: bool, use_ipv6: bool) -> list[str]:
+        if not ipaddress.ip_address(host).is_unspecified:
+            return [host]
+        return [*_interface_addresses(use_ipv4, use_ipv6 and ":" in host), "127.0.0.1"]
+
+    aioice.ice.get_host_addresses = addresses
+
+
+async def receive(
+    offer: str, limits: Limits, answer: Callable[[str], None], push: Callable[[Frame], None]
+) -> str:
+    """Answers the offer, pushes frames until the peer is gone, and says why it went. Raises InputError."""
+    peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # aiortc's default is a public STUN server
+    closed = asyncio.Event()
+
+    @peer.on("connectionstatechange")
+    def note_the_end() -> None:
+        if peer.connectionState in ("failed", "closed"):
+            closed.set()
+
+    async def until_closed() -> str:
+        await closed.wait()
+        return "the sender left"
+
+    try:
+        video, *others = await _negotiate(peer, offer)
+        answer(_with_start_bitrate(peer.localDescription.sdp))
+        return await first_to_end(_read(video, limits, push), until_closed(), _drain(others))
+    finally:
+        await peer.close()
+
+
+async def _negotiate(peer: RTCPeerConnection, offer: str) -> list[Any]:
+    """The receivers, the first of them video's."""
+    try:
+        await peer.setRemoteDescription(RTCSessionDescription(_UNWANTED_LINES.sub("", offer), "offer"))
+        receivers = sorted((r for r in peer.getReceivers() if r.track), key=lambda r: r.track.kind != "video")
+        if not receivers or receivers[0].track.kind != "video":
+            raise ValueError("it sends no video")
+        await peer.setLocalDescription(await peer.createAnswer())
+    except Exception as error:  # aiortc's parser fails on malformed text in whatever way it happens to
+        message = (
+            f"the offer cannot be used: {str(error)[:200] or 'it is not SDP'} (video must be VP8 or H.264)"
+        )
+        raise InputError("bad_offer", message) from None
+    return receivers
+
+
+def _with_start_bitrate(sdp: str) -> str:
+    for payload in re.findall(r"^a=rtpmap:(\d+) (?:VP8|H264)/", sdp, re.MULTILINE):
+        parameters = f"a=fmtp:{payload} "
+        if parameters in sdp:
+            sdp = sdp.replace(parameters, f"{parameters}{_START_BITRATE};")
+        else:
+            sdp = re.sub(rf"(a=rtpmap:{payload} .*\n)", rf"\1{parameters}{_START_BITRATE}\r\n", sdp)
+    return sdp
+
+
+async def _read(receiver: Any, limits: Limits, push: Callable[[Frame], None]) -> str:
+    undecoded, stamps = receiver._RTCRtpReceiver__decoder_queue, receiver._RTCRtpReceiver__timestamp_mapper
+    index, last_pts = 0, 0
+    while undecoded.qsize() < _MAX_UNDECODED_FRAMES:
+        try:
+            async with asyncio.timeout(limits.stall_s):
+                frame: av.VideoFrame = await receiver.track.recv()
+        except TimeoutError:
+            return "the sender stopped sending" if index else "no video arrived: check that UDP gets through"
+        except MediaStreamError:
+            return "the sender left"
+        pts = frame.pts or 0
+        lag_ms = undecoded.qsize() * max(pts - last_pts, 0) / _RTP_CLOCK * 1e3
+        rtp_timestamp = (stamps._origin + pts) % 2**32  # aiortc counts from the sender's first
+        picture = video_picture(frame, limits)
+        push(
+            Frame(
+                index=index, picture=picture, pts=pts / _RTP_CLOCK, rtp_timestamp=rtp_timestamp, lag_ms=lag_ms
+            )
+        )
+        index, last_pts = index + 1, pts
+    return "its video comes faster than it can be decoded: lower its size or rate"
+
+
+async def _drain(receivers: list[Any]) -> str:
+    """Never ends. A track that no one reads would queue without bound."""
+
+    async def drain(track: MediaStreamTrack) -> None:
+        with suppress(MediaStreamError):
+            while True:
+                await track.recv()
+
+    await asyncio.gather(*(drain(receiver.track) for receiver in receivers))
+    return await asyncio.Future[str]()

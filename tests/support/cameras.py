@@ -1,0 +1,117 @@
+"""Real peers on loopback: mediamtx with publishers, and an HTTP camera."""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.support.network import free_port
+from tests.support.waiting import wait_for
+
+_TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+_GET_IT = "needs mediamtx: micromamba create -p ./.tools -c conda-forge mediamtx"
+
+
+def _end(process):
+    process.kill()
+    process.wait()
+
+
+class MediaServer:
+    """Anyone may publish. With a password, only the user `cam` may read."""
+
+    def __init__(self, folder, *, password=None, login="basic", transports=("tcp", "udp")):
+        self._program = shutil.which(
+            "mediamtx", path=f"{_TOOLS}{os.pathsep}{os.environ['PATH']}"
+        ) or pytest.skip(_GET_IT)
+        self.port, self.rtmp_port, rtp_port = free_port(), free_port(), free_port(socket.SOCK_DGRAM) & ~1
+        if password and login == "basic":  # as plain text, mediamtx takes little punctuation
+            password = "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()
+        reader = {"user": "cam", "pass": password} if password else {"user": "any"}
+        settings = {
+            **dict.fromkeys(["hls", "webrtc", "srt"], False),
+            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtpAddress": f"127.0.0.1:{rtp_port}",
+            "rtcpAddress": f"127.0.0.1:{rtp_port + 1}",
+            "rtmpAddress": f"127.0.0.1:{self.rtmp_port}",
+            "rtspTransports": transports,
+            "rtspAuthMethods": [login],
+            "authInternalUsers": [
+                {"user": "any", "permissions": [{"action": "publish"}]},
+                reader | {"permissions": [{"action": "read"}]},
+            ],
+            "readTimeout": "1h",  # so that a stalled publisher is ours to notice
+            "paths": {"all_others": None},
+        }
+        self._settings, self.log = folder / "mediamtx.yml", folder / "mediamtx.log"
+        self._settings.write_text(json.dumps(settings))
+        self._processes = []
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            _end(process)
+
+    def start(self):
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen([self._program, self._settings], stdout=log, cwd=self.log.parent)
+        self._processes.append(self.process)
+        wait_for(lambda: "[RTMP]" in self.log.read_text() or self.process.poll())
+        assert self.process.poll() is None, self.log.read_text()
+
+    def url(self, path="live", login=""):
+        return f"rtsp://{login}127.0.0.1:{self.port}/{path}"
+
+    def publish(self, clip, path="live", *, rtmp=False):
+        def announcements():
+            return self.log.read_text().count(f"is publishing to path '{path}'")
+
+        url, before = f"rtmp://127.0.0.1:{self.rtmp_port}/{path}" if rtmp else self.url(path), announcements()
+        command = [sys.executable, Path(__file__).with_name("publisher.py"), clip, url]
+        self._processes.append(publisher := subprocess.Popen(command))
+        wait_for(lambda: announcements() > before or publisher.poll() is not None)
+        assert publisher.poll() is None, self.log.read_text()
+        return publisher
+
+
+@contextmanager
+def http_camera(respond):
+    """Yields its address. `respond(request)` gives (content type, bytes or an iterator of them), or a status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = respond(self)
+            kind, body = ("text/plain", b"") if isinstance(reply, int) else reply
+            self.send_response(reply if isinstance(reply, int) else 200)
+            self.send_header("Content-Type", kind)
+            if reply == 401:
+                self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+            if isinstance(body, bytes):
+                self.send_header("Content-Length", len(body))
+            self.end_headers()
+            with suppress(ConnectionError):
+                for chunk in [body] if isinstance(body, bytes) else body:
+                    self.wfile.write(chunk)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

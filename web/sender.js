@@ -1,0 +1,93 @@
+// Gets the camera's pictures to the service: over WebRTC, or where that fails over the WebSocket.
+
+import { Peer } from "./peer.js";
+import { until } from "./waiting.js";
+
+const CONNECT_MS = 10000;
+const FRAMES_PER_ANSWER = 8; // the frame that the model takes is then a sixteenth of an answer old, on average
+const LONGEST_INTERVAL_MS = 500;
+const REMEMBERED_FRAMES = 1024;
+
+export class Sender {
+  #camera;
+  #link;
+  #health;
+  #peer = null;
+  #bySocket = false;
+  #sentAt = new Map(); // by RTP timestamp or frame number, on this page's clock
+  #intervalMs = LONGEST_INTERVAL_MS;
+  #lastTakenAt = -Infinity;
+  #encoding = false;
+
+  constructor(camera, link, health) {
+    [this.#camera, this.#link, this.#health] = [camera, link, health];
+    camera.onEachFrame(() => this.#bySocket && this.#offerPicture());
+    addEventListener("pagehide", () => this.#peer?.close());
+  }
+
+  async run() {
+    const wantsSocket = new URLSearchParams(location.search).get("transport") === "websocket";
+    for (;;) {
+      await until(() => this.#link.open && this.#camera.track && this.#health.ready);
+      const socket = this.#link.socket;
+      const reconnected = () => this.#link.socket !== socket || !this.#link.open;
+      this.#sentAt.clear();
+      try {
+        if (wantsSocket) await this.#useSocket("WebSocket", reconnected);
+        else await this.#useWebRtc(reconnected);
+      } catch (error) {
+        await this.#useSocket(`WebSocket, since WebRTC cannot connect: ${error.message}`, reconnected);
+      }
+    }
+  }
+
+  /** Takes note of a result, and gives the time since its frame left the page, where that is known. */
+  ageOf({ frame, rtp_timestamp, latency_ms }) {
+    this.#intervalMs = Math.min((latency_ms.total - latency_ms.queue) / FRAMES_PER_ANSWER, LONGEST_INTERVAL_MS);
+    this.#peer?.pace(this.#intervalMs);
+    const sentAt = this.#sentAt.get(rtp_timestamp ?? frame);
+    return sentAt && performance.now() - sentAt;
+  }
+
+  async #useWebRtc(reconnected) {
+    const peer = (this.#peer = new Peer(this.#camera.track, (stamp) => this.#remember(stamp, performance.now())));
+    const isLive = () => this.#link.state === "live";
+    try {
+      await peer.offer(`${this.#link.path}/whip`);
+      await until(() => isLive() || peer.lost || reconnected(), CONNECT_MS);
+      if (!isLive()) throw new Error("no video got through");
+      say("WebRTC");
+      await until(() => !isLive() || peer.lost || reconnected());
+    } finally {
+      this.#peer = null;
+      await peer.close();
+    }
+  }
+
+  async #useSocket(why, reconnected) {
+    say(why);
+    this.#bySocket = true;
+    await until(reconnected);
+    this.#bySocket = false;
+  }
+
+  /** Takes and sends a picture if one is of use now. Behind a full socket it would only grow old. */
+  async #offerPicture() {
+    const now = performance.now();
+    const isDue = now - this.#lastTakenAt >= this.#intervalMs;
+    if (!isDue || this.#encoding || !this.#link.wantsPicture || !this.#health.ready) return;
+    this.#lastTakenAt = now;
+    this.#encoding = true;
+    const picture = await this.#camera.takeJpeg(this.#health.ready.tile).finally(() => (this.#encoding = false));
+    if (picture && this.#link.open) this.#remember(this.#link.sendPicture(picture), now);
+  }
+
+  #remember(frame, time) {
+    this.#sentAt.set(frame, time);
+    if (this.#sentAt.size > REMEMBERED_FRAMES) this.#sentAt.delete(this.#sentAt.keys().next().value);
+  }
+}
+
+function say(transport) {
+  document.querySelector("#transport").textContent = `Sending by ${transport}`;
+}
