@@ -96,12 +96,17 @@ class Playback:
                     yield Status("connecting", "it waits for a keyframe; the camera's settings say how long")
             else:
                 if dropping:
-                    self._stream.codec_context.flush_buffers()  # what it holds back is from before the skip
+                    self._discard_held_frames()
                 frames = self._decode(packet)
                 dropping, is_whole = False, frames is not None
                 yield from frames or []
                 continue
             self.count += 1
+
+    def _discard_held_frames(self) -> None:
+        """What the decoder holds back is from before the skip."""
+        self.count += len(self._stream.decode(None))
+        self._stream.codec_context.flush_buffers()
 
     def _is_late(self, packet: "av.Packet[Any]", number: int) -> bool:
         """Waits for a packet that is early."""

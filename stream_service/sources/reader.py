@@ -20,6 +20,8 @@ from stream_service.sources.playback import Playback
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 15.0
+_STALLED = "it stopped sending: check the camera and its network"
+_CLOSED = "the connection was closed: check the camera and its server"
 News = Generator[Frame | Status, None, None]
 
 
@@ -63,9 +65,11 @@ def _connection(source: Source, limits: Limits, stop: threading.Event, live: boo
                 try:
                     yield from playback
                 except av.error.ExitError:
-                    raise InputError(
-                        "bad_source", "it stopped sending: check the camera and its network"
-                    ) from None
+                    raise InputError("bad_source", _STALLED) from None
+                except OSError:
+                    if source.is_network and playback.count > count:
+                        raise InputError("bad_source", _CLOSED) from None
+                    raise
             if not (playback.is_pictures and playback.count == count + 1):
                 _check_end(playback, source)
                 return
@@ -75,7 +79,7 @@ def _connection(source: Source, limits: Limits, stop: threading.Event, live: boo
 
 def _check_end(playback: Playback, source: Source) -> None:
     if not playback.is_recording:  # FFmpeg takes a camera that went away for a plain end
-        raise InputError("bad_source", "the connection was closed: check the camera and its server")
+        raise InputError("bad_source", _CLOSED)
     if playback.damage:
         raise InputError(
             "bad_source", f"{source.shown} is damaged, and frames are missing: {playback.damage}"

@@ -89,7 +89,7 @@ class MediaServer:
 
 @contextmanager
 def http_camera(respond):
-    """Yields its address. `respond(request)` gives (content type, bytes or an iterator of them), or a status."""
+    """Yields its address. `respond(request)` gives a status, or (content type, bytes or chunks)."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -8,6 +8,12 @@ from PIL import Image
 
 COLOURS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], np.uint8)
 QUARTERS = COLOURS.repeat(24, 0).repeat(32, 1)  # no turn or mirror of it looks the same
+# No keyframes but those asked for; and the only JPEG that RTP can carry.
+_CODEC_OPTIONS = {
+    "libx264": {"sc_threshold": "0"},
+    "libx265": {"x265-params": "log-level=none:scenecut=0:bframes=0:repeat-headers=1"},
+    "mjpeg": {"huffman": "default", "force_duplicated_matrix": "1", "threads": "1"},
+}
 
 
 def flat(level, height=48, width=64):
@@ -34,13 +40,14 @@ def write_clip(
     rotation=0,
     mirrored=False,
     pixel_format=None,
+    keyframe_each=None,
     options=None,
 ):
     with av.open(f"file:{path}", "w", options=options) as container:
-        stream = container.add_stream(codec, rate)
+        stream = container.add_stream(codec, rate, options=_CODEC_OPTIONS.get(codec))
         stream.height, stream.width = pictures[0].shape[:2]
         stream.pix_fmt = pixel_format or ("yuvj420p" if codec == "mjpeg" else "yuv420p")
-        stream.gop_size = rate
+        stream.gop_size = keyframe_each or rate
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for pts, pixels in enumerate(pictures, first_pts):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -13,7 +12,8 @@ import httpx
 import psutil
 from websockets.sync.client import connect
 
-from tests.support.pictures import decode
+from tests.support.network import free_port
+from tests.support.pictures import decode, encode
 from tests.support.waiting import PATIENCE_S, wait_for
 
 COMMAND = [sys.executable, "-m", "stream_service"]
@@ -65,11 +65,15 @@ class Server:
                 found += [child] * ("av.libs" in libraries and "libtorch" not in libraries)
         return found
 
-    def holdings(self):
-        """Processes, descriptors and shared memory. Threads are counted apart: a pool keeps those it made."""
-        process = psutil.Process(self.process.pid)
-        memory = {region.path for region in process.memory_maps() if region.path.startswith("/dev/shm")}
-        return len(process.children()), process.num_fds(), memory
+    def has_seen(self, result, picture):
+        """Whether a yes/no is nearer the engine's answer to this picture than to any mirror of it."""
+        distances = []
+        with self.socket("mirrors") as socket:
+            set_queries(socket, {"kind": "yes_no", "prompt": result["prompt"]})
+            for shown in (picture, picture[::-1], picture[:, ::-1], picture[..., ::-1]):
+                socket.send(encode(shown))
+                distances.append(abs(next_event(socket, "result")["probability"] - result["probability"]))
+        return 2 * distances[0] < min(distances[1:])
 
     def wait_until_ready(self):
         wait_for(lambda: self.http.get("/healthz").is_success)
@@ -77,6 +81,7 @@ class Server:
 
 @contextmanager
 def serving(log, *flags, ready=True, port=0, env=None):
+    port = port or free_port()
     with log.open("w") as file:
         process = subprocess.Popen(
             [*COMMAND, "serve", "--port", str(port), *map(str, flags)],
@@ -86,7 +91,7 @@ def serving(log, *flags, ready=True, port=0, env=None):
     try:
         wait_for(lambda: "Loading" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
-        url = re.search(r"Open (\w+://[^/\s]+)", log.read_text())[1]
+        url = f"{'https' if '--lan' in flags else 'http'}://127.0.0.1:{port}"
         with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=PATIENCE_S) as http:
             server = Server(process, url, http, log)
             if ready:
@@ -112,3 +117,9 @@ def read_until(socket, kind):
 
 def next_event(socket, kind):
     return read_until(socket, kind)[-1]
+
+
+def next_state(socket, state):
+    while (event := next_event(socket, "status"))["state"] != state:
+        pass
+    return event

@@ -62,7 +62,7 @@ def test_watch_an_image(model, tiny_model, tmp_path):
         (["watch", "clip.mp4", "--model", "./absent"], "cannot load the model './absent'"),
         (["watch", "clip.mp4", "--ask", "猫" * 600], "the model holds 512"),
         (["watch", "cut.jpg"], "truncated"),
-        (["serve", "--host", "0.0.0.0"], "--no-auth"),
+        (["serve", "--source", "absent.mp4"], "there is no file absent.mp4"),
         (["serve", "--port", "0", "--model", "."], "lacks config.json"),
         (["bench", "--json", "absent/a.json"], "there is no folder absent"),
         (["eval", "."], "questions.jsonl: No such file"),
@@ -73,6 +73,12 @@ def test_a_mistake_exits_with_2_and_names_the_cause(model, clip, arguments, mess
     clip.with_name("cut.jpg").write_bytes(encode(noise(0), "JPEG")[:-99])
     run = vlmstream(arguments[0], *model, *arguments[1:], cwd=clip.parent)
     assert (run.returncode, run.stdout) == (2, "") and message in run.stderr
+
+
+def test_serve_plays_a_file_once_and_captions_it(model, clip, tmp_path):
+    with serving(tmp_path / "log", *model, "--source", clip) as server:
+        assert server.wait_for_state("source-1", "ended")["counters"]["frames_received"] == 25
+        assert wait_for(lambda: server.stream("source-1")["latest"])["caption"]["pts"] <= 2.4
 
 
 def test_a_port_in_use(model):

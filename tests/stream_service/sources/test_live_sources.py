@@ -181,9 +181,8 @@ def test_a_reader_that_pauses_reports_its_lag_and_skips_to_a_keyframe(tmp_path):
         time.sleep(1.6)
         behind, frame = next(news), next(news)
     assert behind.state == "live" and behind.lag_ms > 1000 and "skips to a keyframe" in behind.reason
-    assert (
-        frame.index >= 10 and frame.pts % 1 == 0 and looks_like(frame.picture.load(), flat(10 * frame.pts), 3)
-    )
+    assert frame.index == 10 * frame.pts and frame.index in range(10, 250, 10)
+    assert looks_like(frame.picture.load(), flat(frame.index), 3)
 
 
 def test_an_absent_device_is_waited_for_unless_the_caller_is_impatient():

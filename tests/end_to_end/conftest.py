@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.service import serving
+
+
+@pytest.fixture(scope="session")
+def server(tiny_model, tmp_path_factory):
+    flags = ["--model", tiny_model, "--device", "cpu", "--dtype", "float32"]
+    with serving(tmp_path_factory.mktemp("served") / "log", *flags, env={"VLMSTREAM_STALL_S": "4"}) as server:
+        yield server
