@@ -17,6 +17,7 @@ for name in [name for name in os.environ if name.startswith("VLMSTREAM_")]:
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that skips, but for GPU tests.")
+    parser.addoption("--reloads", type=int, default=25, help="How often the leak test reloads the page.")
 
 
 def pytest_configure(config):

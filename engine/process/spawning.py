@@ -11,7 +11,7 @@ import struct
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from multiprocessing.process import BaseProcess
+from dataclasses import dataclass
 from typing import Any
 
 READ_BYTES = 1 << 18
@@ -19,10 +19,16 @@ _LENGTH = struct.Struct("<I")
 _PR_SET_PDEATHSIG = 1
 
 
+@dataclass
+class Child:
+    pid: int | None
+    exitcode: int | None = None
+
+
 @asynccontextmanager
 async def spawned(
     main: Callable[..., None], *arguments: object
-) -> AsyncIterator[tuple[BaseProcess, asyncio.StreamReader, asyncio.StreamWriter]]:
+) -> AsyncIterator[tuple[Child, asyncio.StreamReader, asyncio.StreamWriter]]:
     """Runs `main(connection, *arguments)` in a new process, and kills it on leaving."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -30,12 +36,15 @@ async def spawned(
         context = multiprocessing.get_context("spawn")
         process = context.Process(target=_run, args=(main, theirs, *arguments), daemon=True)
         process.start()
+    child = Child(process.pid)
     try:
-        yield process, reader, writer
+        yield child, reader, writer
     finally:
         writer.close()
         process.kill()
         await asyncio.to_thread(process.join)
+        child.exitcode = process.exitcode
+        process.close()  # or its pipes stay open until the collector runs
 
 
 def _run(main: Callable[..., None], *arguments: object) -> None:

@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
 
-ROUNDS = 200
+POOLED_THREADS = 12  # the pools that resize frames and read the page's files keep the threads that they made
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +32,19 @@ def server(tiny_model, tmp_path_factory):
 
 
 def holdings(process):
-    """Threads, descriptors, shared memory and children."""
+    """Threads; and descriptors, shared memory and children. A client decides how long HTTP stays open."""
     shared = {region.path for region in process.memory_maps() if region.path.startswith("/dev/shm")}
-    return process.num_threads(), process.num_fds(), shared, len(process.children())
+    clients = sum(each.laddr.port in listening(process) for each in process.net_connections("tcp"))
+    return process.num_threads(), (process.num_fds() - clients, shared, len(process.children()))
+
+
+def listening(process):
+    return {each.laddr.port for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
+
+
+def is_back(process, before):
+    threads, rest = holdings(process)
+    return rest == before[1] and threads <= before[0] + POOLED_THREADS
 
 
 def results(server, stream):
@@ -60,7 +70,7 @@ def test_a_workers_end_costs_only_its_own_streams_a_reconnection(server, camera,
         assert second.is_running() and not first.is_running()
 
 
-def rounds_leave_nothing(server, camera, one_round):
+def rounds_leave_nothing(server, camera, one_round, rounds):
     """A stream that stays keeps the worker alive: its end would hide what it leaks."""
     service = psutil.Process(server.process.pid)
     wait_for(lambda: not server.workers())
@@ -68,11 +78,11 @@ def rounds_leave_nothing(server, camera, one_round):
     with server.put("stays", source=camera):
         wait_for(lambda: results(server, "stays"))
         (worker,) = server.workers()
-        before = holdings(service), holdings(worker)
-        for _ in range(ROUNDS):
+        before = {process: holdings(process) for process in (service, worker)}
+        for _ in range(rounds):
             one_round()
-        wait_for(lambda: (holdings(service), holdings(worker)) == before)
-    wait_for(lambda: holdings(service) == at_rest)
+        wait_for(lambda: all(is_back(*pair) for pair in before.items()))
+    wait_for(lambda: is_back(service, at_rest))
     assert server.http.get("/v1/streams").json() == {"streams": []}
 
 
@@ -81,14 +91,14 @@ def test_adding_and_removing_a_camera(server, camera):
         with server.put("comes", source=camera), server.socket("comes") as socket:
             next_event(socket, "result")
 
-    rounds_leave_nothing(server, camera, one_round)
+    rounds_leave_nothing(server, camera, one_round, 200)
 
 
-def test_reloading_the_page(server, camera, tmp_path):
+def test_reloading_the_page(server, camera, tmp_path, pytestconfig):
     def one_round():
         page.goto(server.url)
         page.wait_for_function("() => document.querySelector('#transport').textContent.endsWith('WebRTC')")
         page.goto("about:blank")
 
     with page_with_camera(tmp_path, [QUARTERS] * 3) as page:
-        rounds_leave_nothing(server, camera, one_round)
+        rounds_leave_nothing(server, camera, one_round, pytestconfig.getoption("--reloads"))

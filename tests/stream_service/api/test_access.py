@@ -48,7 +48,7 @@ def socket_outcome(server, route, headers):
     "headers",
     [
         {},
-        {"Authorization": "Bearer "},
+        {"Authorization": "Bearer"},
         {"Authorization": f"Bearer {KEY[:-1]}"},
         {"Authorization": f"Basic {KEY}"},
         {"X-Moondream-Auth": f"{KEY}x"},
