@@ -8,7 +8,7 @@ run: $(INSTALLED)
 	$(VENV)/bin/vlmstream serve $(ARGS)
 
 test: $(INSTALLED)
-	$(VENV)/bin/pytest $(ARGS)
+	$(VENV)/bin/pytest --numprocesses 3 $(ARGS)
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .

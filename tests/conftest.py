@@ -11,7 +11,7 @@ REAL_MODELS = ["HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM2-50
 DOWNLOAD = """import sys; from engine.models.files import find_model
 for name in sys.argv[1:]: find_model(name, with_weights=True, check=id, report=id)"""
 FOOTAGE = os.environ.get("VLMSTREAM_FOOTAGE")
-for name in [name for name in os.environ if name.startswith("VLMSTREAM_")]:
+for name in [name for name in os.environ if name.startswith("VLMSTREAM_") and "FOOTAGE" not in name]:
     del os.environ[name]  # a developer's own settings must not reach the tests
 
 
@@ -22,7 +22,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Models first, then no network, then torch: only a process with one thread may change its namespace."""
-    if FOOTAGE and "not real_model" not in config.getoption("markexpr"):
+    if hasattr(config, "workerinput"):
+        os.environ["OMP_NUM_THREADS"] = "1"  # side by side, torch's threads would spin on each other's cores
+    elif FOOTAGE and "not real_model" not in config.getoption("markexpr"):
         subprocess.run([sys.executable, "-c", DOWNLOAD, *REAL_MODELS], check=True)
     network.leave_all_but_loopback()
     os.environ["HF_HUB_OFFLINE"] = "1"

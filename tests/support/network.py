@@ -8,14 +8,14 @@ import struct
 import sys
 from pathlib import Path
 
+import psutil
+
 _NEW_USER, _NEW_NET = 0x10000000, 0x40000000
 _SET_FLAGS, _UP = 0x8914, 0x1
-_isolated = False
 
 
 def leave_all_but_loopback():
     """Does nothing where the system does not allow it."""
-    global _isolated
     user, group = os.geteuid(), os.getegid()
     if sys.platform != "linux":
         return
@@ -25,7 +25,6 @@ def leave_all_but_loopback():
             return
         _keep_identity(user, group)
     _raise_loopback()
-    _isolated = True
 
 
 def _keep_identity(user, group):
@@ -58,7 +57,8 @@ def _may_own_a_namespace():
 
 
 def is_loopback_only():
-    return _isolated
+    found = [each for addresses in psutil.net_if_addrs().values() for each in addresses]
+    return all(each.address in ("127.0.0.1", "::1") for each in found if each.family != psutil.AF_LINK)
 
 
 def free_port(kind=socket.SOCK_STREAM):

@@ -41,6 +41,7 @@ def write_clip(
     mirrored=False,
     pixel_format=None,
     keyframe_each=None,
+    bit_rate=0,
     options=None,
 ):
     with av.open(f"file:{path}", "w", options=options) as container:
@@ -48,6 +49,8 @@ def write_clip(
         stream.height, stream.width = pictures[0].shape[:2]
         stream.pix_fmt = pixel_format or ("yuvj420p" if codec == "mjpeg" else "yuv420p")
         stream.gop_size = keyframe_each or rate
+        if bit_rate:
+            stream.bit_rate = bit_rate
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for pts, pixels in enumerate(pictures, first_pts):

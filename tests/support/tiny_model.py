@@ -27,7 +27,7 @@ def _tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=TEMPLATE)
 
 
-def write_tiny_model(folder, model_type="idefics3", *, tied=False, shard_size="1GB"):
+def write_tiny_model(folder, model_type="idefics3", *, tied=False, shard_size="1GB", tile=TILE):
     tokenizer = _tokenizer()
     end = tokenizer.convert_tokens_to_ids("<end_of_utterance>")
     sizes = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 6}
@@ -35,7 +35,7 @@ def write_tiny_model(folder, model_type="idefics3", *, tied=False, shard_size="1
     config = AutoConfig.for_model(
         model_type,
         text_config={"model_type": "llama", "pad_token_id": 0, **sizes, **text},
-        vision_config={"image_size": TILE, "patch_size": 8, **sizes},
+        vision_config={"image_size": tile, "patch_size": tile // 4, **sizes},
         scale_factor=2,
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=0,
@@ -52,6 +52,6 @@ def write_tiny_model(folder, model_type="idefics3", *, tied=False, shard_size="1
     model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=0)
     model.save_pretrained(folder, max_shard_size=shard_size)
     tokenizer.save_pretrained(folder)
-    preprocessor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": {"longest_edge": 4 * TILE}}
+    preprocessor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": {"longest_edge": 4 * tile}}
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
     return folder
