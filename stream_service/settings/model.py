@@ -9,21 +9,20 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from engine import EngineConfig
-from engine.config import DEFAULT_MODEL
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.validation import Id, Integer, Number
 
 
 class Settings(Limits):
-    model: str = DEFAULT_MODEL
-    device: str = "auto"
-    dtype: str = "auto"
-    exact: bool = False
-    pipeline: bool = True
-    random_weights: bool = False
-    target_ms: Number = 33.0
-    kv_tokens: Integer | None = None
+    model: str = EngineConfig.model
+    device: str = EngineConfig.device
+    dtype: str = EngineConfig.dtype
+    exact: bool = EngineConfig.exact
+    pipeline: bool = EngineConfig.pipeline
+    random_weights: bool = EngineConfig.random_weights
+    target_ms: Number = EngineConfig.target_ms
+    kv_tokens: Integer | None = EngineConfig.kv_tokens
 
     host: str | None = Field(default=None, min_length=1)
     port: Integer = Field(default=8000, ge=0, le=65535)
