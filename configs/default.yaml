@@ -2,6 +2,8 @@
 # A variable such as VLMSTREAM_PORT overrides this file, and a flag overrides both.
 
 model: HuggingFaceTB/SmolVLM-256M-Instruct  # a hub id or a folder
+detector: google/owlvit-base-patch32        # for boxes and points, where the model has none
+tiles: false           # true: the model's own tiling, for fine detail
 device: auto           # auto, cpu, cuda or cuda:N
 dtype: auto            # auto, float32, bfloat16 or float16
 exact: false           # true: no shortcut that can change an answer
@@ -26,9 +28,16 @@ max_image_bytes: 33554432
 max_image_pixels: 64000000
 max_prompt_chars: 4000
 max_tokens: 1024
+max_choices: 64
+max_schema_bytes: 65536
+max_schema_depth: 16
+max_images: 16
+max_messages: 64
+max_calls: 32
 max_queries: 32
 max_streams: 256
 max_json_bytes: 2097152
+max_request_bytes: 67108864
 
 stall_s: 10            # without video, until a source counts as offline
 poll_s: 1              # between requests to an address that gives one picture

@@ -3,23 +3,35 @@
 import os
 from typing import TYPE_CHECKING
 
-from engine.config import EngineConfig, EngineInfo, LoadError, Progress
-from engine.events import Event, Result, Timing, Token
-from engine.request import Branch, Request, YesNo
+from engine.config import DetectorConfig, DetectorInfo, EngineConfig, EngineInfo, LoadError, Progress
+from engine.events import Box, Event, Point, Result, Timing, Token
+from engine.request import Boxes, Branch, Choice, Json, Picture, Points, Request, Role, YesNo
 
 if TYPE_CHECKING:
+    from engine.detector import Detector
     from engine.engine import Engine
 
 __all__ = [
+    "Box",
+    "Boxes",
     "Branch",
+    "Choice",
+    "Detector",
+    "DetectorConfig",
+    "DetectorInfo",
     "Engine",
     "EngineConfig",
     "EngineInfo",
     "Event",
+    "Json",
     "LoadError",
+    "Picture",
+    "Point",
+    "Points",
     "Progress",
     "Request",
     "Result",
+    "Role",
     "Timing",
     "Token",
     "YesNo",
@@ -30,9 +42,13 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> object:
-    # Engine brings in torch, which a process that only builds requests must not pay for.
+    # These two bring in torch, which a process that only builds requests must not pay for.
     if name == "Engine":
         from engine.engine import Engine
 
         return Engine
+    if name == "Detector":
+        from engine.detector import Detector
+
+        return Detector
     raise AttributeError(f"module 'engine' has no attribute {name!r}")

@@ -1,9 +1,14 @@
 """What to load, and what was loaded. Free of torch."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from engine.request import Branch, Locate
+from engine.tiling import NoTiling, SmolTiling, Tiling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DEFAULT_DETECTOR = "google/owlvit-base-patch32"
+MOONDREAM = "vikhyatk/moondream2"
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 
@@ -21,6 +26,7 @@ class EngineConfig:
     random_weights: bool = False
     target_ms: float = 33.0
     kv_tokens: int | None = None  # positions in the KV pool; by default chosen for the device
+    tiles: bool = False  # the model's own tiling, for fine detail
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
@@ -44,6 +50,62 @@ class EngineInfo:
     random_weights: bool
     tile: int  # the side of the square picture that the model sees, in pixels
     exact_resize_edge: int | None  # when exact: the longest edge of the model's own first resize
+    tiles: bool = False
+    tiling: Tiling = field(default_factory=SmolTiling)
+    kv_tokens: int = 0
+    locates: bool = False  # it gives boxes and points
+    one_picture: bool = False  # in a request, at most
+
+    def check_pictures(self, count: int) -> None:
+        if self.one_picture and count > 1:
+            raise ValueError(f"{self.model} takes one picture, not {count}; {DEFAULT_MODEL} takes several")
+
+    def check_branch(self, branch: Branch) -> None:
+        if isinstance(branch.constraint, Locate) and not self.locates:
+            raise ValueError(f"{self.model} gives no boxes or points; {MOONDREAM} and a Detector do")
+        if isinstance(branch.constraint, Locate) and branch.constraint.min_score is not None:
+            raise ValueError(f"{self.model} gives no scores, so it takes no min_score")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorConfig:
+    model: str = DEFAULT_DETECTOR
+    device: str = "auto"
+    dtype: str = "auto"
+    random_weights: bool = False
+
+    def __post_init__(self) -> None:
+        EngineConfig(device=self.device, dtype=self.dtype)  # the same names hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorInfo:
+    model: str
+    device: str
+    dtype: str
+    random_weights: bool
+    min_score: float  # for a branch that names none
+    classes: tuple[str, ...] | None  # None if it takes any name
+    tiling: Tiling = field(default_factory=NoTiling)
+
+    def check_pictures(self, count: int) -> None:
+        if count != 1:
+            raise ValueError(f"a detector takes one picture, not {count}")
+
+    def check_branch(self, branch: Branch) -> None:
+        if not isinstance(branch.constraint, Locate):
+            raise ValueError(f"a detector gives only boxes and points; {DEFAULT_MODEL} answers questions")
+        if self.classes is not None and object_name(branch.prompt) not in self.classes:
+            raise ValueError(
+                f"{self.model} does not know {branch.prompt[:80]!r}; {DEFAULT_DETECTOR} takes any name, "
+                f"and this one takes: {', '.join(self.classes)[:1500]}"
+            )
+
+
+def object_name(typed: str) -> str:
+    """As a detector knows it: "A  Stop_Sign" is "stop sign"."""
+    name = re.sub(r"^(an?|the) ", "", " ".join(typed.lower().replace("_", " ").split()))
+    return "person" if name in ("people", "persons") else name
 
 
 @dataclass(frozen=True)

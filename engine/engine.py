@@ -12,6 +12,7 @@ from engine.loop.intake import Intake
 from engine.loop.pipeline import Pipeline
 from engine.models.loading import load_model
 from engine.request import Request
+from engine.tiling import SmolTiling
 
 
 class Engine:
@@ -25,7 +26,7 @@ class Engine:
         place = device.torch_device
         dtype = choose_dtype(config.dtype, place)
         loaded = load_model(config, place, dtype, on_progress or (lambda _: None))
-        shape = loaded.model.shape
+        shape, tiling = loaded.model.shape, loaded.tiling
         attention = choose_attention(place, shape.heads, shape.kv_heads, shape.head_dim)
         capacity = choose_capacity(place, shape, config.kv_tokens)
         self.info = EngineInfo(
@@ -37,7 +38,14 @@ class Engine:
             pipeline=config.pipeline,
             random_weights=config.random_weights,
             tile=shape.tile,
-            exact_resize_edge=loaded.first_resize_edge if config.exact else None,
+            exact_resize_edge=tiling.longest_edge
+            if isinstance(tiling, SmolTiling) and config.exact
+            else None,
+            tiles=config.tiles,
+            tiling=tiling,
+            kv_tokens=capacity.pages,
+            locates=loaded.model.regions is not None,
+            one_picture=shape.bidirectional_image,
         )
         self._loaded = loaded
         self._intake = Intake(loaded, self.info)
@@ -65,16 +73,16 @@ class Engine:
         if request.id in self._pipeline.open:
             raise ValueError(f"the request {request.id!r} is still running")
         try:
-            sequences = self._intake.sequences(request)
+            prefix, own_tokens = self._intake.prefix(request)
         except ValueError as error:
             for branch in range(len(request.branches)):
                 self._refuse(request, branch, error)
             return
-        for sequence in sequences:
+        for branch, tokens in enumerate(own_tokens):
             try:
-                self._pipeline.submit(sequence)
+                self._pipeline.submit(self._intake.sequence(request, branch, prefix, tokens))
             except ValueError as error:
-                self._refuse(request, sequence.branch, error)
+                self._refuse(request, branch, error)
 
     def _refuse(self, request: Request, branch: int, error: ValueError) -> None:
         self._pipeline.events.append(

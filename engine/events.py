@@ -1,9 +1,29 @@
 """What the engine tells a caller. Free of torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Finish = Literal["stop", "length", "cancelled", "error"]
+
+
+class Box(NamedTuple):
+    """In fractions of the picture, from its top left."""
+
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
+    score: float | None = None  # a detector's
+
+    def clipped(self) -> "Box":
+        x_min, y_min, x_max, y_max = (min(max(edge, 0.0), 1.0) for edge in self[:4])
+        return Box(x_min, y_min, x_max, y_max, self.score)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +53,10 @@ class Result:
     text: str = ""
     tokens: tuple[int, ...] = ()  # with the end token, where there was one
     probability: float | None = None
+    probabilities: Mapping[str, float] | None = None  # by choice
+    boxes: tuple[Box, ...] = ()
+    points: tuple[Point, ...] = ()
+    prompt_tokens: int = 0
     error: str | None = None
     timing: Timing = Timing()
 

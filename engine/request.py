@@ -2,18 +2,90 @@
 
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]  # [height, width, 3], RGB
+CaptionLength = Literal["short", "normal", "long"]
+
+
+class Grid(NamedTuple):
+    """The tiles that show a picture's detail, beside the one that shows all of it."""
+
+    rows: int = 0
+    columns: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A picture with a name. One that comes again under the same `key` is not encoded again."""
+
+    pixels: Pixels
+    key: str | None = None
+    grid: Grid | None = None  # once it is cut; the pixels are then [tiles, side, side, 3]
+
+
+@dataclass(frozen=True)
+class Role:
+    """In a prefix, starts a turn of a conversation. Until the first one, the user speaks."""
+
+    name: Literal["system", "user", "assistant"]
+
+    def __post_init__(self) -> None:
+        if self.name not in ("system", "user", "assistant"):
+            raise ValueError(f"a role is system, user or assistant, not {self.name!r}")
 
 
 @dataclass(frozen=True)
 class YesNo:
     """Constrains an answer to one token, yes or no. The result's `probability` is that of yes."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Scores each of the choices as the whole answer. The result has their `probabilities`."""
+
+    choices: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.choices, str) or len(self.choices) < 2:
+            raise ValueError("choices must be a list of two or more")
+        if not all(isinstance(choice, str) and choice.strip() for choice in self.choices):
+            raise ValueError("each choice must be text, and not empty")
+        if len(set(self.choices)) < len(self.choices):
+            twice = next(choice for choice in self.choices if self.choices.count(choice) > 1)
+            raise ValueError(f"the choice {twice[:80]!r} is given twice")
+
+
+@dataclass(frozen=True)
+class Json:
+    """Constrains an answer's text to JSON that is valid under the schema, unless it is cut off."""
+
+    schema: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locate:
+    """The branch's prompt is an object's name. `max_objects` stands in for its `max_tokens`."""
+
+    max_objects: int = 50
+    min_score: float | None = None  # for a detector, which otherwise takes its own
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_objects, int) or self.max_objects < 1:
+            raise ValueError(f"max_objects must be a whole number from 1, not {self.max_objects}")
+
+
+class Boxes(Locate):
+    """Asks where an object is. The result has `boxes`."""
+
+
+class Points(Locate):
+    """Asks where an object is. The result has `points`."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +98,11 @@ class Branch:
     temperature: float = 0.0  # 0 is greedy
     top_p: float = 1.0
     seed: int | None = None
-    constraint: YesNo | None = None
+    constraint: YesNo | Choice | Json | Locate | None = None
     ignore_eos: bool = False  # always run to `max_tokens`, for timing
+    stop: Sequence[str] = ()  # the text ends before the first of these
+    caption: CaptionLength | None = None  # a model with a caption task runs that, and not the prompt
+    fit_context: bool = False  # lower a `max_tokens` that there is no room for, and do not refuse it
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
@@ -36,13 +111,22 @@ class Branch:
             raise ValueError(f"temperature must be 0 or more, not {self.temperature}")
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
+        if isinstance(self.stop, str) or not all(self.stop):
+            raise ValueError("stop must be a list of texts, none of them empty")
+        if self.stop and self.constraint:
+            raise ValueError("stop would cut a constrained answer short; use one or the other")
+        if self.caption not in (None, *get_args(CaptionLength)):
+            raise ValueError(f"caption must be short, normal or long, not {self.caption!r}")
+
+
+Part = str | Pixels | Picture | Role
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
     """Text and pictures, in order, which are encoded once; and the questions that share them."""
 
-    prefix: Sequence[str | Pixels]
+    prefix: Sequence[Part]
     branches: Sequence[Branch]
     _: KW_ONLY
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -11,9 +11,16 @@ class Limits(Document):
     max_image_pixels: Integer = Field(default=64_000_000, ge=1)
     max_prompt_chars: Integer = Field(default=4000, ge=1)
     max_tokens: Integer = Field(default=1024, ge=1)
+    max_choices: Integer = Field(default=64, ge=2)
+    max_schema_bytes: Integer = Field(default=64 * 2**10, ge=1)
+    max_schema_depth: Integer = Field(default=16, ge=1, le=48)
+    max_images: Integer = Field(default=16, ge=1)
+    max_messages: Integer = Field(default=64, ge=1)
+    max_calls: Integer = Field(default=32, ge=1)
     max_queries: Integer = Field(default=32, ge=1)
     max_streams: Integer = Field(default=256, ge=1)
     max_json_bytes: Integer = Field(default=2 * 2**20, ge=1)
+    max_request_bytes: Integer = Field(default=64 * 2**20, ge=1)
     stall_s: Number = Field(default=10.0, ge=0.5, le=3600)  # without video, until a source counts as offline
     poll_s: Number = Field(default=1.0, ge=0.01, le=86400)  # between requests for a still picture
 

@@ -38,10 +38,11 @@ class Document(BaseModel):
     def _check_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             raise ValueError("must be a mapping of keys to values")
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data:
-            if key not in cls.model_fields and cls.model_config.get("extra") != "ignore":
+            if key not in known and cls.model_config.get("extra") != "ignore":
                 word = re.split(r"[:=]", str(key))[0][:80]  # `password:secret`, typed without its space
-                raise ValueError(f"unknown key {word!r}; {suggest(word, cls.model_fields)}")
+                raise ValueError(f"unknown key {word!r}; {suggest(word, known)}")
         return {key: value for key, value in data.items() if value is not None}
 
 

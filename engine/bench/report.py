@@ -43,8 +43,8 @@ class Report:
         ]
         for workload in self.workloads:
             ms = workload.median_ms
-            times = [f"{ms[name]:.1f}" for name in CONTENDERS]
-            speed_up = f"{ms['transformers'] / ms['pipelined']:.2f}x"
+            times = [f"{ms[name]:.1f}" if name in ms else "-" for name in CONTENDERS]
+            speed_up = f"{ms['transformers'] / ms['pipelined']:.2f}x" if "transformers" in ms else "-"
             lines.append(_row(workload.frames, workload.tokens, *times, speed_up))
         return "\n".join(lines)
 

@@ -16,7 +16,7 @@ from engine.bench.report import Report, Workload
 from engine.config import EngineConfig, LoadError
 from engine.engine import Engine
 from engine.events import Result
-from engine.request import Branch, Pixels, Request
+from engine.request import Branch, Grid, Pixels, Request
 
 PROMPT = "Describe this image."
 LONG_ANSWER = 24
@@ -27,16 +27,17 @@ Contender = Callable[[list[Pixels], int], list[list[int]]]  # (tiles, tokens) ->
 def run_bench(config: EngineConfig, repeats: int, say: Callable[[str], object]) -> Report:
     say(f"Loading {config.model}")
     engine = Engine(config)
-    baseline = Baseline(engine._loaded.folder, engine.info)
-    prompt = engine._loaded.prompts.encode_turn((None, PROMPT))
     contenders: dict[str, Contender] = {
         "pipelined": partial(_generate, engine, True),
         "blocking": partial(_generate, engine, False),
-        "transformers": lambda tiles, tokens: baseline.generate(tiles, prompt, tokens),
     }
+    if not (engine.info.locates or config.tiles):  # transformers has no Moondream, and the baseline no tiling
+        baseline = Baseline(engine._loaded.folder, engine.info)
+        prompt = engine._loaded.prompts.encode((Grid(),), Branch(PROMPT))
+        contenders["transformers"] = lambda tiles, tokens: baseline.generate(tiles, prompt, tokens)
     device = torch.device(engine.info.device)
     batch = 32 if device.type == "cuda" else 4
-    side = engine.info.tile
+    side = engine.info.tile * (2 if config.tiles else 1)
     tiles = list(np.random.default_rng(0).integers(0, 256, (batch, side, side, 3), np.uint8))
     workloads = []
     for frames, tokens in [(1, 1), (1, LONG_ANSWER), (batch, LONG_ANSWER)]:

@@ -1,8 +1,9 @@
-"""Causal attention over the paged KV pool: the interface, and the plain-torch twin of the kernel.
+"""Attention over the paged KV pool: the interface, and the plain-torch twin of the kernel.
 
 A step's tokens come in blocks, each a run of consecutive positions of one row. A key at a position
 under the block's `prefix_length` is found through the prefix's row of the page table, any other
-through the block's own. A block of length 0 is padding.
+through the block's own. A query sees the keys up to its own position, and all before `open_end`.
+A block of length 0 is padding.
 """
 
 from collections.abc import Callable
@@ -20,6 +21,9 @@ class Block(NamedTuple):
     row: int
     prefix_row: int
     prefix_length: int
+    open_end: int = 0
+    fork: int = 0  # from this position on, a key's column of the table is its position plus `shift`
+    shift: int = 0
 
 
 # (queries [tokens, heads, head_dim], one layer's pool [pages, 2 * kv_heads, head_dim], keys first)
@@ -63,15 +67,17 @@ class _Batch:
     def __init__(self, blocks: list[Block], page_table: Tensor) -> None:
         device = page_table.device
         columns = torch.tensor(blocks, device=device).T[:, :, None]  # [len(Block), blocks, 1]
-        first_token, _, start, row, prefix_row, prefix_length = columns
+        first_token, _, start, row, prefix_row, prefix_length, open_end, fork, shift = columns
         offsets = torch.arange(blocks[0].length, device=device)
-        query_positions = start + offsets  # [blocks, length]
-        key_positions = torch.arange(max(block.start + block.length for block in blocks), device=device)
+        last_seen = torch.maximum(start + offsets, open_end - 1)  # [blocks, length]
+        keys = max(max(block.start + block.length, block.open_end) for block in blocks)
+        key_positions = torch.arange(keys, device=device)
         # Padding repeats the last real key: an unwritten page may hold NaN, which no mask hides.
-        written = torch.minimum(key_positions, query_positions[:, -1:])  # [blocks, keys]
+        written = torch.minimum(key_positions, last_seen[:, -1:])  # [blocks, keys]
+        owners = torch.where(written < prefix_length, prefix_row, row)
         self.tokens = (first_token + offsets).flatten()
-        self.pages = page_table[torch.where(written < prefix_length, prefix_row, row), written].flatten()
-        self.visible = (key_positions <= query_positions[:, :, None])[:, None]  # [blocks, 1, length, keys]
+        self.pages = page_table[owners, written + shift * (written >= fork)].flatten()
+        self.visible = (key_positions <= last_seen[:, :, None])[:, None]  # [blocks, 1, length, keys]
 
     def attend(self, queries: Tensor, pool: Tensor) -> Tensor:
         blocks = len(self.visible)

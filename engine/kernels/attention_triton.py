@@ -1,4 +1,4 @@
-"""Causal attention over the paged KV pool, in Triton. `attention.py` has the layout and the twin."""
+"""Attention over the paged KV pool, in Triton. `attention.py` has the layout and the twin."""
 
 import math
 
@@ -77,6 +77,9 @@ def paged_attention(
     row = tl.load(block + 3)
     prefix_row = tl.load(block + 4)
     prefix_length = tl.load(block + 5)
+    open_end = tl.load(block + 6)
+    fork = tl.load(block + 7)
+    shift = tl.load(block + 8)
 
     pairs = tl.arange(0, QUERY_TILE)
     offsets = pairs // GROUP
@@ -90,12 +93,14 @@ def paged_attention(
     peak = tl.full([QUERY_TILE], float("-inf"), tl.float32)
     total = tl.zeros([QUERY_TILE], tl.float32)
     weighted = tl.zeros([QUERY_TILE, DIM_TILE], tl.float32)
-    end = start + length
+    last_seen = tl.maximum(start + offsets, open_end - 1)
+    end = tl.maximum(start + length, open_end)
     for first_key in range(0, end, KEY_TILE):
         positions = first_key + tl.arange(0, KEY_TILE)
         written = positions < end
         owners = tl.where(positions < prefix_length, prefix_row, row)
-        pages = tl.load(page_table + owners * table_stride + positions, mask=written, other=0)
+        columns = tl.where(positions < fork, positions, positions + shift)
+        pages = tl.load(page_table + owners * table_stride + columns, mask=written, other=0)
         entries = pool + (pages.to(tl.int64)[:, None] * 2 * KV_HEADS + kv_head) * HEAD_DIM + dims
         present = written[:, None] & (dims < HEAD_DIM)
         keys = tl.load(entries, mask=present, other=0.0)
@@ -103,7 +108,7 @@ def paged_attention(
 
         # "ieee" keeps float32 out of TF32; it changes nothing for 16-bit types.
         scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * SCALE
-        scores = tl.where(positions[None, :] <= (start + offsets)[:, None], scores, float("-inf"))
+        scores = tl.where(positions[None, :] <= last_seen[:, None], scores, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         rescale = tl.exp2(peak - new_peak)
         weights = tl.exp2(scores - new_peak[:, None])

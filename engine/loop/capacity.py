@@ -11,19 +11,24 @@ from engine.models.base import ModelShape
 class Capacity:
     rows: int  # of the page table: one for each running branch and one for each prefix
     pages: int  # of the KV pool; a page holds one position
-    step_images: int
+    step_images: int  # tiles
     step_tokens: int  # at least `rows` and a picture, so that prefills advance beside any decoding
+    kept_images: int  # named ones whose embeddings are kept: at least those that one step can hold
 
 
 def choose_capacity(device: torch.device, shape: ModelShape, kv_tokens: int | None) -> Capacity:
     if device.type == "cuda":
         free_bytes, _ = torch.cuda.mem_get_info(device)
-        rows, step_images, pages = 512, 32, min(131_072, free_bytes // 3 // shape.kv_bytes_per_token)
+        rows, tiles, pages, kv_bytes = 512, min(32, 12_000 // shape.image_tokens), 131_072, free_bytes // 3
+        kept_bytes = min(512 << 20, free_bytes // 20)
     else:
-        rows, step_images, pages = 128, 8, 16_384
+        rows, tiles, pages, kv_bytes, kept_bytes = 128, 8, 16_384, 3 << 30, 48 << 20
+    step_tokens = 2 * rows + tiles * (shape.image_tokens + 16)
+    image_bytes = shape.image_tokens * shape.width * shape.dtype.itemsize
     return Capacity(
         rows=rows,
-        pages=kv_tokens or pages,
-        step_images=step_images,
-        step_tokens=2 * rows + step_images * (shape.image_tokens + 16),
+        pages=kv_tokens or min(pages, kv_bytes // shape.kv_bytes_per_token),
+        step_images=max(tiles, shape.merged_tiles),
+        step_tokens=step_tokens,
+        kept_images=max(min(kept_bytes // image_bytes, 4096), step_tokens // shape.image_tokens),
     )

@@ -1,26 +1,43 @@
 """Limits on what a branch may say next."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Mask = NDArray[np.uint8]  # [mask_bytes(vocab)]: bit t % 8 of byte t // 8 allows token t
 MAX_PROBES = 4
+OVERFLOW = "the model's scores overflowed; use the dtype bfloat16 or float32"
 
 
-class Constraint(Protocol):
+class Reading(NamedTuple):
+    """What the device reports of one sample."""
+
+    token: float
+    log_probability: float  # of the sample's probes together, under its mask
+    first: float  # a coordinate, or a width
+    second: float  # a height
+
+
+class Constraint(ABC):
     """Sees committed tokens only. Raising ValueError fails its branch and no other."""
 
-    complete: bool
-    probability: float | None
-    probes: list[int]  # the tokens whose share of the probability under the mask it wants to know
+    complete = False
+    probes: tuple[int, ...] = ()  # the tokens whose share of the probability it wants to know
+    spatial = False  # each token stands for a value, which is fed back in its place
 
+    @abstractmethod
     def mask(self) -> Mask: ...
 
-    def advance(self, token: int, probed: float) -> None: ...
+    @abstractmethod
+    def advance(self, token: int, reading: Reading) -> None: ...
+
+    def findings(self) -> dict[str, Any]:
+        """Fields of the branch's `Result`."""
+        return {}
 
 
 def mask_bytes(vocab: int) -> int:
@@ -33,20 +50,22 @@ def mask_of(tokens: Iterable[int], vocab: int) -> Mask:
     return np.packbits(allowed, bitorder="little")
 
 
-class YesNoConstraint:
+class YesNoConstraint(Constraint):
     """One token among the spellings of yes and no. All spellings of yes count toward its probability."""
 
     def __init__(self, yes_tokens: list[int], yes_or_no: Mask) -> None:
-        self.complete = False
-        self.probability: float | None = None
-        self.probes = yes_tokens
+        self.probes = tuple(yes_tokens)
         self._mask = yes_or_no
+        self._probability: float | None = None
 
     def mask(self) -> Mask:
         return self._mask
 
-    def advance(self, token: int, probed: float) -> None:
-        if math.isnan(probed):
-            raise ValueError("the model's scores overflowed; use the dtype bfloat16 or float32")
-        self.probability = min(probed, 1.0)
+    def advance(self, token: int, reading: Reading) -> None:
+        if math.isnan(reading.log_probability):
+            raise ValueError(OVERFLOW)
+        self._probability = min(math.exp(reading.log_probability), 1.0)
         self.complete = True
+
+    def findings(self) -> dict[str, Any]:
+        return {"probability": self._probability}

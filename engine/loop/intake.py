@@ -1,50 +1,131 @@
 """Turns a caller's request into the loop's rows."""
 
 import random
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import cast
 
 from engine.config import EngineInfo
-from engine.loop.constraints import YesNoConstraint, mask_of
-from engine.loop.sequence import Prefix, Sequence
+from engine.loop.ballot import Ballot, Spelling
+from engine.loop.constraints import MAX_PROBES, Constraint, YesNoConstraint, mask_of
+from engine.loop.regions import RegionConstraint, region_masks
+from engine.loop.sequence import Image, Prefix, Sequence
+from engine.loop.stops import StopStrings
 from engine.models.loading import LoadedModel
-from engine.request import Request
-from engine.tile import to_tile
+from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
+from engine.tiling import check_pixels
 
 
 class Intake:
     def __init__(self, loaded: LoadedModel, info: EngineInfo) -> None:
         self._loaded = loaded
         self._info = info
-        self._yes = loaded.prompts.spellings("yes")
-        self._yes_or_no = mask_of(self._yes + loaded.prompts.spellings("no"), loaded.model.shape.vocab)
+        vocabulary, model, ends = loaded.vocabulary, loaded.model, loaded.end_tokens
+        self._yes = vocabulary.spellings("yes")
+        self._yes_or_no = mask_of(self._yes + vocabulary.spellings("no"), model.shape.vocab)
+        self._region_masks = region_masks(model.regions, ends, model.shape.vocab) if model.regions else []
+        self._grammars = None
+        if find_spec("llguidance"):  # now, since indexing the vocabulary would stall a tick for half a second
+            from engine.loop.grammars import Grammars
 
-    def sequences(self, request: Request) -> list[Sequence]:
-        """One for each branch, over one prefix. Raises ValueError for bad input."""
-        prompts = self._loaded.prompts
-        tiles = [to_tile(part, self._info) for part in request.prefix if not isinstance(part, str)]
-        parts = tuple(part if isinstance(part, str) else None for part in request.prefix)
-        turns = [prompts.encode_turn((*parts, branch.prompt)) for branch in request.branches]
+            self._grammars = Grammars(vocabulary.tokenizer, model.shape.vocab, ends)
+
+    def prefix(self, request: Request) -> tuple[Prefix, list[tuple[int, ...]]]:
+        """What the branches share, and each one's own tokens. Raises ValueError."""
+        parts = [self._cut(part) for part in request.prefix]
+        pictures = [part for part in parts if isinstance(part, Picture)]
+        self._info.check_pictures(len(pictures))
+        outline = tuple(cast(Grid, part.grid) if isinstance(part, Picture) else part for part in parts)
+        turns = [self._loaded.prompts.encode(outline, branch) for branch in request.branches]
         shared = turns[0][: _shared_length(turns)]
-        prefix = Prefix(tokens=shared, images=list(zip(self._image_positions(shared), tiles, strict=True)))
-        return [
-            Sequence(
-                request=request.id,
-                branch=index,
-                prefix=prefix,
-                tokens=turn[len(shared) :],
-                max_tokens=1 if branch.constraint else branch.max_tokens,
-                end_tokens=frozenset() if branch.ignore_eos else self._loaded.end_tokens,
-                to_text=prompts.text_stream(),
-                constraint=YesNoConstraint(self._yes, self._yes_or_no) if branch.constraint else None,
-                temperature=branch.temperature,
-                top_p=branch.top_p,
-                rng=random.Random(branch.seed) if branch.temperature else None,
-            )
-            for index, (branch, turn) in enumerate(zip(request.branches, turns, strict=True))
-        ]
+        images = self._images(pictures, shared)
+        sees_ahead = images and self._loaded.model.shape.bidirectional_image
+        open_end = images[-1].position + self._loaded.model.shape.image_tokens if sees_ahead else 0
+        own_tokens = [turn[len(shared) :] for turn in turns]
+        return Prefix(tokens=shared, images=images, open_end=open_end), own_tokens
 
-    def _image_positions(self, tokens: tuple[int, ...]) -> list[int]:
-        positions = [index for index, token in enumerate(tokens) if token == self._loaded.image_token]
-        return positions[:: self._loaded.model.shape.image_tokens]
+    def sequence(self, request: Request, index: int, prefix: Prefix, tokens: tuple[int, ...]) -> Sequence:
+        """Raises ValueError."""
+        branch, loaded = request.branches[index], self._loaded
+        self._info.check_branch(branch)
+        constraint, ballot, max_tokens = self._constraint(branch), None, branch.max_tokens
+        if isinstance(branch.constraint, Choice):
+            ballot = Ballot(self._spell(branch.constraint), tokens[-1])
+            tokens, max_tokens = (*tokens[:-1], *ballot.tokens), 1
+        elif isinstance(branch.constraint, Locate):
+            max_tokens = branch.constraint.max_objects * cast(RegionConstraint, constraint).tokens_each
+        elif isinstance(branch.constraint, YesNo):
+            max_tokens = 1
+        if branch.fit_context:
+            room = min(loaded.model.shape.context, self._info.kv_tokens) - prefix.prompt_end - len(tokens)
+            max_tokens = max(min(max_tokens, room + 1), 1)
+        is_spatial = constraint and constraint.spatial
+        return Sequence(
+            request=request.id,
+            branch=index,
+            prefix=prefix,
+            tokens=tokens,
+            max_tokens=max_tokens,
+            end_tokens=frozenset() if branch.ignore_eos and not constraint else loaded.end_tokens,
+            to_text=(lambda _: "") if is_spatial else loaded.vocabulary.text_stream(),
+            stops=StopStrings(branch.stop) if branch.stop else None,
+            constraint=constraint,
+            ballot=ballot,
+            temperature=branch.temperature,
+            top_p=branch.top_p,
+            rng=random.Random(branch.seed) if branch.temperature and not is_spatial else None,
+        )
+
+    def _cut(self, part: Part) -> str | Role | Picture:
+        if isinstance(part, str | Role):
+            return part
+        picture = part if isinstance(part, Picture) else Picture(part)
+        if picture.grid is None:
+            return replace(self._info.tiling.cut(check_pixels(picture.pixels)), key=picture.key)
+        side, tiles = self._info.tile, 1 + picture.grid.rows * picture.grid.columns
+        if (
+            picture.pixels.shape != (tiles, side, side, 3)
+            or picture.pixels.size > self._info.tiling.max_bytes
+        ):
+            raise ValueError("a picture with a grid must come from this engine's `info.tiling.cut`")
+        return picture
+
+    def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[Image]:
+        """A family either merges a picture's tiles into one run of embeddings, or gives each its own."""
+        shape = self._loaded.model.shape
+        places = [index for index, token in enumerate(tokens) if token == self._loaded.prompts.image_token]
+        positions, images = iter(places[:: shape.image_tokens]), []
+        for picture in pictures:
+            merged = shape.merged_tiles > 1
+            for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
+                key = None if picture.key is None else (picture.key, number)
+                images.append(Image(next(positions), tiles, cast(Grid, picture.grid), key))
+        return images
+
+    def _constraint(self, branch: Branch) -> Constraint | None:
+        match branch.constraint:
+            case YesNo():
+                return YesNoConstraint(self._yes, self._yes_or_no)
+            case Json(schema) if self._grammars:
+                return self._grammars.constraint(schema)
+            case Json():
+                raise ValueError("JSON under a schema needs the llguidance package")
+            case Locate():
+                return RegionConstraint(self._region_masks, boxes=isinstance(branch.constraint, Boxes))
+        return None
+
+    def _spell(self, choice: Choice) -> list[Spelling]:
+        """A model starts its answer with a capital, and may end it with a full stop."""
+        vocabulary, choices = self._loaded.vocabulary, choice.choices
+        ends = tuple(sorted(self._loaded.end_tokens))[: MAX_PROBES - 1]
+        full_stop, spellings = vocabulary.encode("."), []
+        for text in choices:
+            capitalised = text[0].upper() + text[1:]
+            for form in [text] if capitalised in choices else [text, capitalised]:
+                endings = ends if f"{form}." in choices else (*ends, *full_stop[:1])
+                spaced = (space + form for space in self._loaded.prompts.answer_starts)
+                spellings += [Spelling(text, vocabulary.encode(answer), endings) for answer in spaced]
+        return spellings
 
 
 def _shared_length(turns: list[tuple[int, ...]]) -> int:

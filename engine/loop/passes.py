@@ -9,7 +9,7 @@ from torch import Tensor
 from engine.kernels.attention import PagedAttention
 from engine.loop import sampling
 from engine.loop.capacity import Capacity
-from engine.loop.slot import LAST_SAMPLED, NO_PROBE, Tables
+from engine.loop.slot import LAST_SAMPLED, NO_PROBE, Tables, first_fed_back
 from engine.models.base import Model
 
 
@@ -29,20 +29,23 @@ class Passes:
         self.kv = torch.empty(pool_size, dtype=shape.dtype, device=device)
         self.page_table = zeros((capacity.rows + 1, shape.context), torch.int32)
         self.last_sampled = zeros((capacity.rows + 1,), torch.int64)  # by row, never by batch position
-        self._images = zeros((1 + capacity.step_images * shape.image_tokens, shape.width), shape.dtype)
+        regions = first_fed_back(capacity, shape)
+        self._stored = torch.empty(regions + capacity.rows + 1, shape.width, dtype=shape.dtype, device=device)
+        self._images = self._stored[:regions].unflatten(0, (-1, shape.image_tokens))  # by slot
+        self._fed_back = self._stored[regions:]  # by row
         self._hidden = zeros((capacity.step_tokens, shape.width), shape.dtype)
         self._bit_values = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=device)
 
-    def encode(self, images: int) -> None:
-        embeddings = self._model.encode(self.tables.pixels[:images]).flatten(0, 1)
-        self._images[1 : 1 + len(embeddings)].copy_(embeddings)
+    def encode(self, tiles: int) -> None:
+        table = self.tables.tiles[:tiles]
+        self._images.index_copy_(0, table[:, 0], self._model.encode(self.tables.pixels[:tiles], table[:, 1:]))
 
     def forward(self, tokens: int, blocks: int) -> None:
-        token, image, row, position, page = self.tables.tokens[:tokens].T.contiguous()  # each [tokens]
-        self.page_table.view(-1).index_copy_(0, row * self.page_table.shape[1] + position, page.int())
+        token, stored, row, column, position, page = self.tables.tokens[:tokens].T.contiguous()  # [tokens]
+        self.page_table.view(-1).index_copy_(0, row * self.page_table.shape[1] + column, page.int())
         token = torch.where(token == LAST_SAMPLED, self.last_sampled.index_select(0, row), token)
         hidden = torch.where(
-            image[:, None] > 0, self._images.index_select(0, image), self._model.embed(token)
+            stored[:, None] > 0, self._stored.index_select(0, stored), self._model.embed(token)
         )
         attend = self._attention.plan(self.tables.blocks[:blocks], self.page_table)
 
@@ -52,14 +55,19 @@ class Passes:
 
         self._hidden[:tokens].copy_(self._model.forward(hidden, position, store_and_attend))
 
-    def sample(self, samples: int, masked: bool, random: bool) -> None:
+    def sample(self, samples: int, masked: bool, random: bool, spatial: bool) -> None:
         table, results = self.tables.samples[:samples], self.tables.results[:samples]
         token_index, row, probes = table[:, 0], table[:, 1], table[:, 2:]
-        logits = self._model.logits(self._hidden.index_select(0, token_index)).float()  # [samples, vocab]
+        hidden = self._hidden.index_select(0, token_index)
+        logits = self._model.logits(hidden).float()  # [samples, vocab]
         if masked:
             logits = sampling.apply_masks(logits, self.tables.masks[:samples], self._bit_values)
-            probed = logits.softmax(1).gather(1, probes.clamp(min=0)) * (probes != NO_PROBE)
-            results[:, 1].copy_(probed.sum(1))
+            probed = logits.log_softmax(1).gather(1, probes.clamp(min=0))
+            results[:, 1].copy_(probed.masked_fill(probes == NO_PROBE, -torch.inf).logsumexp(1))
         token = sampling.draw(logits, *self.tables.draws[:samples].T) if random else logits.argmax(1)
         self.last_sampled.index_copy_(0, row, token)
         results[:, 0].copy_(token)
+        if spatial and self._model.regions:
+            values, embeddings = self._model.regions(hidden, token)
+            self._fed_back.index_copy_(0, row, embeddings)
+            results[:, 2:].copy_(values)

@@ -2,13 +2,14 @@
 
 import logging
 import time
-from typing import cast
+from typing import Any, cast
 
 from engine.devices.base import Device
 from engine.events import Event, Finish, Token
 from engine.kernels.attention import PagedAttention
+from engine.loop.ballot import Ballot, pick
 from engine.loop.capacity import Capacity
-from engine.loop.constraints import Mask
+from engine.loop.constraints import Mask, Reading
 from engine.loop.pacer import Pacer
 from engine.loop.planner import Planner
 from engine.loop.runner import Runner
@@ -95,7 +96,7 @@ class Pipeline:
     def _finalize(self, slot: DecodeSlot) -> None:
         step = cast(Step, slot.step)
         masks: dict[int, Mask] = {}
-        for index, (sequence, _) in enumerate(step.samples):
+        for index, (sequence, _, _) in enumerate(step.samples):
             if sequence.constraint and not sequence.finalized:
                 try:
                     mask = sequence.constraint.mask()
@@ -109,38 +110,57 @@ class Pipeline:
 
     def _commit(self, slot: DecodeSlot) -> None:
         step = cast(Step, slot.step)
-        results = self.runner.wait(slot, step)
+        readings = self.runner.wait(slot, step)
         self._account(step)
-        for (sequence, _), (token, probed) in zip(step.samples, results, strict=True):
-            if not sequence.finalized:  # else it is a zombie, and its token is dropped
-                self._accept(sequence, int(token), probed)
+        for (sequence, _, _), reading in zip(step.samples, readings, strict=True):
+            if sequence.finalized:  # a zombie, whose token is dropped
+                continue
+            try:
+                if sequence.ballot:
+                    self._count(sequence, sequence.ballot, reading)
+                else:
+                    self._accept(sequence, reading)
+            except ValueError as error:
+                self._finish(sequence, "error", str(error))
         for row, _, _ in step.segments:
             row.inflight_refs -= 1
             self.planner.retire(row)
         slot.step = self.pending = None
 
-    def _accept(self, sequence: Sequence, token: int, probed: float) -> None:
+    def _accept(self, sequence: Sequence, reading: Reading) -> None:
+        token, constraint, stops = int(reading.token), sequence.constraint, sequence.stops
         sequence.output.append(token)
         sequence.first_token_at = sequence.first_token_at or self._last_commit
         if token in sequence.end_tokens:
             return self._finish(sequence, "stop")
-        if sequence.constraint:
-            try:
-                sequence.constraint.advance(token, probed)
-            except ValueError as error:
-                return self._finish(sequence, "error", str(error))
-        if text := sequence.to_text(token):
-            sequence.text += text
-            self.events.append(Token(request=sequence.request, branch=sequence.branch, text=text))
-        if sequence.constraint and sequence.constraint.complete:
+        if constraint:
+            constraint.advance(token, reading)
+        text = sequence.to_text(token)
+        self._say(sequence, stops.push(text) if stops else text)
+        if (constraint and constraint.complete) or (stops and stops.found):
             self._finish(sequence, "stop")
         elif len(sequence.output) == sequence.max_tokens:
             self._finish(sequence, "length")
         return None
 
-    def _finish(self, sequence: Sequence, finish: Finish, error: str | None = None) -> None:
+    def _count(self, sequence: Sequence, ballot: Ballot, reading: Reading) -> None:
+        ballot.log_probabilities.append(reading.log_probability)
+        if ballot.complete:
+            shares = ballot.probabilities()
+            choice = pick(shares, sequence.temperature, sequence.top_p, sequence.rng)
+            self._say(sequence, choice)
+            self._finish(sequence, "stop", probability=shares[choice], probabilities=shares)
+
+    def _say(self, sequence: Sequence, text: str) -> None:
+        if text:
+            sequence.text += text
+            self.events.append(Token(request=sequence.request, branch=sequence.branch, text=text))
+
+    def _finish(self, sequence: Sequence, finish: Finish, error: str | None = None, **findings: Any) -> None:
+        if sequence.stops:
+            self._say(sequence, sequence.stops.held)
         sequence.finalized = True
-        self.events.append(sequence.result(finish, error))
+        self.events.append(sequence.result(finish, error, **findings))
         branches = self.open[sequence.request]
         del branches[sequence.branch]
         if not branches:
@@ -152,7 +172,7 @@ class Pipeline:
         started = max(step.launched, self._last_commit)
         self._last_commit = time.perf_counter()
         seconds = self._last_commit - started
-        self.pacer.observe(len(step.images), seconds)
+        self.pacer.observe(step.tiles, seconds)
         for row, _, length in step.segments:
             row.started = row.started or started
             row.device_seconds += seconds * length / step.tokens

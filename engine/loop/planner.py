@@ -3,15 +3,17 @@
 from collections import deque
 
 from engine.loop.capacity import Capacity
+from engine.loop.embeddings import EmbeddingSlots
 from engine.loop.kv_pool import KvPool
 from engine.loop.sequence import Prefix, Row, Sequence
-from engine.loop.step import Image, Step
+from engine.loop.step import Encoding, Placement, Step
 from engine.models.base import ModelShape
 
 
 class Planner:
     def __init__(self, capacity: Capacity, shape: ModelShape) -> None:
         self.pool = KvPool(capacity)
+        self.embeddings = EmbeddingSlots(capacity)
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self._capacity = capacity
@@ -22,8 +24,9 @@ class Planner:
         needed = sequence.prefix.pages_needed + sequence.pages_needed
         for limit, holder in [(self._shape.context, "model"), (self._capacity.pages, "KV pool")]:
             if needed > limit:
+                answer = "its choices" if sequence.ballot else f"max_tokens ({sequence.max_tokens})"
                 raise ValueError(
-                    f"the prompt ({sequence.prompt_end} tokens) and max_tokens ({sequence.max_tokens}) "
+                    f"the prompt ({sequence.fork + 1} tokens) and {answer} "
                     f"need {needed} positions, but the {holder} holds {limit}"
                 )
         sequence.prefix.branches += 1
@@ -52,6 +55,8 @@ class Planner:
             end = min(row.prompt_end, row.position + self._capacity.step_tokens - step.tokens)
             if isinstance(row, Prefix):
                 end = self._take_images(step, row, end, max_images)
+            else:
+                end = min(end, max(row.position, sequence.fork) + self._capacity.rows - len(step.samples))
             if end > row.position:
                 step.add(row, end - row.position)
             if end < row.prompt_end:
@@ -61,10 +66,16 @@ class Planner:
     def _take_images(self, step: Step, prefix: Prefix, end: int, max_images: int) -> int:
         """A picture is encoded and prefilled in one step, so the segment stops before one that is not."""
         while prefix.images:
-            position, pixels = prefix.images[0]
-            if position + self._shape.image_tokens > end or len(step.images) >= max_images:
-                return min(end, position)
-            step.images.append(Image(pixels, step.tokens + position - prefix.position))
+            image = prefix.images[0]
+            slot = self.embeddings.find(image.key)
+            has_room = slot or not step.tiles or step.tiles + len(image.tiles) <= max_images
+            if image.position + self._shape.image_tokens > end or not has_room:
+                return prefix.position if image.position < prefix.open_end else min(end, image.position)
+            if not slot:
+                slot = self.embeddings.assign(image.key, len(step.encodings))
+                step.encodings.append(Encoding(image, slot))
+                step.tiles += len(image.tiles)
+            step.placements.append(Placement(slot, step.tokens + image.position - prefix.position))
             del prefix.images[0]
         return end
 

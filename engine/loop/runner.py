@@ -11,7 +11,7 @@ from torch import Tensor
 from engine.devices.base import Device, Marker, Work
 from engine.kernels.attention import PagedAttention
 from engine.loop.capacity import Capacity
-from engine.loop.constraints import Mask
+from engine.loop.constraints import Constraint, Mask, Reading
 from engine.loop.passes import Passes
 from engine.loop.slot import DecodeSlot
 from engine.loop.step import Step
@@ -26,21 +26,25 @@ class Runner:
         self._block_length = attention.max_block_length
         self._encode = _SizedPass(device, self.passes.encode, capacity.step_images)
         self._forward = _SizedPass(device, self._run_forward, capacity.step_tokens)
-        flags = product([False, True], repeat=2)  # (masked, random)
+        flags = [(masked, random, False) for masked, random in product([False, True], repeat=2)]
+        flags += [(True, random, True) for random in (False, True) if model.regions]  # the last is `spatial`
         self._sample = _SizedPass(device, self.passes.sample, capacity.rows, flags)
 
     def _max_blocks(self, tokens: int) -> int:
-        return min(tokens, tokens // self._block_length + self._rows)  # a row has one short block at most
+        # A segment has one short block at most, and is a row or else a ballot's run, which has a sample.
+        return min(tokens, tokens // self._block_length + 2 * self._rows)
 
     def _run_forward(self, tokens: int) -> None:
         self.passes.forward(tokens, self._max_blocks(tokens))
 
     def launch(self, slot: DecodeSlot, step: Step) -> None:
         host, tables = slot.host, self.passes.tables
-        if step.images:
-            slot.write_pixels(step)
-            self._upload(tables.pixels, host.pixels, len(step.images))
-            self._encode.run(self._encode.padded(len(step.images)))
+        if step.tiles:
+            tiles = self._encode.padded(step.tiles)
+            slot.write_tiles(step, tiles)
+            self._upload(tables.pixels, host.pixels, step.tiles)
+            self._upload(tables.tiles, host.tiles, tiles)
+            self._encode.run(tiles)
         tokens = self._forward.padded(step.tokens)
         blocks = self._max_blocks(tokens)
         slot.write_tokens(step, tokens)
@@ -62,19 +66,22 @@ class Runner:
     def _launch_sampling(self, slot: DecodeSlot, step: Step, masks: dict[int, Mask]) -> None:
         host, tables = slot.host, self.passes.tables
         samples = self._sample.padded(len(step.samples))
-        random = any(sample.sequence.rng for sample in step.samples)
+        sequences = [sample.sequence for sample in step.samples]
+        masked = bool(masks) or any(sequence.ballot for sequence in sequences)
+        random = any(sequence.rng for sequence in sequences)
+        spatial = any(cast(Constraint, sequences[index].constraint).spatial for index in masks)
         slot.write_samples(step, samples)
         self._upload(tables.samples, host.samples, samples)
-        if masks:
+        if masked:
             slot.write_masks(masks, samples)
             self._upload(tables.masks, host.masks, samples)
         if random:
             slot.write_draws(step, samples)
             self._upload(tables.draws, host.draws, samples)
-        self._sample.run(samples, bool(masks), random)
+        self._sample.run(samples, masked, random, spatial)
 
-    def wait(self, slot: DecodeSlot, step: Step) -> list[list[float]]:
-        """A token and its probes' probability for each sample. The only place where the host waits."""
+    def wait(self, slot: DecodeSlot, step: Step) -> list[Reading]:
+        """One for each sample. The only place where the host waits."""
         cast(Marker, slot.copied).synchronize()
         return slot.read_results(step)
 

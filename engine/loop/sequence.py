@@ -2,17 +2,29 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from engine.events import Finish, Result, Timing
+from engine.loop.ballot import Ballot
 from engine.loop.constraints import Constraint
-from engine.request import Pixels
+from engine.loop.stops import StopStrings
+from engine.request import Grid, Pixels
+
+
+class Image(NamedTuple):
+    """The tiles that give one run of `image_tokens` embeddings."""
+
+    position: int
+    tiles: Pixels  # [tiles, side, side, 3]
+    grid: Grid = Grid()
+    key: Hashable = None  # under which its embeddings are kept
 
 
 @dataclass(eq=False, kw_only=True)
 class Row:
-    """A run of positions with its own row of the page table."""
+    """A run of positions with its own row of the page table. Outside a ballot, column is position."""
 
     tokens: tuple[int, ...]  # its part of the prompt
     first: int = 0  # the position of tokens[0]
@@ -31,10 +43,15 @@ class Row:
     def pages_needed(self) -> int:
         return len(self.tokens)
 
+    def shift(self, column: int) -> int:
+        """How far a column is past the position that it holds."""
+        return 0
+
 
 @dataclass(eq=False, kw_only=True)
 class Prefix(Row):
-    images: list[tuple[int, Pixels]]  # (position, tile), in order; those not yet launched
+    images: list[Image]  # in order; those not yet launched
+    open_end: int = 0  # the positions before this all see each other, so they run in one step
     branches: int = 0
     branch_refs: int = 0  # the branches not yet released
     submitted: float = field(default_factory=time.perf_counter)
@@ -48,7 +65,9 @@ class Sequence(Row):
     max_tokens: int
     end_tokens: frozenset[int]
     to_text: Callable[[int], str]
+    stops: StopStrings | None = None
     constraint: Constraint | None = None
+    ballot: Ballot | None = None  # its tokens end `tokens`
     temperature: float = 0.0
     top_p: float = 1.0
     rng: random.Random | None = None  # None is greedy
@@ -61,6 +80,11 @@ class Sequence(Row):
 
     def __post_init__(self) -> None:
         self.first = self.position = self.prefix.prompt_end
+        # The first column whose hidden state is sampled from.
+        self.fork = self.prompt_end - (len(self.ballot.tokens) if self.ballot else 1)
+
+    def shift(self, column: int) -> int:
+        return self.ballot.run_starts[column - self.fork] if self.ballot and column >= self.fork else 0
 
     @property
     def pages_needed(self) -> int:
@@ -68,13 +92,13 @@ class Sequence(Row):
 
     @property
     def prefilling(self) -> bool:
-        return not self.finalized and self.launched_tokens == 0
+        return not self.finalized and self.position < self.prompt_end
 
     @property
     def decoding(self) -> bool:
         return not self.finalized and 0 < self.launched_tokens < self.max_tokens
 
-    def result(self, finish: Finish, error: str | None) -> Result:
+    def result(self, finish: Finish, error: str | None, **findings: Any) -> Result:
         now = time.perf_counter()
         started = self.prefix.started or self.started or now
         first_token_at = self.first_token_at or now
@@ -85,7 +109,8 @@ class Sequence(Row):
             finish=finish,
             text=self.text,
             tokens=tuple(self.output),
-            probability=self.constraint.probability if self.constraint else None,
+            **(self.constraint.findings() if self.constraint else findings),
+            prompt_tokens=self.fork + 1,
             error=error,
             timing=Timing(
                 queue_ms=(started - self.prefix.submitted) * 1e3,

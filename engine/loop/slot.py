@@ -14,10 +14,10 @@ from torch import Tensor
 from engine.devices.base import Device, Marker
 from engine.kernels.attention import Block
 from engine.loop.capacity import Capacity
-from engine.loop.constraints import MAX_PROBES, Mask, mask_bytes
-from engine.loop.sequence import Sequence
+from engine.loop.constraints import MAX_PROBES, Mask, Reading, mask_bytes
+from engine.loop.sequence import Prefix, Sequence
 from engine.loop.step import Step
-from engine.models.base import ModelShape
+from engine.models.base import ModelShape, TilePlace
 
 LAST_SAMPLED = -1  # as a token: the row's newest, which only the device knows yet
 NO_PROBE = -1
@@ -25,13 +25,14 @@ NO_PROBE = -1
 
 @dataclass(frozen=True)
 class Tables:
-    pixels: Tensor  # [images, tile, tile, 3]
-    tokens: Tensor  # [tokens, 5]: token, image embedding (0 for none), row, position, page
+    pixels: Tensor  # [tiles, tile, tile, 3]
+    tiles: Tensor  # [tiles, 1 + len(TilePlace)]: the slot for its embeddings, and its place
+    tokens: Tensor  # [tokens, 6]: token, stored embedding (0 for none), row, column, position, page
     blocks: Tensor  # [blocks, len(Block)]
     samples: Tensor  # [samples, 2 + MAX_PROBES]: token index, row, probes
     draws: Tensor  # [samples, 3]: temperature, top_p, a uniform random number
     masks: Tensor  # [samples, mask_bytes]
-    results: Tensor  # [samples, 2]: the token (exact in float32), the probes' probability
+    results: Tensor  # [samples, len(Reading)]; a token is exact in float32
 
     @classmethod
     def allocate(
@@ -39,13 +40,19 @@ class Tables:
     ) -> "Tables":
         return cls(
             pixels=zeros((capacity.step_images, shape.tile, shape.tile, 3), torch.uint8),
-            tokens=zeros((capacity.step_tokens, 5), torch.int64),
+            tiles=zeros((capacity.step_images, 1 + len(TilePlace._fields)), torch.int64),
+            tokens=zeros((capacity.step_tokens, 6), torch.int64),
             blocks=zeros((capacity.step_tokens, len(Block._fields)), torch.int32),
             samples=zeros((capacity.rows, 2 + MAX_PROBES), torch.int64),
             draws=zeros((capacity.rows, 3), torch.float32),
             masks=zeros((capacity.rows, mask_bytes(shape.vocab)), torch.uint8),
-            results=zeros((capacity.rows, 2), torch.float32),
+            results=zeros((capacity.rows, len(Reading._fields)), torch.float32),
         )
+
+
+def first_fed_back(capacity: Capacity, shape: ModelShape) -> int:
+    """The stored embeddings are the pictures' slots, and from here one for each row: its last region's."""
+    return (1 + capacity.step_images + capacity.kept_images) * shape.image_tokens
 
 
 class DecodeSlot:
@@ -58,46 +65,57 @@ class DecodeSlot:
         self.step: Step | None = None
         self.copied: Marker | None = None
         self._image_tokens = shape.image_tokens
+        self._first_fed_back = first_fed_back(capacity, shape)
 
-    def write_pixels(self, step: Step) -> None:
-        pixels = self.host.pixels.numpy()
-        for index, image in enumerate(step.images):
-            pixels[index] = image.pixels
+    def write_tiles(self, step: Step, padded: int) -> None:
+        entries: list[int] = []
+        first = 0
+        for (_, tiles, grid, _), slot in step.encodings:
+            self.host.pixels.numpy()[first : first + len(tiles)] = tiles
+            entries += (slot, *TilePlace(first, 0, 0, 0, 0, alone=len(tiles) == 1))
+            for row, column in np.ndindex(*grid) if len(tiles) > 1 else ():
+                entries += (0, *TilePlace(first, *grid, row, column, alone=False))
+            first += len(tiles)
+        _fill(self.host.tiles, entries, padded)
 
     def write_tokens(self, step: Step, padded: int) -> None:
         entries: list[int] = []
         for row, start, length in step.segments:
-            for offset in range(start - row.first, start - row.first + length):
-                token = row.tokens[offset] if offset < len(row.tokens) else LAST_SAMPLED
-                entries += (token, 0, cast(int, row.index), row.first + offset, row.pages[offset])
+            index, shift = cast(int, row.index), row.shift(start)
+            is_spatial = isinstance(row, Sequence) and row.constraint and row.constraint.spatial
+            sampled = (LAST_SAMPLED, self._first_fed_back + index if is_spatial else 0)
+            for column in range(start, start + length):
+                offset = column - row.first
+                entries += (row.tokens[offset], 0) if offset < len(row.tokens) else sampled
+                entries += (index, column, column - shift, row.pages[offset])
         _fill(self.host.tokens, entries, padded)
         count = self._image_tokens
-        for index, (_, first) in enumerate(step.images):
-            self.host.tokens.numpy()[first : first + count, 1] = np.arange(count) + 1 + index * count
+        for slot, first in step.placements:
+            self.host.tokens.numpy()[first : first + count, 1] = np.arange(count) + slot * count
 
     def write_blocks(self, step: Step, padded: int, max_length: int) -> None:
         entries: list[int] = []
         first_token = 0
         for row, start, length in step.segments:
-            prefix = row.prefix if isinstance(row, Sequence) else row
-            owners = (cast(int, row.index), cast(int, prefix.index), row.first)
+            prefix, fork = (row.prefix, row.fork) if isinstance(row, Sequence) else (cast(Prefix, row), 0)
+            shift = row.shift(start)
+            keys = (cast(int, row.index), cast(int, prefix.index), row.first, prefix.open_end, fork, shift)
             for done in range(0, length, max_length):
-                entries += (first_token + done, min(max_length, length - done), start + done, *owners)
+                entries += (first_token + done, min(max_length, length - done), start - shift + done, *keys)
             first_token += length
         _fill(self.host.blocks, entries, padded)
 
     def write_samples(self, step: Step, padded: int) -> None:
         entries: list[int] = []
-        for sequence, token_index in step.samples:
-            probes = sequence.constraint.probes if sequence.constraint else []
-            entries += (token_index, cast(int, sequence.index), *probes)
+        for sequence, token_index, probes in step.samples:
+            entries += (token_index, 0 if sequence.ballot else cast(int, sequence.index), *probes)
             entries += [NO_PROBE] * (MAX_PROBES - len(probes))
         _fill(self.host.samples, entries, padded)
 
     def write_draws(self, step: Step, padded: int) -> None:
         entries: list[float] = []
-        for sequence, _ in step.samples:
-            rng = sequence.rng
+        for sequence, _, _ in step.samples:
+            rng = None if sequence.ballot else sequence.rng
             entries += (sequence.temperature, sequence.top_p, rng.random()) if rng else (0.0, 1.0, 0.0)
         _fill(self.host.draws, entries, padded)
 
@@ -108,9 +126,8 @@ class DecodeSlot:
         for index, mask in masks.items():
             table[index] = mask
 
-    def read_results(self, step: Step) -> list[list[float]]:
-        results: list[list[float]] = self.host.results.numpy()[: len(step.samples)].tolist()
-        return results
+    def read_results(self, step: Step) -> list[Reading]:
+        return list(map(Reading._make, self.host.results.numpy()[: len(step.samples)].tolist()))
 
 
 def _fill(table: Tensor, entries: list[int] | list[float], padded: int) -> None:

@@ -2,42 +2,65 @@
 
 import time
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
-from engine.loop.sequence import Row, Sequence
-from engine.request import Pixels
+from engine.loop.ballot import Ballot
+from engine.loop.sequence import Image, Row, Sequence
 
 
 class Segment(NamedTuple):
     row: Row
-    start: int  # position
+    start: int  # column of the page table
     length: int
 
 
 class Sample(NamedTuple):
     sequence: Sequence
     token_index: int  # of the hidden state to sample from, among the step's tokens
+    probes: tuple[int, ...]
 
 
-class Image(NamedTuple):
-    pixels: Pixels
-    token_index: int  # of its first embedding, among the step's tokens
+class Encoding(NamedTuple):
+    image: Image
+    slot: int  # of the embeddings
+
+
+class Placement(NamedTuple):
+    slot: int
+    token_index: int  # of the first embedding, among the step's tokens
 
 
 @dataclass(eq=False)
 class Step:
     segments: list[Segment] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
-    images: list[Image] = field(default_factory=list)
+    encodings: list[Encoding] = field(default_factory=list)
+    placements: list[Placement] = field(default_factory=list)
+    tiles: int = 0
     tokens: int = 0
     launched: float = field(default_factory=time.perf_counter)
 
     def add(self, row: Row, length: int) -> None:
         """Takes the row's next positions. The launch clock advances here; output waits for commit."""
+        if isinstance(row, Sequence) and row.ballot:
+            return self._add_runs(row, row.ballot, length)
+        self._add_segment(row, length)
+        if isinstance(row, Sequence) and row.position >= row.prompt_end:
+            self.samples.append(Sample(row, self.tokens - 1, row.constraint.probes if row.constraint else ()))
+            row.launched_tokens += 1
+        return None
+
+    def _add_runs(self, row: Sequence, ballot: Ballot, length: int) -> None:
+        columns = range(row.position, row.position + length)
+        for token_index, column in enumerate(columns, self.tokens):
+            if column >= row.fork:
+                self.samples.append(Sample(row, token_index, ballot.probes[column - row.fork]))
+        for _, run in groupby(columns, row.shift):
+            self._add_segment(row, len(list(run)))
+
+    def _add_segment(self, row: Row, length: int) -> None:
         self.segments.append(Segment(row, row.position, length))
         self.tokens += length
         row.position += length
         row.inflight_refs += 1
-        if isinstance(row, Sequence) and row.position >= row.prompt_end:
-            self.samples.append(Sample(row, self.tokens - 1))
-            row.launched_tokens += 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -25,19 +25,44 @@ class ModelShape:
     tile: int  # the side of a picture, in pixels
     image_tokens: int  # the positions that one picture takes
     dtype: torch.dtype
+    merged_tiles: int = 1  # the most tiles that go into one picture's positions
+    bidirectional_image: bool = False  # all positions up to the picture's end see each other
 
     @property
     def kv_bytes_per_token(self) -> int:
         return self.layers * 2 * self.kv_heads * self.head_dim * self.dtype.itemsize
 
 
+class TilePlace(NamedTuple):
+    """Where a tile lies in its picture. Zeros are padding, or an overview that has tiles of detail."""
+
+    overview: int  # the index of the picture's first tile, in this step
+    rows: int
+    columns: int
+    row: int
+    column: int
+    alone: bool
+
+
+class RegionHead(Protocol):
+    coordinate_token: int
+    size_token: int
+
+    def __call__(self, hidden: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
+        """[samples, width], [samples] -> float32 values [samples, 2], their embeddings [samples, width]"""
+
+
 class Model(Protocol):
     """No method may read a tensor's values on the host: each one runs inside a CUDA graph."""
 
     shape: ModelShape
+    regions: RegionHead | None
 
-    def encode(self, pixels: Tensor) -> Tensor:
-        """uint8 [images, tile, tile, 3] -> [images, image_tokens, width]"""
+    def encode(self, pixels: Tensor, places: Tensor) -> Tensor:
+        """uint8 [tiles, tile, tile, 3], [tiles, len(TilePlace)] -> [tiles, image_tokens, width]
+
+        Where tiles are merged, the picture's embeddings are at its overview.
+        """
 
     def embed(self, tokens: Tensor) -> Tensor:
         """[tokens] -> [tokens, width]"""

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from tqdm import tqdm
 
-from engine.config import LoadError, Progress
+from engine.config import MOONDREAM, LoadError, Progress
 
 OnProgress = Callable[[Progress], None]
 
-_REQUIRED = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json")
+# Moondream's main branch changes its layout between releases. This is the release of 2025-06-21.
+PINNED = {MOONDREAM: "9a7d4024050840e001defacec2b00727e89149e6"}
+_MOONDREAM_TOKENIZER = ("moondream/starmie-v1", "35192e10a54e36eabe0a7cc57a2c1aab371cafc5")
 _SMALL_FILES = ["*.json", "*.jinja"]
 
 
@@ -34,6 +37,15 @@ def find_model(name: str, *, with_weights: bool, check: Callable[[Path], object]
     return folder
 
 
+def moondream_tokenizer() -> Path:
+    """A file of a pinned commit is taken from the cache without the network."""
+    name, revision = _MOONDREAM_TOKENIZER
+    try:
+        return Path(hf_hub_download(name, "tokenizer.json", revision=revision))
+    except OSError as error:
+        raise LoadError(f"it needs the tokenizer.json of {name}, whose download failed") from error
+
+
 def weight_files(folder: Path) -> list[Path]:
     index = folder / "model.safetensors.index.json"
     if not index.exists():
@@ -42,19 +54,20 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _missing_files(folder: Path, with_weights: bool) -> list[str]:
-    needed = [folder / name for name in _REQUIRED] + (weight_files(folder) if with_weights else [])
+    needed = [folder / "config.json"] + (weight_files(folder) if with_weights else [])
     return [file.name for file in needed if not file.exists()]
 
 
 def _from_hub(name: str, with_weights: bool, check: Callable[[Path], object], report: OnProgress) -> Path:
+    small_files = partial(snapshot_download, name, revision=PINNED.get(name), allow_patterns=_SMALL_FILES)
     # A cached model starts without the network.
     with suppress(OSError):
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, local_files_only=True))
-        if not _missing_files(folder, with_weights):
+        folder = Path(small_files(local_files_only=True))
+        if not _missing_files(folder, with_weights) and (folder / "tokenizer.json").exists():
             return folder
 
     report(Progress("downloading"))
-    folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES, tqdm_class=_bar(lambda _: None)))
+    folder = Path(small_files(tqdm_class=_bar(lambda _: None)))
     check(folder)
     if with_weights:
         names = [file.name for file in weight_files(folder)]

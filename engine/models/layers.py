@@ -55,6 +55,41 @@ class RmsNorm:
         return functional.rms_norm(x, list(self.weight.shape), self.weight, self.epsilon)
 
 
+@dataclass(frozen=True)
+class Mlp:
+    up: Linear  # with its activation
+    down: Linear
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.down(self.up(x))
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderBlock:
+    """SigLIP's."""
+
+    heads: int
+    attention_norm: LayerNorm
+    qkv: Linear
+    out: Linear
+    mlp_norm: LayerNorm
+    mlp: Mlp
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """[tiles, patches, width] -> the same"""
+        qkv = self.qkv(self.attention_norm(hidden)).unflatten(2, (3, self.heads, -1))
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each [tiles, heads, patches, head_dim]
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
+        hidden = hidden + self.out(attended.transpose(1, 2).flatten(2))
+        return hidden + self.mlp(self.mlp_norm(hidden))
+
+
+def merge_squares(grid: Tensor, size: int) -> Tensor:
+    """[tiles, side, side, channels] -> [tiles, (side / size)^2, size * size * channels]"""
+    squares: Tensor = grid.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3)
+    return squares.flatten(3).flatten(1, 2)
+
+
 def rotary_table(context: int, head_dim: int, theta: float) -> Tensor:
     """[context, 2, 1, head_dim]: cosines, then sines signed for `rotate_`."""
     frequencies = 1.0 / theta ** (torch.arange(0, head_dim, 2, dtype=torch.float32) / head_dim)

@@ -1,4 +1,4 @@
-"""From a model's name to its forward pass and its prompts."""
+"""From a model's name to its forward pass, its prompts and its tiling."""
 
 import json
 from collections.abc import Iterator
@@ -9,25 +9,31 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.image_processing_base import ImageProcessingMixin
 
-from engine.config import DEFAULT_MODEL, EngineConfig, LoadError, Progress
-from engine.models import smolvlm
+from engine.config import DEFAULT_MODEL, MOONDREAM, EngineConfig, LoadError, Progress
+from engine.models import moondream, smolvlm
 from engine.models.base import Model
-from engine.models.files import OnProgress, find_model, weight_files
-from engine.models.prompts import Prompts
+from engine.models.files import OnProgress, find_model, moondream_tokenizer, weight_files
+from engine.models.prompts import MoondreamPrompts, Prompts, SmolPrompts
+from engine.models.vocabulary import Vocabulary
 from engine.models.weights import CheckpointWeights, RandomWeights, Weights
+from engine.request import Branch, Grid
+from engine.tiling import OverlapTiling, SmolTiling, Tiling
+
+_GPT2_END = 50256
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     folder: Path
     model: Model
+    vocabulary: Vocabulary
     prompts: Prompts
-    image_token: int
     end_tokens: frozenset[int]
-    first_resize_edge: int
+    tiling: Tiling
 
 
 def load_model(
@@ -43,7 +49,9 @@ def load_model(
             weights = RandomWeights(device, dtype)
         else:
             weights = CheckpointWeights(weight_files(folder), device, dtype)
-        return _build(folder, weights)
+        settings = _read_config(folder)
+        build = _build_moondream if isinstance(settings, moondream.Sizes) else _build_smolvlm
+        return build(folder, settings, weights, config)
     except (LoadError, OSError, ValueError, SafetensorError) as error:
         raise LoadError(f"cannot load the model {config.model!r}: {error}") from error
 
@@ -58,40 +66,66 @@ def _reading(what: str) -> Iterator[None]:
 
 def _read_config(folder: Path) -> Any:
     with _reading("config.json"):
-        model_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+        written = json.loads((folder / "config.json").read_bytes())
+        model_type = written.get("model_type")
         if model_type in smolvlm.MODEL_TYPES:
             return AutoConfig.from_pretrained(folder)
-    raise LoadError(f"its type is {model_type!r}; use a SmolVLM or SmolVLM2, such as {DEFAULT_MODEL}")
+        if model_type == moondream.MODEL_TYPE:
+            return moondream.Sizes.from_config(written)
+    raise LoadError(f"its type is {model_type!r}; use a SmolVLM, such as {DEFAULT_MODEL}, or {MOONDREAM}")
 
 
-def _build(folder: Path, weights: Weights) -> LoadedModel:
-    config = _read_config(folder)
+def _build_smolvlm(folder: Path, settings: Any, weights: Weights, config: EngineConfig) -> LoadedModel:
     with _reading("preprocessor_config.json"):
         preprocessor, _ = ImageProcessingMixin.get_image_processor_dict(folder)
         mean, std = preprocessor["image_mean"], preprocessor["image_std"]
-        first_resize_edge = preprocessor["size"]["longest_edge"]
+        longest_edge = preprocessor["size"]["longest_edge"]
     with _reading("generation_config.json"):
         end = GenerationConfig.from_pretrained(folder).eos_token_id
     if end is None:
         raise LoadError("its generation_config.json has no eos_token_id")
-    model = smolvlm.SmolVLM(config, mean, std, weights)
+    model = smolvlm.SmolVLM(settings, mean, std, weights)
     with _reading("tokenizer or chat template"):
-        prompts = _read_prompts(folder, smolvlm.image_markup(model.shape))
-        image_tokens = prompts.encode_turn((None, "")).count(config.image_token_id)
+        # Older checkpoints keep the template that knows about pictures apart from the tokenizer's.
+        file = folder / "chat_template.json"
+        template = json.loads(file.read_bytes())["chat_template"] if file.exists() else None
+        prompts = SmolPrompts(AutoTokenizer.from_pretrained(folder), template, model.shape.image_tokens)
+        image_tokens = prompts.encode((Grid(),), Branch("")).count(settings.image_token_id)
     if image_tokens != model.shape.image_tokens:
         raise LoadError("its chat template has no place for a picture")
-    return LoadedModel(
-        folder=folder,
-        model=model,
-        prompts=prompts,
-        image_token=config.image_token_id,
-        end_tokens=frozenset([end] if isinstance(end, int) else end),
-        first_resize_edge=first_resize_edge,
+    ends = frozenset([end] if isinstance(end, int) else end)
+    tiling = SmolTiling(
+        side=model.shape.tile, longest_edge=longest_edge, exact=config.exact, detail=config.tiles
     )
+    return LoadedModel(folder, model, prompts.vocabulary, prompts, ends, tiling)
 
 
-def _read_prompts(folder: Path, image_markup: str) -> Prompts:
-    # Older checkpoints keep the template that knows about pictures apart from the tokenizer's.
-    template_file = folder / "chat_template.json"
-    template = json.loads(template_file.read_bytes())["chat_template"] if template_file.exists() else None
-    return Prompts(AutoTokenizer.from_pretrained(folder), template, image_markup)
+def _build_moondream(
+    folder: Path, sizes: moondream.Sizes, weights: Weights, config: EngineConfig
+) -> LoadedModel:
+    vocabulary = Vocabulary(_read_moondream_tokenizer(folder))
+    try:
+        model = moondream.Moondream(sizes, weights, tiles=config.tiles)
+        weights.check_all_taken()
+    except LoadError as error:
+        raise LoadError(f"{error}; only the layout of the revision 2025-06-21 is supported") from None
+    tiling = OverlapTiling(
+        side=sizes.crop_size,
+        margin=sizes.overlap_margin * sizes.enc_patch_size,
+        max_tiles=sizes.max_crops,
+        exact=config.exact,
+        detail=config.tiles,
+    )
+    prompts = MoondreamPrompts(vocabulary, model.shape.image_tokens)
+    return LoadedModel(folder, model, vocabulary, prompts, frozenset([prompts.END]), tiling)
+
+
+def _read_moondream_tokenizer(folder: Path) -> Tokenizer:
+    """The tokenizer that is published beside the weights is an older one, and gives nonsense with them."""
+    own = folder / "tokenizer.json"
+    with _reading("tokenizer"):
+        tokenizer = Tokenizer.from_file(str(own)) if own.exists() else None
+    if tokenizer is None or tokenizer.token_to_id("<|endoftext|>") == _GPT2_END:
+        tokenizer = Tokenizer.from_file(str(moondream_tokenizer()))
+    tokenizer.add_special_tokens([tokenizer.id_to_token(i) for i in range(MoondreamPrompts.CONTROL_TOKENS)])
+    return tokenizer

@@ -7,19 +7,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from engine.config import LoadError
-from engine.models.base import CachedAttention, ModelShape
-from engine.models.layers import LayerNorm, Linear, RmsNorm, rotary_table, rotate_
+from engine.models.base import CachedAttention, ModelShape, RegionHead
+from engine.models.layers import (
+    EncoderBlock,
+    LayerNorm,
+    Linear,
+    Mlp,
+    RmsNorm,
+    merge_squares,
+    rotary_table,
+    rotate_,
+)
 from engine.models.weights import Weights
 
 MODEL_TYPES = ("idefics3", "smolvlm")
 
 
-def image_markup(shape: ModelShape) -> str:
-    """What the chat template's `<image>` becomes for a picture of one tile."""
-    return f"<fake_token_around_image><global-img>{'<image>' * shape.image_tokens}<fake_token_around_image>"
-
-
 class SmolVLM:
+    regions: RegionHead | None = None
+
     def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights) -> None:
         _refuse_other_architectures(config)
         text = config.text_config
@@ -46,7 +52,7 @@ class SmolVLM:
         rotary = rotary_table(self.shape.context, text.head_dim, text.rope_parameters["rope_theta"])
         self._rotary = rotary.to(weights.device, weights.dtype)
 
-    def encode(self, pixels: Tensor) -> Tensor:
+    def encode(self, pixels: Tensor, places: Tensor) -> Tensor:
         return self._vision(pixels)
 
     def embed(self, tokens: Tensor) -> Tensor:
@@ -104,7 +110,7 @@ class _VisionEncoder:
         self._embed = Linear(kernel.permute(0, 2, 3, 1).flatten(1), bias)
         self._positions = weights.take(f"{name}.embeddings.position_embedding.weight", self._side**2, width)
         layers = range(vision.num_hidden_layers)
-        self._blocks = [_VisionBlock(vision, weights, f"{name}.encoder.layers.{i}") for i in layers]
+        self._blocks = [_vision_block(vision, weights, f"{name}.encoder.layers.{i}") for i in layers]
         self._norm = _layer_norm(vision, weights, f"{name}.post_layernorm")
         projection = (config.text_config.hidden_size, width * self._shuffle**2)
         self._project = Linear(weights.take("model.connector.modality_projection.proj.weight", *projection))
@@ -112,47 +118,34 @@ class _VisionEncoder:
     def __call__(self, pixels: Tensor) -> Tensor:
         seen = self._side * self._patch
         normalised = ((pixels[:, :seen, :seen] - self._mean) / self._std).to(self._dtype)
-        hidden = self._embed(_merge_squares(normalised, self._patch)) + self._positions
+        hidden = self._embed(merge_squares(normalised, self._patch)) + self._positions
         for block in self._blocks:
             hidden = block(hidden)  # [images, patches, width]
         grid = self._norm(hidden).unflatten(1, (self._side, self._side))
-        return self._project(_merge_squares(grid, self._shuffle))
+        return self._project(merge_squares(grid, self._shuffle))
 
 
-class _VisionBlock:
-    def __init__(self, vision: Any, weights: Weights, name: str) -> None:
-        width, inner = vision.hidden_size, vision.intermediate_size
+def _vision_block(vision: Any, weights: Weights, name: str) -> EncoderBlock:
+    width, inner = vision.hidden_size, vision.intermediate_size
 
-        def take(part: str, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
-            weight = weights.take(f"{name}.{part}.weight", outputs, inputs)
-            return weight, weights.take(f"{name}.{part}.bias", outputs)
+    def take(part: str, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
+        weight = weights.take(f"{name}.{part}.weight", outputs, inputs)
+        return weight, weights.take(f"{name}.{part}.bias", outputs)
 
-        matrices, biases = zip(*(take(f"self_attn.{p}_proj", width, width) for p in "qkv"), strict=True)
-        self._heads = vision.num_attention_heads
-        self._attention_norm = _layer_norm(vision, weights, f"{name}.layer_norm1")
-        self._qkv = Linear(torch.cat(matrices), torch.cat(biases))
-        self._out = Linear(*take("self_attn.out_proj", width, width))
-        self._mlp_norm = _layer_norm(vision, weights, f"{name}.layer_norm2")
-        self._up = Linear(*take("mlp.fc1", inner, width), gelu=True)
-        self._down = Linear(*take("mlp.fc2", width, inner))
-
-    def __call__(self, hidden: Tensor) -> Tensor:
-        qkv = self._qkv(self._attention_norm(hidden)).unflatten(2, (3, self._heads, -1))
-        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each [images, heads, patches, head_dim]
-        attended = functional.scaled_dot_product_attention(queries, keys, values)
-        hidden = hidden + self._out(attended.transpose(1, 2).flatten(2))
-        return hidden + self._down(self._up(self._mlp_norm(hidden)))
+    matrices, biases = zip(*(take(f"self_attn.{p}_proj", width, width) for p in "qkv"), strict=True)
+    return EncoderBlock(
+        heads=vision.num_attention_heads,
+        attention_norm=_layer_norm(vision, weights, f"{name}.layer_norm1"),
+        qkv=Linear(torch.cat(matrices), torch.cat(biases)),
+        out=Linear(*take("self_attn.out_proj", width, width)),
+        mlp_norm=_layer_norm(vision, weights, f"{name}.layer_norm2"),
+        mlp=Mlp(Linear(*take("mlp.fc1", inner, width), gelu=True), Linear(*take("mlp.fc2", width, inner))),
+    )
 
 
 def _layer_norm(vision: Any, weights: Weights, name: str) -> LayerNorm:
     weight, bias = (weights.take(f"{name}.{part}", vision.hidden_size) for part in ("weight", "bias"))
     return LayerNorm(weight, bias, vision.layer_norm_eps)
-
-
-def _merge_squares(grid: Tensor, size: int) -> Tensor:
-    """[images, side, side, channels] -> [images, (side / size)^2, size * size * channels]"""
-    squares: Tensor = grid.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3)
-    return squares.flatten(3).flatten(1, 2)
 
 
 def _refuse_other_architectures(config: Any) -> None:

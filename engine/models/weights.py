@@ -16,6 +16,8 @@ class Weights(Protocol):
 
     def take(self, name: str, *shape: int) -> Tensor: ...
 
+    def check_all_taken(self) -> None: ...
+
 
 class CheckpointWeights:
     def __init__(self, files: list[Path], device: torch.device, dtype: torch.dtype) -> None:
@@ -25,6 +27,11 @@ class CheckpointWeights:
         for file in files:
             with safe_open(file, "pt") as tensors:
                 self._files.update(dict.fromkeys(tensors.keys(), file))
+        self._untaken = set(self._files)
+
+    def check_all_taken(self) -> None:
+        if self._untaken:
+            raise LoadError(f"its weights hold the unknown tensor {min(self._untaken)}")
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self._files:
@@ -34,6 +41,7 @@ class CheckpointWeights:
             tensor: Tensor = tensors.get_tensor(name).to(self.device, self.dtype, copy=True)
         if tensor.shape != shape:
             raise LoadError(f"{name} has shape {list(tensor.shape)}, but its config means {list(shape)}")
+        self._untaken.discard(name)
         return tensor
 
 
@@ -44,6 +52,9 @@ class RandomWeights:
         self.device = device
         self.dtype = dtype
         self._generator = torch.Generator(device).manual_seed(0)
+
+    def check_all_taken(self) -> None:
+        """They are made as they are asked for, so none is ever left over."""
 
     def take(self, name: str, *shape: int) -> Tensor:
         is_norm_scale = len(shape) == 1 and name.endswith("weight")

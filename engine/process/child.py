@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from engine.config import EngineConfig, LoadError
+from engine.config import DetectorConfig, EngineConfig, LoadError
 from engine.events import Result
+from engine.process.arena import SharedPicture
 from engine.process.messages import Cancel, Failed, Message, Submit, Tick
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 
 if TYPE_CHECKING:
+    from engine.detector import Detector
     from engine.engine import Engine
 
 
-def main(connection: socket.socket, config: EngineConfig) -> None:
+def main(connection: socket.socket, config: EngineConfig | DetectorConfig) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a named semaphore, which a killed process would leak
-    from engine.engine import Engine
-
     parent = _Parent(connection)
     with suppress(ConnectionError):
         try:
-            engine = Engine(config, on_progress=parent.send)
+            engine = _load(config, parent)
         except LoadError as error:
             parent.say_last(Failed(str(error)))
         else:
@@ -33,7 +33,17 @@ def main(connection: socket.socket, config: EngineConfig) -> None:
             _serve(engine, parent)
 
 
-def _serve(engine: "Engine", parent: "_Parent") -> None:
+def _load(config: EngineConfig | DetectorConfig, parent: "_Parent") -> "Engine | Detector":
+    if isinstance(config, DetectorConfig):
+        from engine.detector import Detector
+
+        return Detector(config)
+    from engine.engine import Engine
+
+    return Engine(config, on_progress=parent.send)
+
+
+def _serve(engine: "Engine | Detector", parent: "_Parent") -> None:
     received = 0
     while True:
         events = engine.tick()
@@ -43,7 +53,7 @@ def _serve(engine: "Engine", parent: "_Parent") -> None:
         parent.send(Tick(events, received + engine.credits))
         for message in parent.receive(wait=not engine.busy):
             if isinstance(message, Submit):
-                prefix = [part if isinstance(part, str) else part.pixels() for part in message.prefix]
+                prefix = [part.view() if isinstance(part, SharedPicture) else part for part in message.prefix]
                 engine.submit(Request(prefix, message.branches, id=message.request))
                 received += 1
             elif isinstance(message, Cancel):

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engine.config import EngineInfo, Progress
+from engine.config import DetectorInfo, EngineInfo, Progress
 from engine.events import Event
-from engine.process.tiles import SharedTile
-from engine.request import Branch
+from engine.process.arena import SharedPicture
+from engine.request import Branch, Role
 
 
 @dataclass(frozen=True)
 class Submit:
     request: str
-    prefix: Sequence[str | SharedTile]
+    prefix: Sequence[str | Role | SharedPicture]
     branches: Sequence[Branch]
 
 
@@ -36,4 +36,4 @@ class Failed:
     reason: str
 
 
-Message = Submit | Cancel | Progress | EngineInfo | Tick | Failed
+Message = Submit | Cancel | Progress | EngineInfo | DetectorInfo | Tick | Failed

@@ -6,56 +6,60 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Generic, NoReturn, TypeVar, cast
 
-from engine.config import EngineConfig, EngineInfo, LoadError, Progress
+from engine.config import DetectorConfig, DetectorInfo, EngineConfig, EngineInfo, LoadError, Progress
 from engine.events import Event, Result, Token
 from engine.process import child
+from engine.process.arena import Arena, SharedPicture
 from engine.process.messages import Cancel, Failed, Message, Submit, Tick
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
-from engine.process.tiles import SharedTile, TileArena
-from engine.request import Request
+from engine.request import Picture, Request, Role
 
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
 
+Info = TypeVar("Info", EngineInfo, DetectorInfo)
+
 
 @dataclass
 class _InFlight:
     branches: set[int]  # those without a result
-    tiles: list[SharedTile]
+    pictures: list[SharedPicture]
 
 
-class EngineProcess:
+class _Process(Generic[Info]):
     """`listener` gets each tick's events, and is also called when only the credits or the state changed."""
 
-    def __init__(self, config: EngineConfig, *, hang_s: float = 120.0) -> None:
+    def __init__(self, config: EngineConfig | DetectorConfig, *, hang_s: float = 120.0) -> None:
         self.config = config
-        self.info: EngineInfo | None = None  # None unless it is ready
+        self.info: Info | None = None  # None unless it is ready
+        self.failure: str | None = None  # why it cannot be loaded
         self.progress = Progress("loading")
         self.has_been_ready = False
         self.pid: int | None = None
         self.listener: Callable[[list[Event]], None] = lambda _: None
         self._hang_s = hang_s
         self._in_flight: dict[str, _InFlight] = {}
-        self._arena: TileArena | None = None
+        self._arena: Arena | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._watchdog: asyncio.Timeout | None = None
         self._submitted = self._submit_limit = 0
 
     @property
     def credits(self) -> int:
-        return min(max(0, self._submit_limit - self._submitted), len(self._arena.free)) if self._arena else 0
+        return max(0, self._submit_limit - self._submitted)
 
     def submit(self, request: Request) -> None:
-        """Its pictures are tiles already. Call only while it is ready, and with a credit."""
+        """Its pictures come from `info.tiling`. Call only while it is ready, and with a credit."""
         if not (self._arena and self._writer):
             raise RuntimeError("the engine is not ready")
-        prefix = [part if isinstance(part, str) else self._arena.store(part) for part in request.prefix]
-        tiles = [part for part in prefix if isinstance(part, SharedTile)]
-        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), tiles)
+        parts = cast(list[str | Role | Picture], request.prefix)
+        prefix = [self._arena.store(part) if isinstance(part, Picture) else part for part in parts]
+        pictures = [part for part in prefix if isinstance(part, SharedPicture)]
+        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), pictures)
         self._submitted += 1
         self._writer.write(encode(Submit(request.id, prefix, request.branches)))
         if len(self._in_flight) == 1:
@@ -81,7 +85,7 @@ class EngineProcess:
             backoff = min(2 * backoff, _LONGEST_BACKOFF_S)
 
     async def _run_child(self) -> str:
-        """Returns why it ended. Each child has its own socket and tiles, so a former one is never heard."""
+        """Returns why it ended. Each child has its own socket and memory, so a former one is never heard."""
         async with spawned(child.main, self.config) as (process, reader, self._writer):
             self.pid = process.pid
             try:
@@ -123,9 +127,9 @@ class EngineProcess:
         events = []
         if isinstance(message, Progress):
             self.progress = message
-        elif isinstance(message, EngineInfo):
-            self._arena = TileArena(message.tile)
-            self.info, self.has_been_ready = message, True
+        elif isinstance(message, EngineInfo | DetectorInfo):
+            self._arena = Arena(message.tiling.max_bytes)
+            self.info, self.has_been_ready = cast(Info, message), True
         elif isinstance(message, Tick):
             self._submit_limit, events = message.submit_limit, message.events
             for event in events:
@@ -133,12 +137,39 @@ class EngineProcess:
         self.listener(events)
 
     def _release(self, event: Event) -> None:
-        """Tiles are free once any token shows that their step has committed, or nothing is left to run."""
+        """Pictures are free once any token shows that their step has committed, or nothing is left to run."""
         work = self._in_flight[event.request]
         if isinstance(event, Result):
             work.branches.remove(event.branch)
         if not work.branches:
             del self._in_flight[event.request]
         if self._arena and (isinstance(event, Token) or not work.branches):
-            self._arena.free += work.tiles
-            work.tiles = []
+            self._arena.free += [picture.slot for picture in work.pictures]
+            work.pictures = []
+
+
+class EngineProcess(_Process[EngineInfo]):
+    def want(self) -> None:
+        """It loads from the start."""
+
+
+class DetectorProcess(_Process[DetectorInfo]):
+    def __init__(self, config: DetectorConfig) -> None:
+        super().__init__(config)
+        self._wanted = asyncio.Event()
+
+    def want(self) -> None:
+        self._wanted.set()
+
+    async def run(self) -> NoReturn:
+        """Starts when it is first wanted. One that cannot load is tried again when it is wanted later."""
+        while True:
+            await self._wanted.wait()
+            try:
+                await super().run()
+            except LoadError as error:
+                self.failure = str(error)
+            self.listener([])
+            await asyncio.sleep(_LONGEST_BACKOFF_S)
+            self.failure = None
+            self._wanted.clear()

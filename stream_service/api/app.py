@@ -10,6 +10,8 @@ from engine.process.parent import EngineProcess
 from stream_service.api.errors import error_body, install_error_handlers
 from stream_service.api.guard import Guard
 from stream_service.api.key import Key, KeyCheck, session_routes
+from stream_service.api.moondream import moondream_routes
+from stream_service.api.openai import openai_routes
 from stream_service.api.page import PageFiles
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
@@ -34,7 +36,9 @@ def create_app(settings: Settings, hub: Hub, engine: EngineProcess) -> FastAPI:
     @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def health() -> Response:
         if info := engine.info:
-            return JSONResponse({"status": "ready"} | {name: getattr(info, name) for name in _HEALTH_FIELDS})
+            facts = {name: getattr(info, name) for name in _HEALTH_FIELDS}
+            detector = None if info.locates else settings.detector
+            return JSONResponse({"status": "ready", **facts, "tiles": info.tiles, "detector": detector})
         progress = asdict(engine.progress)
         stage = progress.pop("stage")
         status = "recovering" if engine.has_been_ready else stage
@@ -46,6 +50,8 @@ def create_app(settings: Settings, hub: Hub, engine: EngineProcess) -> FastAPI:
     app.include_router(stream_routes(hub))
     app.include_router(whip_routes(hub, settings.public_url))
     app.include_router(socket_routes(hub))
+    app.include_router(openai_routes(hub, settings.model))
+    app.include_router(moondream_routes(hub))
     app.mount("/static", files)
     install_error_handlers(app)
     if key:  # the last added is outermost: a browser's preflight carries no key

@@ -6,15 +6,19 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from stream_service.errors import InputError
 
-_STATUS = {"unauthorized": 401, "forbidden": 403, "not_found": 404, "sender_busy": 409, "offline": 503}
+_STATUS = {"unauthorized": 401, "forbidden": 403, "not_found": 404, "sender_busy": 409, "busy": 429}
+_STATUS |= dict.fromkeys(("offline", "not_ready", "engine_failed", "model_failed"), 503)
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _TYPE = {
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
+    429: "rate_limit_error",
     500: "server_error",
     503: "server_error",
 }
@@ -25,10 +29,13 @@ def error_body(status: int, code: str, message: str, param: str | None = None) -
     return {"error": {"code": code, "message": message, "type": kind, "param": param}}
 
 
+def status_of(error: InputError) -> int:
+    return _STATUS.get(error.code, 400)
+
+
 def input_error_response(error: InputError) -> JSONResponse:
-    status = _STATUS.get(error.code, 400)
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse(error_body(status, error.code, str(error), error.param), status, headers)
+    status = status_of(error)
+    return JSONResponse(error_body(status, error.code, str(error), error.param), status, _HEADERS.get(status))
 
 
 async def refuse(error: InputError, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,6 +60,10 @@ def install_error_handlers(app: FastAPI) -> None:
     async def no_route(request: Request, error: HTTPException) -> JSONResponse:
         message = f"{request.method} {request.url.path[:200]}: {error.detail}"
         return _status_response(error.status_code, message, error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def gone(_: Request, __: ClientDisconnect) -> JSONResponse:
+        return _status_response(400, "the caller has left")
 
     @app.exception_handler(Exception)
     async def failed(_: Request, __: Exception) -> JSONResponse:

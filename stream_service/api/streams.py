@@ -40,10 +40,10 @@ def stream_routes(hub: Hub) -> APIRouter:
     return router
 
 
-async def read_body(request: Request, limits: Limits) -> bytes:
-    limits.enforce("max_json_bytes", int(request.headers.get("content-length", 0)), "bytes in the body")
+async def read_body(request: Request, limits: Limits, limit: str = "max_json_bytes") -> bytes:
+    limits.enforce(limit, int(request.headers.get("content-length", 0)), "bytes in the body")
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        limits.enforce("max_json_bytes", len(body), "bytes in the body")
+        limits.enforce(limit, len(body), "bytes in the body")
     return bytes(body)

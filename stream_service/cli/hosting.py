@@ -1,4 +1,4 @@
-"""Runs a command's work beside the engine's process, and ends both together."""
+"""Runs a command's work beside the models' processes, and ends them together."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from contextlib import aclosing
 from typing import Any
 
 from engine import EngineInfo
-from engine.process.parent import EngineProcess
+from engine.process.parent import DetectorProcess, EngineProcess
 from stream_service.cli.outcome import say
 from stream_service.ingest.pool import Ingest
 from stream_service.scheduling.hub import Hub
@@ -31,10 +31,10 @@ def host(
         return code if exit_on_signal is None else exit_on_signal
 
     async def main() -> int:
-        engine = EngineProcess(settings.engine)
+        engine, detector = EngineProcess(settings.engine), DetectorProcess(settings.detection)
         ingest = Ingest(settings, host=address, max_workers=settings.ingest_workers or os.cpu_count() or 1)
-        async with aclosing(Hub(engine, ingest, settings)) as hub:
-            return await first_to_end(until_signal(), engine.run(), work(hub, engine))
+        async with aclosing(Hub(engine, detector, ingest, settings)) as hub:
+            return await first_to_end(until_signal(), engine.run(), detector.run(), work(hub, engine))
 
     return asyncio.run(main())
 

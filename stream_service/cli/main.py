@@ -67,6 +67,7 @@ def watch(
     caption: Annotated[bool, Option("--caption", help="Describe each frame. The default query.")] = False,
     ask: Annotated[list[str] | None, Option(metavar="TEXT", help="A question. May be repeated.")] = None,
     yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A yes/no question. Likewise.")] = None,
+    detect: Annotated[list[str] | None, Option(metavar="NAME", help="An object to box. Likewise.")] = None,
     queries: Annotated[Path | None, Option(metavar="FILE", help="A YAML or JSON list of queries.")] = None,
     fps: Annotated[
         Fraction | None,
@@ -75,6 +76,10 @@ def watch(
         ),
     ] = None,
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
+    out: Annotated[
+        Path | None,
+        Option(metavar="VIDEO", dir_okay=False, help="Also write the frames, with the answers drawn."),
+    ] = None,
 ) -> int:
     """Answer queries on one source, as JSON Lines."""
     from stream_service.cli.watch import watch
@@ -83,10 +88,11 @@ def watch(
     written += [{"kind": "caption"}] * caption
     written += [{"kind": "ask", "prompt": prompt} for prompt in ask or []]
     written += [{"kind": "yes_no", "prompt": prompt} for prompt in yes_no or []]
+    written += [{"kind": "detect", "prompt": name} for name in detect or []]
     if queries and not written:
         raise InputError("bad_query", f"{queries} holds no queries")
     spec = parse_stream({"source": source, "queries": written or [{"kind": "caption"}]}, settings)
-    return watch(settings, spec, fps, live=live)
+    return watch(settings, spec, fps, out, live=live)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from engine.config import DEFAULT_MODEL, DTYPES
+from engine.config import DEFAULT_DETECTOR, DEFAULT_MODEL, DTYPES
 from stream_service.settings.load import load_settings
 from stream_service.settings.model import Settings
 
@@ -24,6 +24,8 @@ def _flag(name: str, kind: Any, help: str, metavar: str | None = None) -> inspec
 _SHARED = [
     _flag("config", Path, "A YAML file of settings.", "FILE"),
     _flag("model", str, f"A hub id or a folder. Default: {DEFAULT_MODEL}.", "ID_OR_FOLDER"),
+    _flag("detector", str, f"For boxes and points. Default: {DEFAULT_DETECTOR}.", "ID_OR_FOLDER"),
+    _flag("tiles", bool, "Cut frames into the model's own tiles, to read fine detail. Slower."),
     _flag("device", str, "auto, cpu, cuda or cuda:N. A named device never falls back.", "NAME"),
     _flag("dtype", str, f"{', '.join(DTYPES)}.", "NAME"),
     _flag("exact", bool, "Take no shortcut that can change an answer."),

@@ -4,20 +4,23 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from fractions import Fraction
+from pathlib import Path
 from typing import cast
 
 from engine.process.parent import EngineProcess
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
+from stream_service.overlays.recorder import Recorder
 from stream_service.queries.spec import StreamSpec
 from stream_service.scheduling.connection import Connection
+from stream_service.scheduling.events import Event
 from stream_service.scheduling.hub import Hub
 from stream_service.scheduling.outbox import Outbox
 from stream_service.settings.model import Settings
@@ -29,31 +32,46 @@ STREAM = "watch"
 _PROGRESS_EVERY_S = 10.0
 
 
-def watch(settings: Settings, spec: StreamSpec, fps: Fraction | None, *, live: bool) -> int:
-    stop = threading.Event()
-    news = follow(cast(Source, spec.origin), settings, stop, live=live, patient=False)
+def watch(settings: Settings, spec: StreamSpec, fps: Fraction | None, out: Path | None, *, live: bool) -> int:
+    source, stop = cast(Source, spec.origin), threading.Event()
+    news = follow(source, settings, stop, live=live, patient=False)
+    recorder = Recorder(out, source, spec.queries) if out else None
+    latest: dict[str, Event] = {}
 
     async def work(hub: Hub, engine: EngineProcess) -> int:
-        await wait_until_ready(engine)
+        info = await wait_until_ready(engine)
+        if not info.locates and any(query.locates for query in spec.queries):
+            say(f"Loading {settings.detector}")
         hub.put(STREAM, StreamSpec(queries=spec.queries))
         with hub.connect(STREAM) as connection:
-            playing = asyncio.create_task(_play(sample(news, rate), reader, connection))
+
+            async def record(frame: Frame) -> None:
+                if recorder:
+                    if frame.can_wait:  # so that it is drawn under its own answers
+                        await connection.settled()
+                    answers = hub.describe(STREAM)["latest"]
+                    await asyncio.wrap_future(reader.submit(recorder.write, frame, answers))
+
+            playing = asyncio.create_task(_play(sample(news, rate), reader, connection, record))
             playing.add_done_callback(lambda _: connection.events.close())
             try:
                 return await _print_events(connection.events) or await playing
             finally:
                 playing.cancel()
+                latest.update(hub.describe(STREAM)["latest"])
 
     # FFmpeg may crash unless one thread opens, reads and closes a source.
     with ThreadPoolExecutor(1) as reader:
         try:
             # A bad source is refused before the model loads. It is opened again after, to start afresh.
-            first = reader.submit(_first_frame, cast(Source, spec.origin), settings, stop).result()
+            first = reader.submit(_first_frame, source, settings, stop).result()
             rate = Fraction(first.can_wait and not live) if fps is None else fps
             return host(settings, work)
         finally:
             stop.set()
             reader.submit(news.close)
+            if recorder:
+                reader.submit(recorder.close, latest).result()
 
 
 def _first_frame(source: Source, settings: Settings, stop: threading.Event) -> Frame:
@@ -61,10 +79,16 @@ def _first_frame(source: Source, settings: Settings, stop: threading.Event) -> F
         return next(item for item in news if isinstance(item, Frame))
 
 
-async def _play(news: Iterator[Frame | Status], reader: ThreadPoolExecutor, connection: Connection) -> int:
+async def _play(
+    news: Iterator[tuple[Frame | Status, bool]],
+    reader: ThreadPoolExecutor,
+    connection: Connection,
+    record: Callable[[Frame], Awaitable[None]],
+) -> int:
     trouble = None
     try:
-        while item := await asyncio.wrap_future(reader.submit(next, news, None)):
+        while marked := await asyncio.wrap_future(reader.submit(next, news, None)):
+            item, is_sampled = marked
             reason = item.reason if isinstance(item, Status) else None
             if reason != trouble:
                 trouble = reason
@@ -77,7 +101,8 @@ async def _play(news: Iterator[Frame | Status], reader: ThreadPoolExecutor, conn
                 if item.can_wait:
                     await connection.settled()
                     item = replace(item, received=time.monotonic(), time=datetime.now(UTC))
-                connection.push(item)
+                (connection.push if is_sampled else connection.push_for_windows)(item)
+                await record(item)
     except InputError:
         await connection.settled()
         raise
@@ -97,7 +122,7 @@ async def _print_events(events: Outbox) -> int:
                 said_at = time.monotonic()
         elif event["type"] == "error" and "query" in event:
             say(f"error: the query {event['query']!r}: {event['message']}")
-            return Exit.BAD_INPUT if event["code"] == "bad_query" else Exit.FAILED
+            return Exit.BAD_INPUT if event["code"] in ("bad_query", "model_failed") else Exit.FAILED
         elif event["type"] == "error":
             say(f"error: frame {event['frame']}: {event['message']}")
             bad_frames += 1

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from engine import Picture
+from engine.process.arena import Arena, SharedPicture, Slot
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
-from engine.process.tiles import SharedTile, TileArena
-from engine.request import Pixels
 from stream_service.errors import InputError
 from stream_service.ingest import messages as m
 from stream_service.ingest import worker
@@ -34,8 +34,8 @@ class WorkerLink:
         self.pid: int | None = None
         self._newest: dict[int, int] = {}  # by feed, the serial of the one frame that can be asked for
         self._numbers = count()
-        self._orders: dict[int, tuple[asyncio.Future[Any], SharedTile | None]] = {}
-        self._arena: TileArena | None = None
+        self._orders: dict[int, tuple[asyncio.Future[Any], Arena | None, Slot | None]] = {}
+        self._arenas: dict[int, Arena] = {}  # by the size of their slots
         self._early = bytearray()  # said before the process had started
         self._write: Callable[[bytes], None] = self._early.extend
         self.task = asyncio.create_task(self._run(limits, host))
@@ -57,15 +57,16 @@ class WorkerLink:
             self.task.cancel()
 
     def render(self, feed: int, serial: int, view: TileView | JpegView) -> asyncio.Future[Any]:
-        made, tile = asyncio.get_running_loop().create_future(), None
+        made, arena, slot = asyncio.get_running_loop().create_future(), None, None
         is_held = self.accepting and self._newest.get(feed) == serial
         if is_held and isinstance(view, TileView):
-            self._arena = self._arena or TileArena(view.info.tile)
-            tile = self._arena.free.pop()  # one for each of the engine's credits, at most
+            size = view.tiling.max_bytes
+            arena = self._arenas[size] = self._arenas.get(size) or Arena(size)
+            slot = arena.take()
         if is_held:
             ticket = next(self._numbers)
-            self._orders[ticket] = (made, tile)
-            self._send(m.Render(feed, serial, ticket, view, tile))
+            self._orders[ticket] = (made, arena, slot)
+            self._send(m.Render(feed, serial, ticket, view, slot))
         else:
             made.set_exception(PictureLost())
         return made
@@ -86,11 +87,11 @@ class WorkerLink:
             log.error("%d streams lost their connection: %s", len(self.feeds), reason)
         finally:
             self.accepting = False
-            if self._arena:
-                self._arena.close()
+            for arena in self._arenas.values():
+                arena.close()
             for listener in list(self.feeds.values()):
                 listener(m.Over(reason))
-            for made, _ in self._orders.values():
+            for made, _, _ in self._orders.values():
                 if not made.done():
                     made.set_exception(PictureLost())
 
@@ -117,12 +118,11 @@ class WorkerLink:
                 self.feeds[feed](Frame(picture=_HeldPicture(self, feed, serial), **fields))
             case m.Tell(feed, news) if feed in self.feeds:
                 self.feeds[feed](news)
-            case m.Rendered(ticket, jpeg, error):
-                made, tile = self._orders.pop(ticket)
-                result: bytes | Pixels = jpeg
-                if tile and self._arena:
-                    result = self._arena.read(tile)
-                    self._arena.free.append(tile)
+            case m.Rendered(ticket, rendered, error):
+                made, arena, slot = self._orders.pop(ticket)
+                result = arena.read(rendered) if arena and isinstance(rendered, SharedPicture) else rendered
+                if arena and slot:
+                    arena.free.append(slot)
                 if error and not made.done():
                     made.set_exception(InputError("bad_frame", error))
                 elif not made.done():
@@ -135,7 +135,7 @@ class _HeldPicture:
     feed: int
     serial: int
 
-    def tile(self, view: TileView) -> asyncio.Future[Pixels]:
+    def tile(self, view: TileView) -> asyncio.Future[Picture]:
         return self.link.render(self.feed, self.serial, view)
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:

@@ -7,7 +7,7 @@ service has said `Seen`; so nothing queues, and any frame that the service can n
 from dataclasses import dataclass
 from typing import Any
 
-from engine.process.tiles import SharedTile
+from engine.process.arena import SharedPicture, Slot
 from stream_service.errors import Code
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Status
@@ -34,7 +34,7 @@ class Render:
     serial: int
     ticket: int
     view: TileView | JpegView
-    into: SharedTile | None  # for a tile
+    into: Slot | None  # for tiles
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Tell:
 @dataclass(frozen=True)
 class Rendered:
     ticket: int
-    jpeg: bytes = b""
+    made: bytes | SharedPicture = b""
     error: str | None = None
 
 

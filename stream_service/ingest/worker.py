@@ -114,8 +114,7 @@ class _Worker:
         if error := made.exception():
             self._send(m.Rendered(order.ticket, error=str(error) or type(error).__name__))
         elif order.into:
-            order.into.pixels()[:] = made.result()
-            self._send(m.Rendered(order.ticket))
+            self._send(m.Rendered(order.ticket, order.into.write(made.result())))
         else:
             self._send(m.Rendered(order.ticket, made.result()))
 

@@ -1,26 +1,76 @@
 """From a query to the engine's branch, and from that branch's result to the query's value."""
 
-from engine import Branch, Result, YesNo
+import json
+import sys
+from typing import Any
+
+from engine import Boxes, Branch, Choice, Json, Points, Result, YesNo
+from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query
+from stream_service.sources.views import Crop
 
-CAPTION_PROMPT = "Describe this image in one sentence."
-DEFAULT_MAX_TOKENS = 32
+CAPTION_PROMPTS: dict[CaptionLength, str] = {
+    "short": "Describe this image in one sentence.",
+    "normal": "Describe this image.",
+    "long": "Describe this image in detail.",
+}
+_VIDEO_CAPTION_PROMPT = "Describe what happens in one sentence."
+_MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256
 
 
 def to_branch(query: Query, limits: Limits) -> Branch:
+    usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
-        query.prompt or CAPTION_PROMPT,
-        max_tokens=query.max_tokens or min(DEFAULT_MAX_TOKENS, limits.max_tokens),
+        query.prompt or (_VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]),
+        max_tokens=query.max_tokens or min(usual_tokens, limits.max_tokens),
         temperature=query.temperature or 0.0,
         top_p=query.top_p or 1.0,
         seed=query.seed,
-        constraint=YesNo() if query.kind == "yes_no" else None,
+        constraint=_constraint(query),
+        caption="short" if query.kind == "caption" else None,
+        fit_context=query.locates and query.max_objects is None,
     )
 
 
-def to_value(query: Query, result: Result) -> str | bool:
-    if result.probability is None:
-        return result.text
-    # Greedy goes by all spellings of yes together, so that the value and the probability agree.
-    return result.text.lower() == "yes" if query.temperature else result.probability >= 0.5
+def _constraint(query: Query) -> YesNo | Choice | Json | Locate | None:
+    if query.locates:
+        kind = Boxes if query.kind == "detect" else Points
+        return kind(max_objects=query.max_objects or Locate.max_objects, min_score=query.min_score)
+    if query.choices:
+        return Choice(query.choices)
+    if query.json_schema is not None:
+        return Json(query.json_schema)
+    return YesNo() if query.kind == "yes_no" else None
+
+
+def to_value(query: Query, result: Result) -> Any:
+    if query.locates:
+        return [{"label": query.prompt, **place} for place in places(result, query.crop or Crop())]
+    if query.kind == "json":
+        return json.loads(result.text, parse_float=_finite) if result.finish == "stop" else None
+    if query.kind == "yes_no":
+        # Greedy goes by all spellings of yes together, so that the value and the probability agree.
+        return result.text.lower() == "yes" if query.temperature else (result.probability or 0) >= 0.5
+    return result.text
+
+
+def places(result: Result, crop: Crop) -> list[dict[str, float]]:
+    """Its boxes or points, in fractions of the whole frame."""
+
+    def across(x: float) -> float:
+        return round(crop.x_min + x * (crop.x_max - crop.x_min), 5)
+
+    def down(y: float) -> float:
+        return round(crop.y_min + y * (crop.y_max - crop.y_min), 5)
+
+    return [{"x": across(x), "y": down(y)} for x, y in result.points] + [
+        {"x_min": across(left), "y_min": down(top), "x_max": across(right), "y_max": down(bottom)}
+        | ({} if score is None else {"score": round(score, 5)})
+        for left, top, right, bottom, score in result.boxes
+    ]
+
+
+def _finite(number: str) -> float:
+    """A model may write 1e999, and no JSON reader takes the infinity that it becomes."""
+    return min(max(float(number), -sys.float_info.max), sys.float_info.max)

@@ -6,14 +6,24 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from engine import Choice
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.queries.schemas import check_user_schema
 from stream_service.sources.address import Source, parse_source
 from stream_service.sources.views import Crop
 from stream_service.validation import Document, Id, Integer, Number, suggest, validate
 
-Kind = Literal["caption", "ask", "yes_no"]
+Kind = Literal["caption", "ask", "yes_no", "choice", "json", "detect", "point"]
 KINDS = get_args(Kind)
+_TEXT_KINDS, _LOCATING_KINDS = KINDS[:5], KINDS[5:]
+_KINDS_THAT_TAKE = {
+    "max_tokens": ("caption", "ask", "json"),
+    "choices": ("choice",),
+    "schema": ("json",),
+    **dict.fromkeys(("frames", "span_s", "temperature", "top_p", "seed"), _TEXT_KINDS),
+    **dict.fromkeys(("max_objects", "min_score"), _LOCATING_KINDS),
+}
 
 
 class Query(Document):
@@ -26,6 +36,20 @@ class Query(Document):
     temperature: Number | None = Field(default=None, ge=0)
     top_p: Number | None = Field(default=None, gt=0, le=1)
     seed: Integer | None = None
+    choices: list[str] | None = Field(default=None, max_length=4096, fail_fast=True)
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+    frames: Integer | None = Field(default=None, ge=1)
+    span_s: Number | None = Field(default=None, ge=0.01, le=86400)
+    max_objects: Integer | None = Field(default=None, ge=1, le=1000)
+    min_score: Number | None = Field(default=None, gt=0, le=1)
+
+    @property
+    def locates(self) -> bool:
+        return self.kind in _LOCATING_KINDS
+
+    @property
+    def has_window(self) -> bool:
+        return (self.frames or 1) > 1
 
     @field_validator("kind", mode="before")
     @classmethod
@@ -41,15 +65,40 @@ class Query(Document):
         # A YAML block ends in a newline, which would change the answer.
         return prompt.strip()
 
+    @field_validator("choices")
+    @classmethod
+    def _check_choices(cls, choices: list[str]) -> list[str]:
+        choices = [cls._check_prompt(choice) for choice in choices]
+        Choice(choices)  # raises ValueError
+        return choices
+
     @model_validator(mode="after")
     def _check_fields_of_kind(self) -> Self:
         if self.kind == "caption" and self.prompt is not None:
             raise ValueError("a caption takes no prompt; use the kind 'ask' for your own words")
         if self.kind != "caption" and not self.prompt:
             raise ValueError(f"a query of the kind {self.kind!r} needs a prompt")
-        if self.kind == "yes_no" and self.max_tokens is not None:
-            raise ValueError("a yes_no is one token, and takes no max_tokens")
+        for field, kinds in _KINDS_THAT_TAKE.items():
+            is_given = getattr(self, "json_schema" if field == "schema" else field) is not None
+            if is_given and self.kind not in kinds:
+                raise ValueError(f"the kind {self.kind!r} takes no {field}; these do: {', '.join(kinds)}")
+            if not is_given and kinds == (self.kind,):
+                raise ValueError(f"a query of the kind {self.kind!r} needs its {field}")
+        if self.span_s and self.frames is None:
+            raise ValueError("span_s needs frames, the number of frames to spread over it")
         return self
+
+    def check(self, limits: Limits, path: str) -> None:
+        for field, limit, amount, what in [
+            ("prompt", "max_prompt_chars", len(self.prompt or ""), "characters"),
+            ("max_tokens", "max_tokens", self.max_tokens or 0, "max_tokens"),
+            ("choices", "max_choices", len(self.choices or []), "choices"),
+            ("choices", "max_prompt_chars", sum(map(len, self.choices or [])), "characters in the choices"),
+            ("frames", "max_images", self.frames or 0, "frames"),
+        ]:
+            limits.enforce(limit, amount, f"{what} of the query {self.id!r}", param=f"{path}.{field}")
+        if self.json_schema is not None:
+            check_user_schema(self.json_schema, limits, f"{path}.schema")
 
 
 class StreamSpec(Document):
@@ -99,10 +148,7 @@ class StreamSpec(Document):
     def check(self, limits: Limits) -> None:
         limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
         for index, query in enumerate(self.queries):
-            where, path = f"of the query {query.id!r}", f"queries[{index}]"
-            characters, tokens = len(query.prompt or ""), query.max_tokens or 0
-            limits.enforce("max_prompt_chars", characters, f"characters {where}", param=f"{path}.prompt")
-            limits.enforce("max_tokens", tokens, f"max_tokens {where}", param=f"{path}.max_tokens")
+            query.check(limits, f"queries[{index}]")
 
 
 def parse_stream(written: object, limits: Limits) -> StreamSpec:

@@ -48,9 +48,14 @@ class Connection:
             stream.receive(frame, self.events)
             self._scheduler.offer(stream)
 
+    def push_for_windows(self, frame: Frame) -> None:
+        """A frame that is not answered, but that a question about time may be shown later."""
+        self._scheduler.remember(self._stream, self._stream.pass_by(frame, self.events))
+
     def set_queries(self, queries: object) -> None:
         """Raises InputError, and then the former queries stand."""
         spec = parse_stream({"queries": queries}, self._limits)
+        self._scheduler.check(spec.queries)
         if not self._stream.removed:
             self._scheduler.set_queries(self._stream, spec.queries)
 

@@ -36,7 +36,9 @@ def _about(frame: Frame) -> Event:
     return {"frame": frame.index, "pts": frame.pts, "time": arrived, **rtp}
 
 
-def result(stream: str, query: Query, frame: Frame, answer: Result, preprocess_ms: float) -> Event:
+def result(
+    stream: str, query: Query, frame: Frame, answer: Result, preprocess_ms: float, frames: list[int]
+) -> Event:
     total = (time.monotonic() - frame.received) * 1e3
     work = {
         "preprocess": preprocess_ms,
@@ -52,8 +54,10 @@ def result(stream: str, query: Query, frame: Frame, answer: Result, preprocess_m
         "kind": query.kind,
         "prompt": query.prompt,
         **_about(frame),
+        **({"frames": frames} if query.frames else {}),
         "value": to_value(query, answer),
         "probability": answer.probability,
+        **({"probabilities": answer.probabilities} if answer.probabilities else {}),
         "finish": answer.finish,
         "reused": False,
         "latency_ms": {name: round(ms, 2) for name, ms in latency.items()},

@@ -1,9 +1,9 @@
-"""The one way to streams: put, remove, describe, view, and connect to push frames and hear events."""
+"""The one way to streams (put, remove, describe, view, connect) and to one-off calls."""
 
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,9 +13,11 @@ from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.scheduling import events, viewing
+from stream_service.scheduling.calls import Call
 from stream_service.scheduling.connection import Connection, sender_busy
+from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.outbox import Outbox
-from stream_service.scheduling.scheduler import EngineLink, Scheduler
+from stream_service.scheduling.scheduler import Scheduler
 from stream_service.scheduling.stream import NOTHING_SENT, Stream
 from stream_service.sources.address import PROTOCOLS, Source
 from stream_service.sources.frame import Frame, Status
@@ -25,10 +27,10 @@ _SENDER_LEFT = "the sender left"
 
 
 class Hub:
-    def __init__(self, link: EngineLink, ingest: Ingest, limits: Limits) -> None:
+    def __init__(self, engine: ModelLink, detector: ModelLink, ingest: Ingest, limits: Limits) -> None:
         self.limits = limits
         self._ingest = ingest
-        self._scheduler = Scheduler(link, limits)
+        self._scheduler = Scheduler(engine, detector, limits)
         self._streams: dict[str, Stream] = {}
 
     def put(self, stream_id: str, spec: StreamSpec, *, allow_local: bool = False) -> dict[str, Any]:
@@ -38,6 +40,7 @@ class Hub:
         if source and source != stored and not (source.is_network or allow_local):
             message = f"through the API a source is a URL ({', '.join(PROTOCOLS)}), not a file or a device"
             raise InputError("bad_source", message, param="source")
+        self._scheduler.check(spec.queries)
         stream = self._find_or_make(stream_id)
         stream.ephemeral = False
         if source != stored or (source and stream.state == "ended"):
@@ -64,6 +67,9 @@ class Hub:
 
     def preview(self, stream_id: str) -> AsyncGenerator[events.Event | bytes, None]:
         return viewing.preview(self._find(stream_id))
+
+    def call(self) -> AbstractContextManager[Call]:
+        return self._scheduler.call()
 
     @contextmanager
     def connect(self, stream_id: str, *, tokens: bool = False) -> Iterator[Connection]:

@@ -1,52 +1,57 @@
-"""Spends the engine's credits on the newest frames, fairly, and turns what comes back into events."""
+"""Sends each stream's queries, and each call, down the lane of the model that can answer them."""
 
 import asyncio
-import time
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
-import engine
-from engine import EngineInfo, Request, Result, Token
-from engine.request import Pixels
+from engine import EngineInfo
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
-from stream_service.scheduling import events
-from stream_service.scheduling.stream import Arrival, Run, Standing, Stream
-from stream_service.sources.frame import PictureLost
+from stream_service.scheduling.calls import Call, CallShare
+from stream_service.scheduling.lane import Lane, ModelLink
+from stream_service.scheduling.share import StreamShare
+from stream_service.scheduling.stream import Arrival, Standing, Stream
 from stream_service.sources.views import TileView
 
 
-class EngineLink(Protocol):
-    """What the scheduler needs of `EngineProcess`."""
-
-    info: EngineInfo | None
-    listener: Callable[[list[engine.Event]], None]
-
-    @property
-    def credits(self) -> int: ...
-
-    def submit(self, request: Request) -> None: ...
-
-    def cancel(self, request: str, branch: int | None = None) -> None: ...
-
-
 class Scheduler:
-    def __init__(self, link: EngineLink, limits: Limits) -> None:
-        self._engine = link
+    def __init__(self, engine: ModelLink, detector: ModelLink, limits: Limits) -> None:
         self._limits = limits
-        self._candidates: dict[Stream, None] = {}  # those that may have a query due, in order of asking
-        self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
-        self._submitted: dict[tuple[str, int], Run] = {}
-        self._fair_ms = 0.0  # the device time of the stream that was served last
+        self._engine, self._detector = Lane(engine, self._note_loading), Lane(detector, lambda: None)
+        self._locating = self._engine  # until the engine has loaded and said that it cannot
+        self._shares: dict[Stream, list[StreamShare]] = {}
+        self._call_shares = {lane: CallShare(lane) for lane in (self._engine, self._detector)}
+        self._open_calls = 0
         self.engine_has_loaded = asyncio.Event()
-        link.listener = self._hear
+        self._note_loading()
 
     def offer(self, stream: Stream) -> None:
         """Call when a stream has a new frame."""
-        self._nominate(stream)
-        self._spend_credits()
+        if stream.newest:
+            self.remember(stream, stream.newest)
+        for share in self._shares.get(stream, []):
+            if share.standing:
+                share.lane.link.want()
+                share.lane.nominate(share)
+                share.lane.spend_credits()
+
+    def remember(self, stream: Stream, arrival: Arrival) -> None:
+        """A frame can be had only while it is the newest, so windows take theirs as they pass."""
+        if info := self._engine.link.info:
+            for standing in stream.standing.values():
+                if standing.window and standing.window.wants(arrival.frame.moment):
+                    standing.window.keep(arrival.shot(TileView(info.tiling, standing.crop)))
+
+    def check(self, queries: list[Query]) -> None:
+        """Raises InputError for a query that its model is known to refuse."""
+        for index, query in enumerate(queries):
+            try:
+                self._lane_of(query).check(to_branch(query, self._limits), query.frames or 1)
+            except InputError as error:
+                message = f"the query {query.id!r}: {error}"
+                raise InputError(error.code, message, param=f"queries[{index}]") from None
 
     def set_queries(self, stream: Stream, queries: list[Query]) -> None:
         """Those that did not change run on undisturbed. Nothing more is heard of the others."""
@@ -56,114 +61,46 @@ class Scheduler:
             stream.standing[query.id] = former.pop(query.id) if unchanged else Standing(query)
         for query_id, standing in former.items():
             run, standing.run = standing.run, None
-            if run and run.submitted_as:
-                self._engine.cancel(*run.submitted_as)
+            if run and run.cancel:
+                run.cancel()
             stream.latest.pop(query_id, None)
         if stream.state != "live":
             stream.newest = None  # a new query must not pass an old picture off as the present
+        if stream not in self._shares:
+            lanes = (self._engine, self._detector)
+            self._shares[stream] = [StreamShare(stream, lane, self._lane_of, self._limits) for lane in lanes]
         stream.progressed.set()
         self.offer(stream)
 
     def withdraw(self, stream: Stream) -> None:
-        self._candidates.pop(stream, None)
+        for share in self._shares.pop(stream, []):
+            share.lane.withdraw(share)
 
-    def _nominate(self, stream: Stream) -> None:
-        # Time spent idle is not saved up, or a stream that wakes would shut the others out.
-        if not stream.running:
-            stream.device_ms = max(stream.device_ms, self._fair_ms)
-        self._candidates[stream] = None
+    @contextmanager
+    def call(self) -> Iterator[Call]:
+        """Leaving cancels it."""
+        if self._open_calls >= self._limits.max_calls:
+            raise InputError("busy", f"{self._open_calls} calls are open already (max_calls); try again")
+        self._open_calls += 1
+        try:
+            with closing(Call(self._call_share)) as call:
+                yield call
+        finally:
+            self._open_calls -= 1
 
-    def _spend_credits(self) -> None:
-        while self._candidates and self._engine.info and self._engine.credits > len(self._preparing):
-            stream = min(self._candidates, key=lambda stream: stream.device_ms)
-            del self._candidates[stream]
-            if stream.newest and (due := stream.due()):
-                self._fair_ms = max(self._fair_ms, stream.device_ms)
-                self._start(stream, stream.newest, due, self._engine.info)
+    def _call_share(self, locates: bool) -> CallShare:
+        lane = self._locating if locates else self._engine
+        if lane is self._engine and not lane.link.info:
+            raise InputError("not_ready", "the model is not ready; /healthz says how far it is")
+        return self._call_shares[lane]
 
-    def _start(self, stream: Stream, arrival: Arrival, due: list[Standing], info: EngineInfo) -> None:
-        """A request has one picture, so it takes the queries of one crop: the one that has waited longest."""
-        crop = min(due, key=lambda standing: standing.last_serial).crop
-        runs = [Run(stream, standing, arrival) for standing in due if standing.crop == crop]
-        for run in runs:
-            run.standing.take(arrival)
-            run.standing.run = run
-        if len(runs) < len(due):
-            self._nominate(stream)
-        if crop not in arrival.tiles:
-            arrival.tiles[crop] = arrival.frame.picture.tile(TileView(info, crop))
-        task = asyncio.create_task(self._submit_when_ready(runs, arrival.tiles[crop]))
-        self._preparing.add(task)
-        task.add_done_callback(self._prepared)
+    def _lane_of(self, query: Query) -> Lane:
+        return self._locating if query.locates else self._engine
 
-    def _prepared(self, task: asyncio.Task[None]) -> None:
-        self._preparing.remove(task)
-        if not task.cancelled():
-            self._spend_credits()
-            task.result()  # a fault of ours belongs in the log
-
-    async def _submit_when_ready(self, runs: list[Run], making: asyncio.Future[Pixels]) -> None:
-        started = time.monotonic()
-        tile = await _tile_or_none(runs[0].stream, runs[0].arrival, making)
-        runs = [run for run in runs if run.wanted]
-        if tile is None or self._engine.info is None:
-            for run in runs:  # nothing was asked, so the query is due again
-                run.standing.last_serial, run.standing.due_at = -1, run.arrival.frame.moment
-                self._end(run)
-        elif runs:
-            request = Request([tile], [to_branch(run.standing.query, self._limits) for run in runs])
-            for branch, run in enumerate(runs):
-                run.preprocess_ms = (time.monotonic() - started) * 1e3
-                run.submitted_as = (request.id, branch)
-                self._submitted[run.submitted_as] = run
-            self._engine.submit(request)
-
-    def _hear(self, news: list[engine.Event]) -> None:
-        if self._engine.info:
+    def _note_loading(self) -> None:
+        info = self._engine.link.info
+        if isinstance(info, EngineInfo) and not self.engine_has_loaded.is_set():
             self.engine_has_loaded.set()
-        for event in news:
-            if isinstance(event, Token):
-                run = self._submitted[event.request, event.branch]
-                if run.wanted:
-                    delta = events.token(run.stream.id, run.standing.query, run.arrival.frame, event.text)
-                    run.stream.publish(delta, run.arrival)
-            else:
-                run = self._submitted.pop((event.request, event.branch))
-                run.stream.device_ms += event.timing.device_ms
-                if run.wanted:
-                    self._publish(run, event)
-                    self._end(run)
-        self._spend_credits()
-
-    def _publish(self, run: Run, answer: Result) -> None:
-        stream, query, frame = run.stream, run.standing.query, run.arrival.frame
-        if answer.error:
-            code = "bad_query" if self._engine.info else "engine_failed"
-            event = events.error(stream.id, code, answer.error, query=query.id, frame=frame.index)
-        else:
-            event = stream.latest[query.id] = events.result(
-                stream.id, query, frame, answer, run.preprocess_ms
-            )
-            stream.counters.results += 1
-        stream.publish(event, run.arrival)
-
-    def _end(self, run: Run) -> None:
-        run.standing.run = None
-        run.stream.progressed.set()
-        self._nominate(run.stream)
-
-
-async def _tile_or_none(stream: Stream, arrival: Arrival, making: asyncio.Future[Pixels]) -> Pixels | None:
-    try:
-        return await making
-    except PictureLost:
-        pass
-    except (InputError, ValueError, MemoryError) as error:
-        if not arrival.is_bad:  # said once, however many crops it has
-            stream.counters.frames_bad += 1
-            message = str(error) or "there is not enough memory for the frame"
-            stream.publish(events.error(stream.id, "bad_frame", message, frame=arrival.frame.index), arrival)
-    arrival.is_bad = True
-    if stream.newest is arrival:
-        stream.newest = None
-    return None
+            self._locating = self._engine if info.locates else self._detector
+            for stream in self._shares:
+                self.offer(stream)

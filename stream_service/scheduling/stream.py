@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import math
+import uuid
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from engine.request import Pixels
+from engine import Picture
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.events import Event
 from stream_service.scheduling.outbox import Outbox
+from stream_service.scheduling.window import Shot, Window
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, State
-from stream_service.sources.views import Crop, JpegView
+from stream_service.sources.views import Crop, JpegView, TileView
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +33,15 @@ class Arrival:
     frame: Frame
     sender: object
     serial: int  # unlike the frame's index, never starts again
-    tiles: dict[Crop, asyncio.Future[Pixels]] = field(default_factory=dict)  # each from its first use
+    tiles: dict[TileView, asyncio.Future[Picture]] = field(default_factory=dict)  # each from its first use
     jpegs: dict[JpegView, asyncio.Future[bytes]] = field(default_factory=dict)
     is_bad: bool = False
+
+    def shot(self, view: TileView) -> Shot:
+        if view not in self.tiles:
+            making = self.tiles[view] = self.frame.picture.tile(view)
+            making.add_done_callback(lambda _: making.cancelled() or making.exception())  # none may ever ask
+        return Shot(self.serial, self.frame.index, self.frame.moment, self.tiles[view])
 
 
 @dataclass(eq=False)
@@ -43,6 +52,13 @@ class Standing:
     run: "Run | None" = None
     last_serial: int = -1
     due_at: float = -math.inf
+
+    def __post_init__(self) -> None:
+        frames = self.query.frames or 1
+        self.window = Window(frames, self.query.span_s or frames - 1) if frames > 1 else None
+
+    def earlier(self, arrival: Arrival) -> list[Shot]:
+        return self.window.before(arrival.serial, arrival.frame.moment) if self.window else []
 
     @property
     def crop(self) -> Crop:
@@ -64,10 +80,10 @@ class Standing:
 class Run:
     """One query on one frame."""
 
-    stream: "Stream"
     standing: Standing
     arrival: Arrival
-    submitted_as: tuple[str, int] | None = None  # the engine's request and branch
+    cancel: Callable[[], None] | None = None  # once it is submitted
+    frames: list[int] = field(default_factory=list)  # that the model is shown
     preprocess_ms: float = 0.0
 
     @property
@@ -101,7 +117,7 @@ class Stream:
     lag_ms: float = 0.0
     watchers: set[asyncio.Event] = field(default_factory=set)  # set at each new frame or state
     _next_index: int = 0
-    device_ms: float = 0.0  # what it has had of the engine, on the scheduler's fair clock
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # unlike its id, never used again
     progressed: asyncio.Event = field(default_factory=asyncio.Event)  # set whenever a run ends
 
     @property
@@ -120,6 +136,11 @@ class Stream:
         self.lag_ms = frame.lag_ms
         self.set_state("live", None)
 
+    def pass_by(self, frame: Frame, sender: object) -> Arrival:
+        """Counts a frame that no query is to answer."""
+        self._count(frame.index)
+        return Arrival(frame, sender, self.counters.frames_received)
+
     def refuse(self, index: int) -> None:
         """Counts a frame that was bad on arrival."""
         self._count(index)
@@ -136,6 +157,9 @@ class Stream:
             watcher.set()
         if (state, reason) != (self.state, self.reason):
             self.state, self.reason = state, reason
+            for standing in self.standing.values():
+                if standing.window and state == "offline":  # what comes next may be another scene
+                    standing.window.clear()
             if self.source:
                 log.info("%s is %s%s", self.id, state, f": {reason}" if reason else "")
             self.publish(events.status(self.id, state, reason))
@@ -152,7 +176,7 @@ class Stream:
             "id": self.id,
             "source": source and source.shown,
             "username": source and source.username,
-            "queries": [standing.query.model_dump(exclude_none=True) for standing in self.standing.values()],
+            "queries": [s.query.model_dump(exclude_none=True, by_alias=True) for s in self.standing.values()],
             "state": self.state,
             "reason": self.reason,
             "counters": asdict(self.counters),

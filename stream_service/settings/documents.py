@@ -10,10 +10,11 @@ from typing import Any
 import yaml
 
 from stream_service.errors import InputError
+from stream_service.settings.yaml_schemas import type_schema
 from stream_service.validation import parse_json
 
 _NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
-_MAX_VALUES, _MAX_DEPTH = 1_000_000, 32
+_MAX_VALUES, _MAX_DEPTH = 1_000_000, 64
 _ECHO = re.compile(r"(?:(?<=alias)|(?<=tag)|(?<=handle)) ['\"].*")  # these errors repeat the value
 _VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
@@ -34,6 +35,10 @@ class _TextLoader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
                 seen.add(key.value)
                 key.tag = _TEXT  # a stream may be named `null`
+        if "kind" in seen:
+            for key, value in node.value:
+                if key.value == "schema":
+                    type_schema(value)
         return super().construct_mapping(node, deep)
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from engine import EngineConfig
+from engine import DetectorConfig, EngineConfig
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.validation import Id, Integer, Number
@@ -16,6 +16,8 @@ from stream_service.validation import Id, Integer, Number
 
 class Settings(Limits):
     model: str = EngineConfig.model
+    detector: str = DetectorConfig.model
+    tiles: bool = EngineConfig.tiles
     device: str = EngineConfig.device
     dtype: str = EngineConfig.dtype
     exact: bool = EngineConfig.exact
@@ -64,6 +66,13 @@ class Settings(Limits):
             random_weights=self.random_weights,
             target_ms=self.target_ms,
             kv_tokens=self.kv_tokens,
+            tiles=self.tiles,
+        )
+
+    @property
+    def detection(self) -> DetectorConfig:
+        return DetectorConfig(
+            model=self.detector, device=self.device, dtype=self.dtype, random_weights=self.random_weights
         )
 
     @field_validator("allowed_hosts", "allowed_origins", mode="before")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Protocol, TypeVar
 
+import engine
 from engine.request import Pixels
 from stream_service.sources.views import JpegView, TileView
 
@@ -22,7 +23,7 @@ class PictureLost(Exception):
 class Picture(Protocol):
     """Ask while its frame is the stream's newest. The futures raise InputError or PictureLost."""
 
-    def tile(self, view: TileView) -> asyncio.Future[Pixels]: ...
+    def tile(self, view: TileView) -> asyncio.Future[engine.Picture]: ...
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]: ...
 
@@ -32,16 +33,18 @@ class LocalPicture:
         self.load = load  # the upright pixels; slow, so never on the event loop
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
 
-    def tile(self, view: TileView) -> asyncio.Future[Pixels]:
+    def tile(self, view: TileView) -> asyncio.Future[engine.Picture]:
         return asyncio.get_running_loop().run_in_executor(None, self._make, view.make)
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return asyncio.get_running_loop().run_in_executor(None, self._make, view.make)
 
     def _make(self, make: Callable[[Pixels], T]) -> T:
+        return make(self.pixels())
+
+    def pixels(self) -> Pixels:
         with self._lock:
-            pixels = self.load()
-        return make(pixels)
+            return self.load()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -88,14 +88,13 @@ def _check_end(playback: Playback, source: Source) -> None:
         raise InputError("bad_source", f"{source.shown} holds no frames")
 
 
-def sample(news: Iterable[Frame | Status], fps: Fraction) -> Iterator[Frame | Status]:
-    """The first frame at or after each `1/fps` s; every frame for 0."""
+def sample(news: Iterable[Frame | Status], fps: Fraction) -> Iterator[tuple[Frame | Status, bool]]:
+    """With each, whether it is the first frame at or after a multiple of `1/fps` s. For 0, all are."""
     last_interval = None
     for item in news:
+        is_first = True
         if isinstance(item, Frame) and fps:
             # Back to the exact stamp: as a float, 0.3 is a little under three tenths.
             interval = math.floor(Fraction(item.moment).limit_denominator(10**6) * fps)
-            if interval == last_interval:
-                continue
-            last_interval = interval
-        yield item
+            is_first, last_interval = interval != last_interval, interval
+        yield item, is_first

@@ -1,4 +1,4 @@
-"""What a frame is turned into: a tile for the model, or a JPEG for a viewer."""
+"""What a frame is turned into: tiles for a model, or a JPEG for a viewer."""
 
 import io
 import math
@@ -8,9 +8,9 @@ from typing import Self
 from PIL import Image
 from pydantic import Field, model_validator
 
-from engine import EngineInfo
+from engine import Picture
 from engine.request import Pixels
-from engine.tile import to_tile
+from engine.tiling import Tiling
 from stream_service.validation import Document, Number
 
 _JPEG_LONGEST_SIDE = 65_500
@@ -43,11 +43,11 @@ def _span(low: float, high: float, size: int) -> slice:
 
 @dataclass(frozen=True)
 class TileView:
-    info: EngineInfo
+    tiling: Tiling
     crop: Crop
 
-    def make(self, pixels: Pixels) -> Pixels:
-        return to_tile(self.crop.cut(pixels), self.info)
+    def make(self, pixels: Pixels) -> Picture:
+        return self.tiling.cut(self.crop.cut(pixels))
 
 
 @dataclass(frozen=True)

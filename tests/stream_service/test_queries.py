@@ -24,7 +24,7 @@ def test_queries_without_an_id_get_a_free_one():
     ("queries", "message"),
     [
         ([{"kind": "yesno"}], "queries[0].kind: there is no kind 'yesno'; did you mean 'yes_no'?"),
-        ([{"kind": "detect"}], "use one of: caption, ask, yes_no"),
+        ([{"kind": "ocr"}], "use one of: caption, ask, yes_no, choice, json, detect, point"),
         ([ASK, {"kind": "ask", "promt": "x"}], "queries[1]: unknown key 'promt'; did you mean 'prompt'?"),
         ([{"kind": "ask", "prompt": " "}], "needs a prompt"),
         ([{"kind": "caption", "prompt": "x"}], "takes no prompt"),

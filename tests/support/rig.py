@@ -9,7 +9,7 @@ import numpy as np
 from engine import Result, Token
 from engine.loop.capacity import Capacity
 from engine.loop.pipeline import Pipeline
-from engine.loop.sequence import Prefix, Sequence
+from engine.loop.sequence import Image, Prefix, Sequence
 from tests.support.toy import (
     IMAGE,
     SHAPE,
@@ -22,7 +22,8 @@ from tests.support.toy import (
     picture,
 )
 
-CAPACITY = Capacity(rows=8, pages=72, step_images=2, step_tokens=14)  # tight, so that all is used again
+# Tight, so that all is used again.
+CAPACITY = Capacity(rows=8, pages=72, step_images=2, step_tokens=14, kept_images=7)
 
 
 def _spell(token):
@@ -62,7 +63,9 @@ class Rig:
         tokens, images = [], []
         for part in parts:
             if isinstance(part, np.ndarray):
-                images.append((len(tokens), part))
+                # Some come again, and some of those have been evicted by then.
+                key = int(part.max()) if part.max() % 4 else None
+                images.append(Image(len(tokens), part[None], key=key))
             tokens += [IMAGE] * SHAPE.image_tokens if isinstance(part, np.ndarray) else [part]
         prefix = Prefix(tokens=tuple(tokens), images=images)
         sequences = []
@@ -129,7 +132,7 @@ class Rig:
             return [rng.randrange(1, VOCAB) for _ in range(rng.randint(1, most))]
 
         for number in range(requests):
-            parts = words(3) + [picture(rng.randrange(256)) for _ in range(rng.randint(0, 3))] + words(6)
+            parts = words(3) + [picture(rng.randrange(16)) for _ in range(rng.randint(0, 3))] + words(6)
             questions = [
                 Question(
                     tuple(words(4)),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from engine.loop import sampling
-from engine.loop.constraints import mask_of
+from engine.loop.constraints import Constraint, mask_of
 from engine.models.base import ModelShape
 
 VOCAB, EOS, IMAGE, PRIME = 13, 0, 12, 1_000_003
@@ -42,10 +42,13 @@ def visible_pages(blocks, page_table, tokens):
     """Each token's pages and which of them it sees, both [tokens, context], with nothing read on the host."""
     index = torch.arange(tokens, device=blocks.device)[:, None]
     member = (blocks[:, 0] <= index) & (index < blocks[:, 0] + blocks[:, 1])  # [tokens, blocks]
-    first, _, start, row, prefix_row, prefix_length = (member[:, :, None] * blocks).sum(1).T[:, :, None]
+    own_block = (member[:, :, None] * blocks).sum(1).T[:, :, None]
+    first, _, start, row, prefix_row, prefix_length, open_end, fork, shift = own_block
     positions = torch.arange(page_table.shape[1], device=blocks.device)
     owners = torch.where(positions < prefix_length, prefix_row, row)
-    return page_table[owners, positions].long(), positions <= start + index - first
+    columns = (positions + shift * (positions >= fork)).clamp(max=len(positions) - 1)
+    visible = (positions <= start + index - first) | (positions < open_end)
+    return page_table[owners, columns].long(), visible
 
 
 class ToyAttention:
@@ -64,8 +67,9 @@ class ToyAttention:
 
 class ToyModel:
     shape = SHAPE
+    regions = None
 
-    def encode(self, pixels):
+    def encode(self, pixels, places):
         index = torch.arange(SHAPE.image_tokens, device=pixels.device)
         return _embed_image(pixels.flatten(1).sum(1)[:, None], index)[:, :, None]
 
@@ -80,14 +84,12 @@ class ToyModel:
 
 
 @dataclass
-class ToyGrammar:
+class ToyGrammar(Constraint):
     """What it allows depends on every token so far."""
 
     salt: int
     length: int = 99
     seen: list = field(default_factory=list)
-    probability = None
-    probes = ()
 
     @property
     def complete(self):
@@ -99,7 +101,7 @@ class ToyGrammar:
     def mask(self):
         return mask_of(self.allowed(), VOCAB)
 
-    def advance(self, token, probed):
+    def advance(self, token, reading):
         self.seen.append(token)
 
 

@@ -22,27 +22,34 @@ def ragged_step(seed, shape, max_length, dtype):
     pool = torch.full((700, 2 * kv_heads, head_dim), torch.nan)
     free, table = rng.sample(range(1, 700), 699), torch.zeros(5, 256, dtype=torch.int32)
     prefix_length, blocks, tokens = rng.randint(1, 90), [], 0
+    open_end = rng.choice([0, prefix_length])
     for row in range(1, 5):
         first = 0 if row == 1 else prefix_length
         end = prefix_length if row == 1 else first + rng.randint(1, 70)
         table[row, first:end] = torch.tensor([free.pop() for _ in range(first, end)])
         pool[table[row, first:end]] = torch.randn(end - first, 2 * kv_heads, head_dim)
-        for start in range(max(first, end - rng.choice([1, 1, 25])), end, max_length):
-            blocks.append(Block(tokens, min(max_length, end - start), start, row, 1, first))
+        launched = max(first, end - rng.choice([1, 1, 25]))
+        fork = rng.randint(first, launched)
+        shift = 0 if row == 1 else rng.choice([0, rng.randint(0, launched - fork)])
+        for start in range(launched, end, max_length):
+            length = min(max_length, end - start)
+            blocks.append(Block(tokens, length, start - shift, row, 1, first, open_end, fork, shift))
             tokens += blocks[-1].length
     queries = torch.randn(tokens, heads + 2 * kv_heads, head_dim).to(DEVICE, dtype)[:, :heads]
     padded = torch.tensor([*blocks, Block(0, 0, 0, 0, 0, 0)], dtype=torch.int32)
     return padded.to(DEVICE), table.to(DEVICE), queries, pool.to(DEVICE, dtype)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_twin_is_causal_attention(seed):
+@pytest.mark.parametrize("seed", range(8))
+def test_the_twin_attends_to_the_keys_that_a_block_names(seed):
     blocks, table, queries, pool = ragged_step(seed, SHAPES[0], 1000, torch.float32)
     output = TorchAttention().plan(blocks, table)(queries, pool)
     for block in map(Block._make, blocks.tolist()):
         for offset in range(block.length):
-            own = table[block.row, block.prefix_length : block.start + offset + 1]
-            pages = torch.cat([table[block.prefix_row, : block.prefix_length], own])
+            end = max(block.start + offset + 1, block.open_end)
+            before_fork = table[block.row, block.prefix_length : block.fork]
+            after_fork = table[block.row, block.fork + block.shift : end + block.shift]
+            pages = torch.cat([table[block.prefix_row, : block.prefix_length], before_fork, after_fork])
             keys, values = (half.repeat_interleave(3, 1) for half in pool[pages].chunk(2, 1))
             weights = (torch.einsum("hd,khd->hk", queries[block.first_token + offset], keys) / 8).softmax(1)
             expected = torch.einsum("hk,khd->hd", weights, values)
@@ -57,7 +64,7 @@ def test_the_twin_is_causal_attention(seed):
 )
 def test_the_kernel_equals_its_twin(shape, dtype, tolerance):
     kernel = pytest.importorskip("engine.kernels.attention_triton").TritonAttention(*shape)
-    for seed in range(2):
+    for seed in range(3):
         blocks, table, queries, pool = ragged_step(seed, shape, kernel.max_block_length, dtype)
         expected = TorchAttention().plan(blocks, table)(queries.float(), pool.float())
         output = kernel.plan(blocks, table)(queries, pool)

@@ -23,7 +23,7 @@ async def test_the_child_answers_and_is_replaced_when_killed_or_hung(tiny_model)
 
     async def ask(before=lambda: None, after=lambda _: None):
         await until(lambda: process.credits)
-        request = Request([noise(1)], [Branch("Hello")])
+        request = Request([process.info.tiling.cut(noise(1))], [Branch("Hello")])
         before()
         process.submit(request)
         after(request)

@@ -1,109 +1,16 @@
 """The scheduler against an engine that answers when the test says so. No test here reads a clock."""
 
-import asyncio
 import gc
 import weakref
 from collections import Counter
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
-from engine import EngineInfo, Result, Timing, Token
 from stream_service.errors import InputError
-from stream_service.ingest.pool import Ingest
-from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
-from stream_service.scheduling.hub import Hub
-from stream_service.sources.frame import Frame, LocalPicture
+from tests.support.hand_driven import INFO, ask, frame, heard, prepared
 from tests.support.pictures import QUARTERS, decode, encode, flat, looks_like
-
-INFO = EngineInfo(
-    model="m",
-    device="cpu",
-    dtype="float32",
-    kernels="torch",
-    shortcuts=(),
-    pipeline=True,
-    random_weights=False,
-    tile=4,
-    exact_resize_edge=None,
-)
-
-
-class HandDrivenEngine:
-    """Answers with the level of the picture's first pixel."""
-
-    def __init__(self):
-        self.info, self.room = INFO, 1
-        self.running = {}  # (request, branch) -> (prompt, level)
-        self.requests, self.cancelled = [], []
-
-    @property
-    def credits(self):
-        return self.room - len({request for request, _ in self.running})
-
-    def submit(self, request):
-        assert self.info and self.credits > 0
-        self.requests.append([branch.prompt for branch in request.branches])
-        for index, branch in enumerate(request.branches):
-            self.running[request.id, index] = (branch.prompt, int(request.prefix[0][0, 0, 0]))
-
-    def cancel(self, request, branch=None):
-        self.cancelled.append(self.running[request, branch][0])
-
-    def answer(self, prompt=None, *, device_ms=1.0, error=None):
-        (request, branch), (_, level) = next(i for i in self.running.items() if prompt in (None, i[1][0]))
-        del self.running[request, branch]
-        common = {"request": request, "branch": branch, "text": str(level)}
-        finish = "error" if error else "stop"
-        self.listener(
-            [
-                Token(**common),
-                Result(**common, finish=finish, error=error, timing=Timing(device_ms=device_ms)),
-            ]
-        )
-
-
-@pytest.fixture
-def engine():
-    return HandDrivenEngine()
-
-
-@pytest.fixture
-def hub(engine):
-    return Hub(engine, Ingest(Limits(), host="127.0.0.1", max_workers=1), Limits(max_streams=8))
-
-
-@pytest.fixture
-async def connect(hub):
-    with ExitStack() as stack:
-
-        def connect(stream, *prompts, **options):
-            connection = stack.enter_context(hub.connect(stream))
-            if prompts:
-                connection.set_queries([ask(prompt, **options) for prompt in prompts])
-            return connection
-
-        yield connect
-
-
-def ask(prompt, **options):
-    return {"id": prompt, "kind": "ask", "prompt": prompt, **options}
-
-
-def frame(index, load=None, **options):
-    return Frame(index=index, picture=LocalPicture(load or (lambda: flat(index % 256))), **options)
-
-
-async def prepared():
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
-        await asyncio.gather(*others)
-        await asyncio.sleep(0)
-
-
-def heard(connection, type="result"):
-    return [event for event in connection.events.take_all() if event["type"] == type]
 
 
 async def test_at_thirty_frames_an_answer_nothing_ages_and_nothing_piles_up(engine, connect):

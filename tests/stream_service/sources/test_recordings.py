@@ -18,7 +18,8 @@ RAMP = [flat(8 * index) for index in range(25)]
 
 
 def read_frames(path, fps, limits):
-    return sample(follow(parse_source(str(path)), limits, threading.Event(), live=False, patient=True), fps)
+    news = follow(parse_source(str(path)), limits, threading.Event(), live=False, patient=True)
+    return (item for item, is_sampled in sample(news, fps) if is_sampled)
 
 
 def read(path, fps=0, **limits):

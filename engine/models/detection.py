@@ -1,0 +1,168 @@
+"""transformers' detection models, zero-shot or of fixed classes, behind one call."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from engine.config import DEFAULT_DETECTOR, DetectorConfig, LoadError, object_name
+from engine.events import Box
+from engine.models.backbones import without_timm
+from engine.request import Pixels
+
+Search = tuple[str, float]  # an object's name, and the lowest score to report
+
+_OWLS = ("owlvit", "owlv2")  # they score each name apart from the others, so one pass serves all
+_OWL_MIN_SCORE, _ZERO_SHOT_MIN_SCORE, _FIXED_CLASS_MIN_SCORE = 0.1, 0.25, 0.5
+_SAME_OBJECT_OVERLAP = 0.4
+
+
+class FixedClassModel:
+    min_score = _FIXED_CLASS_MIN_SCORE
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self._model, self._processor = model, processor
+        self._names = {number: object_name(label) for number, label in model.config.id2label.items()}
+        self.classes: tuple[str, ...] | None = tuple(sorted(set(self._names.values()) - {"n/a"}))
+
+    def check_name(self, name: str) -> None:
+        """Its classes say all that it takes."""
+
+    def find(self, pixels: Pixels, searches: list[Search]) -> list[list[Box]]:
+        """For each search, the best first."""
+        outputs = _run(self._model, self._processor(images=Image.fromarray(pixels), return_tensors="pt"))
+        (found,) = self._processor.post_process_object_detection(
+            outputs, threshold=min(score for _, score in searches), target_sizes=[pixels.shape[:2]]
+        )
+        names = [self._names[number] for number in found["labels"].tolist()]
+        named = list(zip(names, _boxes(found, pixels), strict=True))
+        return [_ranked([box for of, box in named if of == name], score) for name, score in searches]
+
+
+class ZeroShotModel:
+    classes: tuple[str, ...] | None = None
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self._model, self._processor = model, processor
+        model_type = model.config.model_type
+        self._is_owl = model_type in _OWLS
+        self.min_score = _OWL_MIN_SCORE if self._is_owl else _ZERO_SHOT_MIN_SCORE
+
+    def check_name(self, name: str) -> None:
+        name.encode()  # a lone surrogate gets a clear error here
+        tokens = len(self._processor.tokenizer(_worded(name), verbose=False)["input_ids"])
+        most = self._model.config.text_config.max_position_embeddings
+        if tokens > most:
+            raise ValueError(
+                f"the name takes {tokens} tokens, and the detector reads {most}: use a few words"
+            )
+
+    def find(self, pixels: Pixels, searches: list[Search]) -> list[list[Box]]:
+        results = []
+        for (name, score), outputs in zip(searches, self._outputs(pixels, searches), strict=True):
+            (found,) = self._processor.post_process_grounded_object_detection(
+                outputs, threshold=score, target_sizes=[pixels.shape[:2]], text_labels=[[name]]
+            )
+            results.append(_distinct(_ranked(_boxes(found, pixels), score)))
+        return results
+
+    def _outputs(self, pixels: Pixels, searches: list[Search]) -> Iterator[Any]:
+        image, texts = Image.fromarray(pixels), [_worded(name) for name, _ in searches]
+        for together in [texts] if self._is_owl else [[text] for text in texts]:
+            outputs = _run(self._model, self._processor(images=image, text=[together], return_tensors="pt"))
+            for index in range(len(together)):
+                own = copy(outputs)
+                if self._is_owl:  # or each box would go to its best name only
+                    own.logits = outputs.logits[..., index : index + 1]
+                yield own
+
+
+def _worded(name: str) -> str:
+    """Without its article, OWL-ViT scores a person a third as high."""
+    return f"a {name}"
+
+
+def _run(model: Any, inputs: Any) -> Any:
+    return model(**inputs.to(model.device, dtype=model.dtype))
+
+
+def _boxes(found: dict[str, Any], pixels: Pixels) -> list[Box]:
+    height, width = pixels.shape[:2]
+    return [
+        Box(left / width, top / height, right / width, bottom / height, score).clipped()
+        for (left, top, right, bottom), score in zip(
+            found["boxes"].tolist(), found["scores"].tolist(), strict=True
+        )
+    ]
+
+
+def _ranked(boxes: list[Box], min_score: float) -> list[Box]:
+    kept = (box for box in boxes if (box.score or 0) >= min_score and _area(box))
+    return sorted(kept, key=lambda box: box.score or 0, reverse=True)
+
+
+def _distinct(ranked: list[Box]) -> list[Box]:
+    """Drops each box that mostly repeats a better one."""
+    kept: list[Box] = []
+    for box in ranked:
+        if all(_overlap(box, better) < _SAME_OBJECT_OVERLAP for better in kept):
+            kept.append(box)
+    return kept
+
+
+def _overlap(a: Box, b: Box) -> float:
+    shared = _area(
+        Box(max(a.x_min, b.x_min), max(a.y_min, b.y_min), min(a.x_max, b.x_max), min(a.y_max, b.y_max))
+    )
+    return shared / (_area(a) + _area(b) - shared)
+
+
+def _area(box: Box) -> float:
+    return max(box.x_max - box.x_min, 0) * max(box.y_max - box.y_min, 0)
+
+
+def load_detection_model(
+    config: DetectorConfig, device: torch.device, dtype: torch.dtype
+) -> FixedClassModel | ZeroShotModel:
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # its report of unused tensors; missing ones are refused below
+    try:
+        with suppress(OSError):  # a cached model starts without the network
+            return _load(config, device, dtype, local_files_only=True, trust_remote_code=False)
+        return _load(config, device, dtype, trust_remote_code=False)
+    except Exception as error:  # transformers fails on a bad folder in whatever way it happens to
+        cause = " ".join(str(error).split())[:400]
+        raise LoadError(f"cannot load the detector {config.model!r}: {cause}") from error
+
+
+def _load(
+    config: DetectorConfig, device: torch.device, dtype: torch.dtype, **hub: bool
+) -> FixedClassModel | ZeroShotModel:
+    name = os.path.expanduser(config.model)  # noqa: PTH111 (a hub id is no path)
+    settings: Any = transformers.AutoConfig.from_pretrained(name, **hub)
+    is_zero_shot = type(settings) in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING
+    if not (is_zero_shot or type(settings) in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING):
+        raise LoadError(
+            f"a model of the type {settings.model_type!r} finds no objects; use {DEFAULT_DETECTOR}"
+        )
+    auto: Any = (
+        transformers.AutoModelForZeroShotObjectDetection
+        if is_zero_shot
+        else transformers.AutoModelForObjectDetection
+    )
+    renaming = without_timm(settings)
+    if config.random_weights:
+        model = auto.from_config(settings, dtype=dtype)
+    else:
+        model, report = auto.from_pretrained(
+            name, config=settings, dtype=dtype, key_mapping=renaming, output_loading_info=True, **hub
+        )
+        if report["missing_keys"]:
+            raise LoadError(f"its weights lack the tensor {min(report['missing_keys'])}")
+    processor = transformers.AutoProcessor.from_pretrained(name, **hub)
+    return (ZeroShotModel if is_zero_shot else FixedClassModel)(model.to(device).eval(), processor)

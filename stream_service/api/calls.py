@@ -1,0 +1,150 @@
+"""What the OpenAI and Moondream routes share: a call's place in the queue, its body, pictures and reply."""
+
+import asyncio
+import base64
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+from pydantic import ConfigDict, Field
+from starlette.requests import ClientDisconnect
+
+from engine import Branch, Event, Result, Token
+from stream_service.api.errors import error_body, status_of
+from stream_service.api.streams import read_body
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.scheduling.calls import Call, Part
+from stream_service.scheduling.hub import Hub
+from stream_service.sources.frame import LocalPicture
+from stream_service.sources.images import image_picture
+from stream_service.tasks import first_to_end
+from stream_service.validation import Document, Integer, Number, parse_json, validate
+
+_UPLOAD_S = 60.0  # a call holds its place from its first byte
+
+
+class Body(Document):
+    model_config = ConfigDict(extra="ignore")  # clients send much that changes nothing
+
+
+class Sampling(Body):
+    max_tokens: Integer | None = Field(default=None, ge=1)
+    temperature: Number = Field(default=0.0, ge=0)
+    top_p: Number = Field(default=1.0, ge=0, le=1)
+    seed: Integer | None = None
+
+    def branch(self, prompt: str, limits: Limits, **options: Any) -> Branch:
+        limits.enforce("max_tokens", self.max_tokens or 0, "max_tokens", param="max_tokens")
+        return Branch(
+            prompt,
+            max_tokens=self.max_tokens or limits.max_tokens,
+            fit_context=self.max_tokens is None,
+            temperature=self.temperature if self.top_p else 0.0,
+            top_p=self.top_p or 1.0,
+            seed=self.seed,
+            **options,
+        )
+
+
+B = TypeVar("B", bound=Body)
+
+
+class Exchange:
+    """One HTTP request, and the call that answers it."""
+
+    def __init__(self, request: Request, call: Call, limits: Limits) -> None:
+        self._request, self._call, self._limits = request, call, limits
+
+    async def read(self, model: type[B]) -> B:
+        try:
+            async with asyncio.timeout(_UPLOAD_S):
+                body = await read_body(self._request, self._limits, "max_request_bytes")
+        except TimeoutError:
+            raise InputError("bad_request", f"the body did not arrive within {_UPLOAD_S:g} s") from None
+        return validate(model, parse_json(body, "bad_request"), "bad_request")
+
+    def text(self, text: str, param: str) -> str:
+        self._limits.enforce("max_prompt_chars", len(text), f"characters in {param}", param=param)
+        return text
+
+    def picture(self, url: str, param: str) -> LocalPicture:
+        header, _, encoded = url.strip().partition(",")
+        try:
+            if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
+                raise InputError(
+                    "bad_frame", "an image must be a `data:...;base64,` URL; no other is fetched"
+                )
+            try:
+                data = base64.urlsafe_b64decode(encoded + "==")  # either alphabet, padded or not
+            except ValueError as error:
+                raise InputError("bad_frame", f"the image is not valid base64: {error}") from None
+            return image_picture(data, self._limits)
+        except InputError as error:
+            raise InputError(error.code, f"{param}: {error}", param=param) from None
+
+    async def answer(self, parts: list[Part], branch: Branch) -> Result:
+        async def collect() -> Result:
+            await self._call.ask(parts, branch)
+            while not isinstance(event := await self._call.next_event(), Result):
+                pass
+            return event
+
+        return await first_to_end(collect(), self._hang_up())
+
+    async def stream(
+        self, parts: list[Part], branch: Branch, messages: Callable[[Event], list[Any]]
+    ) -> StreamingResponse:
+        """Server-sent events. The status waits for the first token, so that a refusal is not a 200."""
+
+        async def begin() -> Event:
+            await self._call.ask(parts, branch)
+            return await self._call.next_event()
+
+        async def lines(event: Event) -> AsyncIterator[str]:
+            try:
+                while isinstance(event, Token):
+                    yield _data(messages(event))
+                    event = await self._call.next_event()
+                yield _data(messages(event))
+            except InputError as error:
+                yield _data([error_body(status_of(error), error.code, str(error))])
+
+        first = await first_to_end(begin(), self._hang_up())
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(lines(first), headers=headers, media_type="text/event-stream")
+
+    async def _hang_up(self) -> Any:
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+        raise ClientDisconnect
+
+
+def _data(messages: list[Any]) -> str:
+    return "".join(f"data: {m if isinstance(m, str) else json.dumps(m)}\n\n" for m in messages)
+
+
+def exchange_opener(hub: Hub) -> Callable[[Request], AsyncIterator[Exchange]]:
+    """A dependency, which lasts until the reply has been sent."""
+
+    async def open_exchange(request: Request) -> AsyncIterator[Exchange]:
+        with ExitStack() as stack:
+            try:
+                call = stack.enter_context(hub.call())
+            except InputError:
+                await _discard_body(request, hub.limits)
+                raise
+            yield Exchange(request, call, hub.limits)
+
+    return open_exchange
+
+
+async def _discard_body(request: Request, limits: Limits) -> None:
+    """A client that is still sending would see a broken connection, and not the refusal."""
+    received = 0
+    async for chunk in request.stream():
+        received += len(chunk)
+        limits.enforce("max_request_bytes", received, "bytes in the body")

@@ -1,0 +1,104 @@
+"""Moondream's routes: query, caption, detect and point."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field, field_validator
+
+from engine import Boxes, Branch, Event, Points, Token
+from engine.request import CaptionLength, Locate
+from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
+from stream_service.errors import InputError
+from stream_service.queries.answers import CAPTION_PROMPTS, places
+from stream_service.scheduling.calls import Part
+from stream_service.scheduling.hub import Hub
+from stream_service.sources.views import Crop
+from stream_service.validation import Integer
+
+Words = Annotated[str, Field(pattern=r"\S")]
+
+
+class Settings(Sampling):
+    max_objects: Integer | None = Field(default=None, ge=1)
+
+
+class Task(Body):
+    image_url: str | None = None
+    stream: bool = False
+    settings: Settings = Settings()
+    reasoning: Any = None
+    spatial_refs: Any = None
+
+    @field_validator("reasoning", "spatial_refs")
+    @classmethod
+    def _refuse(cls, value: Any) -> None:
+        if value:
+            raise ValueError("this is not supported; leave it out")
+
+    def parts(self, exchange: Exchange) -> list[Part]:
+        return [] if self.image_url is None else [exchange.picture(self.image_url, "image_url")]
+
+
+class Question(Task):
+    question: Words
+
+
+class Caption(Task):
+    image_url: str
+    length: CaptionLength = "normal"
+
+
+class Search(Task):
+    image_url: str
+    object: Words
+
+
+def _chunks(event: Event) -> list[Any]:
+    return [{"chunk": event.text} if isinstance(event, Token) else {"completed": True}]
+
+
+async def _write(exchange: Exchange, task: Task, branch: Branch, field: str) -> Response:
+    if task.stream:
+        return await exchange.stream(task.parts(exchange), branch, _chunks)
+    result = await exchange.answer(task.parts(exchange), branch)
+    return JSONResponse({"request_id": result.request, field: result.text, "finish_reason": result.finish})
+
+
+async def _locate(exchange: Exchange, kind: type[Locate], field: str) -> Response:
+    search = await exchange.read(Search)
+    constraint = kind(max_objects=search.settings.max_objects or Locate.max_objects)
+    branch = Branch(exchange.text(search.object.strip(), "object"), constraint=constraint, fit_context=True)
+    result = await exchange.answer(search.parts(exchange), branch)
+    return JSONResponse({"request_id": result.request, field: places(result, Crop())})
+
+
+def moondream_routes(hub: Hub) -> APIRouter:
+    router, opened = APIRouter(prefix="/v1"), Depends(exchange_opener(hub))
+
+    @router.post("/query")
+    async def query(exchange: Annotated[Exchange, opened]) -> Response:
+        task = await exchange.read(Question)
+        branch = task.settings.branch(exchange.text(task.question, "question"), hub.limits)
+        return await _write(exchange, task, branch, "answer")
+
+    @router.post("/caption")
+    async def caption(exchange: Annotated[Exchange, opened]) -> Response:
+        task = await exchange.read(Caption)
+        branch = task.settings.branch(CAPTION_PROMPTS[task.length], hub.limits, caption=task.length)
+        return await _write(exchange, task, branch, "caption")
+
+    @router.post("/detect")
+    async def detect(exchange: Annotated[Exchange, opened]) -> Response:
+        return await _locate(exchange, Boxes, "objects")
+
+    @router.post("/point")
+    async def point(exchange: Annotated[Exchange, opened]) -> Response:
+        return await _locate(exchange, Points, "points")
+
+    @router.post("/segment")
+    async def segment(exchange: Annotated[Exchange, opened]) -> Response:
+        await exchange.read(Body)
+        raise InputError("bad_request", "segmentation is not supported; /v1/detect gives boxes")
+
+    return router

@@ -1,0 +1,174 @@
+"""OpenAI's chat route, and its list of models."""
+
+import time
+import uuid
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Response
+from fastapi.responses import JSONResponse
+from pydantic import AliasChoices, Field, field_validator
+
+from engine import Event, Json, Result, Role, Token
+from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.schemas import check_user_schema
+from stream_service.scheduling.calls import Part
+from stream_service.scheduling.hub import Hub
+from stream_service.validation import Integer
+
+# Ignoring one of these would give another kind of answer than the caller counts on.
+_INSTEAD = {
+    "tools": "ask for JSON with response_format",
+    "functions": "ask for JSON with response_format",
+    "logprobs": "a stream's yes_no and choice queries give probabilities",
+    "logit_bias": "limit the answer with response_format",
+    "audio": "answers are text",
+    "reasoning": "leave it out",
+}
+
+
+class ContentPart(Body):
+    type: Literal["text", "image_url"]
+    text: str = ""
+    image_url: str = ""
+
+    @field_validator("image_url", mode="before")
+    @classmethod
+    def _unwrap(cls, image: Any) -> Any:
+        return image.get("url") if isinstance(image, dict) else image
+
+
+class Message(Body):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: list[ContentPart] = Field(default_factory=list, max_length=256, fail_fast=True)
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_parts(cls, content: Any) -> Any:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class NamedSchema(Body):
+    json_schema: dict[str, Any] = Field(alias="schema")
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+    def constraint(self, limits: Limits) -> Json | None:
+        if self.type != "json_schema":
+            return Json({"type": "object"}) if self.type == "json_object" else None
+        param = "response_format.json_schema.schema"
+        if self.json_schema is None:
+            raise InputError("bad_request", f"{param} is missing", param=param)
+        check_user_schema(self.json_schema.json_schema, limits, param)
+        return Json(self.json_schema.json_schema)
+
+
+class StreamOptions(Body):
+    include_usage: bool = False
+
+
+class Chat(Sampling):
+    messages: list[Message] = Field(min_length=1, max_length=1024, fail_fast=True)
+    max_tokens: Integer | None = Field(
+        default=None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
+    )
+    stop: list[Annotated[str, Field(max_length=256)]] = Field(default_factory=list, max_length=16)
+    response_format: ResponseFormat = ResponseFormat()
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: Integer = 1
+    tools: Any = None
+    functions: Any = None
+    logprobs: Any = None
+    logit_bias: Any = None
+    audio: Any = None
+    reasoning: Any = None
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_list(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("n")
+    @classmethod
+    def _only_one(cls, n: int) -> int:
+        if n != 1:
+            raise ValueError("only 1 is supported; send a request for each answer")
+        return n
+
+    @field_validator(*_INSTEAD)
+    @classmethod
+    def _refuse(cls, value: Any, field: Any) -> None:
+        if value:
+            raise ValueError(f"this is not supported; {_INSTEAD[field.field_name]}")
+
+    def parts(self, exchange: Exchange, limits: Limits) -> list[Part]:
+        images = sum(part.type == "image_url" for message in self.messages for part in message.content)
+        limits.enforce("max_images", images, "images in the request", param="messages")
+        limits.enforce("max_messages", len(self.messages), "messages in the request", param="messages")
+        parts: list[Part] = []
+        for number, message in enumerate(self.messages):
+            path = f"messages[{number}].content"
+            exchange.text("".join(part.text for part in message.content), path)
+            parts.append(Role("system" if message.role == "developer" else message.role))
+            for index, part in enumerate(message.content):
+                is_text = part.type == "text"
+                parts.append(part.text if is_text else exchange.picture(part.image_url, f"{path}[{index}]"))
+        return parts
+
+
+class _Reply:
+    def __init__(self, model: str, *, with_usage: bool) -> None:
+        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+        self._with_usage = with_usage
+        self._begun = False
+
+    def whole(self, result: Result) -> dict[str, Any]:
+        message = {"role": "assistant", "content": result.text, "refusal": None}
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": result.finish}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+
+    def chunks(self, event: Event) -> list[Any]:
+        chunks: list[Any] = [] if self._begun else [self._chunk({"role": "assistant", "content": ""})]
+        self._begun = True
+        if isinstance(event, Token):
+            return [*chunks, self._chunk({"content": event.text})]
+        usage = [self._chunk({}) | {"choices": [], "usage": _usage(event)}] * self._with_usage
+        return [*chunks, self._chunk({}, event.finish), *usage, "[DONE]"]
+
+    def _chunk(self, delta: dict[str, str], finish: str | None = None) -> dict[str, Any]:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+        usage = {"usage": None} if self._with_usage else {}
+        return self._head | {"object": "chat.completion.chunk", "choices": [choice], **usage}
+
+
+def _usage(result: Result) -> dict[str, int]:
+    prompt, completion = result.prompt_tokens, len(result.tokens)
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def openai_routes(hub: Hub, model: str) -> APIRouter:
+    router, started, opened = APIRouter(prefix="/v1"), int(time.time()), Depends(exchange_opener(hub))
+
+    @router.get("/models")
+    async def models() -> dict[str, Any]:
+        entry = {"id": model, "object": "model", "created": started, "owned_by": "vlmstream"}
+        return {"object": "list", "data": [entry]}
+
+    @router.post("/chat/completions")
+    async def complete(exchange: Annotated[Exchange, opened]) -> Response:
+        chat = await exchange.read(Chat)
+        constraint = chat.response_format.constraint(hub.limits)
+        stop = [text for text in chat.stop if text and not constraint]  # JSON that is cut short is of no use
+        branch = chat.branch("", hub.limits, constraint=constraint, stop=stop)
+        parts = chat.parts(exchange, hub.limits)
+        reply = _Reply(model, with_usage=chat.stream_options.include_usage)
+        if chat.stream:
+            return await exchange.stream(parts, branch, reply.chunks)
+        return JSONResponse(reply.whole(await exchange.answer(parts, branch)))
+
+    return router

@@ -1,0 +1,1 @@
+"""Results drawn over frames, and written to a file."""

@@ -1,0 +1,133 @@
+"""A stream's part in one lane: from its due queries to a request, and from the answers to events."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from engine import Event, Picture, Request, Token
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.answers import to_branch
+from stream_service.queries.spec import Query
+from stream_service.scheduling import events
+from stream_service.scheduling.lane import Lane, ModelInfo, Preparation
+from stream_service.scheduling.stream import Arrival, Run, Standing, Stream
+from stream_service.scheduling.window import Shot
+from stream_service.sources.frame import PictureLost
+from stream_service.sources.views import TileView
+
+_REPEAT_FAILURE_S = 5.0
+
+
+class StreamShare:
+    def __init__(self, stream: Stream, lane: Lane, lane_of: Callable[[Query], Lane], limits: Limits) -> None:
+        self.device_ms = 0.0
+        self.lane = lane
+        self._stream = stream
+        self._lane_of = lane_of
+        self._limits = limits
+
+    @property
+    def standing(self) -> list[Standing]:
+        return [s for s in self._stream.standing.values() if self._lane_of(s.query) is self.lane]
+
+    @property
+    def running(self) -> int:
+        return sum(standing.run is not None for standing in self.standing)
+
+    def take_credit(self, info: ModelInfo) -> Preparation | None:
+        """A request takes the due queries that see the same pictures as the one that has waited longest."""
+        arrival = self._stream.newest
+        due = [standing for standing in self.standing if arrival and standing.wants(arrival)]
+        if not (arrival and due):
+            return None
+        first = min(due, key=lambda standing: standing.last_serial)
+        earlier = first.earlier(arrival)
+        alike = [s for s in due if s.crop == first.crop and s.earlier(arrival) == earlier]
+        runs = [Run(standing, arrival) for standing in alike]
+        for run in runs:
+            run.standing.take(arrival)
+            run.standing.run = run
+        if len(runs) < len(due):
+            self.lane.nominate(self)
+        return self._submit_when_ready(runs, earlier, arrival.shot(TileView(info.tiling, first.crop)))
+
+    def give_up(self, reason: str) -> None:
+        if arrival := self._stream.newest:
+            for standing in self.standing:
+                if standing.wants(arrival):
+                    standing.take(arrival)
+                    standing.due_at = max(standing.due_at, arrival.frame.moment + _REPEAT_FAILURE_S)
+                    self._report(Run(standing, arrival), InputError("model_failed", reason))
+        self._stream.progressed.set()
+
+    async def _submit_when_ready(self, runs: list[Run], earlier: list[Shot], newest: Shot) -> None:
+        started = time.monotonic()
+        await asyncio.wait([shot.making for shot in (*earlier, newest)])
+        is_readable = self._is_readable(runs[0].arrival, newest)
+        runs = [run for run in runs if run.wanted]
+        if not is_readable or self.lane.link.info is None:
+            for run in runs:  # nothing was asked, so the query is due again
+                run.standing.last_serial, run.standing.due_at = -1, run.arrival.frame.moment
+                self._end(run)
+        elif runs:
+            shots = [shot for shot in (*earlier, newest) if not shot.making.exception()]
+            pictures = [self._named(shot, runs[0].standing) for shot in shots]
+            request = Request(pictures, [to_branch(run.standing.query, self._limits) for run in runs])
+            for branch, run in enumerate(runs):
+                run.preprocess_ms = (time.monotonic() - started) * 1e3
+                run.frames = [shot.frame for shot in shots]
+                run.cancel = partial(self.lane.link.cancel, request.id, branch)
+            self.lane.submit(self, request, [partial(self._hear, run) for run in runs])
+
+    def _named(self, shot: Shot, asking: Standing) -> Picture:
+        """Only what a window may hold gets a name, or every frame would push those out of the engine."""
+        picture = shot.making.result()
+        if any(standing.window and standing.crop == asking.crop for standing in self.standing):
+            return replace(picture, key=f"{self._stream.token} {shot.serial} {asking.crop}")
+        return picture
+
+    def _is_readable(self, arrival: Arrival, shot: Shot) -> bool:
+        stream = self._stream
+        try:
+            shot.making.result()
+            return True
+        except PictureLost:
+            pass
+        except (InputError, ValueError, MemoryError) as error:
+            if not arrival.is_bad:  # said once, however many crops it has
+                stream.counters.frames_bad += 1
+                message = str(error) or "there is not enough memory for the frame"
+                stream.publish(events.error(stream.id, "bad_frame", message, frame=shot.frame), arrival)
+        arrival.is_bad = True
+        if stream.newest is arrival:
+            stream.newest = None
+        return False
+
+    def _hear(self, run: Run, news: Event) -> None:
+        stream, query, frame = self._stream, run.standing.query, run.arrival.frame
+        if not run.wanted:
+            return
+        if isinstance(news, Token):
+            stream.publish(events.token(stream.id, query, frame, news.text), run.arrival)
+            return
+        if news.error:
+            self._report(run, self.lane.error_of(news))
+        else:
+            result = events.result(stream.id, query, frame, news, run.preprocess_ms, run.frames)
+            stream.latest[query.id] = result
+            stream.counters.results += 1
+            stream.publish(result, run.arrival)
+        self._end(run)
+
+    def _report(self, run: Run, error: InputError) -> None:
+        query, frame = run.standing.query.id, run.arrival.frame.index
+        event = events.error(self._stream.id, error.code, str(error), query=query, frame=frame)
+        self._stream.publish(event, run.arrival)
+
+    def _end(self, run: Run) -> None:
+        run.standing.run = None
+        self._stream.progressed.set()
+        self.lane.nominate(self)

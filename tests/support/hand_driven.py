@@ -1,0 +1,78 @@
+"""A model's process that answers when the test says so."""
+
+import asyncio
+
+from engine import EngineInfo, Picture, Result, Timing, Token
+from engine.tiling import SmolTiling
+from stream_service.sources.frame import Frame, LocalPicture
+from tests.support.pictures import flat
+
+INFO = EngineInfo(
+    model="m",
+    device="cpu",
+    dtype="float32",
+    kernels="torch",
+    shortcuts=(),
+    pipeline=True,
+    random_weights=False,
+    tile=4,
+    exact_resize_edge=None,
+    tiling=SmolTiling(side=4),
+    kv_tokens=8192,
+)
+
+
+class HandDrivenEngine:
+    """Answers with the level of the last picture's first pixel."""
+
+    def __init__(self, info):
+        self.info, self.room, self.failure, self.wanted = info, 1, None, False
+        self.running = {}  # (request, branch) -> (prompt, level)
+        self.requests, self.pictures, self.cancelled = [], [], []
+
+    def want(self):
+        self.wanted = True
+
+    @property
+    def credits(self):
+        return self.room - len({request for request, _ in self.running})
+
+    def submit(self, request):
+        assert self.info and self.credits > 0
+        self.requests.append([branch.prompt for branch in request.branches])
+        self.pictures.append([part for part in request.prefix if isinstance(part, Picture)])
+        for index, branch in enumerate(request.branches):
+            self.running[request.id, index] = (branch.prompt, int(self.pictures[-1][-1].pixels.flat[0]))
+
+    def cancel(self, request, branch=None):
+        self.cancelled.append(self.running[request, branch or 0][0])
+
+    def answer(self, prompt=None, *, device_ms=1.0, error=None, **found):
+        (request, branch), (_, level) = next(i for i in self.running.items() if prompt in (None, i[1][0]))
+        del self.running[request, branch]
+        common = {"request": request, "branch": branch, "text": str(level)}
+        finish = "error" if error else "stop"
+        self.listener(
+            [
+                Token(**common),
+                Result(**common, finish=finish, error=error, timing=Timing(device_ms=device_ms), **found),
+            ]
+        )
+
+
+def ask(prompt, **options):
+    return {"id": prompt, "kind": "ask", "prompt": prompt, **options}
+
+
+def frame(index, load=None, **options):
+    return Frame(index=index, picture=LocalPicture(load or (lambda: flat(index % 256))), **options)
+
+
+async def prepared():
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.gather(*others)
+        await asyncio.sleep(0)
+
+
+def heard(connection, type="result"):
+    return [event for event in connection.events.take_all() if event["type"] == type]
