@@ -8,8 +8,10 @@ import pytest
 from tests.support import network
 
 REAL_MODELS = ["HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"]
-DOWNLOAD = """import sys; from engine.models.files import find_model
-for name in sys.argv[1:]: find_model(name, with_weights=True, check=id, report=id)"""
+DOWNLOAD = """import sys; from engine.models.files import find_model, snapshot_download
+for name in sys.argv[1:]: find_model(name, with_weights=True, check=id, report=id)
+for name in ("google/owlvit-base-patch32", "facebook/detr-resnet-50"):
+    snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])"""
 FOOTAGE = os.environ.get("VLMSTREAM_FOOTAGE")
 for name in [name for name in os.environ if name.startswith("VLMSTREAM_") and "FOOTAGE" not in name]:
     del os.environ[name]  # a developer's own settings must not reach the tests
@@ -60,6 +62,20 @@ def tiny_model(tmp_path_factory):
     from tests.support.tiny_model import write_tiny_model
 
     return str(write_tiny_model(tmp_path_factory.mktemp("tiny")))
+
+
+@pytest.fixture(scope="session")
+def tiny_moondream(tmp_path_factory):
+    from tests.support.tiny_moondream import MoondreamOracle
+
+    return str(MoondreamOracle().write(tmp_path_factory.mktemp("moondream")))
+
+
+@pytest.fixture(scope="session")
+def tiny_detector(tmp_path_factory):
+    from tests.support.tiny_detectors import write_owl_vit
+
+    return str(write_owl_vit(tmp_path_factory.mktemp("detector")))
 
 
 @pytest.fixture(scope="session")

@@ -38,6 +38,11 @@ export class Link {
     return this.open && this.#queries.length > 0 && this.socket.bufferedAmount === 0;
   }
 
+  /** Whether a model sees more of a frame than one tile holds. */
+  get wantsDetail() {
+    return this.#queries.some(({ kind, crop }) => crop || kind === "detect" || kind === "point");
+  }
+
   setQueries(queries) {
     this.#queries = queries;
     if (this.open) this.socket.send(JSON.stringify({ type: "queries", queries }));

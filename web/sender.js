@@ -78,7 +78,9 @@ export class Sender {
     if (!isDue || this.#encoding || !this.#link.wantsPicture || !this.#health.ready) return;
     this.#lastTakenAt = now;
     this.#encoding = true;
-    const picture = await this.#camera.takeJpeg(this.#health.ready.tile).finally(() => (this.#encoding = false));
+    const { tile, tiles } = this.#health.ready;
+    const side = tiles || this.#link.wantsDetail ? Infinity : tile;
+    const picture = await this.#camera.takeJpeg(side).finally(() => (this.#encoding = false));
     if (picture && this.#link.open) this.#remember(this.#link.sendPicture(picture), now);
   }
 

@@ -160,8 +160,16 @@ def _load(
         model = auto.from_config(settings, dtype=dtype)
     else:
         model, report = auto.from_pretrained(
-            name, config=settings, dtype=dtype, key_mapping=renaming, output_loading_info=True, **hub
+            name,
+            config=settings,
+            dtype=dtype,
+            key_mapping=renaming,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **hub,
         )
+        if report["mismatched_keys"]:
+            raise LoadError(f"its config does not fit the tensor {min(report['mismatched_keys'])[0]}")
         if report["missing_keys"]:
             raise LoadError(f"its weights lack the tensor {min(report['missing_keys'])}")
     processor = transformers.AutoProcessor.from_pretrained(name, **hub)

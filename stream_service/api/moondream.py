@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import JSONResponse
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from engine import Boxes, Branch, Event, Points, Token
 from engine.request import CaptionLength, Locate
@@ -16,7 +16,15 @@ from stream_service.scheduling.hub import Hub
 from stream_service.sources.views import Crop
 from stream_service.validation import Integer
 
-Words = Annotated[str, Field(pattern=r"\S")]
+
+def _check_words(text: str) -> str:
+    text.encode()  # JSON can spell half a character
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text
+
+
+Words = Annotated[str, AfterValidator(_check_words)]
 
 
 class Settings(Sampling):

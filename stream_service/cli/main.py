@@ -121,6 +121,26 @@ def evaluate(
     return evaluate(settings, folder, min_correct)
 
 
+@app.command("check-moondream")
+@with_settings
+def check_moondream(
+    settings: Settings,
+    photos: Annotated[list[Path], Argument(help="Pictures to compare the answers on.")],
+    name: Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")] = "person",
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Agree to run the code that is published with the model.")
+    ] = False,
+) -> int:
+    """Compare Moondream's answers here with those of its makers' code."""
+    if not trust_remote_code:
+        raise InputError(
+            "bad_settings", "this runs the model's published code: agree with --trust-remote-code"
+        )
+    from stream_service.cli.check_moondream import check_moondream
+
+    return check_moondream(settings, photos, name)
+
+
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -28,6 +28,23 @@ def test_a_seed_gives_the_same_answer_in_any_batch(engine):
     assert engine.generate(Request([noise(0)], branches[1:2]))[0].tokens == together[1]
 
 
+def test_a_stop_string_ends_the_text_and_a_near_miss_loses_none(engine):
+    def answer(*stop):
+        *tokens, result = engine.stream(Request([noise(0)], [Branch("Hello", max_tokens=20, stop=stop)]))
+        assert "".join(token.text for token in tokens) == result.text
+        return result.text, result.finish
+
+    whole, finish = answer()
+    assert answer(whole[4:7]) == (whole[: whole.index(whole[4:7])], "stop")
+    assert answer(whole[-2:] + "never") == (whole, finish)
+
+
+def test_fit_context_runs_to_the_end_of_the_context(engine):
+    branch = Branch("Hello " * 70, max_tokens=9999, fit_context=True, ignore_eos=True)
+    (result,) = engine.generate(Request([], [branch]))
+    assert (result.prompt_tokens + len(result.tokens), result.finish) == (CONTEXT + 1, "length")
+
+
 def test_leaving_a_stream_early_cancels_it(engine):
     events = engine.stream(Request([noise(0)], [Branch("Hello", max_tokens=400, ignore_eos=True)]))
     next(events)

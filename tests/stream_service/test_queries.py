@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -9,6 +10,11 @@ from stream_service.queries.answers import to_branch, to_value
 from stream_service.queries.spec import Query, parse_stream
 
 ASK = {"kind": "ask", "prompt": "What?"}
+CHOICE, JSON = ASK | {"kind": "choice", "choices": ["a", "b"]}, ASK | {"kind": "json", "schema": {}}
+
+
+def nested(levels):
+    return {"type": "object", "properties": {"a": nested(levels - 1)}} if levels > 1 else {"enum": [1]}
 
 
 def parse(*queries):
@@ -41,6 +47,21 @@ def test_queries_without_an_id_get_a_free_one():
         (["caption"], "must be a mapping"),
         ([ASK | {"max_tokens": 1025}], "over the limit of 1,024 (max_tokens)"),
         ([ASK | {"prompt": "x" * 4001}], "over the limit of 4,000 (max_prompt_chars)"),
+        ([ASK | {"kind": "choice"}], "needs its choices"),
+        ([ASK | {"kind": "json"}], "needs its schema"),
+        ([ASK | {"choices": ["a", "b"]}], "takes no choices; these do: choice"),
+        ([ASK | {"kind": "detect", "frames": 2}], "takes no frames; these do: caption, ask"),
+        ([ASK | {"span_s": 2}], "span_s needs frames"),
+        ([ASK | {"frames": 17}], "over the limit of 16 (max_images)"),
+        ([ASK | {"shema": {}}], "did you mean 'schema'?"),
+        ([CHOICE | {"choices": ["a", "a\n"]}], "'a' is given twice"),
+        ([CHOICE | {"choices": list(map(str, range(65)))}], "over the limit of 64 (max_choices)"),
+        ([JSON | {"schema": nested(17)}], "over the limit of 16 (max_schema_depth)"),
+        ([JSON | {"schema": {"title": "x" * 65536}}], "(max_schema_bytes)"),
+        ([JSON | {"schema": {"uniqueItems": True}}], '["uniqueItems"]; use type, properties'),
+        ([JSON | {"schema": {"$ref": "http://127.0.0.1:9/a"}}], "does not fetch"),
+        ([JSON | {"schema": {"const": "\ud800"}}], "queries[0].schema"),
+        ([JSON | {"schema": {"const": float("nan")}}], "queries[0].schema"),
         ([ASK] * 33, "over the limit of 32 (max_queries)"),
     ],
 )
@@ -52,6 +73,15 @@ def test_a_bad_query_names_the_cause(queries, message):
 
 def test_the_limits_themselves_are_allowed():
     assert len(parse(*[ASK | {"max_tokens": 1024, "prompt": "猫" * 4000}] * 32)) == 32
+    assert (
+        len(parse(JSON | {"schema": nested(16), "frames": 16}, CHOICE | {"choices": [*map(str, range(64))]}))
+        == 2
+    )
+
+
+def test_a_json_value_can_always_be_sent_on():
+    result = Result(request="r", branch=0, finish="stop", text="[-1e999, 0.5]")
+    assert json.dumps(to_value(parse(JSON)[0], result)) == "[-1.7976931348623157e+308, 0.5]"
 
 
 def test_any_json_is_refused_in_words_or_makes_a_branch():
@@ -75,7 +105,9 @@ def test_any_json_is_refused_in_words_or_makes_a_branch():
         {"\ud800": 1},
     ]
     for _ in range(2000):
-        query = ASK | {rng.choice([*Query.model_fields, "\ud800"]): rng.choice(values) for _ in range(2)}
+        fields = [*Query.model_fields, "schema", "\ud800"]
+        query = rng.choice([ASK, CHOICE, JSON, ASK | {"kind": "point"}])
+        query = query | {rng.choice(fields): rng.choice(values) for _ in range(2)}
         try:
             outcomes.add(type(to_branch(parse(query)[0], Limits())))
         except InputError as error:

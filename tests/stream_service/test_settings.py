@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from stream_service.errors import InputError
+from stream_service.queries.spec import parse_stream
 from stream_service.settings.documents import read_document
 from stream_service.settings.load import load_queries, load_settings
 from stream_service.settings.model import Settings
@@ -23,6 +24,7 @@ def test_every_example_loads(monkeypatch):
     monkeypatch.setenv("DOOR_PASSWORD", "a@b#c/d?e")
     assert load_settings(CONFIGS / "cameras.yaml").streams["door"].origin.password == "a@b#c/d?e"
     assert {file.name for file in CONFIGS.iterdir()} == {
+        "answers.yaml",
         "cameras.yaml",
         "default.yaml",
         "streams.yaml",
@@ -32,6 +34,36 @@ def test_every_example_loads(monkeypatch):
     assert set(read_document(CONFIGS / "default.yaml")) == set(Settings.model_fields)
     assert load_settings(CONFIGS / "streams.yaml").streams["door"].queries[1].max_fps == 0.2
     assert [query["id"] for query in load_queries(CONFIGS / "queries.yaml")] == ["person", "scene"]
+    assert len(parse_stream({"queries": load_queries(CONFIGS / "answers.yaml")}, Settings()).queries) == 5
+
+
+def test_a_schema_in_yaml_has_numbers_where_json_would_and_text_as_typed(load):
+    settings = load("""
+streams:
+  schema:
+    queries:
+      - {kind: choice, prompt: 1, choices: [on, off, 012, 3]}
+      - kind: json
+        prompt: Say
+        schema:
+          additionalProperties: false
+          required: [101, null]
+          properties:
+            101: {type: [number, null], minimum: -1.5, maximum: 1e3}
+            null: {enum: [on, no, 012, 7, "8", true, null]}
+            type: {type: string, enum: [1, true], maxLength: 4, description: 5}
+""")
+    choice, query = settings.streams["schema"].queries
+    assert choice.choices == ["on", "off", "012", "3"]
+    assert query.json_schema == {
+        "additionalProperties": False,
+        "required": ["101", "null"],
+        "properties": {
+            "101": {"type": ["number", "null"], "minimum": -1.5, "maximum": 1000},
+            "null": {"enum": ["on", "no", "012", 7, "8", True, None]},
+            "type": {"type": "string", "enum": ["1", "true"], "maxLength": 4, "description": "5"},
+        },
+    }
 
 
 def test_flags_over_variables_over_the_file(load, monkeypatch):

@@ -31,6 +31,24 @@ class Oracle:
         output = self.model.generate(**inputs, do_sample=False, max_new_tokens=max_tokens)
         return tuple(output[0, inputs["input_ids"].shape[1] :].tolist())
 
+    def choice_probabilities(self, inputs, choices):
+        """Of the answer being the choice, as typed or with a capital, and then a full stop or the end."""
+        endings, weights = [self.model.generation_config.eos_token_id, *self.tokenizer.encode(".")], {}
+        prompt = inputs["input_ids"]
+        with torch.inference_mode():
+            seen = self.model.model.get_image_features(inputs["pixel_values"]).pooler_output
+            for choice in choices:
+                weights[choice] = 0
+                for form in {choice, choice[0].upper() + choice[1:]}:
+                    ids = self.tokenizer.encode(f" {form}")
+                    tokens = torch.cat([prompt, torch.tensor([ids])], 1)
+                    embeddings = self.model.get_input_embeddings()(tokens)
+                    embeddings[tokens == self.model.config.image_token_id] = seen.flatten(0, 1)
+                    logits = self.model(inputs_embeds=embeddings).logits[0, prompt.shape[1] - 1 :]
+                    scores = logits.double().softmax(1)
+                    weights[choice] += float(scores[range(len(ids)), ids].prod() * scores[-1, endings].sum())
+        return {choice: weight / sum(weights.values()) for choice, weight in weights.items()}
+
     def probability_of_yes(self, inputs):
         with torch.inference_mode():
             scores = self.model(**inputs).logits[0, -1].double().softmax(0)

@@ -5,9 +5,10 @@ from functools import cache
 import numpy as np
 import pytest
 from PIL import Image
-from transformers import AutoProcessor
+from transformers import AutoProcessor, Idefics3Processor
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
-from engine import Branch, Engine, EngineConfig, Request, Result, YesNo
+from engine import Branch, Engine, EngineConfig, Request, Result, Role, YesNo
 from engine.config import DEFAULT_MODEL
 from tests.support.oracle import Oracle, noise
 from tests.support.tiny_model import write_tiny_model
@@ -60,19 +61,67 @@ def test_yes_no_has_transformers_probability(tiny_model):
     assert all(result.text.lower() in ("yes", "no") and result.finish == "stop" for result in results)
 
 
+def processed(processor, turns, *, tiles):
+    """turns: (role, parts)"""
+    messages = [
+        {
+            "role": role,
+            "content": [{"type": "text" if isinstance(p, str) else "image", "text": p} for p in parts],
+        }
+        for role, parts in turns
+    ]
+    images = [Image.fromarray(part) for _, parts in turns for part in parts if not isinstance(part, str)]
+    text = processor.apply_chat_template(messages, add_generation_prompt=True)
+    return processor(text=text, images=images or None, do_image_splitting=tiles, return_tensors="pt")
+
+
+def as_request(turns):
+    return Request([p for role, parts in turns for p in (Role(role), *parts)], [Branch("", max_tokens=12)])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("tiles", [False, True], ids=["one tile", "tiles"])
+def test_conversations_with_several_pictures(tiny_model, tiles, device):
+    oracle, (wide, tall, square) = Oracle(tiny_model), (noise(0, 90)[:40], noise(1, 70)[:, :50], noise(2, 33))
+    sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 32}}
+    pictures = Idefics3ImageProcessorPil(**sizes, image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    processor = Idefics3Processor(pictures, oracle.tokenizer, 4, oracle.tokenizer.chat_template)
+    conversations = [
+        [("user", [wide, "What is it?"])],
+        [("user", ["A: ", wide, "B: ", tall, "C: ", square, "Which?"])],
+        [("user", ["A: ", tall, "B: ", wide, "C: ", square, "Which?"])],
+        [
+            ("system", ["Be brief."]),
+            ("user", [tall, "Is it?"]),
+            ("assistant", ["No"]),
+            ("user", [wide, "This?"]),
+        ],
+    ]
+    expected = [oracle.generate(processed(processor, turns, tiles=tiles), 12) for turns in conversations]
+    assert len(set(expected)) == len(expected)
+    assert (
+        answers(exact_engine(tiny_model, device, tiles=tiles), [*map(as_request, conversations)]) == expected
+    )
+
+
+@pytest.mark.real_model
+def test_smolvlm_with_tiles_and_with_several_pictures(footage):
+    sign, cats = (np.asarray(Image.open(footage / f"photos/coco_000000{n}.jpg")) for n in (226111, 555705))
+    oracle, processor = Oracle(DEFAULT_MODEL), AutoProcessor.from_pretrained(DEFAULT_MODEL)
+    strip = [("user", [sign[100:210], "What does it say?"])]  # four tiles and the overview
+    two = [("system", ["Be brief."]), ("user", ["First:", sign, "Second:", cats, "What is in the second?"])]
+    for turns, tiles in [(strip, True), (two, False)]:
+        expected = oracle.generate(processed(processor, turns, tiles=tiles), 12)
+        assert answers(exact_engine(DEFAULT_MODEL, tiles=tiles), [as_request(turns)]) == [expected]
+
+
 @cache
 def smolvlm_answers(photos, prompts):
     oracle, processor = Oracle(DEFAULT_MODEL), AutoProcessor.from_pretrained(DEFAULT_MODEL)
-    expected = []
-    for photo in photos:
-        for prompt in prompts:
-            turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}
-            text = processor.apply_chat_template([turn], add_generation_prompt=True)
-            inputs = processor(
-                text=text, images=[Image.open(photo)], do_image_splitting=False, return_tensors="pt"
-            )
-            expected.append(oracle.generate(inputs, 12))
-    return expected
+    turns = [
+        [("user", [np.asarray(Image.open(photo).convert("RGB")), p])] for photo in photos for p in prompts
+    ]
+    return [oracle.generate(processed(processor, turn, tiles=False), 12) for turn in turns]
 
 
 @pytest.mark.real_model

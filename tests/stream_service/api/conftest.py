@@ -13,9 +13,9 @@ streams:
 
 
 @pytest.fixture(scope="session")
-def server(tiny_model, tmp_path_factory):
+def server(tiny_model, tiny_detector, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "settings.yaml").write_text(SETTINGS)
     flags = ["--config", folder / "settings.yaml", "--model", tiny_model, "--device", "cpu"]
-    with serving(folder / "log", *flags) as server:
+    with serving(folder / "log", *flags, "--detector", tiny_detector) as server:
         yield server

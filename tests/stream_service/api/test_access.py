@@ -5,10 +5,13 @@ import ssl
 import time
 
 import httpx
+import moondream
+import openai
 import pytest
 from websockets.exceptions import InvalidStatus
 
 from stream_service.api.key import Key
+from stream_service.client import Client, ClientError
 from stream_service.settings.lan import with_lan_files
 from stream_service.settings.model import Settings
 from tests.support.service import next_event, serving, vlmstream
@@ -23,6 +26,8 @@ GUARDED = [
     ("POST", "/v1/streams/a/whip"),
     ("DELETE", "/v1/streams/a/whip/b"),
     ("POST", "/v1/session"),
+    ("POST", "/v1/chat/completions"),
+    ("POST", "/v1/detect"),
     ("GET", "/not-yet-a-route"),
 ]
 
@@ -66,6 +71,15 @@ def test_without_the_key_only_the_page_and_health_are_open(locked, headers):
 def test_the_key_opens_http_and_sockets(locked, headers):
     assert locked.http.get("/v1/streams", headers=headers).is_success
     assert socket_outcome(locked, "ws", headers) == 101
+
+
+def test_clients_send_the_key_in_their_own_ways(locked):
+    assert moondream.vl(KEY, f"{locked.url}/v1").query(question="Hi", settings={"max_tokens": 9})["answer"]
+    with openai.OpenAI(base_url=f"{locked.url}/v1", api_key=KEY) as client:
+        assert client.models.list().data
+    Client(locked.url, "a", api_key=KEY).close()
+    with pytest.raises(ClientError, match="key is missing or wrong"):
+        Client(locked.url, "a")
 
 
 def test_the_cookie_stands_for_the_key_until_it_expires(locked):

@@ -2,6 +2,7 @@ import json
 import signal
 import socket
 
+import av
 import psutil
 import pytest
 
@@ -37,6 +38,22 @@ def test_watch_drops_nothing_and_counts_max_fps_in_video_time(model, clip, tmp_p
     assert frames == {"rare": [0, 20], "caption": every, "ask": every, "ask-2": every, "yes_no": every}
 
 
+def test_watch_writes_every_frame_and_shows_windows_those_between_answers(
+    model, tiny_detector, clip, tmp_path
+):
+    (tmp_path / "q.yaml").write_text("- {kind: ask, prompt: What moved, frames: 3, span_s: 0.8}")
+    flags = ["--detect", "cat", "--detector", tiny_detector, "--queries", "q.yaml", "--out", "out.mp4"]
+    found = results(vlmstream("watch", clip, *flags, *model, cwd=tmp_path))
+    assert [r["frames"] for r in found if r["kind"] == "ask"] == [[0], [2, 6, 10], [12, 16, 20]]
+    assert [r["value"][0]["label"] for r in found if r["kind"] == "detect"] == ["cat"] * 3
+    with av.open(tmp_path / "out.mp4") as video:
+        frames = [
+            (frame.time, frame.to_ndarray(format="rgb24").astype(int)) for frame in video.decode(video=0)
+        ]
+    assert [time for time, _ in frames] == pytest.approx([index / 10 for index in range(25)])
+    assert all((pixels[..., 1] - pixels[..., 0]).max() > 30 for _, pixels in frames)  # the clip is grey
+
+
 def test_watch_live_ends_with_the_last_frame(model, clip):
     frames = [result["frame"] for result in results(vlmstream("watch", clip, "--live", *model))]
     assert frames == sorted(set(frames)) and frames[-1] == 24
@@ -61,6 +78,8 @@ def test_watch_an_image(model, tiny_model, tmp_path):
         (["watch", "clip.mp4", "--dtype", "int4"], "dtype must be one of"),
         (["watch", "clip.mp4", "--model", "./absent"], "cannot load the model './absent'"),
         (["watch", "clip.mp4", "--ask", "猫" * 600], "the model holds 512"),
+        (["watch", "clip.mp4", "--detect", "cat", "--detector", "./absent"], "cannot load the detector"),
+        (["watch", "clip.mp4", "--out", "clip.mp4"], "it is the source"),
         (["watch", "cut.jpg"], "truncated"),
         (["serve", "--source", "absent.mp4"], "there is no file absent.mp4"),
         (["serve", "--port", "0", "--model", "."], "lacks config.json"),

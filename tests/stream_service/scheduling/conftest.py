@@ -14,8 +14,8 @@ def detector():
 
 
 @pytest.fixture
-def engine():
-    return HandDrivenEngine(INFO)
+def engine(request):
+    return HandDrivenEngine(getattr(request, "param", INFO))
 
 
 @pytest.fixture

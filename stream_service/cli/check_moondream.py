@@ -1,0 +1,35 @@
+"""`vlmstream check-moondream`. The engine runs in this process, beside the published code."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from engine.bench.published import compare
+from engine.config import MOONDREAM
+from stream_service.cli.outcome import Exit, say
+from stream_service.errors import InputError
+from stream_service.settings.model import Settings
+from stream_service.sources.images import image_picture
+
+
+def check_moondream(settings: Settings, photos: list[Path], name: str) -> int:
+    pictures = {}
+    for photo in photos:
+        try:
+            pictures[str(photo)] = image_picture(photo.read_bytes(), settings).pixels()
+        except InputError as error:
+            raise InputError(error.code, f"{photo}: {error}") from None
+    model = settings.model if "model" in settings.model_fields_set else MOONDREAM
+    say(f"Loading {model}")
+    # The published code always tiles, and has bfloat16 built in.
+    dtype = "bfloat16" if settings.dtype == "auto" else settings.dtype
+    config = replace(settings.engine, model=model, exact=True, tiles=True, dtype=dtype)
+    agreeing = total = 0
+    for comparison in compare(config, pictures, name):
+        agreeing, total = agreeing + comparison.agrees, total + 1
+        picture, task, ours, published = comparison
+        theirs = "" if comparison.agrees else f", but published: {published!r}"
+        print(
+            f"{'same' if comparison.agrees else 'differs'}: {picture}: {task}: {ours!r}{theirs}", flush=True
+        )
+    print(f"{agreeing} of {total} agree")
+    return Exit.DONE if agreeing == total else Exit.TARGET_MISSED

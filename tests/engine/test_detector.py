@@ -1,0 +1,83 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoModelForObjectDetection, AutoProcessor
+
+from engine import Boxes, Branch, Detector, DetectorConfig, LoadError, Points, Request
+from tests.support.oracle import noise
+from tests.support.tiny_detectors import write_yolos
+
+PICTURE = noise(0, 60)[:40]
+
+
+def find(detector, pixels, *names, kind=Boxes, **options):
+    return detector.generate(Request([pixels], [Branch(name, constraint=kind(**options)) for name in names]))
+
+
+@pytest.fixture(scope="module")
+def detector(tiny_detector):
+    return Detector(DetectorConfig(model=tiny_detector, device="cpu"))
+
+
+def test_a_names_boxes_do_not_depend_on_the_other_names(detector):
+    cat, dog = find(detector, PICTURE, "cat", "dog")
+    for together, typed in [(cat, " A  Cat"), (dog, "dog")]:
+        np.testing.assert_allclose(find(detector, PICTURE, typed)[0].boxes, together.boxes, atol=1e-5)
+    assert cat.boxes and dog.boxes and cat.boxes != dog.boxes
+
+
+def test_points_are_centres_and_limits_keep_the_best(detector):
+    (boxes,), (points,) = (find(detector, PICTURE, "cat", kind=kind) for kind in (Boxes, Points))
+    assert points.points == tuple(((b.x_min + b.x_max) / 2, (b.y_min + b.y_max) / 2) for b in boxes.boxes)
+    scores = [box.score for box in boxes.boxes]
+    assert scores == sorted(scores, reverse=True) and len(scores) > 2
+    (two,), (best,) = (
+        find(detector, PICTURE, "cat", max_objects=2),
+        find(detector, PICTURE, "cat", min_score=sum(scores[:2]) / 2),
+    )
+    assert (two.boxes, two.finish, best.boxes) == (boxes.boxes[:2], "length", boxes.boxes[:1])
+
+
+def test_bad_branches_fail_alone_and_a_cancelled_one_does_not_run(detector):
+    branches = [Branch(name, constraint=Boxes()) for name in ("cat", "word " * 20, "\ud800", "dog")]
+    detector.submit(Request([PICTURE], [*branches, Branch("Why?")], id="r"))
+    detector.cancel("r", 3)
+    results = sorted(detector.tick(), key=lambda result: result.branch)
+    assert [result.finish for result in results] == ["stop", "error", "error", "cancelled", "error"]
+    assert "use a few words" in results[1].error and not detector.busy
+
+
+def test_a_model_of_fixed_classes_gives_its_own_boxes_and_lists_its_names(tmp_path):
+    detector = Detector(DetectorConfig(model=str(write_yolos(tmp_path)), device="cpu"))
+    processor, model = (
+        auto.from_pretrained(tmp_path) for auto in (AutoProcessor, AutoModelForObjectDetection)
+    )
+    with torch.inference_mode():
+        outputs = model(**processor(images=Image.fromarray(PICTURE), return_tensors="pt"))
+    (theirs,) = processor.post_process_object_detection(outputs, threshold=0.01)
+    person, sign, cat = find(detector, PICTURE, "People", "stop_sign", "cat", min_score=0.01)
+    assert person.boxes or sign.boxes
+    for label, result in [(1, person), (2, sign)]:
+        expected = theirs["boxes"][theirs["labels"] == label].clamp(0, 1).tolist()
+        np.testing.assert_allclose(sorted(box[:4] for box in result.boxes), sorted(expected), atol=1e-5)
+    assert "owlvit-base-patch32 takes any name, and this one takes: person, stop sign" in cat.error
+
+
+def test_what_is_no_detector_is_refused(tiny_model, tmp_path):
+    config = json.loads((write_yolos(tmp_path) / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    for model, cause in [(tiny_model, "finds no objects"), (tmp_path, "the tensor vit."), ("./none", "none")]:
+        with pytest.raises(LoadError, match=f"cannot load the detector .*: .*{cause}"):
+            Detector(DetectorConfig(model=str(model), device="cpu"))
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("model", [DetectorConfig.model, "facebook/detr-resnet-50"])
+def test_real_detectors_find_the_three_people(footage, model):
+    photo = np.asarray(Image.open(footage / "photos/coco_000000252219.jpg"))
+    people, cats = find(Detector(DetectorConfig(model=model)), photo, "person", "cat", kind=Points)
+    np.testing.assert_allclose(sorted(people.points), [(0.11, 0.65), (0.56, 0.62), (0.89, 0.65)], atol=0.06)
+    assert cats.points == ()

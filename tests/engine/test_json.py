@@ -1,0 +1,96 @@
+"""JSON under a schema, inside the pipelined loop."""
+
+import json
+import random
+
+import jsonschema
+import pytest
+
+from engine import Branch, Engine, EngineConfig, Json, Request, Result
+from engine.kernels.attention import TorchAttention
+from engine.loop.capacity import Capacity
+from tests.support.gpu_path import simulated_engine
+from tests.support.oracle import noise
+from tests.support.simulated import SimulatedDevice
+
+CAPACITY = Capacity(rows=48, pages=9000, step_images=4, step_tokens=160, kept_images=40)
+LEAVES = [
+    {"type": "boolean"},
+    {"type": "null"},
+    {"type": "integer", "minimum": -20, "maximum": 300},
+    {"type": "integer", "exclusiveMinimum": 0, "maximum": 50, "multipleOf": 7},
+    {"type": "number", "minimum": 0, "maximum": 1, "multipleOf": 0.25},
+    {"type": "string", "maxLength": 5},
+    {"type": "string", "minLength": 2, "maxLength": 3},
+    {"type": "string", "pattern": "^[A-C]{2}-[0-9]{1,3}$"},
+    {"type": "string", "format": "ipv4"},
+    {"enum": ["red", "red car", "猫", 'say "no"\n', 3, None]},
+    {"const": {"a": [1]}},
+    {"$ref": "#/$defs/flag"},
+]
+
+
+def random_schema(rng, depth):
+    kind = rng.choice(["object", "object", "array", "tuple", "anyOf", "leaf"]) if depth else "leaf"
+    inner = [random_schema(rng, depth - 1) for _ in range(rng.randint(1, 3) * (kind != "leaf"))]
+    if kind == "object":
+        properties = dict(zip(rng.sample(["a", "ab", "é", "x y"], len(inner)), inner, strict=True))
+        required = [name for name in properties if rng.random() < 0.7]
+        return {"type": kind, "properties": properties, "required": required, "additionalProperties": False}
+    if kind == "array":
+        return {"type": kind, "items": inner[0], "minItems": rng.randint(0, 2), "maxItems": 2}
+    if kind == "tuple":
+        return {"type": "array", "prefixItems": inner, "items": False, "minItems": 1}
+    return {"anyOf": inner} if kind == "anyOf" else rng.choice(LEAVES)
+
+
+def test_two_hundred_answers_validate_and_pipelined_equals_blocking(tiny_model):
+    rng, requests = random.Random(0), []
+    for number in range(100):
+        branches = [Branch("Hello", max_tokens=rng.randint(1, 30), temperature=number % 2, seed=number)]
+        for seed in (number, -number):
+            schema = random_schema(rng, 2) | {"$defs": {"flag": {"type": ["boolean", "null"]}}}
+            sampling = {"temperature": rng.choice([0, 1, 2]), "seed": seed}
+            branches.append(Branch("Say it.", constraint=Json(schema), max_tokens=400, **sampling))
+        requests.append(Request([noise(number)], branches))
+
+    def answers(pipeline):
+        device = SimulatedDevice("random", graphs=False)
+        engine = simulated_engine(tiny_model, device, TorchAttention(), CAPACITY, pipeline=pipeline)
+        return {(e.request, e.branch): e for e in engine.stream(*requests) if isinstance(e, Result)}
+
+    pipelined, blocking = answers(True), answers(False)
+    assert {key: r.tokens for key, r in pipelined.items()} == {key: r.tokens for key, r in blocking.items()}
+    texts = []
+    for request in requests:
+        for index in (1, 2):
+            result = pipelined[request.id, index]
+            assert result.finish == "stop", result
+            schema, formats = request.branches[index].constraint.schema, jsonschema.FormatChecker()
+            jsonschema.Draft202012Validator(schema, format_checker=formats).validate(json.loads(result.text))
+            texts.append(result.text)
+    assert len(texts) == 200 and len(set(texts)) > 100
+
+
+@pytest.fixture(scope="module")
+def engine(tiny_model):
+    return Engine(EngineConfig(model=tiny_model, device="cpu", dtype="float32"))
+
+
+def test_a_schema_cannot_loosen_its_own_grammar(engine):
+    schema = {"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2}
+    schema["x-guidance"] = {"whitespace_pattern": "x+", "item_separator": ";"}
+    assert engine.generate(Request([], [Branch("Hi", constraint=Json(schema))]))[0].text == "[1, 1]"
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"$ref": "#"}, "schema cannot be used"),
+        ({"const": {1}}, "not JSON"),
+    ],
+)
+def test_a_bad_schema_fails_its_branch_alone(engine, schema, cause):
+    bad, good = engine.generate(Request([], [Branch("Hi", constraint=Json(schema)), Branch("Hi")]))
+    assert cause in bad.error and "<state>" not in bad.error and good.error is None

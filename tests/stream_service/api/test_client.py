@@ -1,0 +1,88 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from stream_service.client import Client, ClientError, ResultEvent
+from tests.support.network import free_port
+from tests.support.pictures import QUARTERS, encode, looks_like
+from tests.support.waiting import PATIENCE_S
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"enum": [1, None]}},
+    "required": ["n"],
+    "additionalProperties": False,
+}
+QUERIES = [
+    {"kind": "choice", "prompt": "Which?", "choices": ["1", "2", "3"]},
+    {"kind": "json", "prompt": "Say.", "schema": SCHEMA},
+    {"id": "cut", "kind": "json", "prompt": "Say.", "schema": SCHEMA, "max_tokens": 2},
+    {"kind": "detect", "prompt": "cat", "crop": {"x_min": 0.5, "y_max": 0.25}},
+    {"kind": "point", "prompt": "cat", "max_objects": 1},
+    {"kind": "caption", "frames": 2, "span_s": 600},
+]
+
+
+def test_every_kind_comes_back_typed(server):
+    with Client(server.url, "kinds", QUERIES) as client:
+        for _ in range(2):
+            frame, results = client.push(QUARTERS), client.results(PATIENCE_S)
+            answers = {result["query"]: result for result in (next(results) for _ in QUERIES)}
+        assert server.stream("kinds")["queries"][1] == {"id": "json", **QUERIES[1]}
+    for result in answers.values():
+        assert ResultEvent.__required_keys__ <= result.keys() <= ResultEvent.__annotations__.keys()
+    choice = answers["choice"]
+    assert (
+        choice["probability"]
+        == choice["probabilities"][choice["value"]]
+        == max(choice["probabilities"].values())
+    )
+    assert answers["json"]["value"] in ({"n": 1}, {"n": None})
+    assert (answers["cut"]["value"], answers["cut"]["finish"]) == (None, "length")
+    assert answers["detect"]["value"] and all(
+        b["x_min"] >= 0.5 and b["y_max"] <= 0.25 for b in answers["detect"]["value"]
+    )
+    assert [set(point) for point in answers["point"]["value"]] == [{"label", "x", "y"}]
+    assert (frame, answers["caption"]["frames"]) == (1, [0, 1])
+
+
+def test_every_form_of_a_frame_arrives_upright(server, tmp_path):
+    exif, file = Image.Exif(), tmp_path / "turned.png"
+    exif[0x0112] = 3
+    file.write_bytes(encode(QUARTERS[::-1, ::-1], exif=exif))
+    with (
+        Client(f"{server.url}/", "forms", [{"kind": "caption"}], tokens=True) as client,
+        Image.open(file) as image,
+    ):
+        for index, frame in enumerate([QUARTERS, image, file, str(file), file.read_bytes()]):
+            assert client.push(frame) == index == next(client.results(PATIENCE_S))["frame"]
+            assert looks_like(server.snapshot("forms"), QUARTERS)
+        client.push(QUARTERS)
+        assert next(iter(client))["type"] == "token"
+        server.http.delete("/v1/streams/forms")
+        assert list(client)[-1]["state"] == "ended"
+        with pytest.raises(ClientError, match="closed"):
+            client.push(QUARTERS)
+
+
+def test_errors_carry_their_code(server):
+    with Client(server.url, "wrong", [{"kind": "ocr"}]) as client, pytest.raises(ClientError) as refusal:
+        next(client.results(PATIENCE_S))
+    assert refusal.value.code == "bad_query"
+    with pytest.raises(ClientError, match="cannot connect"):
+        Client(f"http://127.0.0.1:{free_port()}", "a")
+
+
+def test_the_example_in_the_docs(server, tmp_path):
+    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    code = next(block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "Client(" in block)
+    (tmp_path / "frames").mkdir()
+    for name in "ab":
+        (tmp_path / f"frames/{name}.jpg").write_bytes(encode(QUARTERS, "JPEG"))
+    command = [sys.executable, "-c", code.replace("http://127.0.0.1:8000", server.url)]
+    lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert [line.split()[0] for line in lines] == ["a.jpg", "b.jpg"]

@@ -1,0 +1,72 @@
+"""Questions about time: which frames they are shown, and under which names."""
+
+import random
+from itertools import pairwise
+
+import pytest
+
+from stream_service.scheduling.window import Shot, Window
+from tests.support.hand_driven import ask, frame, heard, prepared
+
+
+async def play(engine, camera, frames, *, answer_each=1, rate=10):
+    for index in frames:
+        camera.push(frame(index, received=index / rate))
+        await prepared()
+        while engine.running and index % answer_each == 0:
+            engine.answer()
+
+
+def test_frames_are_spread_over_the_span_at_any_rate():
+    rng = random.Random(0)
+    for _ in range(200):
+        frames, span, rate = rng.randint(2, 16), rng.uniform(0.5, 20), rng.choice([0.5, 1, 7, 30])
+        window, gap = Window(frames, span), span / (frames - 1)
+        for serial in range(int(2 * span * rate) + 2):
+            now = 1000 + (serial + rng.uniform(-0.1, 0.1)) / rate
+            if window.wants(now):
+                window.keep(Shot(serial, serial, now, None))
+        ages = [now - shot.moment for shot in window.before(serial, now)]
+        assert len(window._kept) <= 2 * frames + 1 and len(ages) < frames
+        assert all(a > b for a, b in pairwise([span + gap / 3, *ages, 0]))
+        if gap * rate > 6:
+            assert ages == pytest.approx([span - step * gap for step in range(frames - 1)], abs=gap / 2)
+
+
+async def test_a_window_holds_frames_that_passed_while_the_engine_was_busy(engine, connect):
+    camera = connect("a", "q", frames=3, span_s=2)
+    await play(engine, camera, range(91), answer_each=30)
+    assert [result["frames"] for result in heard(camera)][:3] == [[0], [0, 1], [10, 20, 31]]
+    assert [int(picture.pixels.flat[0]) for picture in engine.pictures[2]] == [10, 20, 31]
+
+
+async def test_a_frame_has_one_name_in_all_windows_and_none_elsewhere(engine, hub, connect):
+    camera, plain = connect("a"), connect("plain", "q")
+    windows = [ask("two", frames=2), ask("three", frames=3), ask("left", frames=2, crop={"x_max": 0.5})]
+    camera.set_queries([*windows, ask("now")])
+    engine.room = 9
+    await play(engine, camera, range(6), rate=1)
+    await prepared()
+    names = {}
+    for prompts, pictures in zip(engine.requests, engine.pictures, strict=True):
+        for picture in pictures:
+            names.setdefault((int(picture.pixels.flat[0]), "left" in prompts), set()).add(picture.key)
+    assert [len(keys) for keys in names.values()] == [1] * 12 and len(
+        set.union(*names.values()) - {None}
+    ) == 12
+    await play(engine, plain, [0])
+    assert engine.pictures[-1][0].key is None
+    hub.remove("a")
+    await play(engine, connect("a", "two", frames=2), [0])
+    assert engine.pictures[-1][0].key not in set.union(*names.values())
+
+
+async def test_a_window_forgets_a_former_sender_and_passes_over_a_bad_frame(engine, hub, connect):
+    viewer = connect("a", "q", frames=3)
+    with hub.connect("a") as first:
+        await play(engine, first, [0, 1], rate=1)
+    second = connect("a")
+    second.push(frame(2, load=lambda: int("bad"), received=2.0))
+    await prepared()
+    await play(engine, second, [3, 4], rate=1)
+    assert [result["frames"] for result in heard(viewer)] == [[0], [0, 1], [3], [3, 4]]

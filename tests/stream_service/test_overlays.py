@@ -1,0 +1,67 @@
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from stream_service.errors import InputError
+from stream_service.overlays.recorder import Recorder
+from stream_service.queries.spec import Query
+from stream_service.sources.address import parse_source
+from tests.support.hand_driven import frame
+from tests.support.pictures import flat
+
+QUERIES = [Query(id=kind, kind=kind, prompt="x") for kind in ("detect", "point", "ask")]
+BOX = {"label": "cat", "x_min": 0.5, "y_min": 0.25, "x_max": 0.75, "y_max": 0.5}
+LATEST = {
+    "detect": {"value": [BOX]},
+    "point": {"value": [{"label": "a\nb", "x": 0.2, "y": 0.6}]},
+    "ask": {
+        "kind": "ask",
+        "prompt": "What?",
+        "value": "word " * 200,
+        "probability": None,
+        "finish": "length",
+    },
+}
+
+
+def check_drawn(pixels):
+    def at(x, y):
+        return pixels[int(y * len(pixels)), int(x * pixels.shape[1])].astype(int)
+
+    assert all(at(x, y)[1] - at(x, y)[0] > 60 for x, y in [(0.501, 0.4), (0.747, 0.4), (0.6, 0.497)])  # green
+    assert at(0.2, 0.6)[0] - at(0.2, 0.6)[2] > 100  # yellow
+    assert all(abs(at(x, y) - 128).max() < 9 for x, y in [(0.6, 0.4), (0.3, 0.4), (0.8, 0.6), (0.5, 0.75)])
+    assert at(0.999, 0.99).max() < 60 and pixels[-60:].max() > 200  # text on its dark band
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".MKV", ".webm"])
+def test_a_video_keeps_its_times_and_takes_odd_and_changing_sizes(tmp_path, suffix):
+    recorder = Recorder(tmp_path / f"a:b{suffix}", parse_source("rtsp://camera.example/a"), QUERIES)
+    for index, (pts, height) in enumerate([(5.0, 431), (5.1, 431), (5.5, 99), (5.5, 431)]):
+        shot = frame(index, load=lambda height=height: flat(128, height, 767), pts=pts, can_wait=True)
+        recorder.write(shot, LATEST if index else {})
+    recorder.close(LATEST)
+    with av.open(f"file:{tmp_path}/a:b{suffix}") as video:
+        frames = [(f.time, f.to_ndarray(format="rgb24")) for f in video.decode(video=0)]
+    assert [time for time, _ in frames] == pytest.approx([0, 0.1, 0.5, 0.501], abs=1e-3)
+    assert abs(frames[0][1][2:-2, 2:-2].astype(int) - 128).max() < 9
+    check_drawn(frames[1][1])
+
+
+def test_a_picture_is_the_last_frame_under_the_last_answers(tmp_path):
+    recorder = Recorder(tmp_path / "a.png", parse_source("rtsp://camera.example/a"), QUERIES)
+    recorder.write(frame(0, load=lambda: flat(128, 432, 768)), {})
+    recorder.close(LATEST)
+    check_drawn(np.asarray(Image.open(tmp_path / "a.png")))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a.txt", "end in one of .mp4"), ("no/a.mp4", "no folder"), ("link.mp4", "the source")],
+)
+def test_a_bad_place_is_refused_and_the_source_is_safe(tmp_path, name, cause):
+    (tmp_path / "clip.mp4").write_text("video")
+    (tmp_path / "link.mp4").symlink_to("clip.mp4")
+    with pytest.raises(InputError, match=cause):
+        Recorder(tmp_path / name, parse_source(str(tmp_path / "clip.mp4")), QUERIES)

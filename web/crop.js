@@ -1,0 +1,41 @@
+// The part of the picture that the question is about, dragged out with the pointer.
+
+const SMALLEST = 0.02; // anything less is a click
+
+/** Calls back with each new crop; with undefined for the whole frame. */
+export function followCrop(picture, onChange) {
+  const toggle = document.querySelector("#cropping");
+  const outline = document.querySelector("#crop");
+  let start;
+
+  function show(crop) {
+    outline.hidden = !crop;
+    if (crop) picture.place(outline, crop);
+    return crop;
+  }
+
+  function draggedTo(event) {
+    const end = picture.under(event);
+    const [x_min, x_max] = [start.x, end.x].sort((a, b) => a - b);
+    const [y_min, y_max] = [start.y, end.y].sort((a, b) => a - b);
+    return Math.min(x_max - x_min, y_max - y_min) >= SMALLEST ? { x_min, y_min, x_max, y_max } : undefined;
+  }
+
+  toggle.checked = false; // a browser may restore it on a reload
+  toggle.addEventListener("change", () => {
+    picture.layer.classList.toggle("cropping", toggle.checked);
+    onChange(show(undefined));
+  });
+  picture.layer.addEventListener("pointerdown", (event) => {
+    if (!toggle.checked) return;
+    start = picture.under(event);
+    picture.layer.setPointerCapture(event.pointerId);
+  });
+  picture.layer.addEventListener("pointermove", (event) => start && show(draggedTo(event)));
+  for (const ending of ["pointerup", "pointercancel"]) {
+    picture.layer.addEventListener(ending, (event) => {
+      if (start) onChange(show(ending === "pointerup" ? draggedTo(event) : undefined));
+      start = null;
+    });
+  }
+}
