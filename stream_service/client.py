@@ -4,6 +4,7 @@ import io
 import json
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, NotRequired, Self, TypedDict
 from urllib.parse import quote
@@ -89,14 +90,16 @@ class Client:
         """`url` is the page's. Without `queries`, the stream keeps those that it has."""
         base = url.rstrip("/").removesuffix("/v1").replace("http", "ws", url.startswith("http"))
         self._frames = 0
+        self._cleanup = ExitStack()
         try:
-            self._socket = connect(
+            opening = connect(
                 f"{base}/v1/streams/{quote(stream, safe='')}/ws?tokens={str(tokens).lower()}",
                 additional_headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
                 ssl=ssl_context,
                 compression=None,
                 ping_interval=None,  # a pong would wait behind unread events
             )
+            self._socket = self._cleanup.enter_context(opening)
         except InvalidStatus as error:
             raise _refusal(error) from None
         except (OSError, WebSocketException) as error:
@@ -133,7 +136,7 @@ class Client:
                 yield event
 
     def close(self) -> None:
-        self._socket.close()
+        self._cleanup.close()
 
     def __iter__(self) -> Iterator[Event]:
         return self.events()

@@ -56,8 +56,8 @@ def compare(config: EngineConfig, pictures: Mapping[str, Pixels], name: str) -> 
             their_answer = published.query(seen, question, settings=settings)["answer"]
             their_boxes = published.detect(seen, name, settings=settings)["objects"]
             their_points = published.point(seen, name, settings=settings)["points"]
-        yield Comparison(label, "caption", caption.text.strip(), their_caption.strip())
-        yield Comparison(label, "query", answer.text.strip(), their_answer.strip())
+        yield Comparison(label, "caption", _trimmed(caption.text), _trimmed(their_caption))
+        yield Comparison(label, "query", _trimmed(answer.text), _trimmed(their_answer))
         clipped = [Box(**box).clipped() for box in their_boxes]
         yield Comparison(label, "detect", _rounded(boxes.boxes), _rounded(clipped))
         yield Comparison(
@@ -77,6 +77,10 @@ def _load_published(model: str, folder: Path) -> Any:
     except Exception as error:  # it is not our code
         raise LoadError(f"the published code does not load: {type(error).__name__}: {error}") from error
     return published
+
+
+def _trimmed(text: str) -> str:
+    return text.rstrip("\ufffd").strip()  # the limit may fall within a character
 
 
 def _rounded(places: Sequence[Sequence[Any]]) -> list[list[float]]:

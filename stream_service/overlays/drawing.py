@@ -67,7 +67,7 @@ class _Pen:
             self._draw.circle((x, y), radius, colour, "black", 2)
             self._label(label, x + radius, y - radius, colour)
         else:
-            self.rectangle(place, colour, max(2, self._size // 7))
+            self.rectangle(place, colour, max(2, self._size // 5))
             self._label(label, place["x_min"] * self._width, place["y_min"] * self._height, colour)
 
     def _label(self, text: str, left: float, bottom: float, colour: str) -> None:

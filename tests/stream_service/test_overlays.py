@@ -29,7 +29,7 @@ def check_drawn(pixels):
     def at(x, y):
         return pixels[int(y * len(pixels)), int(x * pixels.shape[1])].astype(int)
 
-    assert all(at(x, y)[1] - at(x, y)[0] > 60 for x, y in [(0.501, 0.4), (0.747, 0.4), (0.6, 0.497)])  # green
+    assert all(at(x, y)[1] - at(x, y)[0] > 60 for x, y in [(0.501, 0.4), (0.747, 0.4), (0.6, 0.496)])  # green
     assert at(0.2, 0.6)[0] - at(0.2, 0.6)[2] > 100  # yellow
     assert all(abs(at(x, y) - 128).max() < 9 for x, y in [(0.6, 0.4), (0.3, 0.4), (0.8, 0.6), (0.5, 0.75)])
     assert at(0.999, 0.99).max() < 60 and pixels[-60:].max() > 200  # text on its dark band

@@ -43,7 +43,7 @@ class Oracle:
                     ids = self.tokenizer.encode(f" {form}")
                     tokens = torch.cat([prompt, torch.tensor([ids])], 1)
                     embeddings = self.model.get_input_embeddings()(tokens)
-                    embeddings[tokens == self.model.config.image_token_id] = seen.flatten(0, 1)
+                    embeddings[tokens == self.model.config.image_token_id] = seen[0].flatten(0, -2)
                     logits = self.model(inputs_embeds=embeddings).logits[0, prompt.shape[1] - 1 :]
                     scores = logits.double().softmax(1)
                     weights[choice] += float(scores[range(len(ids)), ids].prod() * scores[-1, endings].sum())

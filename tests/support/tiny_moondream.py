@@ -66,7 +66,10 @@ class MoondreamOracle(nn.Module):
             parameter.normal_(float("norm" in name and name.endswith("weight")), 0.25, generator=generator)
         self.phi.lm_head.bias[self.tokenizer.get_vocab_size() :] = -50  # ids that spell nothing
         self.phi.lm_head.bias[3] += 3  # the one id that an answer may not hold
-        self.phi.lm_head.bias[5] += 1.2  # so that some searches find nothing, and some much
+        # So that some searches find nothing, some end by themselves, and some reach their limit.
+        self.phi.lm_head.bias[5] += 1.5
+        for encoder in (region.coord_encoder, region.size_encoder):
+            encoder.bias += 2.5 * (self.phi.lm_head.weight[0] - self.phi.lm_head.weight[5])
         self.phi.model.final_layernorm.register_forward_pre_hook(self._keep_hidden)
 
     def _keep_hidden(self, _, inputs):

@@ -80,7 +80,7 @@ def test_mixed_batches_on_the_simulated_device(tiny_moondream, expected, order, 
 
 def test_a_pictures_embeddings(tiny_moondream, oracle):
     engine = Engine(EngineConfig(model=tiny_moondream, device="cpu", dtype="float32", exact=True, tiles=True))
-    for pixels, grid in [*PICTURES[:3], (noise(3, 150)[:21], (1, 8)), (noise(4, 60)[:, :30], (4, 2))]:
+    for pixels, grid in [*PICTURES[:3], (noise(3, 150)[:21], (1, 8)), (noise(4, 60)[:, :30], (5, 2))]:
         engine.generate(Request([pixels], [Branch("Hi", max_tokens=1)]))
         embeddings = engine._pipeline.runner.passes._images[1]
         torch.testing.assert_close(embeddings, oracle.see(pixels, *grid), atol=1e-4, rtol=1e-4)

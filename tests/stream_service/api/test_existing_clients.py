@@ -186,8 +186,8 @@ def check_moondreams_client(server, engine, finder):
     caption = answer([AS_SENT], "Describe this image in detail.", caption="long").text
     for stream in (False, True):
         for image, prefix in [(IMAGE, [AS_SENT]), (None, [])]:
-            said = model.query(image, "Is it?", stream=stream, settings=settings)["answer"]
-            assert "".join(said) == answer(prefix, "Is it?").text != ""
+            said = model.query(image, "Hello", stream=stream, settings=settings)["answer"]
+            assert "".join(said) == answer(prefix, "Hello").text != ""
         assert "".join(model.caption(IMAGE, "long", stream=stream, settings=settings)["caption"]) == caption
     assert "".join(model.chat(HELLO, stream=True, settings=settings)["message"]) == answer([], "Hello").text
     for search, field, kind in [(model.detect, "objects", Boxes), (model.point, "points", Points)]:
@@ -219,11 +219,13 @@ def test_both_clients_with_moondream(tiny_moondream, tmp_path):
     ]
     with serving(tmp_path / "log", *flags) as server:
         check_moondreams_client(server, engine, engine)
-        with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
-            with pytest.raises(openai.BadRequestError, match="takes several"):
-                client.chat.completions.create(
-                    model="m", messages=[{"role": "user", "content": content(noise(0), noise(1))}]
-                )
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused")
+        assert (
+            client.chat.completions.create(model="m", messages=HELLO, max_tokens=9).choices[0].message.content
+        )
+        two = [{"role": "user", "content": content(noise(0), noise(1))}]
+        with client, pytest.raises(openai.BadRequestError, match="takes several"):
+            client.chat.completions.create(model="m", messages=two)
         refusal = server.http.put("/v1/streams/a", json={"queries": [{"kind": "caption", "frames": 2}]})
         assert "takes several" in refusal.json()["error"]["message"]
         with server.put("a", queries=[{"kind": "point", "prompt": "person"}]), server.socket("a") as sender:

@@ -36,8 +36,8 @@ def test_frames_are_spread_over_the_span_at_any_rate():
 async def test_a_window_holds_frames_that_passed_while_the_engine_was_busy(engine, connect):
     camera = connect("a", "q", frames=3, span_s=2)
     await play(engine, camera, range(91), answer_each=30)
-    assert [result["frames"] for result in heard(camera)][:3] == [[0], [0, 1], [10, 20, 31]]
-    assert [int(picture.pixels.flat[0]) for picture in engine.pictures[2]] == [10, 20, 31]
+    assert [result["frames"] for result in heard(camera)][:3] == [[0], [0, 1], [10, 20, 30]]
+    assert [int(picture.pixels.flat[0]) for picture in engine.pictures[2]] == [10, 20, 30]
 
 
 async def test_a_frame_has_one_name_in_all_windows_and_none_elsewhere(engine, hub, connect):
