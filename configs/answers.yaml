@@ -7,13 +7,13 @@
 
 - id: scene
   kind: json
-  prompt: Is there a person in this image, and what is the floor made of? Answer in JSON.
+  prompt: What colour is the wall, and what is the floor made of? Answer in JSON.
   schema:
     type: object
     properties:
-      person: {type: boolean}
+      wall: {enum: [white, grey, red, blue]}
       floor: {type: string, maxLength: 20}
-    required: [person, floor]
+    required: [wall, floor]
     additionalProperties: false  # or a small model goes on adding keys
 
 - id: people
@@ -28,6 +28,6 @@
 
 - id: action
   kind: ask
-  prompt: What is the person doing?
+  prompt: What happens in these pictures?
   frames: 2
   span_s: 5

@@ -164,10 +164,12 @@ def test_a_full_queue_gives_429_and_callers_that_leave_free_it(server, client):
         ).status_code
 
     with ExitStack() as stack:
-        for _ in range(32):
+        callers = 0
+        while callers < 100 and status() != 429:  # each stalls in its upload
+            callers += 1
             caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.http.base_url.port)))
             caller.sendall(b"POST /v1/query HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
-        wait_for(lambda: status() == 429)
+        assert callers >= 32
         with pytest.raises(openai.RateLimitError, match="max_calls"):
             client.chat.completions.create(model="m", messages=HELLO)
     wait_for(lambda: status() == 200)
