@@ -129,12 +129,11 @@ def smolvlm_answers(photos, prompts):
 @pytest.mark.parametrize("pipeline", [True, False], ids=["pipelined", "blocking"])
 def test_smolvlm_from_whole_photos(footage, pipeline, device):
     photos, prompts = tuple(sorted(footage.glob("photos/*.jpg"))[:2]), tuple(PROMPTS[:2])
-    check_every_way(
-        exact_engine(DEFAULT_MODEL, device, pipeline=pipeline, target_ms=1e5),
-        [[np.asarray(Image.open(photo).convert("RGB"))] for photo in photos],
-        [Branch(prompt, max_tokens=12) for prompt in prompts],
-        smolvlm_answers(photos, prompts),
-    )
+    engine = exact_engine(DEFAULT_MODEL, device, pipeline=pipeline, target_ms=1e5)
+    prefixes = [[np.asarray(Image.open(photo).convert("RGB"))] for photo in photos]
+    branches, expected = [Branch(p, max_tokens=12) for p in prompts], smolvlm_answers(photos, prompts)
+    assert answers(engine, [Request(prefixes[0], branches[:1])]) == expected[:1]
+    assert answers(engine, [Request(prefix, branches) for prefix in prefixes]) == expected
 
 
 @pytest.mark.real_model

@@ -51,7 +51,7 @@ def test_watch_writes_every_frame_and_shows_windows_those_between_answers(
             (frame.time, frame.to_ndarray(format="rgb24").astype(int)) for frame in video.decode(video=0)
         ]
     assert [time for time, _ in frames] == pytest.approx([index / 10 for index in range(25)])
-    assert all((pixels[..., 1] - pixels[..., 0]).max() > 30 for _, pixels in frames)  # the clip is grey
+    assert all(pixels.std() > 10 for _, pixels in frames)  # the clip's own frames are flat
 
 
 def test_watch_live_ends_with_the_last_frame(model, clip):
