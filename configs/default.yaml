@@ -8,6 +8,8 @@ device: auto           # auto, cpu, cuda or cuda:N
 dtype: auto            # auto, float32, bfloat16 or float16
 exact: false           # true: no shortcut that can change an answer
 pipeline: true         # false: the blocking baseline
+draft: true            # false: do not try a query's last answer as a guess at its next
+reused_tiles:          # the streams and crops whose patches are kept; empty: chosen for the device; 0: none
 random_weights: false  # true: timing only
 target_ms: 33          # the latency that steps are sized for
 kv_tokens:             # positions in the KV pool; empty: chosen for the device

@@ -27,6 +27,10 @@ class EngineConfig:
     target_ms: float = 33.0
     kv_tokens: int | None = None  # positions in the KV pool; by default chosen for the device
     tiles: bool = False  # the model's own tiling, for fine detail
+    draft: bool = True  # verify a branch's draft
+    reused_tiles: int | None = (
+        None  # the streams' tiles whose patches are kept; by default chosen for the device
+    )
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
@@ -37,6 +41,8 @@ class EngineConfig:
             raise ValueError(f"target_ms must be above 0, not {self.target_ms}")
         if self.kv_tokens is not None and self.kv_tokens < 1:
             raise ValueError(f"kv_tokens must be at least 1, not {self.kv_tokens}")
+        if self.reused_tiles is not None and self.reused_tiles < 0:
+            raise ValueError(f"reused_tiles must be 0 or more, not {self.reused_tiles}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +59,7 @@ class EngineInfo:
     tiles: bool = False
     tiling: Tiling = field(default_factory=SmolTiling)
     kv_tokens: int = 0
+    draft: bool = False
     locates: bool = False  # it gives boxes and points
     one_picture: bool = False  # in a request, at most
 

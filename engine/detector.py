@@ -76,6 +76,9 @@ class Detector:
             if not job.branches:
                 del self._jobs[request]
 
+    def forget(self, stream: str) -> None:
+        """It keeps nothing of a stream."""
+
     def tick(self) -> list[Event]:
         """Answers the oldest request."""
         if request := next(iter(self._jobs), None):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 import torch
 
 from engine.config import EngineConfig, EngineInfo, Progress
-from engine.devices.choose import choose_attention, choose_device, choose_dtype
+from engine.devices.choose import choose_attention, choose_device, choose_dtype, choose_ops
 from engine.events import Event, Result
+from engine.kernels import Kernels
 from engine.loop.capacity import choose_capacity
 from engine.loop.intake import Intake
 from engine.loop.pipeline import Pipeline
@@ -25,16 +26,22 @@ class Engine:
         device = choose_device(config.device)
         place = device.torch_device
         dtype = choose_dtype(config.dtype, place)
-        loaded = load_model(config, place, dtype, on_progress or (lambda _: None))
+        ops = choose_ops(place)
+        loaded = load_model(config, place, dtype, ops, on_progress or (lambda _: None))
         shape, tiling = loaded.model.shape, loaded.tiling
-        attention = choose_attention(place, shape.heads, shape.kv_heads, shape.head_dim)
-        capacity = choose_capacity(place, shape, config.kv_tokens)
+        attention = choose_attention(place, shape.heads, shape.kv_heads, shape.head_dim, 32)
+        vision = shape.vision
+        kernels = Kernels(
+            ops, attention, choose_attention(place, vision.heads, vision.heads, vision.head_dim, 64)
+        )
+        capacity = choose_capacity(place, shape, config.kv_tokens, 0 if config.exact else config.reused_tiles)
         self.info = EngineInfo(
             model=config.model,
             device=str(place),
             dtype=str(dtype).removeprefix("torch."),
             kernels=attention.name,
-            shortcuts=() if config.exact else ("fast_resize",),
+            shortcuts=() if config.exact else ("fast_resize", *["patch_reuse"] * bool(capacity.reused_tiles)),
+            draft=config.draft,
             pipeline=config.pipeline,
             random_weights=config.random_weights,
             tile=shape.tile,
@@ -50,7 +57,7 @@ class Engine:
         self._loaded = loaded
         self._intake = Intake(loaded, self.info)
         self._pipeline = Pipeline(
-            loaded.model, attention, device, capacity, overlap=config.pipeline, target_ms=config.target_ms
+            loaded.model, kernels, device, capacity, overlap=config.pipeline, target_ms=config.target_ms
         )
 
     @property
@@ -92,6 +99,10 @@ class Engine:
     def cancel(self, request: str, branch: int | None = None) -> None:
         """Ends one branch, or all, with `finish="cancelled"`. Does nothing to what has already ended."""
         self._pipeline.cancel(request, branch)
+
+    def forget(self, stream: str) -> None:
+        """Drops what is kept of a stream's pictures."""
+        self._pipeline.planner.pictures.tracker.forget(stream)
 
     def tick(self) -> list[Event]:
         """Advances every running branch, and returns what happened since the last tick."""

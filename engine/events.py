@@ -35,6 +35,14 @@ class Timing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reuse:
+    patches: int = 0  # in the request's pictures
+    patches_encoded: int = 0
+    drafted: int = 0  # tokens
+    accepted: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Token:
     """More of a branch's answer, in whole characters. The deltas join to the result's text."""
 
@@ -59,6 +67,7 @@ class Result:
     prompt_tokens: int = 0
     error: str | None = None
     timing: Timing = Timing()
+    reuse: Reuse = Reuse()
 
 
 Event = Token | Result

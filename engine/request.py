@@ -22,11 +22,15 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """A picture with a name. One that comes again under the same `key` is not encoded again."""
+    """One that comes again under the same `key` is not encoded again.
+
+    Of one from a `stream`, only what differs from that stream's earlier pictures is encoded.
+    """
 
     pixels: Pixels
     key: str | None = None
     grid: Grid | None = None  # once it is cut; the pixels are then [tiles, side, side, 3]
+    stream: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,9 @@ class Branch:
     stop: Sequence[str] = ()  # the text ends before the first of these
     caption: CaptionLength | None = None  # a model with a caption task runs that, and not the prompt
     fit_context: bool = False  # lower a `max_tokens` that there is no room for, and do not refuse it
+    draft: Sequence[
+        int
+    ] = ()  # a guess at the answer's tokens, such as the last frame's; it changes no answer
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_tokens, int) or self.max_tokens < 1:

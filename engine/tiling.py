@@ -15,6 +15,10 @@ class Tiling(Protocol):
     def max_bytes(self) -> int:
         """Of the pixels that `cut` returns."""
 
+    @property
+    def enough(self) -> float:
+        """The pixels along a side beyond which more add nothing, so that a picture may be decoded smaller."""
+
     def cut(self, pixels: Pixels) -> Picture: ...
 
 
@@ -40,6 +44,10 @@ class SmolTiling:
     @property
     def max_bytes(self) -> int:
         return (1 + self.detail * math.ceil(self.longest_edge / self.side) ** 2) * self.side**2 * 3
+
+    @property
+    def enough(self) -> float:
+        return math.inf if self.exact else self.longest_edge if self.detail else self.side
 
     def cut(self, pixels: Pixels) -> Picture:
         side = self.side
@@ -82,6 +90,10 @@ class OverlapTiling:
     def max_bytes(self) -> int:
         return (1 + self.detail * self.max_tiles) * self.side**2 * 3
 
+    @property
+    def enough(self) -> float:
+        return math.inf if self.exact or self.detail else self.side  # its grid goes by the full size
+
     def cut(self, pixels: Pixels) -> Picture:
         overview = _resize(pixels, self.side, self.side, self.exact)
         grid = self.grid(*pixels.shape[:2])
@@ -120,6 +132,10 @@ class NoTiling:
     def max_bytes(self) -> int:
         return self.longest_edge**2 * 3
 
+    @property
+    def enough(self) -> float:
+        return self.longest_edge
+
     def cut(self, pixels: Pixels) -> Picture:
         scale = min(1.0, self.longest_edge / max(pixels.shape[:2]))
         height, width = (max(round(size * scale), 1) for size in pixels.shape[:2])
@@ -137,7 +153,14 @@ def _resize(pixels: Pixels, height: int, width: int, exact: bool) -> Pixels:
         from PIL import Image  # only exact resizing needs Pillow
 
         return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
-    # Area averaging is right only for shrinking, so a side that must grow gets a pass of its own.
-    smaller = (min(pixels.shape[1], width), min(pixels.shape[0], height))
-    shrunk = cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)
+    # Interpolating is right only for growing, so a side that must grow gets a pass of its own.
+    shrunk = shrink(pixels, min(pixels.shape[0], height), min(pixels.shape[1], width))
     return np.asarray(cv2.resize(shrunk, (width, height), interpolation=cv2.INTER_CUBIC), np.uint8)
+
+
+def shrink(pixels: Pixels, height: int, width: int) -> Pixels:
+    """By halves, so that every pixel counts: several times faster than area averaging at an odd ratio."""
+    while pixels.shape[:2] != (height, width):
+        size = (max(pixels.shape[1] // 2, width), max(pixels.shape[0] // 2, height))
+        pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR), np.uint8)
+    return pixels

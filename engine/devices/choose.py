@@ -10,6 +10,7 @@ from engine.devices.base import Device
 from engine.devices.cpu import CpuDevice
 from engine.devices.cuda import CudaDevice
 from engine.kernels.attention import PagedAttention, TorchAttention
+from engine.kernels.fused import Ops, TorchOps
 
 
 def choose_device(name: str) -> Device:
@@ -41,9 +42,20 @@ def _matmul_seconds(dtype: torch.dtype) -> float:
     return min(timeit.repeat(lambda: torch.nn.functional.linear(matrix, matrix), number=1, repeat=8))
 
 
-def choose_attention(device: torch.device, heads: int, kv_heads: int, head_dim: int) -> PagedAttention:
+def choose_ops(device: torch.device) -> Ops:
+    if device.type != "cuda":
+        return TorchOps()
+    from engine.kernels.fused_triton import TritonOps
+
+    return TritonOps()
+
+
+def choose_attention(
+    device: torch.device, heads: int, kv_heads: int, head_dim: int, queries: int
+) -> PagedAttention:
+    """`queries` is how many (token, head) pairs share one reading of the keys."""
     if device.type != "cuda":
         return TorchAttention()
     from engine.kernels.attention_triton import TritonAttention
 
-    return TritonAttention(heads, kv_heads, head_dim)
+    return TritonAttention(heads, kv_heads, head_dim, queries)

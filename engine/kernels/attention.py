@@ -77,10 +77,12 @@ class _Batch:
         owners = torch.where(written < prefix_length, prefix_row, row)
         self.tokens = (first_token + offsets).flatten()
         self.pages = page_table[owners, written + shift * (written >= fork)].flatten()
-        self.visible = (key_positions <= last_seen[:, :, None])[:, None]  # [blocks, 1, length, keys]
+        self._blocks = len(blocks)
+        visible = (key_positions <= last_seen[:, :, None])[:, None]  # [blocks, 1, length, keys]
+        self.visible = None if visible.all() else visible
 
     def attend(self, queries: Tensor, pool: Tensor) -> Tensor:
-        blocks = len(self.visible)
+        blocks = self._blocks
         own_queries = queries.index_select(0, self.tokens).unflatten(0, (blocks, -1)).transpose(1, 2)
         keys, values = pool.index_select(0, self.pages).unflatten(0, (blocks, -1)).transpose(1, 2).chunk(2, 1)
         output = scaled_dot_product_attention(own_queries, keys, values, self.visible, enable_gqa=True)

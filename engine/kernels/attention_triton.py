@@ -8,16 +8,15 @@ from torch import Tensor
 
 from engine.kernels.attention import Attend
 
-QUERY_TILE = 32  # (token, head) pairs in one program
 KEY_TILE = 64
 
 
 class TritonAttention:
     name = "triton"
 
-    def __init__(self, heads: int, kv_heads: int, head_dim: int) -> None:
+    def __init__(self, heads: int, kv_heads: int, head_dim: int, queries: int = 32) -> None:
         group = heads // kv_heads
-        query_tile = max(QUERY_TILE, triton.next_power_of_2(group))
+        query_tile = max(queries, triton.next_power_of_2(group))
         self.max_block_length = query_tile // group
         self.constants = {
             "KV_HEADS": kv_heads,

@@ -14,21 +14,28 @@ class Capacity:
     step_images: int  # tiles
     step_tokens: int  # at least `rows` and a picture, so that prefills advance beside any decoding
     kept_images: int  # named ones whose embeddings are kept: at least those that one step can hold
+    reused_tiles: int = 0  # streams' tiles whose patches' keys, values and features are kept
 
 
-def choose_capacity(device: torch.device, shape: ModelShape, kv_tokens: int | None) -> Capacity:
+def choose_capacity(
+    device: torch.device, shape: ModelShape, kv_tokens: int | None, reused_tiles: int | None
+) -> Capacity:
     if device.type == "cuda":
         free_bytes, _ = torch.cuda.mem_get_info(device)
         rows, tiles, pages, kv_bytes = 512, min(32, 12_000 // shape.image_tokens), 131_072, free_bytes // 3
-        kept_bytes = min(512 << 20, free_bytes // 20)
+        kept_bytes, reused_bytes = min(512 << 20, free_bytes // 20), min(10 << 30, free_bytes // 6)
     else:
-        rows, tiles, pages, kv_bytes, kept_bytes = 128, 8, 16_384, 3 << 30, 48 << 20
+        rows, tiles, pages, kv_bytes = 128, 8, 16_384, 3 << 30
+        kept_bytes, reused_bytes = 48 << 20, 640 << 20
     step_tokens = 2 * rows + tiles * (shape.image_tokens + 16)
     image_bytes = shape.image_tokens * shape.width * shape.dtype.itemsize
+    vision = shape.vision
+    tile_bytes = (2 * vision.layers + 1) * vision.patches * vision.width * shape.dtype.itemsize
     return Capacity(
         rows=rows,
         pages=kv_tokens or min(pages, kv_bytes // shape.kv_bytes_per_token),
         step_images=max(tiles, shape.merged_tiles),
         step_tokens=step_tokens,
         kept_images=max(min(kept_bytes // image_bytes, 4096), step_tokens // shape.image_tokens),
+        reused_tiles=min(reused_bytes // tile_bytes, 256) if reused_tiles is None else reused_tiles,
     )

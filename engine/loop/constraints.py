@@ -1,9 +1,10 @@
 """Limits on what a branch may say next."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,9 +36,24 @@ class Constraint(ABC):
     @abstractmethod
     def advance(self, token: int, reading: Reading) -> None: ...
 
+    def fork(self) -> Self:
+        return copy.deepcopy(self)
+
     def findings(self) -> dict[str, Any]:
         """Fields of the branch's `Result`."""
         return {}
+
+
+def masks_along(constraint: Constraint, draft: Sequence[int], mask: Mask) -> Iterator[Mask]:
+    """The mask after each of the draft's tokens, for as long as decoding could have gone that way."""
+    ahead = constraint.fork()
+    for token in draft:
+        if not mask[token // 8] >> token % 8 & 1:
+            return
+        ahead.advance(token, Reading(token, 0.0, 0.0, 0.0))
+        if ahead.complete:
+            return
+        yield (mask := ahead.mask())
 
 
 def mask_bytes(vocab: int) -> int:

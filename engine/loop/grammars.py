@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
@@ -41,6 +41,9 @@ class _JsonConstraint(Constraint):
         self._matcher.consume_token(token)
         self._check()
         self.complete = self._matcher.is_stopped()
+
+    def fork(self) -> Self:
+        return type(self)(self._matcher.deep_copy(), self._mask_length)
 
     def _check(self) -> None:
         if self._matcher.is_error():

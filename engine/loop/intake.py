@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import islice, takewhile
 from typing import cast
 
 from engine.config import EngineInfo
@@ -60,13 +61,21 @@ class Intake:
             room = min(loaded.model.shape.context, self._info.kv_tokens) - prefix.prompt_end - len(tokens)
             max_tokens = max(min(max_tokens, room + 1), 1)
         is_spatial = constraint and constraint.spatial
+        ends = frozenset() if branch.ignore_eos and not constraint else loaded.end_tokens
+        if not all(
+            isinstance(token, int) and 0 <= token < loaded.model.shape.vocab for token in branch.draft
+        ):
+            raise ValueError("a draft must be tokens of this model")
+        takes_draft = self._info.draft and not (branch.temperature or is_spatial)
+        draft = takewhile(lambda token: token not in ends, branch.draft) if takes_draft else ()
         return Sequence(
             request=request.id,
             branch=index,
             prefix=prefix,
             tokens=tokens,
             max_tokens=max_tokens,
-            end_tokens=frozenset() if branch.ignore_eos and not constraint else loaded.end_tokens,
+            end_tokens=ends,
+            draft=tuple(islice(draft, max_tokens - 1)),
             to_text=(lambda _: "") if is_spatial else loaded.vocabulary.text_stream(),
             stops=StopStrings(branch.stop) if branch.stop else None,
             constraint=constraint,
@@ -81,7 +90,9 @@ class Intake:
             return part
         picture = part if isinstance(part, Picture) else Picture(part)
         if picture.grid is None:
-            return replace(self._info.tiling.cut(check_pixels(picture.pixels)), key=picture.key)
+            return replace(
+                self._info.tiling.cut(check_pixels(picture.pixels)), key=picture.key, stream=picture.stream
+            )
         side, tiles = self._info.tile, 1 + picture.grid.rows * picture.grid.columns
         if (
             picture.pixels.shape != (tiles, side, side, 3)
@@ -99,7 +110,8 @@ class Intake:
             merged = shape.merged_tiles > 1
             for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
                 key = None if picture.key is None else (picture.key, number)
-                images.append(Image(next(positions), tiles, cast(Grid, picture.grid), key))
+                stream = None if picture.stream is None else (picture.stream, number)
+                images.append(Image(next(positions), tiles, cast(Grid, picture.grid), key, stream))
         return images
 
     def _constraint(self, branch: Branch) -> Constraint | None:

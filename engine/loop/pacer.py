@@ -1,4 +1,4 @@
-"""From the measured cost of steps: how many pictures go into one, and how many more to ask for."""
+"""From the measured cost of steps: how much work goes into one, and how many more requests to ask for."""
 
 import math
 
@@ -6,25 +6,36 @@ _SMOOTHING = 0.25  # the weight of the newest measurement
 
 
 class Pacer:
+    """Work is counted in cold tiles, so a frame of which little has changed counts for little."""
+
     def __init__(self, target_ms: float, max_images: int) -> None:
+        self.budget = 0.0  # a step's work; until measured, it takes one picture
         self._target_seconds = target_ms / 1e3
         self._max_images = max_images
-        self._image_seconds = math.inf  # until measured
+        self._image_seconds = math.inf
+        self._image_work = 1.0
         self._decode_seconds_owed = 0.0
 
-    def observe(self, images: int, seconds: float) -> None:
+    def observe(self, images: int, work: float, seconds: float) -> None:
         if not images:
             self._decode_seconds_owed -= seconds
             return
+        # A new frame waits for the running step, the launched one and its own: a third each.
+        fitting = work * self._target_seconds / 3 / seconds
+        # Part of a step's time is fixed, so a small step says only that at least so much fits.
+        if fitting > self.budget:
+            self.budget = fitting
+        elif fitting < work:
+            self.budget += 2 * _SMOOTHING * (fitting - self.budget)
         # A cheaper step is believed at once, so that one slow step, such as the first, is soon forgotten.
         cost, known = seconds / images, self._image_seconds
         self._image_seconds = cost if cost < known / 2 else known + _SMOOTHING * (cost - known)
+        self._image_work += _SMOOTHING * (work / images - self._image_work)
         self._decode_seconds_owed = seconds
 
     @property
     def images_per_step(self) -> int:
-        """A new frame waits for the running step, the launched one and its own: a third each."""
-        return max(1, min(int(self._target_seconds / 3 / self._image_seconds), self._max_images))
+        return max(1, min(int(self.budget / self._image_work), self._max_images))
 
     def credits(self, unanswered_requests: int, decoding: bool) -> int:
         """How many more requests would be worked on without growing old in a queue."""

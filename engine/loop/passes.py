@@ -1,12 +1,14 @@
-"""The device's state, and the three passes over it: encode, forward and sample.
+"""The device's state, and the decoder's passes over it: forward and sample.
 
 A pass depends on its sizes and on tensors that never move, so it can be captured as a graph.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
-from engine.kernels.attention import PagedAttention
+from engine.kernels import Kernels
 from engine.loop import sampling
 from engine.loop.capacity import Capacity
 from engine.loop.slot import LAST_SAMPLED, NO_PROBE, Tables, first_fed_back
@@ -14,15 +16,13 @@ from engine.models.base import Model
 
 
 class Passes:
-    def __init__(
-        self, model: Model, attention: PagedAttention, capacity: Capacity, device: torch.device
-    ) -> None:
+    def __init__(self, model: Model, kernels: Kernels, capacity: Capacity, device: torch.device) -> None:
         def zeros(size: tuple[int, ...], dtype: torch.dtype) -> Tensor:
             return torch.zeros(size, dtype=dtype, device=device)
 
         shape = model.shape
         self._model = model
-        self._attention = attention
+        self._kernels = kernels
         # One set serves both slots: the compute stream orders each upload after the last pass that read it.
         self.tables = Tables.allocate(zeros, capacity, shape)
         pool_size = (shape.layers, capacity.pages + 1, 2 * shape.kv_heads, shape.head_dim)
@@ -31,14 +31,10 @@ class Passes:
         self.last_sampled = zeros((capacity.rows + 1,), torch.int64)  # by row, never by batch position
         regions = first_fed_back(capacity, shape)
         self._stored = torch.empty(regions + capacity.rows + 1, shape.width, dtype=shape.dtype, device=device)
-        self._images = self._stored[:regions].unflatten(0, (-1, shape.image_tokens))  # by slot
+        self.images = self._stored[:regions].unflatten(0, (-1, shape.image_tokens))  # by slot
         self._fed_back = self._stored[regions:]  # by row
         self._hidden = zeros((capacity.step_tokens, shape.width), shape.dtype)
         self._bit_values = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=device)
-
-    def encode(self, tiles: int) -> None:
-        table = self.tables.tiles[:tiles]
-        self._images.index_copy_(0, table[:, 0], self._model.encode(self.tables.pixels[:tiles], table[:, 1:]))
 
     def forward(self, tokens: int, blocks: int) -> None:
         token, stored, row, column, position, page = self.tables.tokens[:tokens].T.contiguous()  # [tokens]
@@ -47,11 +43,12 @@ class Passes:
         hidden = torch.where(
             stored[:, None] > 0, self._stored.index_select(0, stored), self._model.embed(token)
         )
-        attend = self._attention.plan(self.tables.blocks[:blocks], self.page_table)
+        attend = self._kernels.attention.plan(self.tables.blocks[:blocks], self.page_table)
 
-        def store_and_attend(layer: int, queries: Tensor, keys_and_values: Tensor) -> Tensor:
+        def store_and_attend(layer: int, qkv: Tensor, rotary: Tensor | None) -> Tensor:
             # Every write comes first, so a branch can read a prefix that is part of the same step.
-            return attend(queries, self.kv[layer].index_copy_(0, page, keys_and_values))
+            pool = self.kv[layer]
+            return attend(self._kernels.ops.rotate_and_store(qkv, cast(Tensor, rotary), pool, page), pool)
 
         self._hidden[:tokens].copy_(self._model.forward(hidden, position, store_and_attend))
 

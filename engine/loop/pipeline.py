@@ -6,10 +6,10 @@ from typing import Any, cast
 
 from engine.devices.base import Device
 from engine.events import Event, Finish, Token
-from engine.kernels.attention import PagedAttention
+from engine.kernels import Kernels
 from engine.loop.ballot import Ballot, pick
 from engine.loop.capacity import Capacity
-from engine.loop.constraints import Mask, Reading
+from engine.loop.constraints import Mask, Reading, masks_along
 from engine.loop.pacer import Pacer
 from engine.loop.planner import Planner
 from engine.loop.runner import Runner
@@ -25,7 +25,7 @@ class Pipeline:
     def __init__(
         self,
         model: Model,
-        attention: PagedAttention,
+        kernels: Kernels,
         device: Device,
         capacity: Capacity,
         *,
@@ -35,7 +35,7 @@ class Pipeline:
         self.overlap = overlap
         self.planner = Planner(capacity, model.shape)
         self.pacer = Pacer(target_ms, capacity.step_images)
-        self.runner = Runner(model, attention, device, capacity)
+        self.runner = Runner(model, kernels, device, capacity)
         self.slots = [DecodeSlot(device, capacity, model.shape) for _ in range(2)]
         self.pending: DecodeSlot | None = None
         self.open: dict[str, dict[int, Sequence]] = {}  # by request and branch, until the result is out
@@ -85,7 +85,7 @@ class Pipeline:
             self._commit(self.pending)
 
     def _launch(self) -> DecodeSlot | None:
-        step = self.planner.plan(self.pacer.images_per_step)
+        step = self.planner.plan(self.pacer.budget)
         if step is None:
             return None
         slot = next(slot for slot in self.slots if slot.step is None)
@@ -96,13 +96,17 @@ class Pipeline:
     def _finalize(self, slot: DecodeSlot) -> None:
         step = cast(Step, slot.step)
         masks: dict[int, Mask] = {}
-        for index, (sequence, _, _) in enumerate(step.samples):
-            if sequence.constraint and not sequence.finalized:
+        for index, (sequence, _, _, drafted) in enumerate(step.samples):
+            if sequence.constraint and not (sequence.finalized or drafted):
                 try:
                     mask = sequence.constraint.mask()
                     if not mask.any():
                         raise ValueError("the constraint allows no token")
                     masks[index] = mask
+                    if sequence.verifying:
+                        masks.update(
+                            enumerate(masks_along(sequence.constraint, sequence.draft, mask), index + 1)
+                        )
                 except ValueError as error:
                     self._finish(sequence, "error", str(error))
         self.runner.finalize(slot, step, masks)
@@ -112,9 +116,9 @@ class Pipeline:
         step = cast(Step, slot.step)
         readings = self.runner.wait(slot, step)
         self._account(step)
-        for (sequence, _, _), reading in zip(step.samples, readings, strict=True):
-            if sequence.finalized:  # a zombie, whose token is dropped
-                continue
+        for (sequence, _, _, drafted), reading in zip(step.samples, readings, strict=True):
+            if sequence.finalized or (drafted and not sequence.verifying):
+                continue  # a zombie's token, or one that followed a wrong guess
             try:
                 if sequence.ballot:
                     self._count(sequence, sequence.ballot, reading)
@@ -131,6 +135,8 @@ class Pipeline:
         token, constraint, stops = int(reading.token), sequence.constraint, sequence.stops
         sequence.output.append(token)
         sequence.first_token_at = sequence.first_token_at or self._last_commit
+        if sequence.verifying:
+            sequence.check_draft()
         if token in sequence.end_tokens:
             return self._finish(sequence, "stop")
         if constraint:
@@ -172,7 +178,7 @@ class Pipeline:
         started = max(step.launched, self._last_commit)
         self._last_commit = time.perf_counter()
         seconds = self._last_commit - started
-        self.pacer.observe(step.tiles, seconds)
+        self.pacer.observe(len(step.encodings), step.work, seconds)
         for row, _, length in step.segments:
             row.started = row.started or started
             row.device_seconds += seconds * length / step.tokens

@@ -3,17 +3,17 @@
 from collections import deque
 
 from engine.loop.capacity import Capacity
-from engine.loop.embeddings import EmbeddingSlots
 from engine.loop.kv_pool import KvPool
+from engine.loop.pictures import PicturePlanner
 from engine.loop.sequence import Prefix, Row, Sequence
-from engine.loop.step import Encoding, Placement, Step
+from engine.loop.step import Step
 from engine.models.base import ModelShape
 
 
 class Planner:
     def __init__(self, capacity: Capacity, shape: ModelShape) -> None:
         self.pool = KvPool(capacity)
-        self.embeddings = EmbeddingSlots(capacity)
+        self.pictures = PicturePlanner(capacity, shape)
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self._capacity = capacity
@@ -33,51 +33,40 @@ class Planner:
         sequence.prefix.branch_refs += 1
         self.waiting.append(sequence)
 
-    def plan(self, max_images: int) -> Step | None:
+    def plan(self, budget: float) -> Step | None:
         """Every decoding row, then prefills in order of arrival while there is room."""
         step = Step()
         for sequence in self.running:
             if sequence.decoding:
                 step.add(sequence, 1)
-        room = all(self._prefill(step, s, max_images) for s in self.running if s.prefilling)
+        room = all(self._prefill(step, s, budget) for s in self.running if s.prefilling)
         while room and self.waiting and self._admit(self.waiting[0]):
             self.running.append(self.waiting.popleft())
-            room = self._prefill(step, self.running[-1], max_images)
+            room = self._prefill(step, self.running[-1], budget)
         return step if step.segments else None
 
     def _admit(self, sequence: Sequence) -> bool:
         rows: list[Row] = [sequence.prefix, sequence]
         return self.pool.reserve([row for row in rows if row.index is None])
 
-    def _prefill(self, step: Step, sequence: Sequence, max_images: int) -> bool:
+    def _prefill(self, step: Step, sequence: Sequence, budget: float) -> bool:
         """Adds as much of the prompt as fits, and says whether that was all of it."""
         for row in (sequence.prefix, sequence):
             end = min(row.prompt_end, row.position + self._capacity.step_tokens - step.tokens)
             if isinstance(row, Prefix):
-                end = self._take_images(step, row, end, max_images)
+                end = self.pictures.take(step, row, end, budget)
             else:
                 end = min(end, max(row.position, sequence.fork) + self._capacity.rows - len(step.samples))
             if end > row.position:
                 step.add(row, end - row.position)
             if end < row.prompt_end:
                 return False
+        if sequence.draft and not sequence.output:
+            capacity = self._capacity
+            step.add_draft(
+                sequence, min(capacity.step_tokens - step.tokens, capacity.rows - len(step.samples))
+            )
         return True
-
-    def _take_images(self, step: Step, prefix: Prefix, end: int, max_images: int) -> int:
-        """A picture is encoded and prefilled in one step, so the segment stops before one that is not."""
-        while prefix.images:
-            image = prefix.images[0]
-            slot = self.embeddings.find(image.key)
-            has_room = slot or not step.tiles or step.tiles + len(image.tiles) <= max_images
-            if image.position + self._shape.image_tokens > end or not has_room:
-                return prefix.position if image.position < prefix.open_end else min(end, image.position)
-            if not slot:
-                slot = self.embeddings.assign(image.key, len(step.encodings))
-                step.encodings.append(Encoding(image, slot))
-                step.tiles += len(image.tiles)
-            step.placements.append(Placement(slot, step.tokens + image.position - prefix.position))
-            del prefix.images[0]
-        return end
 
     def retire(self, row: Row) -> None:
         """The one path that frees rows: called when a row is finalized and when a step lets go of it."""

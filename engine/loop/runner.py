@@ -9,22 +9,30 @@ from typing import cast
 from torch import Tensor
 
 from engine.devices.base import Device, Marker, Work
-from engine.kernels.attention import PagedAttention
+from engine.kernels import Kernels
 from engine.loop.capacity import Capacity
 from engine.loop.constraints import Constraint, Mask, Reading
 from engine.loop.passes import Passes
 from engine.loop.slot import DecodeSlot
 from engine.loop.step import Step
+from engine.loop.vision import VisionPasses
 from engine.models.base import Model
+
+_LEAST_PATCHES = 32  # fewer take a GPU just as long
 
 
 class Runner:
-    def __init__(self, model: Model, attention: PagedAttention, device: Device, capacity: Capacity) -> None:
-        self.passes = Passes(model, attention, capacity, device.torch_device)
+    def __init__(self, model: Model, kernels: Kernels, device: Device, capacity: Capacity) -> None:
+        self.passes = passes = Passes(model, kernels, capacity, device.torch_device)
+        self.vision = vision = VisionPasses(model, kernels, capacity, passes.tables, passes.images)
         self._device = device
-        self._rows = capacity.rows
-        self._block_length = attention.max_block_length
-        self._encode = _SizedPass(device, self.passes.encode, capacity.step_images)
+        self._capacity = capacity
+        self._block_length = kernels.attention.max_block_length
+        self._patch_block_length = kernels.patch_attention.max_block_length
+        most_patches = min(capacity.step_images, capacity.reused_tiles) * model.shape.vision.patches
+        self._encode_tiles = _SizedPass(device, vision.encode_tiles, capacity.step_images)
+        self._encode_patches = _SizedPass(device, self._run_patches, most_patches, least=_LEAST_PATCHES)
+        self._project = _SizedPass(device, vision.project, capacity.step_images)
         self._forward = _SizedPass(device, self._run_forward, capacity.step_tokens)
         flags = [(masked, random, False) for masked, random in product([False, True], repeat=2)]
         flags += [(True, random, True) for random in (False, True) if model.regions]  # the last is `spatial`
@@ -32,19 +40,21 @@ class Runner:
 
     def _max_blocks(self, tokens: int) -> int:
         # A segment has one short block at most, and is a row or else a ballot's run, which has a sample.
-        return min(tokens, tokens // self._block_length + 2 * self._rows)
+        return min(tokens, tokens // self._block_length + 2 * self._capacity.rows)
 
     def _run_forward(self, tokens: int) -> None:
         self.passes.forward(tokens, self._max_blocks(tokens))
 
+    def _max_patch_blocks(self, patches: int) -> int:
+        return min(patches, patches // self._patch_block_length + self._capacity.step_images)
+
+    def _run_patches(self, patches: int) -> None:
+        self.vision.encode_patches(patches, self._max_patch_blocks(patches))
+
     def launch(self, slot: DecodeSlot, step: Step) -> None:
         host, tables = slot.host, self.passes.tables
         if step.tiles:
-            tiles = self._encode.padded(step.tiles)
-            slot.write_tiles(step, tiles)
-            self._upload(tables.pixels, host.pixels, step.tiles)
-            self._upload(tables.tiles, host.tiles, tiles)
-            self._encode.run(tiles)
+            self._launch_vision(slot, step)
         tokens = self._forward.padded(step.tokens)
         blocks = self._max_blocks(tokens)
         slot.write_tokens(step, tokens)
@@ -52,6 +62,27 @@ class Runner:
         self._upload(tables.tokens, host.tokens, tokens)
         self._upload(tables.blocks, host.blocks, blocks)
         self._forward.run(tokens)
+
+    def _launch_vision(self, slot: DecodeSlot, step: Step) -> None:
+        host, tables = slot.host, self.passes.tables
+        tiles = self._project.padded(step.tiles)
+        slot.write_tiles(step, tiles)
+        self._upload(tables.pixels, host.pixels, step.tiles)
+        self._upload(tables.tiles, host.tiles, tiles)
+        states = [state for encoding in step.encodings for state in encoding.kept]
+        if whole := [tile for tile, state in enumerate(states) if not state]:
+            padded = self._encode_tiles.padded(len(whole))
+            slot.write_whole_tiles(whole, padded)
+            self._upload(tables.whole_tiles, host.whole_tiles, padded)
+            self._encode_tiles.run(padded)
+        if kept := {tile: state for tile, state in enumerate(states) if state}:
+            padded = self._encode_patches.padded(sum(len(state.patches) for state in kept.values()))
+            blocks = self._max_patch_blocks(padded)
+            slot.write_patches(kept, padded, blocks, self._patch_block_length)
+            self._upload(tables.patches, host.patches, padded)
+            self._upload(tables.patch_blocks, host.patch_blocks, blocks)
+            self._encode_patches.run(padded)
+        self._project.run(tiles)
 
     def finalize(self, slot: DecodeSlot, step: Step, masks: dict[int, Mask]) -> None:
         compute, copy = self._device.compute, self._device.copy
@@ -102,9 +133,11 @@ class _SizedPass:
         run: Callable[..., None],
         largest: int,
         flags: Iterable[tuple[bool, ...]] = ((),),
+        least: int = 1,
     ) -> None:
-        self._stream = device.compute
-        self._sizes = graph_sizes(largest) if device.has_graphs else list(range(1, largest + 1))
+        self._stream, self._run = device.compute, run
+        sizes = graph_sizes(largest) if device.has_graphs and largest else []
+        self._sizes = [size for size in sizes if size >= min(least, largest)]
         # The largest comes first, so that the others fit in the scratch memory that it took.
         self._replays = {
             (size, *variant): device.capture(partial(run, size, *variant))
@@ -112,10 +145,10 @@ class _SizedPass:
         }
 
     def padded(self, count: int) -> int:
-        return self._sizes[bisect_left(self._sizes, count)]
+        return self._sizes[bisect_left(self._sizes, count)] if self._sizes else count
 
     def run(self, size: int, *flags: bool) -> None:
-        self._stream.run(self._replays[size, *flags])
+        self._stream.run(self._replays[size, *flags] if self._sizes else partial(self._run, size, *flags))
 
 
 def graph_sizes(largest: int) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from engine.events import Finish, Result, Timing
+from engine.events import Finish, Result, Reuse, Timing
 from engine.loop.ballot import Ballot
 from engine.loop.constraints import Constraint
 from engine.loop.stops import StopStrings
@@ -20,6 +20,7 @@ class Image(NamedTuple):
     tiles: Pixels  # [tiles, side, side, 3]
     grid: Grid = Grid()
     key: Hashable = None  # under which its embeddings are kept
+    stream: tuple[str, int] | None = None  # and the number of its first tile in that stream's pictures
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,6 +53,8 @@ class Row:
 class Prefix(Row):
     images: list[Image]  # in order; those not yet launched
     open_end: int = 0  # the positions before this all see each other, so they run in one step
+    patches: int = 0
+    patches_encoded: int = 0
     branches: int = 0
     branch_refs: int = 0  # the branches not yet released
     submitted: float = field(default_factory=time.perf_counter)
@@ -71,7 +74,10 @@ class Sequence(Row):
     temperature: float = 0.0
     top_p: float = 1.0
     rng: random.Random | None = None  # None is greedy
+    draft: tuple[int, ...] = ()  # shorter than `max_tokens`
 
+    verifying: bool = False  # its draft is in flight, so only the device knows its position
+    accepted: int = 0
     launched_tokens: int = 0  # committed and in flight
     output: list[int] = field(default_factory=list)  # committed
     text: str = ""
@@ -96,7 +102,19 @@ class Sequence(Row):
 
     @property
     def decoding(self) -> bool:
-        return not self.finalized and 0 < self.launched_tokens < self.max_tokens
+        return (
+            not (self.finalized or self.verifying or self.prefilling)
+            and 0 < self.launched_tokens < self.max_tokens
+        )
+
+    def check_draft(self) -> None:
+        """After each token of a draft's step. At the first that differs, the row goes on from there."""
+        count = len(self.output)
+        if count <= len(self.draft) and self.output[-1] == self.draft[count - 1]:
+            self.accepted += 1
+        else:  # the host knows that token, so it is fed in like the last of a prompt
+            self.tokens = (*self.tokens[: -len(self.draft)], *self.output)
+            self.position, self.launched_tokens, self.verifying = self.prompt_end - 1, count, False
 
     def result(self, finish: Finish, error: str | None, **findings: Any) -> Result:
         now = time.perf_counter()
@@ -112,6 +130,12 @@ class Sequence(Row):
             **(self.constraint.findings() if self.constraint else findings),
             prompt_tokens=self.fork + 1,
             error=error,
+            reuse=Reuse(
+                patches=self.prefix.patches,
+                patches_encoded=self.prefix.patches_encoded,
+                drafted=len(self.draft),
+                accepted=self.accepted,
+            ),
             timing=Timing(
                 queue_ms=(started - self.prefix.submitted) * 1e3,
                 prefill_ms=(first_token_at - started) * 1e3,

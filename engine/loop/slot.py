@@ -5,6 +5,7 @@ In every table, an entry of zeros is padding, and names the scratch row and the 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from engine.kernels.attention import Block
 from engine.loop.capacity import Capacity
 from engine.loop.constraints import MAX_PROBES, Mask, Reading, mask_bytes
 from engine.loop.sequence import Prefix, Sequence
-from engine.loop.step import Step
+from engine.loop.step import Kept, Step
 from engine.models.base import ModelShape, TilePlace
 
 LAST_SAMPLED = -1  # as a token: the row's newest, which only the device knows yet
@@ -26,7 +27,10 @@ NO_PROBE = -1
 @dataclass(frozen=True)
 class Tables:
     pixels: Tensor  # [tiles, tile, tile, 3]
-    tiles: Tensor  # [tiles, 1 + len(TilePlace)]: the slot for its embeddings, and its place
+    tiles: Tensor  # [tiles, 2 + len(TilePlace)]: the slots of its embeddings and its features, and its place
+    whole_tiles: Tensor  # [tiles, 2]: tile, the slot of its features
+    patches: Tensor  # [patches, 3]: tile, patch, page
+    patch_blocks: Tensor  # [blocks, len(Block)]
     tokens: Tensor  # [tokens, 6]: token, stored embedding (0 for none), row, column, position, page
     blocks: Tensor  # [blocks, len(Block)]
     samples: Tensor  # [samples, 2 + MAX_PROBES]: token index, row, probes
@@ -38,9 +42,13 @@ class Tables:
     def allocate(
         cls, zeros: Callable[[tuple[int, ...], torch.dtype], Tensor], capacity: Capacity, shape: ModelShape
     ) -> "Tables":
+        patches = capacity.step_images * shape.vision.patches
         return cls(
             pixels=zeros((capacity.step_images, shape.tile, shape.tile, 3), torch.uint8),
-            tiles=zeros((capacity.step_images, 1 + len(TilePlace._fields)), torch.int64),
+            tiles=zeros((capacity.step_images, 2 + len(TilePlace._fields)), torch.int64),
+            whole_tiles=zeros((capacity.step_images, 2), torch.int64),
+            patches=zeros((patches, 3), torch.int64),
+            patch_blocks=zeros((patches, len(Block._fields)), torch.int32),
             tokens=zeros((capacity.step_tokens, 6), torch.int64),
             blocks=zeros((capacity.step_tokens, len(Block._fields)), torch.int32),
             samples=zeros((capacity.rows, 2 + MAX_PROBES), torch.int64),
@@ -65,18 +73,47 @@ class DecodeSlot:
         self.step: Step | None = None
         self.copied: Marker | None = None
         self._image_tokens = shape.image_tokens
+        self._patches, self._first_passing = shape.vision.patches, 1 + capacity.reused_tiles
         self._first_fed_back = first_fed_back(capacity, shape)
 
     def write_tiles(self, step: Step, padded: int) -> None:
         entries: list[int] = []
         first = 0
-        for (_, tiles, grid, _), slot in step.encodings:
-            self.host.pixels.numpy()[first : first + len(tiles)] = tiles
-            entries += (slot, *TilePlace(first, 0, 0, 0, 0, alone=len(tiles) == 1))
-            for row, column in np.ndindex(*grid) if len(tiles) > 1 else ():
-                entries += (0, *TilePlace(first, *grid, row, column, alone=False))
-            first += len(tiles)
+        for image, slot, kept in step.encodings:
+            self.host.pixels.numpy()[first : first + len(kept)] = image.tiles
+            places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]
+            if len(kept) > 1:
+                places += [
+                    TilePlace(first, *image.grid, row, column, False)
+                    for row, column in product(*map(range, image.grid))
+                ]
+            for tile, (place, state) in enumerate(zip(places, kept, strict=True), first):
+                entries += (
+                    slot * (tile == first),
+                    state.slot if state else self._first_passing + tile,
+                    *place,
+                )
+            first += len(kept)
         _fill(self.host.tiles, entries, padded)
+
+    def write_whole_tiles(self, tiles: list[int], padded: int) -> None:
+        _fill(
+            self.host.whole_tiles, [n for tile in tiles for n in (tile, self._first_passing + tile)], padded
+        )
+
+    def write_patches(self, kept: dict[int, Kept], padded: int, padded_blocks: int, max_length: int) -> None:
+        """By tile."""
+        table, first = self.host.patches.numpy(), 0
+        blocks: list[int] = []
+        for tile, (slot, patches) in kept.items():
+            end = first + len(patches)
+            table[first:end, 0], table[first:end, 1] = tile, patches
+            table[first:end, 2] = slot * self._patches + patches
+            for start in range(first, end, max_length):
+                blocks += Block(start, min(max_length, end - start), 0, slot, slot, 0, open_end=self._patches)
+            first = end
+        table[first:padded] = 0
+        _fill(self.host.patch_blocks, blocks, padded_blocks)
 
     def write_tokens(self, step: Step, padded: int) -> None:
         entries: list[int] = []
@@ -107,14 +144,18 @@ class DecodeSlot:
 
     def write_samples(self, step: Step, padded: int) -> None:
         entries: list[int] = []
-        for sequence, token_index, probes in step.samples:
-            entries += (token_index, 0 if sequence.ballot else cast(int, sequence.index), *probes)
+        for sequence, token_index, probes, _ in step.samples:
+            entries += (
+                token_index,
+                0 if sequence.ballot or sequence.verifying else cast(int, sequence.index),
+                *probes,
+            )
             entries += [NO_PROBE] * (MAX_PROBES - len(probes))
         _fill(self.host.samples, entries, padded)
 
     def write_draws(self, step: Step, padded: int) -> None:
         entries: list[float] = []
-        for sequence, _, _ in step.samples:
+        for sequence, *_ in step.samples:
             rng = None if sequence.ballot else sequence.rng
             entries += (sequence.temperature, sequence.top_p, rng.random()) if rng else (0.0, 1.0, 0.0)
         _fill(self.host.draws, entries, padded)

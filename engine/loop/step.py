@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from engine.loop.ballot import Ballot
 from engine.loop.sequence import Image, Row, Sequence
 
@@ -18,12 +21,19 @@ class Segment(NamedTuple):
 class Sample(NamedTuple):
     sequence: Sequence
     token_index: int  # of the hidden state to sample from, among the step's tokens
-    probes: tuple[int, ...]
+    probes: tuple[int, ...] = ()
+    drafted: int = 0  # the draft's tokens before it; it counts only if all of them were right
+
+
+class Kept(NamedTuple):
+    slot: int  # of a stream's tile
+    patches: NDArray[np.int64]  # to encode in it
 
 
 class Encoding(NamedTuple):
     image: Image
     slot: int  # of the embeddings
+    kept: list[Kept | None]  # for each tile
 
 
 class Placement(NamedTuple):
@@ -38,6 +48,7 @@ class Step:
     encodings: list[Encoding] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
     tiles: int = 0
+    work: float = 0.0  # of its pictures, in cold tiles
     tokens: int = 0
     launched: float = field(default_factory=time.perf_counter)
 
@@ -50,6 +61,18 @@ class Step:
             self.samples.append(Sample(row, self.tokens - 1, row.constraint.probes if row.constraint else ()))
             row.launched_tokens += 1
         return None
+
+    def add_draft(self, row: Sequence, most: int) -> None:
+        """Straight after the row's prompt."""
+        row.draft = row.draft[:most]
+        if count := len(row.draft):
+            self.samples += [Sample(row, self.tokens + index, drafted=index + 1) for index in range(count)]
+            self.segments[-1] = self.segments[-1]._replace(length=self.segments[-1].length + count)
+            self.tokens += count
+            row.tokens += row.draft
+            row.position += count
+            row.launched_tokens += count
+            row.verifying = True
 
     def _add_runs(self, row: Sequence, ballot: Ballot, length: int) -> None:
         columns = range(row.position, row.position + length)

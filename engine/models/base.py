@@ -8,9 +8,26 @@ import torch
 from torch import Tensor
 
 # Stores a layer's new keys and values, then attends to the pool.
-# (layer, queries [tokens, heads, head_dim], keys then values [tokens, 2 * kv_heads, head_dim])
+# (layer, qkv [tokens, heads + 2 * kv_heads, head_dim], the tokens' rows of a rotary table)
 # -> [tokens, heads, head_dim]
-CachedAttention = Callable[[int, Tensor, Tensor], Tensor]
+CachedAttention = Callable[[int, Tensor, Tensor | None], Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VisionShape:
+    layers: int
+    width: int
+    heads: int
+    patch: int  # its side, in pixels
+    side: int  # of a tile, in patches
+
+    @property
+    def patches(self) -> int:
+        return self.side**2
+
+    @property
+    def head_dim(self) -> int:
+        return self.width // self.heads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +42,19 @@ class ModelShape:
     tile: int  # the side of a picture, in pixels
     image_tokens: int  # the positions that one picture takes
     dtype: torch.dtype
+    vision: VisionShape
     merged_tiles: int = 1  # the most tiles that go into one picture's positions
     bidirectional_image: bool = False  # all positions up to the picture's end see each other
 
     @property
     def kv_bytes_per_token(self) -> int:
         return self.layers * 2 * self.kv_heads * self.head_dim * self.dtype.itemsize
+
+    @property
+    def prefill_work(self) -> float:
+        """Roughly the arithmetic of prefilling a picture's positions, where encoding a tile is 1."""
+        encoding = self.vision.layers * self.vision.width**2 * self.vision.patches
+        return self.layers * self.width**2 * self.image_tokens / encoding
 
 
 class TilePlace(NamedTuple):
@@ -58,8 +82,11 @@ class Model(Protocol):
     shape: ModelShape
     regions: RegionHead | None
 
-    def encode(self, pixels: Tensor, places: Tensor) -> Tensor:
-        """uint8 [tiles, tile, tile, 3], [tiles, len(TilePlace)] -> [tiles, image_tokens, width]
+    def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
+        """uint8 [tiles, tile, tile, 3], and which of their patches, each [n] -> [n, vision width]"""
+
+    def project(self, features: Tensor, places: Tensor) -> Tensor:
+        """[tiles, patches, vision width], [tiles, len(TilePlace)] -> [tiles, image_tokens, width]
 
         Where tiles are merged, the picture's embeddings are at its overview.
         """

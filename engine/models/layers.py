@@ -1,58 +1,61 @@
 """Layers that the families share."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from engine.kernels.fused import Norm, Ops
+from engine.models.base import CachedAttention, VisionShape
 
-class Linear:
-    """`x @ weight.T + bias`, with tanh GELU after it if asked. weight: [out, in]."""
+Linear = Callable[[Tensor], Tensor]
 
-    def __init__(self, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> None:
-        self._bias = bias
-        self._gelu = gelu
-        # oneDNN's blocked layout is laid out once, not on every call, which small steps gain most from.
-        self._packed = _can_pack(weight)
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight) if self._packed else weight
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if self._packed:
-            activation, variant = ("gelu", "tanh") if self._gelu else ("none", "")
-            output: Tensor = torch.ops.mkldnn._linear_pointwise(
-                x, self._weight, self._bias, activation, [], variant
-            )
-            return output
-        output = functional.linear(x, self._weight, self._bias)
-        return functional.gelu(output, approximate="tanh") if self._gelu else output
+_HALF_STEP = 2.0**-24  # between float16's smallest values
 
 
-def _can_pack(weight: Tensor) -> bool:
+def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Linear:
+    """`x @ weight.T + bias`, with tanh GELU if asked, in this device's fastest way. weight: [out, in]"""
+    if _fits_in_half(weight):
+        # Arithmetic stays in float32, and half as many bytes are read, which is what bounds decoding.
+        packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        product = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=packed)
+    elif _suits_onednn(weight):
+        # Its blocked layout is laid out once, not on every call, which small steps gain most from.
+        blocked, activation = (
+            torch.ops.mkldnn._reorder_linear_weight(weight),
+            ("gelu", "tanh") if gelu else ("none", ""),
+        )
+        return lambda x: torch.ops.mkldnn._linear_pointwise(
+            x, blocked, bias, activation[0], [], activation[1]
+        )
+    elif weight.is_cuda and gelu and bias is not None:  # GELU in the product's epilogue
+        return lambda x: torch._addmm_activation(bias, x.flatten(0, -2), weight.T, use_gelu=True).unflatten(
+            0, x.shape[:-1]
+        )
+    else:
+        product = partial(functional.linear, weight=weight, bias=bias)
+    return (lambda x: functional.gelu(product(x), approximate="tanh")) if gelu else product
+
+
+def _fits_in_half(weight: Tensor) -> bool:
+    """As the weights of a 16-bit checkpoint do."""
+    has_kernel = weight.is_cpu and torch.backends.quantized.engine in ("x86", "fbgemm")
+    return (
+        has_kernel
+        and weight.dtype == torch.float32
+        and torch.allclose(weight.half().float(), weight, 0, _HALF_STEP)
+    )
+
+
+def _suits_onednn(weight: Tensor) -> bool:
     if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
         return False
     if weight.dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
     return weight.dtype == torch.float32
-
-
-@dataclass(frozen=True)
-class LayerNorm:
-    weight: Tensor
-    bias: Tensor
-    epsilon: float
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
-
-
-@dataclass(frozen=True)
-class RmsNorm:
-    weight: Tensor
-    epsilon: float
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, list(self.weight.shape), self.weight, self.epsilon)
 
 
 @dataclass(frozen=True)
@@ -66,39 +69,46 @@ class Mlp:
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderBlock:
-    """SigLIP's."""
-
-    heads: int
-    attention_norm: LayerNorm
+    attention_norm: Norm
     qkv: Linear
     out: Linear
-    mlp_norm: LayerNorm
+    mlp_norm: Norm
     mlp: Mlp
 
-    def __call__(self, hidden: Tensor) -> Tensor:
-        """[tiles, patches, width] -> the same"""
-        qkv = self.qkv(self.attention_norm(hidden)).unflatten(2, (3, self.heads, -1))
-        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each [tiles, heads, patches, head_dim]
-        attended = functional.scaled_dot_product_attention(queries, keys, values)
-        hidden = hidden + self.out(attended.transpose(1, 2).flatten(2))
-        return hidden + self.mlp(self.mlp_norm(hidden))
+
+@dataclass(frozen=True, kw_only=True)
+class PatchEncoder:
+    """SigLIP, over any list of patches. Which keys they see is the caller's business."""
+
+    shape: VisionShape
+    ops: Ops
+    mean: Tensor  # [3], in levels
+    std: Tensor
+    embed: Linear  # of a patch in its pixels' own order
+    positions: Tensor  # [patches, width]
+    blocks: Sequence[EncoderBlock]
+    norm: Norm
+
+    def __call__(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
+        side, size = self.shape.side, self.shape.patch
+        seen = pixels[:, : side * size, : side * size]  # the pixels left over are not
+        squares = seen.unflatten(2, (side, size)).unflatten(1, (side, size))[
+            tile, patch // side, :, patch % side
+        ]
+        normalised = ((squares - self.mean) / self.std).to(self.positions.dtype)  # [n, size, size, 3]
+        hidden, update = self.embed(normalised.flatten(1)), self.positions.index_select(0, patch)
+        for layer, block in enumerate(self.blocks):
+            hidden, normed = self.ops.add_norm(hidden, update, block.attention_norm)
+            qkv = block.qkv(normed).unflatten(1, (-1, self.shape.head_dim))  # [n, 3 * heads, head_dim]
+            update = block.out(attention(layer, qkv, None).flatten(1))
+            hidden, normed = self.ops.add_norm(hidden, update, block.mlp_norm)
+            update = block.mlp(normed)
+        return self.ops.add_norm(hidden, update, self.norm)[1]
 
 
-def merge_squares(grid: Tensor, size: int) -> Tensor:
-    """[tiles, side, side, channels] -> [tiles, (side / size)^2, size * size * channels]"""
-    squares: Tensor = grid.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3)
-    return squares.flatten(3).flatten(1, 2)
-
-
-def rotary_table(context: int, head_dim: int, theta: float) -> Tensor:
-    """[context, 2, 1, head_dim]: cosines, then sines signed for `rotate_`."""
-    frequencies = 1.0 / theta ** (torch.arange(0, head_dim, 2, dtype=torch.float32) / head_dim)
+def rotary_table(context: int, turned: int, theta: float) -> Tensor:
+    """[context, 2, turned]: cosines, then sines signed for a half-split rotation."""
+    frequencies = 1.0 / theta ** (torch.arange(0, turned, 2, dtype=torch.float32) / turned)
     angles = torch.outer(torch.arange(context, dtype=torch.float32), frequencies)
     cos, sin = angles.cos(), angles.sin()
-    return torch.stack([torch.cat([cos, cos], 1), torch.cat([-sin, sin], 1)], 1)[:, :, None]
-
-
-def rotate_(heads: Tensor, cos: Tensor, signed_sin: Tensor) -> None:
-    """Half-split rotary embedding, in place. heads: [tokens, n, head_dim]; others [tokens, 1, head_dim]."""
-    swapped = heads.roll(heads.shape[-1] // 2, -1)
-    heads.mul_(cos).addcmul_(swapped, signed_sin)
+    return torch.stack([torch.cat([cos, cos], 1), torch.cat([-sin, sin], 1)], 1)

@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.image_processing_base import ImageProcessingMixin
 
 from engine.config import DEFAULT_MODEL, MOONDREAM, EngineConfig, LoadError, Progress
+from engine.kernels.fused import Ops
 from engine.models import moondream, smolvlm
 from engine.models.base import Model
 from engine.models.files import OnProgress, find_model, moondream_tokenizer, weight_files
@@ -37,7 +38,7 @@ class LoadedModel:
 
 
 def load_model(
-    config: EngineConfig, device: torch.device, dtype: torch.dtype, report: OnProgress
+    config: EngineConfig, device: torch.device, dtype: torch.dtype, ops: Ops, report: OnProgress
 ) -> LoadedModel:
     try:
         folder = find_model(
@@ -51,7 +52,7 @@ def load_model(
             weights = CheckpointWeights(weight_files(folder), device, dtype)
         settings = _read_config(folder)
         build = _build_moondream if isinstance(settings, moondream.Sizes) else _build_smolvlm
-        return build(folder, settings, weights, config)
+        return build(folder, settings, weights, ops, config)
     except (LoadError, OSError, ValueError, SafetensorError) as error:
         raise LoadError(f"cannot load the model {config.model!r}: {error}") from error
 
@@ -75,7 +76,9 @@ def _read_config(folder: Path) -> Any:
     raise LoadError(f"its type is {model_type!r}; use a SmolVLM, such as {DEFAULT_MODEL}, or {MOONDREAM}")
 
 
-def _build_smolvlm(folder: Path, settings: Any, weights: Weights, config: EngineConfig) -> LoadedModel:
+def _build_smolvlm(
+    folder: Path, settings: Any, weights: Weights, ops: Ops, config: EngineConfig
+) -> LoadedModel:
     with _reading("preprocessor_config.json"):
         preprocessor, _ = ImageProcessingMixin.get_image_processor_dict(folder)
         mean, std = preprocessor["image_mean"], preprocessor["image_std"]
@@ -84,7 +87,7 @@ def _build_smolvlm(folder: Path, settings: Any, weights: Weights, config: Engine
         end = GenerationConfig.from_pretrained(folder).eos_token_id
     if end is None:
         raise LoadError("its generation_config.json has no eos_token_id")
-    model = smolvlm.SmolVLM(settings, mean, std, weights)
+    model = smolvlm.SmolVLM(settings, mean, std, weights, ops)
     with _reading("tokenizer or chat template"):
         # Older checkpoints keep the template that knows about pictures apart from the tokenizer's.
         file = folder / "chat_template.json"
@@ -101,11 +104,11 @@ def _build_smolvlm(folder: Path, settings: Any, weights: Weights, config: Engine
 
 
 def _build_moondream(
-    folder: Path, sizes: moondream.Sizes, weights: Weights, config: EngineConfig
+    folder: Path, sizes: moondream.Sizes, weights: Weights, ops: Ops, config: EngineConfig
 ) -> LoadedModel:
     vocabulary = Vocabulary(_read_moondream_tokenizer(folder))
     try:
-        model = moondream.Moondream(sizes, weights, tiles=config.tiles)
+        model = moondream.Moondream(sizes, weights, ops, tiles=config.tiles)
         weights.check_all_taken()
     except LoadError as error:
         raise LoadError(f"{error}; only the layout of the revision 2025-06-21 is supported") from None

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from engine.config import LoadError
-from engine.models.base import CachedAttention, ModelShape, RegionHead
-from engine.models.layers import EncoderBlock, LayerNorm, Linear, Mlp, merge_squares, rotary_table, rotate_
+from engine.kernels.fused import Norm, Ops
+from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
+from engine.models.layers import EncoderBlock, Linear, Mlp, PatchEncoder, linear, rotary_table
 from engine.models.prompts import MoondreamPrompts
 from engine.models.weights import Weights
 
@@ -66,20 +67,23 @@ class _Parts:
         return (self / "weight").bare(*shape), (self / "bias").bare(shape[0])
 
     def linear(self, outputs: int, inputs: int, *, gelu: bool = False) -> Linear:
-        return Linear(*self.pair(outputs, inputs), gelu=gelu)
+        return linear(*self.pair(outputs, inputs), gelu=gelu)
 
-    def norm(self, width: int) -> LayerNorm:
-        return LayerNorm(*self.pair(width), 1e-5)
+    def norm(self, width: int) -> Norm:
+        return Norm(*self.pair(width), 1e-5)
 
     def mlp(self, inputs: int, inner: int, outputs: int) -> Mlp:
         return Mlp((self / "fc1").linear(inner, inputs, gelu=True), (self / "fc2").linear(outputs, inner))
 
 
 class Moondream:
-    def __init__(self, sizes: Sizes, weights: Weights, *, tiles: bool) -> None:
+    def __init__(self, sizes: Sizes, weights: Weights, ops: Ops, *, tiles: bool) -> None:
         model, width = _Parts(weights, "model"), sizes.dim
         text = model / "text"
-        self._vision = _Vision(sizes, model / "vision", tiles)
+        self._ops, self._encoder = ops, _patch_encoder(sizes, model / "vision", ops)
+        self._project = (model / "vision.proj_mlp").mlp(2 * sizes.enc_dim, sizes.proj_inner_dim, width)
+        vision = self._encoder.shape
+        self._pooling = _pooling(vision.side, sizes).to(weights.device) if tiles else None
         self.regions: RegionHead | None = _Regions(sizes, model / "region")
         self.shape = ModelShape(
             layers=sizes.n_layers,
@@ -90,7 +94,8 @@ class Moondream:
             vocab=sizes.vocab_size,
             context=sizes.max_context,
             tile=sizes.crop_size,
-            image_tokens=(sizes.crop_size // sizes.enc_patch_size) ** 2,
+            image_tokens=vision.patches,
+            vision=vision,
             dtype=weights.dtype,
             merged_tiles=1 + tiles * sizes.max_crops,
             bidirectional_image=True,
@@ -108,71 +113,69 @@ class Moondream:
         self._norm = (text / "post_ln").norm(width)
         head, bias = (text / "lm_head").pair(sizes.vocab_size, width)
         bias[MoondreamPrompts.ANSWER] = -torch.inf  # it starts an answer, and is never part of one
-        self._head = Linear(head, bias)
+        self._head = linear(head, bias)
         rotary = rotary_table(sizes.max_context, self.shape.head_dim // 2, 10_000)
         self._rotary = rotary.to(weights.device, weights.dtype)
 
-    def encode(self, pixels: Tensor, places: Tensor) -> Tensor:
-        return self._vision(pixels, places)
+    def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
+        return self._encoder(pixels, tile, patch, attention)
+
+    def project(self, features: Tensor, places: Tensor) -> Tensor:
+        # A picture of one tile is its own detail, and is encoded once.
+        detail = features if self._pooling is None else _pool(self._pooling, features, places)
+        return self._project(torch.cat([features, detail], 2))
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self._embeddings.index_select(0, tokens)
 
     def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> Tensor:
-        cos, signed_sin = self._rotary.index_select(0, positions).unbind(1)
-        heads, head_dim = self.shape.heads, self.shape.head_dim
+        rotary, update = self._rotary.index_select(0, positions), torch.zeros_like(hidden)
         for layer, (norm, project, out, mlp) in enumerate(self._blocks):
-            normed = norm(hidden)
-            qkv = project(normed).unflatten(1, (-1, head_dim))  # [tokens, 3 * heads, head_dim]
-            rotate_(qkv[:, : 2 * heads, : head_dim // 2], cos, signed_sin)
-            hidden = hidden + out(attention(layer, qkv[:, :heads], qkv[:, heads:]).flatten(1)) + mlp(normed)
-        return hidden
+            hidden, normed = self._ops.add_norm(hidden, update, norm)
+            qkv = project(normed).unflatten(1, (-1, self.shape.head_dim))
+            update = out(attention(layer, qkv, rotary).flatten(1)) + mlp(normed)
+        return hidden + update
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(self._norm(hidden))
+        return self._head(self._ops.add_norm(hidden, None, self._norm)[1])
 
 
-class _Vision:
-    def __init__(self, sizes: Sizes, vision: _Parts, tiles: bool) -> None:
-        width, self._patch = sizes.enc_dim, sizes.enc_patch_size
-        self._side = sizes.crop_size // self._patch
-        kernel, bias = (vision / "patch_emb").pair(width, 3 * self._patch**2)
-        self._embed = Linear(kernel.unflatten(1, (3, -1)).transpose(1, 2).flatten(1), bias)  # channels last
-        self._positions = (vision / "pos_emb").bare(1, self._side**2, width)
-        self._blocks = [
+def _patch_encoder(sizes: Sizes, vision: _Parts, ops: Ops) -> PatchEncoder:
+    width, patch, layers = sizes.enc_dim, sizes.enc_patch_size, sizes.enc_n_layers
+    side = sizes.crop_size // patch
+    kernel, bias = (vision / "patch_emb").pair(width, 3 * patch**2)
+    middle = torch.full((3,), 127.5, device=bias.device)
+    return PatchEncoder(
+        shape=VisionShape(layers=layers, width=width, heads=sizes.enc_n_heads, patch=patch, side=side),
+        ops=ops,
+        mean=middle,
+        std=middle,
+        embed=linear(kernel.unflatten(1, (3, -1)).transpose(1, 2).flatten(1), bias),  # channels last
+        positions=(vision / "pos_emb").bare(1, side**2, width)[0],
+        blocks=[
             EncoderBlock(
-                heads=sizes.enc_n_heads,
                 attention_norm=(block / "ln1").norm(width),
                 qkv=(block / "attn.qkv").linear(3 * width, width),
                 out=(block / "attn.proj").linear(width, width),
                 mlp_norm=(block / "ln2").norm(width),
                 mlp=(block / "mlp").mlp(width, sizes.enc_ff_dim, width),
             )
-            for block in (vision / "blocks" / layer for layer in range(sizes.enc_n_layers))
-        ]
-        self._norm = (vision / "post_ln").norm(width)
-        self._project = (vision / "proj_mlp").mlp(2 * width, sizes.proj_inner_dim, sizes.dim)
-        self._pooling = _pooling(self._side, sizes).to(bias.device) if tiles else None
+            for block in (vision / "blocks" / layer for layer in range(layers))
+        ],
+        norm=(vision / "post_ln").norm(width),
+    )
 
-    def __call__(self, pixels: Tensor, places: Tensor) -> Tensor:
-        normalised = (pixels / 127.5 - 1).to(self._positions.dtype)
-        hidden = self._embed(merge_squares(normalised, self._patch)) + self._positions
-        for block in self._blocks:
-            hidden = block(hidden)
-        overview = self._norm(hidden)  # [tiles, patches, width]
-        # A picture of one tile is its own detail, and is encoded once.
-        detail = overview if self._pooling is None else self._pool(self._pooling, overview, places)
-        return self._project(torch.cat([overview, detail], 2))
 
-    def _pool(self, pooling: Tensor, features: Tensor, places: Tensor) -> Tensor:
-        """Joining tiles and averaging them down is linear, so one graph of products serves any grid."""
-        overview, rows, columns, row, column, alone = places.T
-        grids = features.float().unflatten(1, (self._side, self._side))  # [tiles, side, side, width]
-        down = torch.einsum("tay,tyxw->taxw", pooling[rows, row], grids)
-        shares = torch.einsum("tbx,taxw->tabw", pooling[columns, column], down)
-        belongs = torch.arange(len(places), device=places.device)[:, None] == overview  # [tiles, tiles]
-        pooled = (belongs.float() @ shares.flatten(1)).view(features.shape).to(features.dtype)
-        return torch.where(alone[:, None, None] > 0, features, pooled)
+def _pool(pooling: Tensor, features: Tensor, places: Tensor) -> Tensor:
+    """Joining tiles and averaging them down is linear, so one graph of products serves any grid."""
+    overview, rows, columns, row, column, alone = places.T
+    details = torch.where(rows[:, None, None] > 0, features, 0)  # padding may hold NaN
+    grids = details.float().unflatten(1, pooling.shape[2:])  # [tiles, side, side, width]
+    down = torch.einsum("tay,tyxw->taxw", pooling[rows, row], grids)
+    shares = torch.einsum("tbx,taxw->tabw", pooling[columns, column], down)
+    belongs = torch.arange(len(places), device=places.device)[:, None] == overview  # [tiles, tiles]
+    pooled = (belongs.float() @ shares.flatten(1)).view(features.shape).to(features.dtype)
+    return torch.where(alone[:, None, None] > 0, features, pooled)
 
 
 def _pooling(side: int, sizes: Sizes) -> Tensor:

@@ -4,20 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from engine.config import LoadError
-from engine.models.base import CachedAttention, ModelShape, RegionHead
-from engine.models.layers import (
-    EncoderBlock,
-    LayerNorm,
-    Linear,
-    Mlp,
-    RmsNorm,
-    merge_squares,
-    rotary_table,
-    rotate_,
-)
+from engine.kernels.fused import Norm, Ops
+from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
+from engine.models.layers import EncoderBlock, Mlp, PatchEncoder, linear, rotary_table
 from engine.models.weights import Weights
 
 MODEL_TYPES = ("idefics3", "smolvlm")
@@ -26,10 +17,14 @@ MODEL_TYPES = ("idefics3", "smolvlm")
 class SmolVLM:
     regions: RegionHead | None = None
 
-    def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights) -> None:
+    def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights, ops: Ops) -> None:
         _refuse_other_architectures(config)
         text = config.text_config
-        self._vision = _VisionEncoder(config, mean, std, weights)
+        self._ops, self._shuffle = ops, config.scale_factor
+        self._encoder = _patch_encoder(config.vision_config, mean, std, weights, ops)
+        vision = self._encoder.shape
+        projection = (text.hidden_size, vision.width * self._shuffle**2)
+        self._project = linear(weights.take("model.connector.modality_projection.proj.weight", *projection))
         self.shape = ModelShape(
             layers=text.num_hidden_layers,
             width=text.hidden_size,
@@ -39,39 +34,43 @@ class SmolVLM:
             vocab=text.vocab_size,
             context=text.max_position_embeddings,
             tile=config.vision_config.image_size,
-            image_tokens=self._vision.image_tokens,
+            image_tokens=(vision.side // self._shuffle) ** 2,
+            vision=vision,
             dtype=weights.dtype,
         )
         name = "model.text_model"
         table = (text.vocab_size, text.hidden_size)
         self._embeddings = weights.take(f"{name}.embed_tokens.weight", *table)
         self._blocks = [_TextBlock(text, weights, f"{name}.layers.{i}") for i in range(self.shape.layers)]
-        self._norm = RmsNorm(weights.take(f"{name}.norm.weight", text.hidden_size), text.rms_norm_eps)
+        self._norm = Norm(weights.take(f"{name}.norm.weight", text.hidden_size), None, text.rms_norm_eps)
         tied = config.tie_word_embeddings
-        self._head = Linear(self._embeddings if tied else weights.take("lm_head.weight", *table))
+        self._head = linear(self._embeddings if tied else weights.take("lm_head.weight", *table))
         rotary = rotary_table(self.shape.context, text.head_dim, text.rope_parameters["rope_theta"])
         self._rotary = rotary.to(weights.device, weights.dtype)
 
-    def encode(self, pixels: Tensor, places: Tensor) -> Tensor:
-        return self._vision(pixels)
+    def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
+        return self._encoder(pixels, tile, patch, attention)
+
+    def project(self, features: Tensor, places: Tensor) -> Tensor:
+        squares = self.shape.vision.side // self._shuffle  # along a side; each becomes one position
+        grid = features.unflatten(1, (squares, self._shuffle, squares, self._shuffle)).transpose(2, 3)
+        return self._project(grid.flatten(3).flatten(1, 2))
 
     def embed(self, tokens: Tensor) -> Tensor:
         return self._embeddings.index_select(0, tokens)
 
     def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> Tensor:
-        cos, signed_sin = self._rotary.index_select(0, positions).unbind(1)
-        heads, kv_heads, head_dim = self.shape.heads, self.shape.kv_heads, self.shape.head_dim
+        rotary, update = self._rotary.index_select(0, positions), None
         for layer, block in enumerate(self._blocks):
-            # [tokens, heads + 2 * kv_heads, head_dim]
-            qkv = block.qkv(block.attention_norm(hidden)).unflatten(1, (-1, head_dim))
-            rotate_(qkv[:, : heads + kv_heads], cos, signed_sin)
-            hidden = hidden + block.out(attention(layer, qkv[:, :heads], qkv[:, heads:]).flatten(1))
-            gate, up = block.gate_up(block.mlp_norm(hidden)).chunk(2, 1)
-            hidden = hidden + block.down(functional.silu(gate) * up)
-        return hidden
+            hidden, normed = self._ops.add_norm(hidden, update, block.attention_norm)
+            qkv = block.qkv(normed).unflatten(1, (-1, self.shape.head_dim))
+            update = block.out(attention(layer, qkv, rotary).flatten(1))
+            hidden, normed = self._ops.add_norm(hidden, update, block.mlp_norm)
+            update = block.down(self._ops.swiglu(block.gate_up(normed)))
+        return self._ops.add_norm(hidden, update, self._norm)[1]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(self._norm(hidden))
+        return self._head(hidden)
 
 
 class _TextBlock:
@@ -84,45 +83,34 @@ class _TextBlock:
             return weights.take(f"{name}.{part}.weight", *shape)
 
         widths = {"q": query_width, "k": kv_width, "v": kv_width}
-        self.attention_norm = RmsNorm(take("input_layernorm", width), text.rms_norm_eps)
-        self.qkv = Linear(torch.cat([take(f"self_attn.{p}_proj", out, width) for p, out in widths.items()]))
-        self.out = Linear(take("self_attn.o_proj", width, query_width))
-        self.mlp_norm = RmsNorm(take("post_attention_layernorm", width), text.rms_norm_eps)
-        self.gate_up = Linear(torch.cat([take(f"mlp.{p}_proj", inner, width) for p in ("gate", "up")]))
-        self.down = Linear(take("mlp.down_proj", width, inner))
+        self.attention_norm = Norm(take("input_layernorm", width), None, text.rms_norm_eps)
+        self.qkv = linear(torch.cat([take(f"self_attn.{p}_proj", out, width) for p, out in widths.items()]))
+        self.out = linear(take("self_attn.o_proj", width, query_width))
+        self.mlp_norm = Norm(take("post_attention_layernorm", width), None, text.rms_norm_eps)
+        self.gate_up = linear(torch.cat([take(f"mlp.{p}_proj", inner, width) for p in ("gate", "up")]))
+        self.down = linear(take("mlp.down_proj", width, inner))
 
 
-class _VisionEncoder:
-    def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights) -> None:
-        vision = config.vision_config
-        name, width = "model.vision_model", vision.hidden_size
-        self._patch = patch = vision.patch_size
-        self._side = vision.image_size // patch  # in patches; the pixels left over are not seen
-        self._shuffle = config.scale_factor
-        self.image_tokens: int = (self._side // self._shuffle) ** 2
-        self._dtype = weights.dtype
-        self._mean = torch.tensor(mean, device=weights.device) * 255
-        self._std = torch.tensor(std, device=weights.device) * 255
-
-        # The stride-`patch` convolution, as a matrix over patches in the pixels' own order.
-        kernel = weights.take(f"{name}.embeddings.patch_embedding.weight", width, 3, patch, patch)
-        bias = weights.take(f"{name}.embeddings.patch_embedding.bias", width)
-        self._embed = Linear(kernel.permute(0, 2, 3, 1).flatten(1), bias)
-        self._positions = weights.take(f"{name}.embeddings.position_embedding.weight", self._side**2, width)
-        layers = range(vision.num_hidden_layers)
-        self._blocks = [_vision_block(vision, weights, f"{name}.encoder.layers.{i}") for i in layers]
-        self._norm = _layer_norm(vision, weights, f"{name}.post_layernorm")
-        projection = (config.text_config.hidden_size, width * self._shuffle**2)
-        self._project = Linear(weights.take("model.connector.modality_projection.proj.weight", *projection))
-
-    def __call__(self, pixels: Tensor) -> Tensor:
-        seen = self._side * self._patch
-        normalised = ((pixels[:, :seen, :seen] - self._mean) / self._std).to(self._dtype)
-        hidden = self._embed(merge_squares(normalised, self._patch)) + self._positions
-        for block in self._blocks:
-            hidden = block(hidden)  # [images, patches, width]
-        grid = self._norm(hidden).unflatten(1, (self._side, self._side))
-        return self._project(merge_squares(grid, self._shuffle))
+def _patch_encoder(
+    vision: Any, mean: list[float], std: list[float], weights: Weights, ops: Ops
+) -> PatchEncoder:
+    name, width, patch = "model.vision_model", vision.hidden_size, vision.patch_size
+    layers, side = vision.num_hidden_layers, vision.image_size // patch
+    # The stride-`patch` convolution, as a matrix.
+    kernel = weights.take(f"{name}.embeddings.patch_embedding.weight", width, 3, patch, patch)
+    bias = weights.take(f"{name}.embeddings.patch_embedding.bias", width)
+    return PatchEncoder(
+        shape=VisionShape(
+            layers=layers, width=width, heads=vision.num_attention_heads, patch=patch, side=side
+        ),
+        ops=ops,
+        mean=torch.tensor(mean, device=weights.device) * 255,
+        std=torch.tensor(std, device=weights.device) * 255,
+        embed=linear(kernel.permute(0, 2, 3, 1).flatten(1), bias),
+        positions=weights.take(f"{name}.embeddings.position_embedding.weight", side**2, width),
+        blocks=[_vision_block(vision, weights, f"{name}.encoder.layers.{i}") for i in range(layers)],
+        norm=_layer_norm(vision, weights, f"{name}.post_layernorm"),
+    )
 
 
 def _vision_block(vision: Any, weights: Weights, name: str) -> EncoderBlock:
@@ -134,18 +122,17 @@ def _vision_block(vision: Any, weights: Weights, name: str) -> EncoderBlock:
 
     matrices, biases = zip(*(take(f"self_attn.{p}_proj", width, width) for p in "qkv"), strict=True)
     return EncoderBlock(
-        heads=vision.num_attention_heads,
         attention_norm=_layer_norm(vision, weights, f"{name}.layer_norm1"),
-        qkv=Linear(torch.cat(matrices), torch.cat(biases)),
-        out=Linear(*take("self_attn.out_proj", width, width)),
+        qkv=linear(torch.cat(matrices), torch.cat(biases)),
+        out=linear(*take("self_attn.out_proj", width, width)),
         mlp_norm=_layer_norm(vision, weights, f"{name}.layer_norm2"),
-        mlp=Mlp(Linear(*take("mlp.fc1", inner, width), gelu=True), Linear(*take("mlp.fc2", width, inner))),
+        mlp=Mlp(linear(*take("mlp.fc1", inner, width), gelu=True), linear(*take("mlp.fc2", width, inner))),
     )
 
 
-def _layer_norm(vision: Any, weights: Weights, name: str) -> LayerNorm:
+def _layer_norm(vision: Any, weights: Weights, name: str) -> Norm:
     weight, bias = (weights.take(f"{name}.{part}", vision.hidden_size) for part in ("weight", "bias"))
-    return LayerNorm(weight, bias, vision.layer_norm_eps)
+    return Norm(weight, bias, vision.layer_norm_eps)
 
 
 def _refuse_other_architectures(config: Any) -> None:

@@ -58,5 +58,5 @@ class RandomWeights:
 
     def take(self, name: str, *shape: int) -> Tensor:
         is_norm_scale = len(shape) == 1 and name.endswith("weight")
-        tensor = torch.empty(shape, device=self.device, dtype=self.dtype)
-        return tensor.normal_(1.0 if is_norm_scale else 0.0, 0.02, generator=self._generator)
+        tensor = torch.empty(shape, device=self.device, dtype=torch.bfloat16)  # as a checkpoint has them
+        return tensor.normal_(1.0 if is_norm_scale else 0.0, 0.02, generator=self._generator).to(self.dtype)

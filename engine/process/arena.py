@@ -27,10 +27,11 @@ class SharedPicture(NamedTuple):
     shape: tuple[int, ...]
     key: str | None
     grid: Grid | None
+    stream: str | None
 
     def view(self) -> Picture:
         """In a child."""
-        return Picture(_pixels(_attach(self.slot.memory), self), self.key, self.grid)
+        return Picture(_pixels(_attach(self.slot.memory), self), self.key, self.grid, self.stream)
 
 
 class Arena:
@@ -59,7 +60,7 @@ class Arena:
         return _write(self._segments[slot.memory], slot, picture)
 
     def read(self, shared: SharedPicture) -> Picture:
-        return Picture(_pixels(self._segments[shared.slot.memory], shared).copy(), shared.key, shared.grid)
+        return Picture(_pixels(self._segments[shared.slot.memory], shared).copy(), grid=shared.grid)
 
     def close(self) -> None:
         for memory in self._segments.values():
@@ -68,7 +69,7 @@ class Arena:
 
 
 def _write(memory: SharedMemory, slot: Slot, picture: Picture) -> SharedPicture:
-    shared = SharedPicture(slot, picture.pixels.shape, picture.key, picture.grid)
+    shared = SharedPicture(slot, picture.pixels.shape, picture.key, picture.grid, picture.stream)
     _pixels(memory, shared)[:] = picture.pixels
     return shared
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from engine.config import DetectorConfig, EngineConfig, LoadError
 from engine.events import Result
 from engine.process.arena import SharedPicture
-from engine.process.messages import Cancel, Failed, Message, Submit, Tick
+from engine.process.messages import Cancel, Failed, Forget, Message, Submit, Tick
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 
@@ -58,6 +58,8 @@ def _serve(engine: "Engine | Detector", parent: "_Parent") -> None:
                 received += 1
             elif isinstance(message, Cancel):
                 engine.cancel(message.request, message.branch)
+            elif isinstance(message, Forget):
+                engine.forget(message.stream)
 
 
 class _Parent:

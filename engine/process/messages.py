@@ -23,6 +23,11 @@ class Cancel:
 
 
 @dataclass(frozen=True)
+class Forget:
+    stream: str
+
+
+@dataclass(frozen=True)
 class Tick:
     events: list[Event]
     # A total since the child started, so that requests still on their way are not credited twice.
@@ -36,4 +41,4 @@ class Failed:
     reason: str
 
 
-Message = Submit | Cancel | Progress | EngineInfo | DetectorInfo | Tick | Failed
+Message = Submit | Cancel | Forget | Progress | EngineInfo | DetectorInfo | Tick | Failed

@@ -12,7 +12,7 @@ from engine.config import DetectorConfig, DetectorInfo, EngineConfig, EngineInfo
 from engine.events import Event, Result, Token
 from engine.process import child
 from engine.process.arena import Arena, SharedPicture
-from engine.process.messages import Cancel, Failed, Message, Submit, Tick
+from engine.process.messages import Cancel, Failed, Forget, Message, Submit, Tick
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.request import Picture, Request, Role
 
@@ -68,6 +68,10 @@ class _Process(Generic[Info]):
     def cancel(self, request: str, branch: int | None = None) -> None:
         if self._writer and request in self._in_flight:
             self._writer.write(encode(Cancel(request, branch)))
+
+    def forget(self, stream: str) -> None:
+        if self._writer:
+            self._writer.write(encode(Forget(stream)))
 
     async def run(self) -> NoReturn:
         """Keeps a child running until cancelled. Raises LoadError if the first one cannot load."""

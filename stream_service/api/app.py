@@ -38,7 +38,9 @@ def create_app(settings: Settings, hub: Hub, engine: EngineProcess) -> FastAPI:
         if info := engine.info:
             facts = {name: getattr(info, name) for name in _HEALTH_FIELDS}
             detector = None if info.locates else settings.detector
-            return JSONResponse({"status": "ready", **facts, "tiles": info.tiles, "detector": detector})
+            return JSONResponse(
+                {"status": "ready", **facts, "tiles": info.tiles, "draft": info.draft, "detector": detector}
+            )
         progress = asdict(engine.progress)
         stage = progress.pop("stage")
         status = "recovering" if engine.has_been_ready else stage

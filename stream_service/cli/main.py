@@ -76,6 +76,9 @@ def watch(
         ),
     ] = None,
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
+    change_gate: Annotated[
+        bool, Option("--change-gate", help="Repeat answers while nothing changes.")
+    ] = False,
     out: Annotated[
         Path | None,
         Option(metavar="VIDEO", dir_okay=False, help="Also write the frames, with the answers drawn."),
@@ -91,7 +94,8 @@ def watch(
     written += [{"kind": "detect", "prompt": name} for name in detect or []]
     if queries and not written:
         raise InputError("bad_query", f"{queries} holds no queries")
-    spec = parse_stream({"source": source, "queries": written or [{"kind": "caption"}]}, settings)
+    stream = {"source": source, "change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
+    spec = parse_stream(stream, settings)
     return watch(settings, spec, fps, out, live=live)
 
 

@@ -30,6 +30,7 @@ _SHARED = [
     _flag("dtype", str, f"{', '.join(DTYPES)}.", "NAME"),
     _flag("exact", bool, "Take no shortcut that can change an answer."),
     _flag("no_pipeline", bool, "Wait for each step before launching the next: the baseline."),
+    _flag("no_draft", bool, "Do not try a query's last answer as a guess at its next."),
     _flag("random_weights", bool, "True shapes without the weights, for timing."),
 ]
 
@@ -39,9 +40,11 @@ def with_settings(command: Callable[..., int]) -> Callable[..., None]:
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
 
     @wraps(command)
-    def run(*, config: Path | None, no_pipeline: bool | None, **given: Any) -> None:
+    def run(*, config: Path | None, no_pipeline: bool | None, no_draft: bool | None, **given: Any) -> None:
         flags = {name: given[name] for name in given if name in Settings.model_fields}
-        settings = load_settings(config, pipeline=False if no_pipeline else None, **flags)
+        settings = load_settings(
+            config, pipeline=False if no_pipeline else None, draft=False if no_draft else None, **flags
+        )
         raise typer.Exit(int(command(settings, **{p.name: given[p.name] for p in own})))
 
     run.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]

@@ -42,7 +42,7 @@ def watch(settings: Settings, spec: StreamSpec, fps: Fraction | None, out: Path 
         info = await wait_until_ready(engine)
         if not info.locates and any(query.locates for query in spec.queries):
             say(f"Loading {settings.detector}")
-        hub.put(STREAM, StreamSpec(queries=spec.queries))
+        hub.put(STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate))
         with hub.connect(STREAM) as connection:
 
             async def record(frame: Frame) -> None:

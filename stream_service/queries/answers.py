@@ -19,7 +19,7 @@ _VIDEO_CAPTION_PROMPT = "Describe what happens in one sentence."
 _MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256
 
 
-def to_branch(query: Query, limits: Limits) -> Branch:
+def to_branch(query: Query, limits: Limits, draft: tuple[int, ...] = ()) -> Branch:
     usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
         query.prompt or (_VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]),
@@ -29,6 +29,7 @@ def to_branch(query: Query, limits: Limits) -> Branch:
         seed=query.seed,
         constraint=_constraint(query),
         caption="short" if query.kind == "caption" else None,
+        draft=draft,
         fit_context=query.locates and query.max_objects is None,
     )
 

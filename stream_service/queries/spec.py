@@ -103,6 +103,7 @@ class Query(Document):
 
 class StreamSpec(Document):
     queries: list[Query] = Field(default_factory=list, fail_fast=True)
+    change_gate: bool = False
     source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
     username: str | None = Field(default=None, max_length=256)
     password: SecretStr | None = Field(default=None, max_length=256)

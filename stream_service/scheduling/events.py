@@ -37,7 +37,14 @@ def _about(frame: Frame) -> Event:
 
 
 def result(
-    stream: str, query: Query, frame: Frame, answer: Result, preprocess_ms: float, frames: list[int]
+    stream: str,
+    query: Query,
+    frame: Frame,
+    answer: Result,
+    preprocess_ms: float,
+    frames: list[int],
+    *,
+    reused: bool,
 ) -> Event:
     total = (time.monotonic() - frame.received) * 1e3
     work = {
@@ -59,6 +66,6 @@ def result(
         "probability": answer.probability,
         **({"probabilities": answer.probabilities} if answer.probabilities else {}),
         "finish": answer.finish,
-        "reused": False,
+        "reused": reused,
         "latency_ms": {name: round(ms, 2) for name, ms in latency.items()},
     }

@@ -42,7 +42,7 @@ class Hub:
             raise InputError("bad_source", message, param="source")
         self._scheduler.check(spec.queries)
         stream = self._find_or_make(stream_id)
-        stream.ephemeral = False
+        stream.ephemeral, stream.change_gate = False, spec.change_gate
         if source != stored or (source and stream.state == "ended"):
             self._stop_feeding(stream)
             self._scheduler.set_queries(stream, [])  # what runs is about the former source

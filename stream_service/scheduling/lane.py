@@ -31,6 +31,8 @@ class ModelLink(Protocol):
 
     def cancel(self, request: str, branch: int | None = None) -> None: ...
 
+    def forget(self, stream: str) -> None: ...
+
 
 class Participant(Protocol):
     device_ms: float  # on the lane's fair clock

@@ -69,6 +69,8 @@ class Scheduler:
         if stream not in self._shares:
             lanes = (self._engine, self._detector)
             self._shares[stream] = [StreamShare(stream, lane, self._lane_of, self._limits) for lane in lanes]
+        for share in self._shares[stream]:
+            share.forget_unused_crops()
         stream.progressed.set()
         self.offer(stream)
 

@@ -6,17 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from engine import Event, Picture, Request, Token
+from engine import Event, Request, Result, Timing, Token
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
+from stream_service.scheduling.gate import Answered, thumbnails
 from stream_service.scheduling.lane import Lane, ModelInfo, Preparation
 from stream_service.scheduling.stream import Arrival, Run, Standing, Stream
 from stream_service.scheduling.window import Shot
 from stream_service.sources.frame import PictureLost
-from stream_service.sources.views import TileView
+from stream_service.sources.views import Crop, TileView
 
 _REPEAT_FAILURE_S = 5.0
 
@@ -28,6 +29,7 @@ class StreamShare:
         self._stream = stream
         self._lane_of = lane_of
         self._limits = limits
+        self._names: dict[Crop, str] = {}  # under which the engine keeps its pictures' patches
 
     @property
     def standing(self) -> list[Standing]:
@@ -67,27 +69,47 @@ class StreamShare:
         started = time.monotonic()
         await asyncio.wait([shot.making for shot in (*earlier, newest)])
         is_readable = self._is_readable(runs[0].arrival, newest)
-        runs = [run for run in runs if run.wanted]
-        if not is_readable or self.lane.link.info is None:
-            for run in runs:  # nothing was asked, so the query is due again
-                run.standing.last_serial, run.standing.due_at = -1, run.arrival.frame.moment
+        shots = [shot for shot in (*earlier, newest) if not shot.making.exception()]
+        pictures = [shot.making.result() for shot in shots]
+        small = await asyncio.to_thread(thumbnails, pictures) if self._stream.change_gate else None
+        asking = []
+        for run in [run for run in runs if run.wanted]:
+            run.preprocess_ms = (time.monotonic() - started) * 1e3
+            run.frames, run.thumbnails = [shot.frame for shot in shots], small
+            answered = run.standing.answered
+            if not is_readable or self.lane.link.info is None:  # nothing was asked, so the query is due again
+                run.standing.last_serial, run.standing.due_at = -1, newest.moment
                 self._end(run)
-        elif runs:
-            shots = [shot for shot in (*earlier, newest) if not shot.making.exception()]
-            pictures = [self._named(shot, runs[0].standing) for shot in shots]
-            request = Request(pictures, [to_branch(run.standing.query, self._limits) for run in runs])
-            for branch, run in enumerate(runs):
-                run.preprocess_ms = (time.monotonic() - started) * 1e3
-                run.frames = [shot.frame for shot in shots]
-                run.cancel = partial(self.lane.link.cancel, request.id, branch)
-            self.lane.submit(self, request, [partial(self._hear, run) for run in runs])
+            elif small and answered and answered.stands(newest.moment, small):
+                self._publish(run, replace(answered.result, timing=Timing()), reused=True)
+                self._end(run)
+            else:
+                asking.append(run)
+        if asking:
+            self._submit(asking, shots)
 
-    def _named(self, shot: Shot, asking: Standing) -> Picture:
-        """Only what a window may hold gets a name, or every frame would push those out of the engine."""
-        picture = shot.making.result()
-        if any(standing.window and standing.crop == asking.crop for standing in self.standing):
-            return replace(picture, key=f"{self._stream.token} {shot.serial} {asking.crop}")
-        return picture
+    def _submit(self, runs: list[Run], shots: list[Shot]) -> None:
+        crop = runs[0].standing.crop
+        name = f"{self._stream.token} {crop}"
+        if self._names.setdefault(crop, name) != name:
+            self.lane.link.forget(self._names[crop])
+            self._names[crop] = name
+        # Only what a window may hold gets a key, or every frame would push those out of the engine.
+        has_window = any(standing.window and standing.crop == crop for standing in self.standing)
+        request = Request(
+            [
+                replace(s.making.result(), stream=name, key=f"{name} {s.serial}" if has_window else None)
+                for s in shots
+            ],
+            [to_branch(run.standing.query, self._limits, run.standing.draft) for run in runs],
+        )
+        for branch, run in enumerate(runs):
+            run.cancel = partial(self.lane.link.cancel, request.id, branch)
+        self.lane.submit(self, request, [partial(self._hear, run) for run in runs])
+
+    def forget_unused_crops(self) -> None:
+        for crop in self._names.keys() - {standing.crop for standing in self.standing}:
+            self.lane.link.forget(self._names.pop(crop))
 
     def _is_readable(self, arrival: Arrival, shot: Shot) -> bool:
         stream = self._stream
@@ -116,11 +138,18 @@ class StreamShare:
         if news.error:
             self._report(run, self.lane.error_of(news))
         else:
-            result = events.result(stream.id, query, frame, news, run.preprocess_ms, run.frames)
-            stream.latest[query.id] = result
-            stream.counters.results += 1
-            stream.publish(result, run.arrival)
+            run.standing.draft = news.tokens
+            run.standing.answered = Answered(frame.moment, run.thumbnails, news) if run.thumbnails else None
+            self._publish(run, news, reused=False)
         self._end(run)
+
+    def _publish(self, run: Run, answer: Result, *, reused: bool) -> None:
+        stream, query, frame = self._stream, run.standing.query, run.arrival.frame
+        result = events.result(stream.id, query, frame, answer, run.preprocess_ms, run.frames, reused=reused)
+        stream.latest[query.id] = result
+        stream.counters.results += 1
+        stream.counters.results_reused += reused
+        stream.publish(result, run.arrival)
 
     def _report(self, run: Run, error: InputError) -> None:
         query, frame = run.standing.query.id, run.arrival.frame.index

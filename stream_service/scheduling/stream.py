@@ -9,9 +9,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from engine import Picture
+from engine.request import Pixels
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.events import Event
+from stream_service.scheduling.gate import Answered
 from stream_service.scheduling.outbox import Outbox
 from stream_service.scheduling.window import Shot, Window
 from stream_service.sources.address import Source
@@ -51,6 +53,8 @@ class Standing:
     query: Query
     run: "Run | None" = None
     last_serial: int = -1
+    draft: tuple[int, ...] = ()  # its last answer's tokens
+    answered: Answered | None = None  # while the change gate is on
     due_at: float = -math.inf
 
     def __post_init__(self) -> None:
@@ -84,6 +88,7 @@ class Run:
     arrival: Arrival
     cancel: Callable[[], None] | None = None  # once it is submitted
     frames: list[int] = field(default_factory=list)  # that the model is shown
+    thumbnails: list[Pixels] | None = None  # of those frames, for the change gate
     preprocess_ms: float = 0.0
 
     @property
@@ -97,6 +102,7 @@ class Counters:
     frames_skipped: int = 0  # replaced before any query took them
     frames_bad: int = 0
     results: int = 0
+    results_reused: int = 0  # by the change gate
 
 
 @dataclass(eq=False)
@@ -106,6 +112,7 @@ class Stream:
     source: Source | None = None
     feeding: asyncio.Task[Any] | None = None  # follows its source, or receives its WebRTC peer
     removed: bool = False
+    change_gate: bool = False
     standing: dict[str, Standing] = field(default_factory=dict)
     newest: Arrival | None = None  # the slot: frames are never queued
     state: State = "connecting"
@@ -157,12 +164,19 @@ class Stream:
             watcher.set()
         if (state, reason) != (self.state, self.reason):
             self.state, self.reason = state, reason
-            for standing in self.standing.values():
-                if standing.window and state == "offline":  # what comes next may be another scene
-                    standing.window.clear()
+            if state == "offline":
+                self._start_afresh()
             if self.source:
                 log.info("%s is %s%s", self.id, state, f": {reason}" if reason else "")
             self.publish(events.status(self.id, state, reason))
+
+    def _start_afresh(self) -> None:
+        """What comes after an outage may be another scene, from another sender."""
+        self.token = uuid.uuid4().hex
+        for standing in self.standing.values():
+            standing.answered = None
+            if standing.window:
+                standing.window.clear()
 
     def publish(self, event: Event, about: Arrival | None = None) -> None:
         for outbox in self.outboxes:
@@ -177,6 +191,7 @@ class Stream:
             "source": source and source.shown,
             "username": source and source.username,
             "queries": [s.query.model_dump(exclude_none=True, by_alias=True) for s in self.standing.values()],
+            "change_gate": self.change_gate,
             "state": self.state,
             "reason": self.reason,
             "counters": asdict(self.counters),

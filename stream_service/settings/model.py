@@ -22,6 +22,8 @@ class Settings(Limits):
     dtype: str = EngineConfig.dtype
     exact: bool = EngineConfig.exact
     pipeline: bool = EngineConfig.pipeline
+    draft: bool = EngineConfig.draft
+    reused_tiles: Integer | None = EngineConfig.reused_tiles
     random_weights: bool = EngineConfig.random_weights
     target_ms: Number = EngineConfig.target_ms
     kv_tokens: Integer | None = EngineConfig.kv_tokens
@@ -67,6 +69,8 @@ class Settings(Limits):
             target_ms=self.target_ms,
             kv_tokens=self.kv_tokens,
             tiles=self.tiles,
+            draft=self.draft,
+            reused_tiles=self.reused_tiles,
         )
 
     @property

@@ -1,19 +1,19 @@
 """What a source gives: frames, which are converted only if they are used, and news of its state."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import engine
 from engine.request import Pixels
 from stream_service.sources.views import JpegView, TileView
 
 State = Literal["connecting", "live", "offline", "ended"]
-T = TypeVar("T")
 
 
 class PictureLost(Exception):
@@ -29,22 +29,22 @@ class Picture(Protocol):
 
 
 class LocalPicture:
-    def __init__(self, load: Callable[[], Pixels]) -> None:
+    def __init__(
+        self, load: Callable[[], Pixels], load_smaller: Callable[[float], Pixels] | None = None
+    ) -> None:
         self.load = load  # the upright pixels; slow, so never on the event loop
+        self._load_smaller = load_smaller  # but no smaller than so many pixels a side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
 
     def tile(self, view: TileView) -> asyncio.Future[engine.Picture]:
-        return asyncio.get_running_loop().run_in_executor(None, self._make, view.make)
+        return asyncio.get_running_loop().run_in_executor(None, lambda: view.make(self.pixels(view.enough)))
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
-        return asyncio.get_running_loop().run_in_executor(None, self._make, view.make)
+        return asyncio.get_running_loop().run_in_executor(None, lambda: view.make(self.pixels()))
 
-    def _make(self, make: Callable[[Pixels], T]) -> T:
-        return make(self.pixels())
-
-    def pixels(self) -> Pixels:
+    def pixels(self, enough: float = math.inf) -> Pixels:
         with self._lock:
-            return self.load()
+            return self._load_smaller(enough) if self._load_smaller else self.load()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

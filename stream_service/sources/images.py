@@ -1,6 +1,7 @@
 """Encoded pictures: a quick look at the header on arrival, and the upright pixels when they are needed."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +26,7 @@ def image_picture(data: bytes, limits: Limits) -> LocalPicture:
     with _opened(data) as image:
         width, height = image.size
     check_size(width, height, limits)
-    return LocalPicture(partial(_decode, data))
+    return LocalPicture(partial(_decode, data), partial(_decode, data))
 
 
 def is_still(path: Path) -> bool:
@@ -57,8 +58,10 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise InputError("bad_frame", f"the image is damaged: {error}") from error
 
 
-def _decode(data: bytes) -> Pixels:
+def _decode(data: bytes, enough: float = math.inf) -> Pixels:
     with _opened(data) as image:
+        if 2 * enough <= min(image.size):  # a JPEG can be decoded at a half, a quarter or an eighth
+            image.draft(None, (math.ceil(enough),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgb(image)
 

@@ -46,6 +46,11 @@ class TileView:
     tiling: Tiling
     crop: Crop
 
+    @property
+    def enough(self) -> float:
+        """The whole frame's pixels along a side, beyond which more add nothing."""
+        return self.tiling.enough / min(self.crop.x_max - self.crop.x_min, self.crop.y_max - self.crop.y_min)
+
     def make(self, pixels: Pixels) -> Picture:
         return self.tiling.cut(self.crop.cut(pixels))
 

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -45,6 +47,20 @@ def test_fit_context_runs_to_the_end_of_the_context(engine):
     assert (result.prompt_tokens + len(result.tokens), result.finish) == (CONTEXT + 1, "length")
 
 
+@pytest.mark.parametrize(
+    ("draft", "right", "steps"), [(True, 9, 1), (True, 6, 3), (True, 0, 9), (False, 9, 9)]
+)
+def test_a_draft_saves_a_step_for_each_right_token(tiny_model, draft, right, steps):
+    engine = Engine(EngineConfig(model=tiny_model, device="cpu", dtype="float32", draft=draft))
+    branch = Branch("Hello", max_tokens=9, ignore_eos=True)
+    (plain,) = engine.generate(Request([noise(0)], [branch]))
+    guess = [token + (index >= right) for index, token in enumerate(plain.tokens)]
+    with patch.object(engine._pipeline.runner, "launch", wraps=engine._pipeline.runner.launch) as launch:
+        (result,) = engine.generate(Request([noise(0)], [replace(branch, draft=guess)]))
+    assert (result.tokens, result.text, launch.call_count) == (plain.tokens, plain.text, steps)
+    assert (result.reuse.drafted, result.reuse.accepted) == (8 * draft, min(right, 8) * draft)
+
+
 def test_leaving_a_stream_early_cancels_it(engine):
     events = engine.stream(Request([noise(0)], [Branch("Hello", max_tokens=400, ignore_eos=True)]))
     next(events)
@@ -72,6 +88,7 @@ def test_cancelling_one_branch(engine):
         ([np.zeros((0, 4, 3), np.uint8)], Branch("Hi"), "[0, 4, 3]"),
         ([b"jpeg"], Branch("Hi"), "NumPy array"),
         ([], Branch("\ud800"), "surrogates"),
+        ([], Branch("Hi", draft=[10**6]), "tokens of this model"),
         ([], Branch("Hi", max_tokens=CONTEXT), f"the model holds {CONTEXT}"),
     ],
 )

@@ -2,17 +2,18 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
-from engine import Branch, Choice, Engine, EngineConfig, Json, Request, Result, YesNo
+from engine import Branch, Choice, Engine, EngineConfig, Json, Picture, Request, Result, YesNo
 from tests.support.gpu_path import DenseAttention, simulated_engine
 from tests.support.hidden_syncs import HiddenSyncs
 from tests.support.oracle import noise
 from tests.support.simulated import SimulatedDevice
 
 BRANCHES = [
-    Branch("Describe it.", max_tokens=4),
+    Branch("Describe it.", max_tokens=4, draft=[40, 41]),
     Branch("Is there a person?", constraint=YesNo()),
     Branch("Describe it.", max_tokens=3, temperature=1.0, seed=1),
     Branch("Which?", constraint=Choice(["yes", "yes no"])),
@@ -21,7 +22,9 @@ BRANCHES = [
 
 
 def answers(engine):
-    requests = [Request([noise(seed)], BRANCHES, id=str(seed)) for seed in range(3)]
+    moved = np.vstack([noise(0)[:24], noise(1)[24:]])
+    pictures = [Picture(noise(0), stream="a"), noise(2), Picture(moved, stream="a")]
+    requests = [Request([picture], BRANCHES, id=str(number)) for number, picture in enumerate(pictures)]
     results = [event for event in engine.stream(*requests) if isinstance(event, Result)]
     assert [result.error for result in results] == [None] * 15
     return {(result.request, result.branch): (result.tokens, result.text) for result in results}
@@ -49,14 +52,15 @@ def test_the_model_has_no_hidden_sync(engine_on, expected):
     assert syncs.found == []
 
 
-def test_the_triton_kernel_in_the_loop(engine_on, expected, tiny_model):
+def test_the_triton_kernels_in_the_loop(engine_on, expected, tiny_model):
     kernel = pytest.importorskip("engine.kernels.attention_triton")
     if torch.cuda.is_available():
         engine = Engine(EngineConfig(model=tiny_model, device="cuda", dtype="float32"))
     else:
         device = SimulatedDevice("late")
         device.capture = lambda work: work  # padded, but the interpreter's work cannot be recorded
-        engine = engine_on(device, kernel.TritonAttention(heads=6, kv_heads=2, head_dim=8))
+        ops = pytest.importorskip("engine.kernels.fused_triton").TritonOps()
+        engine = engine_on(device, lambda _, *shape: kernel.TritonAttention(*shape), ops=ops)
     assert answers(engine) == expected
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import jsonschema
 import pytest
@@ -44,7 +45,7 @@ def random_schema(rng, depth):
     return {"anyOf": inner} if kind == "anyOf" else rng.choice(LEAVES)
 
 
-def test_two_hundred_answers_validate_and_pipelined_equals_blocking(tiny_model):
+def test_two_hundred_answers_validate_and_pipelining_and_drafts_change_none(tiny_model):
     rng, requests = random.Random(0), []
     for number in range(100):
         branches = [Branch("Hello", max_tokens=rng.randint(1, 30), temperature=number % 2, seed=number)]
@@ -61,6 +62,15 @@ def test_two_hundred_answers_validate_and_pipelined_equals_blocking(tiny_model):
 
     pipelined, blocking = answers(True), answers(False)
     assert {key: r.tokens for key, r in pipelined.items()} == {key: r.tokens for key, r in blocking.items()}
+    # As a draft, each gets its own answer with one token changed, or another schema's.
+    for request in requests:
+        for index, branch in enumerate(request.branches):
+            draft = list(pipelined[request.id, rng.choice([index, index, 1])].tokens)
+            draft[rng.randrange(len(draft))] = rng.randrange(30, 250)
+            request.branches[index] = replace(branch, draft=draft)
+    drafted = answers(True)
+    assert {key: r.tokens for key, r in drafted.items()} == {key: r.tokens for key, r in blocking.items()}
+    assert sum(result.reuse.accepted for result in drafted.values()) > 100
     texts = []
     for request in requests:
         for index in (1, 2):

@@ -12,10 +12,10 @@ from engine.loop.pipeline import Pipeline
 from engine.loop.sequence import Image, Prefix, Sequence
 from tests.support.toy import (
     IMAGE,
+    KERNELS,
     SHAPE,
     VOCAB,
     Question,
-    ToyAttention,
     ToyGrammar,
     ToyModel,
     decode_alone,
@@ -35,9 +35,7 @@ class Rig:
         self.device = device
         self.capacity = replace(CAPACITY, **capacity)
         # With this target a step's size follows the capacity, never the clock.
-        self.loop = Pipeline(
-            ToyModel(), ToyAttention(), device, self.capacity, overlap=overlap, target_ms=1e9
-        )
+        self.loop = Pipeline(ToyModel(), KERNELS, device, self.capacity, overlap=overlap, target_ms=1e9)
         self.pool = self.loop.planner.pool
         self.expected = {}  # by (request, branch)
         self.events = defaultdict(list)
@@ -79,6 +77,7 @@ class Rig:
                 max_tokens=question.max_tokens,
                 end_tokens=question.ends,
                 to_text=_spell,
+                draft=question.draft,
                 constraint=question.grammar and ToyGrammar(*question.grammar),
                 **({} if question.seed is None else sampled),
             )
@@ -142,6 +141,11 @@ class Rig:
                 )
                 for _ in range(rng.randint(1, 3))
             ]
+            for question in questions:  # a guess that is right up to some point
+                if question.seed is None and rng.random() < 0.5:
+                    right = decode_alone(parts, question)[0][: rng.randint(0, 10)]
+                    guess = [token for token in (*right, *words(4)) if token not in question.ends]
+                    question.draft = tuple(guess[: question.max_tokens - 1])
             self.submit(f"r{number}", parts, *questions)
             for _ in range(rng.randint(0, 4)):
                 yield self.tick()

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from engine.kernels import Kernels
 from engine.loop import sampling
 from engine.loop.constraints import Constraint, mask_of
-from engine.models.base import ModelShape
+from engine.models.base import ModelShape, VisionShape
 
 VOCAB, EOS, IMAGE, PRIME = 13, 0, 12, 1_000_003
 SHAPE = ModelShape(
@@ -22,6 +23,7 @@ SHAPE = ModelShape(
     tile=2,
     image_tokens=2,
     dtype=torch.int64,
+    vision=VisionShape(layers=1, width=1, heads=1, patch=2, side=1),
 )
 
 
@@ -65,19 +67,30 @@ class ToyAttention:
         return attend
 
 
+class ToyOps:
+    def rotate_and_store(self, qkv, rotary, pool, pages):
+        pool.index_copy_(0, pages, qkv[:, 1:])
+        return qkv[:, :1]
+
+
+KERNELS = Kernels(ToyOps(), ToyAttention(), ToyAttention())
+
+
 class ToyModel:
     shape = SHAPE
     regions = None
 
-    def encode(self, pixels, places):
-        index = torch.arange(SHAPE.image_tokens, device=pixels.device)
-        return _embed_image(pixels.flatten(1).sum(1)[:, None], index)[:, :, None]
+    def encode(self, pixels, tile, patch, attention):
+        return pixels.index_select(0, tile).flatten(1).sum(1, keepdim=True)
+
+    def project(self, features, places):
+        return _embed_image(features, torch.arange(SHAPE.image_tokens, device=features.device)[:, None])
 
     def embed(self, tokens):
         return tokens[:, None]
 
     def forward(self, hidden, positions, attention):
-        return attention(0, hidden[:, None], torch.stack([hidden, positions[:, None]], 1))[:, 0]
+        return attention(0, torch.stack([hidden, hidden, positions[:, None]], 1), None)[:, 0]
 
     def logits(self, hidden):
         return _score(hidden, torch.arange(VOCAB, device=hidden.device)) / 2**18
@@ -112,6 +125,7 @@ class Question:
     ends: frozenset = frozenset([EOS])
     grammar: tuple | None = None  # ToyGrammar's arguments
     seed: int | None = None  # None is greedy
+    draft: tuple = ()
 
 
 def picture(value):

@@ -12,12 +12,12 @@ import torch
 from engine.kernels.attention import Block, TorchAttention
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SHAPES = [(9, 3, 64), (15, 5, 64), (4, 4, 64), (6, 2, 8)]  # heads, kv_heads, head_dim
+SHAPES = [(9, 3, 64), (15, 5, 64), (4, 4, 64), (6, 2, 8), (2, 2, 72, 64)]  # heads, kv_heads, head_dim
 
 
 def ragged_step(seed, shape, max_length, dtype):
     """Decodes and prefills over one shared prefix and scattered pages, with NaN in every unwritten page."""
-    rng, (heads, kv_heads, head_dim) = random.Random(seed), shape
+    rng, (heads, kv_heads, head_dim, *_) = random.Random(seed), shape
     torch.manual_seed(seed)
     pool = torch.full((700, 2 * kv_heads, head_dim), torch.nan)
     free, table = rng.sample(range(1, 700), 699), torch.zeros(5, 256, dtype=torch.int32)
@@ -71,9 +71,9 @@ def test_the_kernel_equals_its_twin(shape, dtype, tolerance):
         torch.testing.assert_close(output.float(), expected, atol=tolerance, rtol=tolerance)
 
 
-def test_the_kernel_compiles_for_sm_90(tmp_path):
+def test_every_kernel_compiles_for_sm_90(tmp_path):
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, Path(__file__).with_name("compile_for_sm_90.py")]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
-    assert lines == [f"{dtype} sm_90 fits" for dtype in ("fp32", "bf16", "fp16")]
+    assert lines == [f"{dtype} sm_90 fits" for dtype in ["bf16"] * 9 + ["fp16"] * 4 + ["fp32"] * 4]

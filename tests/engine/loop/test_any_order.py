@@ -12,11 +12,15 @@ from tests.support.simulated import ORDERS, SimulatedDevice
 @pytest.mark.parametrize("overlap", [True, False], ids=["pipelined", "blocking"])
 @pytest.mark.parametrize("order", ORDERS)
 def test_output_equals_decoding_alone(order, overlap):
-    finishes = set()
+    finishes, drafts = set(), set()
     for seed in range(60 if (order, overlap) == ("random", True) else 12):
         rig = Rig(SimulatedDevice(order, seed, graphs=seed % 3 == 0), overlap=overlap)
         list(rig.traffic(seed))
         finishes |= {rig.result(*key).finish for key in rig.expected}
+        drafts |= {
+            (r.accepted > 0, r.accepted < r.drafted) for r in (rig.result(*key).reuse for key in rig.expected)
+        }
+    assert len(drafts) == 4  # none, and right in all, in part and in nothing
     assert finishes == {"stop", "length", "cancelled"}
 
 

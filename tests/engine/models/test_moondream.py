@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models
 
 from engine import Boxes, Branch, Engine, EngineConfig, LoadError, Points, Request, Result, Role
+from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity
 from engine.models.moondream import Moondream, Sizes
 from tests.support.gpu_path import DenseAttention, simulated_engine
@@ -82,7 +83,7 @@ def test_a_pictures_embeddings(tiny_moondream, oracle):
     engine = Engine(EngineConfig(model=tiny_moondream, device="cpu", dtype="float32", exact=True, tiles=True))
     for pixels, grid in [*PICTURES[:3], (noise(3, 150)[:21], (1, 8)), (noise(4, 60)[:, :30], (5, 2))]:
         engine.generate(Request([pixels], [Branch("Hi", max_tokens=1)]))
-        embeddings = engine._pipeline.runner.passes._images[1]
+        embeddings = engine._pipeline.runner.passes.images[1]
         torch.testing.assert_close(embeddings, oracle.see(pixels, *grid), atol=1e-4, rtol=1e-4)
 
 
@@ -126,7 +127,7 @@ def test_the_full_size_names_and_count():
             assert self.shapes.setdefault(name, shape) is shape
             return torch.empty(shape, device="meta")
 
-    Moondream(Sizes(), Census(), tiles=True)
+    Moondream(Sizes(), Census(), TorchOps(), tiles=True)
     shapes = Census.shapes
     for part, tensors, parameters in [
         ("model.", 592, 1_927_237_104),

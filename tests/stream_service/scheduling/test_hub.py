@@ -149,6 +149,7 @@ async def test_bad_frames_are_counted_and_cost_no_good_one(engine, hub, connect)
     engine.answer()
     assert [(r["frame"], r["value"]) for r in heard(camera)] == [(2, "9")]
     counters = {"frames_received": 4, "frames_skipped": 0, "frames_bad": 3, "results": 1}
+    counters["results_reused"] = 0
     assert hub.describe("a")["counters"] == counters
 
 

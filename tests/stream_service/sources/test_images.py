@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from engine.tiling import SmolTiling
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.images import FORMATS, image_picture
+from stream_service.sources.views import Crop, TileView
 from tests.support.pictures import QUARTERS, encode, flat, looks_like
 
 
@@ -109,3 +111,15 @@ def test_damage_gives_a_picture_or_an_input_error():
             except InputError as error:
                 outcomes.add(error.code)
     assert outcomes == {("uint8", 3), "bad_frame", "limit_exceeded"}
+
+
+async def test_a_large_jpeg_is_decoded_no_larger_than_its_crop_needs():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    upright = QUARTERS.repeat(50, 0).repeat(50, 1)
+    picture = image_picture(encode(np.rot90(upright), "JPEG", exif=exif), Limits())
+    views = [TileView(SmolTiling(), Crop()), TileView(SmolTiling(), Crop(x_min=0.55))]
+    views.append(TileView(SmolTiling(exact=True), Crop()))
+    assert [len(picture.pixels(view.enough)) for view in views] == [600, 1200, 2400]
+    for view in views:
+        assert looks_like((await picture.tile(view)).pixels, view.make(upright).pixels, tolerance=2)

@@ -1,0 +1,27 @@
+"""Which parts of a picture have changed. Free of torch, so that the service's change gate can ask too."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.request import Pixels
+from engine.tiling import shrink
+
+CELLS = 4  # along a patch's side. Averaging a cell's pixels takes out most of a sensor's noise
+_MEAN_LEVELS = 4  # over a patch: a change of light, or a faint edge that moves
+_PEAK_LEVELS = 20  # in one cell: a small object
+
+
+def thumbnail(pixels: Pixels, patches: int) -> Pixels:
+    """[height, width, 3] -> [patches * CELLS, patches * CELLS, 3]"""
+    return shrink(pixels, patches * CELLS, patches * CELLS)
+
+
+def changed_patches(before: Pixels, now: Pixels) -> NDArray[np.bool_]:
+    """Two thumbnails -> [patches, patches]"""
+    patches = len(now) // CELLS
+    difference = cv2.absdiff(before, now).reshape(patches, CELLS, -1)
+    peak = difference.max(1).reshape(patches, patches, -1).max(2)
+    total = difference.sum(1, np.uint16).reshape(patches, patches, -1).sum(2)
+    changed: NDArray[np.bool_] = (peak > _PEAK_LEVELS) | (total > _MEAN_LEVELS * CELLS * CELLS * 3)
+    return changed

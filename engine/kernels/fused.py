@@ -1,0 +1,49 @@
+"""The small operations between matrix products: their interface, and their kernels' plain-torch twins."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Norm(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None  # with one it is a LayerNorm, and without an RMSNorm
+    epsilon: float
+
+
+class Ops(Protocol):
+    def add_norm(self, hidden: Tensor, update: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
+        """The sum of two contiguous [tokens, width], and its norm."""
+
+    def swiglu(self, gate_up: Tensor) -> Tensor:
+        """[tokens, 2 * inner] -> [tokens, inner]"""
+
+    def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
+        """Turns queries and keys, writes keys and values to their pages, and returns the queries.
+
+        qkv: [tokens, heads + 2 * kv_heads, head_dim], which may be overwritten; pages: [tokens];
+        rotary: [tokens, 2, turned dimensions], cosines and signed sines for a half-split rotation;
+        pool: [pages, 2 * kv_heads, head_dim]
+        """
+
+
+class TorchOps:
+    def add_norm(self, hidden: Tensor, update: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
+        hidden, width = hidden if update is None else hidden + update, [hidden.shape[1]]
+        if norm.bias is None:
+            return hidden, functional.rms_norm(hidden, width, norm.weight, norm.epsilon)
+        return hidden, functional.layer_norm(hidden, width, norm.weight, norm.bias, norm.epsilon)
+
+    def swiglu(self, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.chunk(2, 1)
+        return functional.silu(gate) * up
+
+    def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
+        kv_heads, turned = pool.shape[1] // 2, rotary.shape[2]
+        part = qkv[:, :-kv_heads, :turned]
+        swapped = torch.roll(part, turned // 2, -1)
+        part.mul_(rotary[:, :1]).addcmul_(swapped, rotary[:, 1:])
+        pool.index_copy_(0, pages, qkv[:, -2 * kv_heads :])
+        return qkv[:, : -2 * kv_heads]

@@ -1,0 +1,146 @@
+"""Patch reuse: what it encodes, that its error does not build up, and that streams stay apart."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from engine import Branch, Engine, EngineConfig, Picture, Request, Result, YesNo
+from engine.loop.capacity import Capacity
+from engine.loop.reuse import PatchTracker
+from engine.models.base import VisionShape
+from tests.support.gpu_path import DenseAttention, simulated_engine
+from tests.support.oracle import noise
+from tests.support.simulated import ORDERS, SimulatedDevice
+
+VISION = VisionShape(layers=1, width=1, heads=1, patch=16, side=32)
+SCENE = np.kron(noise(0, 64) // 2 + 60, np.ones((8, 8, 1), np.uint8))
+QUESTION = [Branch("Is it?", constraint=YesNo())]
+
+
+def shares(frames):
+    """For each frame, the patches that are encoded."""
+    tracker = PatchTracker(
+        Capacity(rows=1, pages=1, step_images=1, step_tokens=1, kept_images=1, reused_tiles=1), VISION
+    )
+    for frame in frames:
+        tracker.take(selection := tracker.select(("a", 0), frame))
+        assert len(set(selection.patches)) == len(selection.patches)
+        yield set(selection.patches.tolist())
+
+
+def test_a_still_scene_is_refreshed_in_turn_and_noise_is_no_change():
+    rng = np.random.default_rng(0)
+    first, *rest = shares((SCENE + rng.normal(0, 6, SCENE.shape)).astype(np.uint8) for _ in range(33))
+    assert len(first) == 1024 and {len(patches) for patches in rest} == {32} and set.union(*rest) == first
+
+
+def test_a_cut_a_change_of_light_and_a_moving_camera_are_encoded_whole():
+    for changed in (SCENE[::-1], SCENE + 10, np.roll(SCENE, 3, 1)):
+        assert [len(patches) for patches in shares([SCENE, changed])] == [1024, 1024]
+
+
+def test_a_slow_change_of_light_adds_up():
+    assert [len(patches) > 512 for patches in shares(SCENE + level for level in range(6))] == [
+        1,
+        0,
+        0,
+        0,
+        0,
+        1,
+    ]
+
+
+def test_a_small_slow_object_is_followed():
+    def with_object(left):
+        frame = SCENE.copy()
+        frame[100:106, left : left + 6] = 255
+        return frame
+
+    for left, patches in zip(range(90, 130), shares(map(with_object, range(90, 130))), strict=True):
+        assert left == 90 or len(patches) < 64
+        assert patches & {6 * 32 + (left - 1) // 16, 6 * 32 + (left + 5) // 16}
+
+
+def wandering(seed, count):
+    """A fixed scene, in which one patch changes at each frame."""
+    frame, rng = noise(seed), random.Random(seed)
+    for number in range(count):
+        frame, (top, left) = frame.copy(), (8 * rng.randrange(4) for _ in "yx")
+        frame[top : top + 8, left : left + 8] = noise(1000 * seed + number, 8)
+        yield frame
+
+
+def ask(engine, *pictures):
+    requests = [Request([picture], QUESTION) for picture in pictures]
+    results = {event.request: event for event in engine.stream(*requests) if isinstance(event, Result)}
+    return [results[request.id] for request in requests]
+
+
+@pytest.fixture
+def engine(tiny_model):
+    return Engine(EngineConfig(model=tiny_model, device="cpu", dtype="float32", reused_tiles=2))
+
+
+def test_error_does_not_build_up_and_dies_away(engine):
+    def error(frame):
+        ask(engine, Picture(frame, stream="a"))
+        reused = engine._pipeline.runner.passes.images[1].clone()
+        ask(engine, frame)
+        return float(torch.dist(reused, engine._pipeline.runner.passes.images[1]) / reused.norm())
+
+    frames = list(wandering(0, 300))
+    errors = [error(frame) for frame in frames]
+    assert errors[0] < 1e-5 < np.mean(errors[200:]) < 1.3 * np.mean(errors[20:120])
+    assert [error(frames[-1]) for _ in range(32)][-1] < 1e-5
+
+
+def test_exact_keeps_nothing(tiny_model):
+    engine = Engine(EngineConfig(model=tiny_model, device="cpu", exact=True))
+    results = ask(engine, *(Picture(frame, stream="a") for frame in wandering(0, 3)))
+    assert [result.reuse.patches_encoded for result in results] == [16] * 3 and engine.info.shortcuts == ()
+
+
+@pytest.mark.parametrize("order", [*ORDERS, pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_streams_never_affect_each_other(engine, tiny_model, order):
+    """Three streams over two slots. Each answer is that of its stream alone, from its last whole encoding."""
+    if order in ORDERS:
+        shared = simulated_engine(tiny_model, SimulatedDevice(order), DenseAttention())
+    else:
+        shared = Engine(EngineConfig(model=tiny_model, device=order, dtype="float32", reused_tiles=2))
+    scenes = {name: wandering(seed, 99) for seed, name in enumerate("abc")}
+    history = {name: [] for name in scenes}
+    # `c` finds no slot until `a` has been idle; then `a` comes back, and takes the slot of `b`.
+    for names in ["abc"] * 4 + ["bc"] * 14 + ["ac"] * 14 + ["cca"] * 2:
+        pictures = [Picture(next(scenes[name]), stream=name) for name in names]
+        for picture, result in zip(pictures, ask(shared, *pictures), strict=True):
+            history[picture.stream].append((picture, result))
+    for name, seen in history.items():
+        wholes = [result.reuse.patches_encoded == 16 for _, result in seen]
+        assert (sum(wholes) > 1) == (name != "b") and not wholes[-1]
+        for whole, (picture, result) in zip(wholes, seen, strict=True):
+            if whole:
+                engine.forget(name)
+            assert result.probability == pytest.approx(ask(engine, picture)[0].probability, abs=1e-5)
+        engine.forget(name)
+
+
+def test_a_name_that_is_used_again_starts_afresh(engine):
+    first, second = wandering(0, 2)
+    for forgets, frame in [(True, second), (False, noise(9))]:
+        ask(engine, Picture(first, stream="a"))
+        if forgets:
+            engine.forget("a")
+        named, plain = ask(engine, Picture(frame, stream="a"), frame)
+        assert named.probability == pytest.approx(plain.probability, abs=1e-6)
+
+
+def test_moondreams_tiles_are_kept_as_far_as_there_is_room(tiny_moondream):
+    engine = Engine(
+        EngineConfig(model=tiny_moondream, device="cpu", dtype="float32", tiles=True, reused_tiles=4)
+    )
+    picture = Picture(noise(0, 30), stream="a")
+    first, again, plain = ask(engine, picture, picture, picture.pixels)
+    assert [r.reuse.patches_encoded for r in (first, again)] == [10 * 25, 6 * 25 + 4]
+    assert [first.probability, again.probability] == pytest.approx([plain.probability] * 2, abs=1e-5)
