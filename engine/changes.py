@@ -17,11 +17,10 @@ def thumbnail(pixels: Pixels, patches: int) -> Pixels:
     return shrink(pixels, patches * CELLS, patches * CELLS)
 
 
-def changed_patches(before: Pixels, now: Pixels) -> NDArray[np.bool_]:
-    """Two thumbnails -> [patches, patches]"""
+def patch_changes(before: Pixels, now: Pixels) -> NDArray[np.float64]:
+    """Two thumbnails -> [patches * patches]: each one's mean change in levels, or 0 if it is as good as none."""
     patches = len(now) // CELLS
     difference = cv2.absdiff(before, now).reshape(patches, CELLS, -1)
-    peak = difference.max(1).reshape(patches, patches, -1).max(2)
-    total = difference.sum(1, np.uint16).reshape(patches, patches, -1).sum(2)
-    changed: NDArray[np.bool_] = (peak > _PEAK_LEVELS) | (total > _MEAN_LEVELS * CELLS * CELLS * 3)
-    return changed
+    peak = difference.max(1).reshape(patches * patches, -1).max(1)
+    mean = difference.sum(1, np.uint16).reshape(patches * patches, -1).sum(1) / (CELLS * CELLS * 3)
+    return np.where((peak > _PEAK_LEVELS) | (mean > _MEAN_LEVELS), mean, 0.0)

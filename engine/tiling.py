@@ -153,13 +153,17 @@ def _resize(pixels: Pixels, height: int, width: int, exact: bool) -> Pixels:
         from PIL import Image  # only exact resizing needs Pillow
 
         return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
-    # Interpolating is right only for growing, so a side that must grow gets a pass of its own.
-    shrunk = shrink(pixels, min(pixels.shape[0], height), min(pixels.shape[1], width))
-    return np.asarray(cv2.resize(shrunk, (width, height), interpolation=cv2.INTER_CUBIC), np.uint8)
+    # A side that must shrink goes to twice its size and is halved. That is nearer to Lanczos than area
+    # averaging at an odd ratio, and faster.
+    sizes = list(zip(pixels.shape[:2], (height, width), strict=True))
+    rows, columns = (2 * wanted if size > wanted else wanted for size, wanted in sizes)
+    near = shrink(pixels, min(len(pixels), 2 * rows), min(pixels.shape[1], 2 * columns))
+    doubled = cv2.resize(near, (columns, rows), interpolation=cv2.INTER_CUBIC)
+    return shrink(np.asarray(doubled, np.uint8), height, width)
 
 
 def shrink(pixels: Pixels, height: int, width: int) -> Pixels:
-    """By halves, so that every pixel counts: several times faster than area averaging at an odd ratio."""
+    """By halves, so that every pixel counts."""
     while pixels.shape[:2] != (height, width):
         size = (max(pixels.shape[1] // 2, width), max(pixels.shape[0] // 2, height))
         pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR), np.uint8)

@@ -1,5 +1,6 @@
 """Patch reuse: which patches of a stream's new picture to encode. The kept tensors are the passes'."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.changes import CELLS, changed_patches, thumbnail
+from engine.changes import CELLS, patch_changes, thumbnail
 from engine.loop.capacity import Capacity
 from engine.models.base import VisionShape
 from engine.request import Pixels
@@ -15,9 +16,9 @@ from engine.request import Pixels
 TileName = tuple[str, int]  # a stream, and the tile's number in its pictures
 
 _CUT = 0.5  # with a larger share changed, all are encoded
-# An unchanged patch's context may have moved, so the oldest are encoded too: a share of all at every frame,
-# and more for a while after much has changed.
-_REFRESH, _EXTRA_REFRESH, _OWED_PER_CHANGE = 1 / 32, 1 / 16, 2
+# An unchanged patch's context has moved, so the oldest are encoded too: a few at every frame, and more the
+# more has changed. A mean change of this many levels, as when a person comes in, refreshes all.
+_LEAST_REFRESH, _LEVELS_TO_REFRESH_ALL = 1 / 32, 6
 _IDLE_ROUNDS = 8
 
 
@@ -27,14 +28,12 @@ class _State:
     seen: Pixels  # a thumbnail of each patch as it was last encoded, so that slow change adds up
     encoded_at: NDArray[np.int64]  # [patches]
     used_at: int = 0
-    owed: int = 0  # patches to refresh
 
 
 class Selection(NamedTuple):
     name: TileName
     thumbnail: Pixels
     patches: NDArray[np.int64]  # to encode
-    owed: int
 
 
 class PatchTracker:
@@ -55,21 +54,19 @@ class PatchTracker:
         seen = self._vision.side * self._vision.patch
         now, count = thumbnail(tile[:seen, :seen], self._vision.side), self._vision.patches
         if (state := self._states.get(name)) is None:
-            return Selection(name, now, self._all, 0)
-        is_changed = changed_patches(state.seen, now).ravel()
-        changed = np.flatnonzero(is_changed)
+            return Selection(name, now, self._all)
+        changes = patch_changes(state.seen, now)
+        changed = np.flatnonzero(changes)
         if len(changed) > _CUT * count:
-            return Selection(name, now, self._all, 0)
-        owed = min(state.owed + _OWED_PER_CHANGE * len(changed), count)
-        extra = min(owed, int(_EXTRA_REFRESH * count))
-        others = self._scattered[~is_changed[self._scattered]]
+            return Selection(name, now, self._all)
+        refreshed = math.ceil(count * (_LEAST_REFRESH + changes.mean() / _LEVELS_TO_REFRESH_ALL))
+        others = self._scattered[changes[self._scattered] == 0]
         oldest = others[state.encoded_at[others].argsort(kind="stable")]
-        patches = np.concatenate([changed, oldest[: max(int(_REFRESH * count), 1) + extra]])
-        return Selection(name, now, patches, owed - extra)
+        return Selection(name, now, np.concatenate([changed, oldest[:refreshed]]))
 
     def take(self, selection: Selection) -> int | None:
         """The slot in which the selection will be encoded. None if there is none to spare."""
-        name, now, patches, owed = selection
+        name, now, patches = selection
         self._clock += 1
         if name not in self._states:
             if (slot := self._spare_slot()) is None:
@@ -77,7 +74,7 @@ class PatchTracker:
             self._states[name] = _State(slot, np.empty_like(now), np.empty_like(self._all))
         state, side = self._states[name], self._vision.side
         self._states.move_to_end(name)
-        state.used_at, state.owed, state.encoded_at[patches] = self._clock, owed, self._clock
+        state.used_at = state.encoded_at[patches] = self._clock
         rows, columns = np.divmod(patches, side)
         by_patch = (side, CELLS, side, CELLS * 3)
         state.seen.reshape(by_patch)[rows, :, columns] = now.reshape(by_patch)[rows, :, columns]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from engine import Picture, Result
-from engine.changes import changed_patches, thumbnail
+from engine.changes import patch_changes, thumbnail
 from engine.request import Pixels
 
 LONGEST_S = 10.0
@@ -26,4 +26,4 @@ class Answered(NamedTuple):
         """Against the answered frame and not the last one, so that a slow change adds up."""
         if not (0 <= moment - self.moment < LONGEST_S and len(now) == len(self.thumbnails)):
             return False
-        return not any(changed_patches(*pair).any() for pair in zip(self.thumbnails, now, strict=True))
+        return not any(patch_changes(*pair).any() for pair in zip(self.thumbnails, now, strict=True))
