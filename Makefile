@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint install
+.PHONY: run test lint gpu install
 
 run: $(INSTALLED)
 	$(VENV)/bin/vlmstream serve $(ARGS)
@@ -15,6 +15,15 @@ lint: $(INSTALLED)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# Every check and benchmark that needs a GPU. CLIP=FILE gives the benchmarks real video.
+BENCH := $(VENV)/bin/vlmstream bench --device cuda --repeats 9 $(if $(CLIP),--video "$(CLIP)") $(ARGS)
+gpu: $(INSTALLED)
+	$(VENV)/bin/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
+	$(VENV)/bin/pytest tests/engine
+	$(BENCH) --timeline docs/timeline.svg
+	$(BENCH) --model vikhyatk/moondream2 --random-weights
+	$(BENCH) --model vikhyatk/moondream2 --random-weights --tiles
 
 install: $(INSTALLED)
 

@@ -18,7 +18,7 @@ def thumbnail(pixels: Pixels, patches: int) -> Pixels:
 
 
 def patch_changes(before: Pixels, now: Pixels) -> NDArray[np.float64]:
-    """Two thumbnails -> [patches * patches]: each one's mean change in levels, or 0 if it is as good as none."""
+    """Two thumbnails -> [patches * patches]: each one's mean change in levels, or 0 if it is slight."""
     patches = len(now) // CELLS
     difference = cv2.absdiff(before, now).reshape(patches, CELLS, -1)
     peak = difference.max(1).reshape(patches * patches, -1).max(1)

@@ -31,8 +31,10 @@ class Baseline:
         self._mean = torch.tensor(preprocessor["image_mean"], device=self._device)
         self._std = torch.tensor(preprocessor["image_std"], device=self._device)
 
-    def generate(self, tiles: list[Pixels], prompt: Sequence[int], tokens: int) -> list[list[int]]:
-        """Exactly `tokens` for each tile, as one batch."""
+    def generate(
+        self, prompt: Sequence[int], tiles: list[Pixels], tokens: int, cache: str | None = None
+    ) -> list[list[int]]:
+        """Exactly `tokens` for each tile, as one batch. On a GPU, a static cache makes it compile."""
         pixels = torch.from_numpy(np.stack(tiles)).to(self._device)  # [batch, tile, tile, 3]
         normalised = ((pixels / 255 - self._mean) / self._std).to(self._dtype)
         input_ids = torch.tensor([prompt] * len(tiles), device=self._device)
@@ -42,6 +44,7 @@ class Baseline:
                 attention_mask=torch.ones_like(input_ids),
                 pixel_values=normalised.permute(0, 3, 1, 2)[:, None].contiguous(),
                 do_sample=False,
+                cache_implementation=cache,
                 min_new_tokens=tokens,
                 max_new_tokens=tokens,
             )

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import resource
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,51 +13,100 @@ import torch
 import transformers
 
 from engine.bench.baseline import Baseline
+from engine.bench.floor import floor_ms, measure_rates
 from engine.bench.report import Report, Workload
+from engine.bench.steps import step_parts, trace_answers
+from engine.bench.timeline import draw_timelines
+from engine.bench.video import read_clip, time_video
 from engine.config import EngineConfig, LoadError
 from engine.engine import Engine
 from engine.events import Result
-from engine.request import Branch, Grid, Pixels, Request
+from engine.request import Branch, Grid, Pixels, Request, YesNo
 
-PROMPT = "Describe this image."
+PROMPT, QUESTION = "Describe this image.", "Is there a person in this image?"
 LONG_ANSWER = 24
+MODES = {"blocking": False, "pipelined": True}
 
 Contender = Callable[[list[Pixels], int], list[list[int]]]  # (tiles, tokens) -> answers
 
 
-def run_bench(config: EngineConfig, repeats: int, say: Callable[[str], object]) -> Report:
+def run_bench(
+    config: EngineConfig,
+    repeats: int,
+    say: Callable[[str], object],
+    video: Path | None = None,
+    frames: int = 30,
+) -> Report:
+    clip = read_clip(video, frames)
     say(f"Loading {config.model}")
     engine = Engine(config)
-    contenders: dict[str, Contender] = {
-        "pipelined": partial(_generate, engine, True),
-        "blocking": partial(_generate, engine, False),
-    }
-    if not (engine.info.locates or config.tiles):  # transformers has no Moondream, and the baseline no tiling
-        baseline = Baseline(engine._loaded.folder, engine.info)
-        prompt = engine._loaded.prompts.encode((Grid(),), Branch(PROMPT))
-        contenders["transformers"] = lambda tiles, tokens: baseline.generate(tiles, prompt, tokens)
-    device = torch.device(engine.info.device)
-    batch = 32 if device.type == "cuda" else 4
+    device, hardware = torch.device(engine.info.device), _hardware(torch.device(engine.info.device))
+    pictures = [engine.info.tiling.cut(clip.pop(0)) for _ in range(len(clip))]
+    batches = [1, 8, 32, 128] if device.type == "cuda" else [1, 4]
     side = engine.info.tile * (2 if config.tiles else 1)
-    tiles = list(np.random.default_rng(0).integers(0, 256, (batch, side, side, 3), np.uint8))
-    workloads = []
-    for frames, tokens in [(1, 1), (1, LONG_ANSWER), (batch, LONG_ANSWER)]:
-        say(f"Timing {frames} x {tokens} tokens")
-        runs_ms = _time_in_turns(contenders, tiles[:frames], tokens, repeats)
-        workloads.append(Workload(frames=frames, tokens=tokens, runs_ms=runs_ms))
-    versions = {"torch": str(torch.__version__), "transformers": transformers.__version__}
+    tiles = list(np.random.default_rng(0).integers(0, 256, (batches[-1], side, side, 3), np.uint8))
+    _generate(engine, True, tiles[:1], LONG_ANSWER)  # warms up, and shows that it can run
+
+    runs, parts, traces = [], [], {}
+    for mode, overlap in MODES.items():
+        say(f"Timing video and steps, {mode}")
+        engine._pipeline.overlap = overlap  # the same weights, pool and graphs for both
+        for branch in (Branch(QUESTION, constraint=YesNo(), max_tokens=1), _forced(LONG_ANSWER)):
+            runs.append(time_video(engine, mode, pictures, branch))
+        for batch in batches:
+            traces[mode] = trace_answers(engine, tiles[:batch], PROMPT, LONG_ANSWER)
+            parts.append(step_parts(mode, batch, traces[mode]))
+    peak_bytes = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+    if device.type == "cuda":
+        peak_bytes["device"] = torch.cuda.max_memory_reserved(device)
+
+    rates, cut = measure_rates(device, getattr(torch, engine.info.dtype)), engine.info.tiling.cut(tiles[0])
+    prompt = engine._loaded.prompts.encode((cut.grid or Grid(),), Branch(PROMPT))
+    floor = partial(floor_ms, engine._loaded, rates, tiles=len(cut.pixels), prompt=len(prompt))
+    sizes = [(1, 1), *[(1, 3)] * engine.info.locates, *((batch, LONG_ANSWER) for batch in batches)]
+    contenders, workloads = _contenders(engine, prompt), []
+    for batch, tokens in sizes + [(batches[-1], 1)] * (device.type == "cuda"):
+        say(f"Timing {batch} x {tokens} tokens")
+        runs_ms = _time_in_turns(contenders, tiles[:batch], tokens, repeats)
+        workloads.append(
+            Workload(
+                frames=batch, tokens=tokens, runs_ms=runs_ms, floor_ms=floor(frames=batch, tokens=tokens)
+            )
+        )
     return Report(
         engine=engine.info,
-        hardware=_hardware(device),
-        versions=versions,
+        hardware=hardware,
+        versions={"torch": str(torch.__version__), "transformers": transformers.__version__},
         repeats=repeats,
+        rates=rates,
         workloads=workloads,
+        clip=video.name if video else "a made-up scene",
+        video=runs,
+        steps=parts,
+        peak_bytes=peak_bytes,
+        timeline=draw_timelines(traces, f"Decoding {parts[-1].rows} rows on {hardware}"),
     )
 
 
+def _forced(tokens: int) -> Branch:
+    return Branch(PROMPT, max_tokens=tokens, ignore_eos=True)
+
+
+def _contenders(engine: Engine, prompt: tuple[int, ...]) -> dict[str, Contender]:
+    contenders: dict[str, Contender] = {mode: partial(_generate, engine, on) for mode, on in MODES.items()}
+    if not (
+        engine.info.locates or engine.info.tiles
+    ):  # transformers has no Moondream; the baseline, no tiling
+        baseline = Baseline(engine._loaded.folder, engine.info)
+        contenders["transformers"] = partial(baseline.generate, prompt)
+        if engine.info.device != "cpu":
+            contenders["compiled"] = partial(baseline.generate, prompt, cache="static")
+    return contenders
+
+
 def _generate(engine: Engine, overlap: bool, tiles: list[Pixels], tokens: int) -> list[list[int]]:
-    engine._pipeline.overlap = overlap  # the same weights, pool and graphs for both
-    requests = [Request([tile], [Branch(PROMPT, max_tokens=tokens, ignore_eos=True)]) for tile in tiles]
+    engine._pipeline.overlap = overlap
+    requests = [Request([tile], [_forced(tokens)]) for tile in tiles]
     results = [event for event in engine.stream(*requests) if isinstance(event, Result)]
     if error := next((result.error for result in results if result.error), None):
         raise LoadError(f"cannot run the benchmark: {error}")

@@ -35,6 +35,7 @@ class LoadedModel:
     prompts: Prompts
     end_tokens: frozenset[int]
     tiling: Tiling
+    sizes: dict[str, int]  # of its tensors, by name
 
 
 def load_model(
@@ -100,7 +101,7 @@ def _build_smolvlm(
     tiling = SmolTiling(
         side=model.shape.tile, longest_edge=longest_edge, exact=config.exact, detail=config.tiles
     )
-    return LoadedModel(folder, model, prompts.vocabulary, prompts, ends, tiling)
+    return LoadedModel(folder, model, prompts.vocabulary, prompts, ends, tiling, weights.sizes)
 
 
 def _build_moondream(
@@ -120,7 +121,7 @@ def _build_moondream(
         detail=config.tiles,
     )
     prompts = MoondreamPrompts(vocabulary, model.shape.image_tokens)
-    return LoadedModel(folder, model, vocabulary, prompts, frozenset([prompts.END]), tiling)
+    return LoadedModel(folder, model, vocabulary, prompts, frozenset([prompts.END]), tiling, weights.sizes)
 
 
 def _read_moondream_tokenizer(folder: Path) -> Tokenizer:

@@ -1,5 +1,6 @@
 """Where a model's tensors come from: a checkpoint, strictly by name and shape, or a random generator."""
 
+import math
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from engine.config import LoadError
 class Weights(Protocol):
     device: torch.device
     dtype: torch.dtype
+    sizes: dict[str, int]  # of those taken
 
     def take(self, name: str, *shape: int) -> Tensor: ...
 
@@ -27,11 +29,11 @@ class CheckpointWeights:
         for file in files:
             with safe_open(file, "pt") as tensors:
                 self._files.update(dict.fromkeys(tensors.keys(), file))
-        self._untaken = set(self._files)
+        self.sizes: dict[str, int] = {}
 
     def check_all_taken(self) -> None:
-        if self._untaken:
-            raise LoadError(f"its weights hold the unknown tensor {min(self._untaken)}")
+        if untaken := self._files.keys() - self.sizes.keys():
+            raise LoadError(f"its weights hold the unknown tensor {min(untaken)}")
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self._files:
@@ -41,7 +43,7 @@ class CheckpointWeights:
             tensor: Tensor = tensors.get_tensor(name).to(self.device, self.dtype, copy=True)
         if tensor.shape != shape:
             raise LoadError(f"{name} has shape {list(tensor.shape)}, but its config means {list(shape)}")
-        self._untaken.discard(name)
+        self.sizes[name] = tensor.numel()
         return tensor
 
 
@@ -52,11 +54,13 @@ class RandomWeights:
         self.device = device
         self.dtype = dtype
         self._generator = torch.Generator(device).manual_seed(0)
+        self.sizes: dict[str, int] = {}
 
     def check_all_taken(self) -> None:
         """They are made as they are asked for, so none is ever left over."""
 
     def take(self, name: str, *shape: int) -> Tensor:
+        self.sizes[name] = math.prod(shape)
         is_norm_scale = len(shape) == 1 and name.endswith("weight")
         tensor = torch.empty(shape, device=self.device, dtype=torch.bfloat16)  # as a checkpoint has them
         return tensor.normal_(1.0 if is_norm_scale else 0.0, 0.02, generator=self._generator).to(self.dtype)

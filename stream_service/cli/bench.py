@@ -8,11 +8,18 @@ from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 
 
-def bench(settings: Settings, repeats: int, json_file: Path | None) -> int:
-    if json_file and not json_file.parent.is_dir():
-        raise InputError("bad_settings", f"cannot write {json_file}: there is no folder {json_file.parent}")
-    report = run_bench(settings.engine, repeats, say)
+def bench(
+    settings: Settings,
+    repeats: int,
+    video: Path | None,
+    frames: int,
+    json_file: Path | None,
+    timeline: Path | None,
+) -> int:
+    for file in (json_file, timeline):
+        if file and not file.parent.is_dir():
+            raise InputError("bad_settings", f"cannot write {file}: there is no folder {file.parent}")
+    report = run_bench(settings.engine, repeats, say, video, frames)
     print(report.to_table())
-    if json_file:
-        json_file.write_text(report.to_json(), encoding="utf-8")
+    report.write(json_file, timeline)
     return Exit.DONE

@@ -105,11 +105,14 @@ def bench(
     settings: Settings,
     json: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")] = None,
     repeats: Annotated[int, Option(min=1, help="Timed runs of each workload.")] = 3,
+    video: Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")] = None,
+    frames: Annotated[int, Option(min=1, max=1000, help="How many of its frames to time.")] = 30,
+    timeline: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also draw an SVG.")] = None,
 ) -> int:
     """Time the pipelined loop, the blocking loop and transformers."""
     from stream_service.cli.bench import bench
 
-    return bench(settings, repeats, json)
+    return bench(settings, repeats, video, frames, json, timeline)
 
 
 @app.command("eval")

@@ -1,6 +1,7 @@
 import json
 import signal
 import socket
+from xml.etree import ElementTree
 
 import av
 import psutil
@@ -84,6 +85,7 @@ def test_watch_an_image(model, tiny_model, tmp_path):
         (["serve", "--source", "absent.mp4"], "there is no file absent.mp4"),
         (["serve", "--port", "0", "--model", "."], "lacks config.json"),
         (["bench", "--json", "absent/a.json"], "there is no folder absent"),
+        (["bench", "--video", "cut.jpg"], "not a video of two frames"),
         (["eval", "."], "questions.jsonl: No such file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -119,8 +121,18 @@ def test_eval_counts_against_the_labels(model, tiny_model, tmp_path):
     assert run.returncode == 3 and wrong.startswith("wrong: 2.png") and total.startswith("3 of 4 right")
 
 
-def test_bench_times_all_three(model, tmp_path):
-    run = vlmstream("bench", "--repeats", "2", "--random-weights", "--json", tmp_path / "a.json", *model)
+def test_bench_times_all_three(model, clip, tmp_path):
+    flags = [
+        "--json",
+        tmp_path / "a.json",
+        "--timeline",
+        tmp_path / "a.svg",
+        "--video",
+        clip,
+        "--frames",
+        "3",
+    ]
+    run = vlmstream("bench", "--repeats", "2", "--random-weights", *flags, *model)
     assert run.returncode == 0 and "random weights" in run.stdout
     assert ["pipelined", "blocking", "transformers"] in [
         line.split()[2:5] for line in run.stdout.splitlines()
@@ -128,6 +140,16 @@ def test_bench_times_all_three(model, tmp_path):
     report = json.loads((tmp_path / "a.json").read_text())
     assert report["engine"]["random_weights"] is True
     assert [len(runs) for workload in report["workloads"] for runs in workload["runs_ms"].values()] == [2] * 9
+    assert [(run["frames"], run["drafts_accepted"]) for run in report["video"]] == [
+        (3, None),
+        (3, 20 / 23),
+    ] * 2
+    zombies = {(parts["mode"], parts["rows"]): parts["zombie_share"] > 0 for parts in report["steps"]}
+    assert zombies == {
+        (mode, rows): mode == "pipelined" for mode in ("blocking", "pipelined") for rows in (1, 4)
+    }
+    colours = [shape.get("fill") for shape in ElementTree.parse(tmp_path / "a.svg").getroot()]
+    assert colours.count("#0b9a7f") == 2 * 5 + 1  # five forwards of each mode, and the legend
 
 
 def is_gone(process):

@@ -1,0 +1,56 @@
+"""The least time that a cold frame can take here: its arithmetic and its weights over measured rates."""
+
+import math
+import time
+from collections.abc import Callable
+
+import torch
+
+from engine.bench.report import Rates
+from engine.models.layers import linear
+from engine.models.loading import LoadedModel
+
+
+def measure_rates(device: torch.device, dtype: torch.dtype) -> Rates:
+    """A large product by the engine's own linear layer, and one reading of more than any cache holds."""
+    side, count = (8192, 1 << 29) if device.type == "cuda" else (1536, 1 << 26)
+    matrix = torch.randn(side, side, device=device).bfloat16().to(dtype)
+    product, memory = linear(matrix), torch.rand(count, device=device)
+    return Rates(
+        flops=2 * side**3 / _best_seconds(lambda: product(matrix), device),
+        bytes_per_s=memory.nbytes / _best_seconds(memory.sum, device),
+    )
+
+
+def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
+    best = math.inf
+    for _ in range(8):
+        started = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        best = min(best, time.perf_counter() - started)
+    return best
+
+
+def floor_ms(
+    loaded: LoadedModel, rates: Rates, *, frames: int, tiles: int, prompt: int, tokens: int
+) -> float:
+    """A pass is bound by whichever is slower. Weights count two bytes each, and are read once for a batch."""
+    shape, vision = loaded.model.shape, loaded.model.shape.vision
+
+    def weights(*words: str) -> int:
+        return sum(size for name, size in loaded.sizes.items() if any(word in name for word in words))
+
+    def seconds(flops: float, parameters: int) -> float:
+        return max(frames * flops / rates.flops, 2 * parameters / rates.bytes_per_s)
+
+    encoder, projector = weights("encoder.layers", "vision.blocks"), weights("connector", "proj_mlp")
+    decoder, head = weights("text_model.layers", "text.blocks"), shape.vocab * shape.width
+    per_tile = vision.patches * (2 * encoder + 4 * vision.patches * vision.width * vision.layers)
+    projected = (1 if shape.merged_tiles > 1 else tiles) * shape.image_tokens
+    return 1e3 * (
+        seconds(tiles * per_tile + 2 * projector * projected, encoder + projector)
+        + seconds(2 * (decoder * prompt + head), decoder + head)
+        + seconds(2 * (decoder + head), decoder + head) * (tokens - 1)
+    )
