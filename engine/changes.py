@@ -8,8 +8,8 @@ from engine.request import Pixels
 from engine.tiling import shrink
 
 CELLS = 4  # along a patch's side. Averaging a cell's pixels takes out most of a sensor's noise
-_MEAN_LEVELS = 4  # over a patch: a change of light, or a faint edge that moves
-_PEAK_LEVELS = 20  # in one cell: a small object
+_MEAN_LEVELS = 2.5  # over a patch: a change of light, or a faint edge that moves
+_PEAK_LEVELS = 12  # in one cell: a small object
 
 
 def thumbnail(pixels: Pixels, patches: int) -> Pixels:

@@ -47,7 +47,6 @@ class PatchTracker:
         self._states: OrderedDict[TileName, _State] = OrderedDict()  # the one used last comes last
         self._clock = 0  # counts tiles
         self._all = np.arange(vision.patches)
-        self._scattered = np.random.default_rng(0).permutation(vision.patches)
 
     def select(self, name: TileName, tile: Pixels) -> Selection:
         """Changes nothing, since the step may have no room."""
@@ -60,7 +59,8 @@ class PatchTracker:
         if len(changed) > _CUT * count:
             return Selection(name, now, self._all)
         refreshed = math.ceil(count * (_LEAST_REFRESH + changes.mean() / _LEVELS_TO_REFRESH_ALL))
-        others = self._scattered[changes[self._scattered] == 0]
+        # Row by row: scattered patches of slightly different light would look like a texture.
+        others = np.flatnonzero(changes == 0)
         oldest = others[state.encoded_at[others].argsort(kind="stable")]
         return Selection(name, now, np.concatenate([changed, oldest[:refreshed]]))
 

@@ -32,7 +32,7 @@ def shares(frames):
 
 def test_a_still_scene_is_refreshed_in_turn_and_noise_is_no_change():
     rng = np.random.default_rng(0)
-    first, *rest = shares((SCENE + rng.normal(0, 6, SCENE.shape)).astype(np.uint8) for _ in range(33))
+    first, *rest = shares((SCENE + rng.normal(0, 5, SCENE.shape)).astype(np.uint8) for _ in range(33))
     assert len(first) == 1024 and {len(patches) for patches in rest} == {32} and set.union(*rest) == first
 
 
@@ -42,14 +42,8 @@ def test_a_cut_a_change_of_light_and_a_moving_camera_are_encoded_whole():
 
 
 def test_a_slow_change_of_light_adds_up():
-    assert [len(patches) > 512 for patches in shares(SCENE + level for level in range(6))] == [
-        1,
-        0,
-        0,
-        0,
-        0,
-        1,
-    ]
+    wholes = [len(patches) > 512 for patches in shares(SCENE + level for level in range(5))]
+    assert wholes == [True, False, False, True, False]
 
 
 def test_a_small_slow_object_is_followed():

@@ -59,7 +59,7 @@ async def test_a_small_object_opens_the_gate_as_it_comes_and_as_it_creeps(gated)
 
 
 async def test_a_slow_change_of_light_opens_the_gate(gated):
-    assert await gated(ROOM + level for level in range(11)) == [0, 5, 10]
+    assert await gated(ROOM + level for level in range(11)) == [0, 3, 6, 9]
 
 
 async def test_a_change_outside_the_crop_does_not(gated):
