@@ -1,5 +1,6 @@
 """Turns `--device` and `--dtype` into a device, a number type and the kernels for them."""
 
+import os
 import timeit
 from importlib.util import find_spec
 
@@ -24,6 +25,11 @@ def choose_device(name: str) -> Device:
     if not has_triton:
         raise LoadError(f"cannot use device {name}: the triton package is not installed")
     return CudaDevice(index)
+
+
+def leave_cores_for_ingest() -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(torch.get_num_threads() - torch.get_num_threads() // 4)
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:

@@ -1,5 +1,6 @@
 """The engine's own process: one thread that polls its socket, ticks, and writes one message."""
 
+import os
 import select
 import socket
 import threading
@@ -34,12 +35,16 @@ def main(connection: socket.socket, config: EngineConfig | DetectorConfig) -> No
 
 
 def _load(config: EngineConfig | DetectorConfig, parent: "_Parent") -> "Engine | Detector":
+    # Threads that spin for a core that another process holds make both several times slower.
     if isinstance(config, DetectorConfig):
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # its operations are long, so waking costs little
         from engine.detector import Detector
 
         return Detector(config)
+    from engine.devices.choose import leave_cores_for_ingest
     from engine.engine import Engine
 
+    leave_cores_for_ingest()
     return Engine(config, on_progress=parent.send)
 
 
