@@ -14,6 +14,7 @@ streams:
         crop: {x_min: 0.5, y_min: 0, x_max: 1, y_max: 1}  # the right half
   garden:
     source: http://garden.example/snapshot.jpg  # one picture a request, so it is polled
+    change_gate: true  # while nothing changes, the last answer is repeated
     queries:
       - kind: caption
         max_fps: 0.1
