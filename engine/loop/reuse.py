@@ -18,7 +18,7 @@ TileName = tuple[str, int]  # a stream, and the tile's number in its pictures
 _CUT = 0.5  # with a larger share changed, all are encoded
 # An unchanged patch's context has moved, so the oldest are encoded too: a few at every frame, and more the
 # more has changed. A mean change of this many levels, as when a person comes in, refreshes all.
-_LEAST_REFRESH, _LEVELS_TO_REFRESH_ALL = 1 / 32, 6
+_LEAST_REFRESH, _LEVELS_TO_REFRESH_ALL = 1 / 32, 8
 _IDLE_ROUNDS = 8
 
 

@@ -1,5 +1,6 @@
 """Layers that the families share."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from engine.models.base import CachedAttention, VisionShape
 Linear = Callable[[Tensor], Tensor]
 
 _HALF_STEP = 2.0**-24  # between float16's smallest values
+_GELU_SCALE = math.sqrt(8 / math.pi)
 
 
 def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Linear:
@@ -22,7 +24,8 @@ def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) ->
         # Arithmetic stays in float32, and half as many bytes are read, which is what bounds decoding.
         packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
         product = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=packed)
-    elif _suits_onednn(weight):
+        return (lambda x: _gelu(product(x))) if gelu else product
+    if _suits_onednn(weight):
         # Its blocked layout is laid out once, not on every call, which small steps gain most from.
         blocked, activation = (
             torch.ops.mkldnn._reorder_linear_weight(weight),
@@ -31,13 +34,22 @@ def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) ->
         return lambda x: torch.ops.mkldnn._linear_pointwise(
             x, blocked, bias, activation[0], [], activation[1]
         )
-    elif weight.is_cuda and gelu and bias is not None:  # GELU in the product's epilogue
+    if weight.is_cuda and gelu and bias is not None:  # GELU in the product's epilogue
         return lambda x: torch._addmm_activation(bias, x.flatten(0, -2), weight.T, use_gelu=True).unflatten(
             0, x.shape[:-1]
         )
-    else:
-        product = partial(functional.linear, weight=weight, bias=bias)
+    product = partial(functional.linear, weight=weight, bias=bias)
     return (lambda x: functional.gelu(product(x), approximate="tanh")) if gelu else product
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """The tanh form, through the sigmoid that it equals, which a CPU computes twice as fast."""
+    return (
+        torch.addcmul(x.new_full((), _GELU_SCALE), x, x, value=0.044715 * _GELU_SCALE)
+        .mul_(x)
+        .sigmoid_()
+        .mul_(x)
+    )
 
 
 def _fits_in_half(weight: Tensor) -> bool:
