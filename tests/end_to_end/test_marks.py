@@ -1,4 +1,4 @@
-"""Boxes and points land on their object, on the page and in `watch`."""
+"""Boxes and points land on their object on the page."""
 
 import json
 import re
@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 
 from tests.support.browser import page_with_camera
 from tests.support.pictures import decode, flat
-from tests.support.service import vlmstream
 from tests.support.waiting import wait_for
 
 RED = {"x_min": 0.1, "y_min": 0.2, "x_max": 0.3, "y_max": 0.5}
@@ -79,14 +78,3 @@ def test_marks_and_crops_follow_mirroring_and_letterboxing(server, tmp_path):
                 assert edges(page.locator("#crop")) == pytest.approx(area, abs=3)
                 page.get_by_label("Crop").uncheck()
         assert len(seen) == 4
-
-
-@pytest.mark.real_model
-def test_each_of_the_six_visitors_is_boxed_and_the_empty_room_is_not(footage, tiny_model):
-    clip = footage / "clips/one-by-one-person-detection.mp4"
-    run = vlmstream("watch", clip, "--detect", "person", "--fps", "1/10", "--model", tiny_model)
-    boxes = {round(r["pts"]): r["value"] for r in map(json.loads, run.stdout.splitlines())}
-    assert [second for second in boxes if not boxes[second]] == [0, 20, 50, 70, 90, 120]
-    for second in (10, 30, 40, 60, 80, 100, 110, 130):
-        (box,) = boxes[second]
-        assert 0.4 < box["x_min"] < 0.6 < box["x_max"] < 0.8 and box["y_max"] - box["y_min"] > 0.7

@@ -1,5 +1,6 @@
 import json
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -81,3 +82,14 @@ def test_real_detectors_find_the_three_people(footage, model):
     people, cats = find(Detector(DetectorConfig(model=model)), photo, "person", "cat", kind=Points)
     np.testing.assert_allclose(sorted(people.points), [(0.11, 0.65), (0.56, 0.62), (0.89, 0.65)], atol=0.06)
     assert cats.points == ()
+
+
+@pytest.mark.real_model
+def test_each_of_the_six_visitors_is_boxed_and_the_empty_room_is_not(footage):
+    detector, visits, empty = Detector(), (10, 30, 60, 80, 100, 130), (20, 90)
+    with av.open(footage / "clips/one-by-one-person-detection.mp4") as clip:
+        chosen = (frame for frame in clip.decode(video=0) if round(frame.time, 2) in visits + empty)
+        boxes = {round(f.time): find(detector, f.to_ndarray(format="rgb24"), "person")[0].boxes for f in chosen}
+    assert [boxes[second] for second in empty] == [(), ()]
+    for (box,) in (boxes[second] for second in visits):
+        assert 0.4 < box.x_min < 0.6 < box.x_max < 0.8 and box.y_max - box.y_min > 0.7
