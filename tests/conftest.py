@@ -27,7 +27,9 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         os.environ["OMP_NUM_THREADS"] = "1"  # side by side, torch's threads would spin on each other's cores
     elif FOOTAGE and "not real_model" not in config.getoption("markexpr"):
-        subprocess.run([sys.executable, "-c", DOWNLOAD, *REAL_MODELS], check=True)
+        command = [sys.executable, "-c", DOWNLOAD, *REAL_MODELS]
+        if all(subprocess.run(command).returncode for _ in range(3)):  # a hub fails now and then
+            raise pytest.UsageError("the real models cannot be downloaded")
     network.leave_all_but_loopback()
     os.environ["HF_HUB_OFFLINE"] = "1"
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
