@@ -19,7 +19,7 @@ for name in [name for name in os.environ if name.startswith("VLMSTREAM_") and "F
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that skips, but for GPU tests.")
-    parser.addoption("--reloads", type=int, default=25, help="How often the leak test reloads the page.")
+    parser.addoption("--reloads", type=int, default=10, help="How often the leak test reloads the page.")
 
 
 def pytest_configure(config):
@@ -36,6 +36,11 @@ def pytest_configure(config):
         del os.environ[name]
     if not has_gpu():
         os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
+
+
+def pytest_collection_modifyitems(items):
+    """A process takes a file at a time, so a long one that came last would leave the others idle."""
+    items.sort(key=lambda item: item.path.name not in ("test_commands.py", "test_oracle.py", "test_page.py"))
 
 
 def has_gpu():

@@ -89,7 +89,9 @@ def test_each_of_the_six_visitors_is_boxed_and_the_empty_room_is_not(footage):
     detector, visits, empty = Detector(), (10, 30, 60, 80, 100, 130), (20, 90)
     with av.open(footage / "clips/one-by-one-person-detection.mp4") as clip:
         chosen = (frame for frame in clip.decode(video=0) if round(frame.time, 2) in visits + empty)
-        boxes = {round(f.time): find(detector, f.to_ndarray(format="rgb24"), "person")[0].boxes for f in chosen}
+        boxes = {
+            round(f.time): find(detector, f.to_ndarray(format="rgb24"), "person")[0].boxes for f in chosen
+        }
     assert [boxes[second] for second in empty] == [(), ()]
     for (box,) in (boxes[second] for second in visits):
         assert 0.4 < box.x_min < 0.6 < box.x_max < 0.8 and box.y_max - box.y_min > 0.7

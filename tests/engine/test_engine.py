@@ -17,7 +17,9 @@ def engine(tiny_model):
 
 
 def test_tokens_join_to_the_result(engine):
-    *tokens, result = engine.stream(Request([noise(0, side=50)], [Branch("Hello", max_tokens=20)]))
+    *tokens, result = engine.stream(
+        Request([noise(0, side=50)], [Branch("Hello", max_tokens=20, ignore_eos=True)])
+    )
     assert len(tokens) > 1 and all(isinstance(token, Token) for token in tokens)
     assert "".join(token.text for token in tokens) == result.text
     assert result.timing.prefill_ms > 0 and result.timing.decode_ms > 0

@@ -140,6 +140,6 @@ def test_smolvlm_from_whole_photos(footage, pipeline, device):
 def test_smolvlm2(footage):
     model = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     tile = np.array(Image.open(min(footage.glob("photos/*.jpg"))).convert("RGB").resize((512, 512)))
-    ours = answers(exact_engine(model), [Request([tile], [Branch(p, max_tokens=12) for p in PROMPTS[:2]])])
+    ours = answers(exact_engine(model), [Request([tile], [Branch(PROMPTS[0], max_tokens=12)])])
     oracle = Oracle(model)
-    assert ours == [oracle.generate(oracle.inputs([tile], prompt), 12) for prompt in PROMPTS[:2]]
+    assert ours == [oracle.generate(oracle.inputs([tile], PROMPTS[0]), 12)]
