@@ -64,7 +64,7 @@ def tracing(pipeline: Pipeline) -> Iterator[list[TracedStep]]:
 
         return timed
 
-    wrapped = [(pipeline, method, on_host, name) for method, name in _HOST.items()]
+    wrapped: list[tuple[Any, ...]] = [(pipeline, method, on_host, name) for method, name in _HOST.items()]
     wrapped += [(getattr(runner, sized), "run", on_device, name) for sized, name in _DEVICE.items()]
     for owner, method, wrap, name in wrapped:
         setattr(owner, method, wrap(getattr(owner, method), name))
