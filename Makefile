@@ -30,7 +30,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vlmstream needs Python 3.11 or later: set PYTHON")'
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --disable-pip-version-check --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(VENV)/bin/pip install --disable-pip-version-check $(PIP_ARGS) --constraint constraints.txt --editable '.[dev]'
 	@# The tests use only its HTTP client, and it depends on a whole GPU engine.
 	$(VENV)/bin/pip install --disable-pip-version-check --constraint constraints.txt --no-deps moondream
 	touch $@
