@@ -13,6 +13,7 @@ reused_tiles:          # the streams and crops whose patches are kept; empty: ch
 random_weights: false  # true: timing only
 target_ms: 33          # the latency that steps are sized for
 kv_tokens:             # positions in the KV pool; empty: chosen for the device
+hang_s: 10             # of silence, until the engine is replaced
 
 host:                  # empty: 127.0.0.1, or with lan 0.0.0.0
 port: 8000
@@ -40,6 +41,7 @@ max_queries: 32
 max_streams: 256
 max_json_bytes: 2097152
 max_request_bytes: 67108864
+max_request_values: 500000
 
 stall_s: 10            # without video, until a source counts as offline
 poll_s: 1              # between requests to an address that gives one picture

@@ -9,7 +9,7 @@ import torch
 
 from engine.config import DetectorConfig, DetectorInfo, object_name
 from engine.devices.choose import choose_device, choose_dtype
-from engine.events import Box, Event, Finish, Point, Result, Timing
+from engine.events import Box, Event, Finish, Point, Result, Timing, Usage
 from engine.models.detection import load_detection_model
 from engine.request import Boxes, Branch, Locate, Picture, Pixels, Request, Role
 from engine.tiling import check_pixels
@@ -42,6 +42,7 @@ class Detector:
             classes=self._model.classes,
         )
         self.fault: str | None = None
+        self.usage = Usage()  # of the last tick
         self._jobs: dict[str, _Job] = {}
         self._events: list[Event] = []
 
@@ -81,6 +82,7 @@ class Detector:
 
     def tick(self) -> list[Event]:
         """Answers the oldest request."""
+        self.usage = Usage()
         if request := next(iter(self._jobs), None):
             job = self._jobs.pop(request)
             try:
@@ -111,6 +113,7 @@ class Detector:
         ]
         found = self._model.find(job.pixels, searches)
         ms = (time.perf_counter() - started) * 1e3
+        self.usage = Usage(rows=len(asked), pictures=1, seconds=ms / 1e3)
         timing = Timing(queue_ms=(started - job.submitted) * 1e3, prefill_ms=ms, device_ms=ms / len(asked))
         for (index, locate), boxes in zip(asked.items(), found, strict=True):
             finish: Finish = "length" if len(boxes) > locate.max_objects else "stop"

@@ -6,7 +6,7 @@ import torch
 
 from engine.config import EngineConfig, EngineInfo, Progress
 from engine.devices.choose import choose_attention, choose_device, choose_dtype, choose_ops
-from engine.events import Event, Result
+from engine.events import Event, Result, Usage
 from engine.kernels import Kernels
 from engine.loop.capacity import choose_capacity
 from engine.loop.intake import Intake
@@ -74,6 +74,11 @@ class Engine:
     def fault(self) -> str | None:
         """Why the device failed, if it did. From then on every request fails."""
         return self._pipeline.fault
+
+    @property
+    def usage(self) -> Usage:
+        """What the last tick did."""
+        return self._pipeline.usage
 
     def submit(self, request: Request) -> None:
         """Bad input comes back as results with `finish="error"`. Leave the pixels unchanged until then."""

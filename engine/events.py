@@ -42,6 +42,16 @@ class Reuse:
     accepted: int = 0
 
 
+class Usage(NamedTuple):
+    """Of one tick. One that committed no step has only `kv_tokens`."""
+
+    kv_tokens: int = 0  # reserved now
+    rows: int = 0  # branches in the step
+    zombies: int = 0  # rows whose answer had ended before the step did
+    pictures: int = 0
+    seconds: float = 0.0  # for which the step had the device
+
+
 @dataclass(frozen=True, kw_only=True)
 class Token:
     """More of a branch's answer, in whole characters. The deltas join to the result's text."""

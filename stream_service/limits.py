@@ -21,6 +21,7 @@ class Limits(Document):
     max_streams: Integer = Field(default=256, ge=1)
     max_json_bytes: Integer = Field(default=2 * 2**20, ge=1)
     max_request_bytes: Integer = Field(default=64 * 2**20, ge=1)
+    max_request_values: Integer = Field(default=500_000, ge=1)
     stall_s: Number = Field(default=10.0, ge=0.5, le=3600)  # without video, until a source counts as offline
     poll_s: Number = Field(default=1.0, ge=0.01, le=86400)  # between requests for a still picture
 

@@ -20,6 +20,8 @@ for name in [name for name in os.environ if name.startswith("VLMSTREAM_") and "F
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail any test that skips, but for GPU tests.")
     parser.addoption("--reloads", type=int, default=10, help="How often the leak test reloads the page.")
+    parser.addoption("--kills", type=int, default=3, help="How often the fault test kills the engine.")
+    parser.addoption("--fuzz", type=int, default=400, help="How many damaged inputs of each kind are tried.")
 
 
 def pytest_configure(config):

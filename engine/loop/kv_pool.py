@@ -11,6 +11,11 @@ class KvPool:
         # Stacks: using the same pages again keeps the rest of the pool out of resident memory.
         self.free_rows = list(range(capacity.rows, 0, -1))
         self.free_pages = list(range(capacity.pages, 0, -1))
+        self._pages = capacity.pages
+
+    @property
+    def used_pages(self) -> int:
+        return self._pages - len(self.free_pages)
 
     def reserve(self, rows: list[Row]) -> bool:
         """All that these rows will ever need, or nothing."""

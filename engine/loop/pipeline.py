@@ -5,7 +5,7 @@ import time
 from typing import Any, cast
 
 from engine.devices.base import Device
-from engine.events import Event, Finish, Token
+from engine.events import Event, Finish, Token, Usage
 from engine.kernels import Kernels
 from engine.loop.ballot import Ballot, pick
 from engine.loop.capacity import Capacity
@@ -42,6 +42,7 @@ class Pipeline:
         self.events: list[Event] = []
         self.fault: str | None = None
         self._last_commit = 0.0
+        self._committed = Usage()
 
     @property
     def busy(self) -> bool:
@@ -51,6 +52,10 @@ class Pipeline:
     def credits(self) -> int:
         unanswered = sum(not any(s.output for s in branches.values()) for branches in self.open.values())
         return self.pacer.credits(unanswered, decoding=len(self.open) > unanswered)
+
+    @property
+    def usage(self) -> Usage:
+        return self._committed._replace(kv_tokens=self.planner.pool.used_pages)
 
     def submit(self, sequence: Sequence) -> None:
         """Raises ValueError for a sequence that cannot run."""
@@ -65,6 +70,7 @@ class Pipeline:
                 self._finish(sequence, "cancelled")
 
     def tick(self) -> list[Event]:
+        self._committed = Usage()
         if not self.fault:
             try:
                 self._advance()
@@ -182,6 +188,9 @@ class Pipeline:
         for row, _, length in step.segments:
             row.started = row.started or started
             row.device_seconds += seconds * length / step.tokens
+        branches = {row for row, _, _ in step.segments if isinstance(row, Sequence)}
+        zombies = sum(branch.finalized for branch in branches)
+        self._committed = Usage(0, len(branches), zombies, len(step.encodings), seconds)
 
     def _fail_all(self, error: BaseException) -> None:
         """After a fault the device's state is unknown, so nothing is freed and nothing more is run."""

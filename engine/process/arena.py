@@ -42,12 +42,18 @@ class Arena:
         self.free: list[Slot] = []
         self._slot_bytes = slot_bytes
         self._segments: dict[str, SharedMemory] = {}
+        self._slots = 0
         self._grow()
+
+    @property
+    def taken(self) -> int:
+        return self._slots - len(self.free)
 
     def _grow(self) -> None:
         count = min(max(_SEGMENT_BYTES // self._slot_bytes, 1), _MOST_SLOTS)
         memory = SharedMemory(create=True, size=self._slot_bytes * count)
         self._segments[memory.name] = memory
+        self._slots += count
         self.free += [Slot(memory.name, index * self._slot_bytes) for index in reversed(range(count))]
 
     def take(self) -> Slot:

@@ -1,5 +1,6 @@
 """The engine's own process: one thread that polls its socket, ticks, and writes one message."""
 
+import gc
 import os
 import select
 import socket
@@ -12,7 +13,7 @@ from tqdm import tqdm
 from engine.config import DetectorConfig, EngineConfig, LoadError
 from engine.events import Result
 from engine.process.arena import SharedPicture
-from engine.process.messages import Cancel, Failed, Forget, Message, Submit, Tick
+from engine.process.messages import HEARTBEAT_S, Cancel, Failed, Forget, Message, Submit, Tick
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 
@@ -27,11 +28,13 @@ def main(connection: socket.socket, config: EngineConfig | DetectorConfig) -> No
     with suppress(ConnectionError):
         try:
             engine = _load(config, parent)
-        except LoadError as error:
-            parent.say_last(Failed(str(error)))
-        else:
+            gc.freeze()  # a full collection over torch's objects would stop the loop for tens of milliseconds
             parent.send(engine.info)
             _serve(engine, parent)
+        except LoadError as error:
+            parent.say_last(Failed(str(error)))
+        except MemoryError:
+            parent.say_last(Failed("the engine ran out of memory"))
 
 
 def _load(config: EngineConfig | DetectorConfig, parent: "_Parent") -> "Engine | Detector":
@@ -53,9 +56,10 @@ def _serve(engine: "Engine | Detector", parent: "_Parent") -> None:
     while True:
         events = engine.tick()
         if engine.fault:  # the parent fails what is in flight, as it does after a crash
-            parent.send(Tick([e for e in events if not (isinstance(e, Result) and e.error)], received))
+            sound = [event for event in events if not (isinstance(event, Result) and event.error)]
+            parent.send(Tick(sound, received, engine.usage))
             return parent.say_last(Failed(engine.fault))
-        parent.send(Tick(events, received + engine.credits))
+        parent.send(Tick(events, received + engine.credits, engine.usage))
         for message in parent.receive(wait=not engine.busy):
             if isinstance(message, Submit):
                 prefix = [part.view() if isinstance(part, SharedPicture) else part for part in message.prefix]
@@ -85,8 +89,8 @@ class _Parent:
         self._socket.sendall(self._unsent + encode(message))
 
     def receive(self, *, wait: bool) -> list[Message]:
-        while wait and not select.select([self._socket], [self._socket] if self._unsent else [], [])[0]:
-            self._flush()
+        if wait:  # also until there is room for what is unsent, which the next tick sends
+            select.select([self._socket], [self._socket] if self._unsent else [], [], HEARTBEAT_S)
         try:
             data = self._socket.recv(READ_BYTES)
         except BlockingIOError:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from engine.config import DetectorInfo, EngineInfo, Progress
-from engine.events import Event
+from engine.events import Event, Usage
 from engine.process.arena import SharedPicture
 from engine.request import Branch, Role
+
+HEARTBEAT_S = 0.5  # an idle child ticks this often, so that silence always means trouble
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Tick:
     events: list[Event]
     # A total since the child started, so that requests still on their way are not credited twice.
     submit_limit: int
+    usage: Usage
 
 
 @dataclass(frozen=True)

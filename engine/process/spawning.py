@@ -24,6 +24,11 @@ class Child:
     pid: int | None
     exitcode: int | None = None
 
+    @property
+    def ending(self) -> str:
+        hint = " (killed, as by a system that is out of memory)" if self.exitcode == -signal.SIGKILL else ""
+        return f"ended with exit code {self.exitcode}{hint}"
+
 
 @asynccontextmanager
 async def spawned(
@@ -34,7 +39,7 @@ async def spawned(
     with theirs:
         reader, writer = await asyncio.open_connection(sock=ours)
         context = multiprocessing.get_context("spawn")
-        process = context.Process(target=_run, args=(main, theirs, *arguments), daemon=True)
+        process = context.Process(target=_run, args=(os.getpid(), main, theirs, *arguments), daemon=True)
         process.start()
     child = Child(process.pid)
     try:
@@ -47,12 +52,19 @@ async def spawned(
         process.close()  # or its pipes stay open until the collector runs
 
 
-def _run(main: Callable[..., None], *arguments: object) -> None:
+def _run(parent: int, main: Callable[..., None], *arguments: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent decides
     os.dup2(2, 1)  # the parent's standard output may be a stream of JSON
-    if sys.platform == "linux":  # a closed socket goes unnoticed during a download or a hang
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with(parent)  # a closed socket goes unnoticed during a download or a hang
     main(*arguments)
+
+
+def end_with(parent: int, ending: signal.Signals = signal.SIGKILL) -> None:
+    """In a new process: it gets this signal when its parent ends, in whatever way."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ending)
+    if os.getppid() != parent:  # it has ended already
+        os._exit(1)
 
 
 def encode(message: object) -> bytes:

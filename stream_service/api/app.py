@@ -5,6 +5,7 @@ from dataclasses import asdict
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from engine.process.parent import EngineProcess
 from stream_service.api.errors import error_body, install_error_handlers
@@ -44,8 +45,12 @@ def create_app(settings: Settings, hub: Hub, engine: EngineProcess) -> FastAPI:
         progress = asdict(engine.progress)
         stage = progress.pop("stage")
         status = "recovering" if engine.has_been_ready else stage
-        error = error_body(503, status, f"the model is not ready: {status}")
+        error = error_body(503, status, f"the model is not ready: {engine.last_fault or status}")
         return JSONResponse({"status": status, "model": settings.model, **progress, **error}, 503)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(hub.metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
     app.include_router(session_routes(key))

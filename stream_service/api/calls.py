@@ -65,6 +65,9 @@ class Exchange:
                 body = await read_body(self._request, self._limits, "max_request_bytes")
         except TimeoutError:
             raise InputError("bad_request", f"the body did not arrive within {_UPLOAD_S:g} s") from None
+        # Parsed, a body of nothing but `[],` would take twenty times its size.
+        values = sum(map(body.count, (b",", b"[", b"{")))
+        self._limits.enforce("max_request_values", values, "commas and brackets in the body")
         return validate(model, parse_json(body, "bad_request"), "bad_request")
 
     def text(self, text: str, param: str) -> str:
@@ -78,6 +81,8 @@ class Exchange:
                 raise InputError(
                     "bad_frame", "an image must be a `data:...;base64,` URL; no other is fetched"
                 )
+            digits = len(encoded) - sum(map(encoded.count, "\r\n ="))
+            self._limits.enforce("max_image_bytes", digits * 3 // 4, "bytes in the image")
             try:
                 data = base64.urlsafe_b64decode(encoded + "==")  # either alphabet, padded or not
             except ValueError as error:

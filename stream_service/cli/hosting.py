@@ -21,22 +21,27 @@ Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]
 def host(
     settings: Settings, work: Work, *, address: str = "127.0.0.1", exit_on_signal: int | None = None
 ) -> int:
-    """The work's exit code. A signal gives `exit_on_signal`, or else 128 and its number, as shells expect."""
-
-    async def until_signal() -> int:
-        caught: asyncio.Queue[int] = asyncio.Queue()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, caught.put_nowait, number)
-        code = 128 + await caught.get()
-        return code if exit_on_signal is None else exit_on_signal
+    """The work's exit code."""
 
     async def main() -> int:
-        engine, detector = EngineProcess(settings.engine), DetectorProcess(settings.detection)
+        engine = EngineProcess(settings.engine, hang_s=settings.hang_s)
+        detector = DetectorProcess(settings.detection, hang_s=settings.hang_s)
         ingest = Ingest(settings, host=address, max_workers=settings.ingest_workers or os.cpu_count() or 1)
         async with aclosing(Hub(engine, detector, ingest, settings)) as hub:
-            return await first_to_end(until_signal(), engine.run(), detector.run(), work(hub, engine))
+            return await first_to_end(
+                until_signal(exit_on_signal), engine.run(), detector.run(), work(hub, engine)
+            )
 
     return asyncio.run(main())
+
+
+async def until_signal(exit_code: int | None = None) -> int:
+    """The exit code after Ctrl-C or SIGTERM: by default 128 and the signal's number, as shells expect."""
+    caught: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, caught.put_nowait, number)
+    code = 128 + await caught.get()
+    return code if exit_code is None else exit_code
 
 
 async def wait_until_ready(engine: EngineProcess) -> EngineInfo:

@@ -18,6 +18,9 @@ from stream_service.errors import InputError
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.load import load_queries
 from stream_service.settings.model import Settings
+from stream_service.validation import validate
+
+_PERSON = "Is there a person in this image?"
 
 app = typer.Typer(
     help="A real-time video service for vision-language models.",
@@ -113,6 +116,42 @@ def bench(
     from stream_service.cli.bench import bench
 
     return bench(settings, repeats, video, frames, json, timeline)
+
+
+@app.command()
+@with_settings
+def soak(
+    settings: Settings,
+    url: Annotated[str | None, Option(help="A running service. Default: start one.")] = None,
+    streams: Annotated[int, Option(metavar="N", help="How many cameras.")] = 1,
+    fps: Annotated[float, Option(metavar="F", help="Frames a second from each.")] = 30,
+    duration: Annotated[float, Option(metavar="SECONDS", help="How long to measure.")] = 60,
+    warmup: Annotated[
+        float | None, Option(metavar="SECONDS", help="Default: until 3 s after all have an answer.")
+    ] = None,
+    transport: Annotated[str, Option(metavar="ws|webrtc|rtsp", help="rtsp needs mediamtx.")] = "ws",
+    video: Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")] = None,
+    size: Annotated[str | None, Option(metavar="WxH", help="Default: the clip's own, or 640x480.")] = None,
+    queries: Annotated[Path | None, Option(metavar="FILE", help="Default: one yes/no.")] = None,
+    p99_ms: Annotated[float | None, Option(metavar="MS", help="Fail if p99 is over this.")] = None,
+    min_answered: Annotated[float, Option(help="Fail if a stream has a smaller share answered.")] = 0.99,
+    find_max: Annotated[bool, Option("--find-max", help="Search for the most streams that pass.")] = False,
+    target_ms: Annotated[float | None, Option(help="For the service that it starts. Default: 33.")] = None,
+    json: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write HTML.")] = None,
+) -> int:
+    """Send video on a fixed schedule, and judge latency, delivery and memory."""
+    from stream_service.cli.soak import soak
+    from stream_service.soak.plan import Plan
+
+    written = load_queries(queries) if queries else [{"kind": "yes_no", "prompt": _PERSON}]
+    asked = [query.written for query in parse_stream({"queries": written}, settings).queries]
+    sending = {"streams": streams, "fps": fps, "duration": duration, "warmup": warmup, "transport": transport}
+    demands = {"queries": asked, "p99_ms": p99_ms, "min_answered": min_answered}
+    plan = validate(Plan, sending | demands, "bad_settings")
+    return soak(
+        settings, plan, url=url, video=video, size=size, find_max=find_max, json_file=json, html_file=report
+    )
 
 
 @app.command("eval")

@@ -41,7 +41,8 @@ def with_settings(command: Callable[..., int]) -> Callable[..., None]:
 
     @wraps(command)
     def run(*, config: Path | None, no_pipeline: bool | None, no_draft: bool | None, **given: Any) -> None:
-        flags = {name: given[name] for name in given if name in Settings.model_fields}
+        # `soak --streams` is a count, and not the setting of that name.
+        flags = {name: given[name] for name in given if name in Settings.model_fields.keys() - {"streams"}}
         settings = load_settings(
             config, pipeline=False if no_pipeline else None, draft=False if no_draft else None, **flags
         )

@@ -2,6 +2,9 @@
 
 import sys
 from enum import IntEnum
+from pathlib import Path
+
+from stream_service.errors import InputError
 
 
 class Exit(IntEnum):
@@ -14,3 +17,10 @@ class Exit(IntEnum):
 def say(line: str) -> None:
     """For people. Standard output is kept for what programs read."""
     print(line, file=sys.stderr, flush=True)
+
+
+def check_writable(*files: Path | None) -> None:
+    """Before a long run, whose results would otherwise be lost."""
+    for file in files:
+        if file and not file.parent.is_dir():
+            raise InputError("bad_settings", f"cannot write {file}: there is no folder {file.parent}")

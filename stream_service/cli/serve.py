@@ -1,6 +1,7 @@
 """`vlmstream serve`."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import ssl
@@ -27,14 +28,18 @@ from stream_service.settings.model import Settings
 def serve(settings: Settings, sources: list[str]) -> int:
     streams = _streams(settings, sources)
     _check_access(settings)
-    logging.getLogger("stream_service").setLevel(logging.INFO)
+    logging.basicConfig(format="%(asctime)s %(levelname)s: %(message)s", datefmt="%F %T", force=True)
+    for package in ("stream_service", "engine"):
+        logging.getLogger(package).setLevel(logging.INFO)
 
     async def work(hub: Hub, engine: EngineProcess) -> int:
         for stream_id, spec in streams.items():
             hub.put(stream_id, spec, allow_local=True)
         async with asyncio.TaskGroup() as group:
             group.create_task(wait_until_ready(engine))
-            await serve_on(listener, create_app(settings, hub, engine), settings)
+            app = create_app(settings, hub, engine)
+            gc.freeze()  # a full collection over all that was imported would show in the latency's tail
+            await serve_on(listener, app, settings)
         return Exit.DONE
 
     with bind(settings) as listener:

@@ -83,7 +83,7 @@ class WorkerLink:
                 writer.write(self._early)
                 hung = await self._listen(reader)
                 self.accepting = False
-            reason = f"its ingest worker {'hung' if hung else f'ended with exit code {process.exitcode}'}"
+            reason = f"its ingest worker {'hung' if hung else process.ending}"
             log.error("%d streams lost their connection: %s", len(self.feeds), reason)
         finally:
             self.accepting = False

@@ -48,6 +48,10 @@ class Query(Document):
         return self.kind in _LOCATING_KINDS
 
     @property
+    def written(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, by_alias=True)
+
+    @property
     def has_window(self) -> bool:
         return (self.frames or 1) > 1
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from prometheus_client import generate_latest
+
 from stream_service.errors import InputError
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
@@ -16,6 +18,7 @@ from stream_service.scheduling import events, viewing
 from stream_service.scheduling.calls import Call
 from stream_service.scheduling.connection import Connection, sender_busy
 from stream_service.scheduling.lane import ModelLink
+from stream_service.scheduling.metrics import Metrics, ProcessCensus, StreamCensus
 from stream_service.scheduling.outbox import Outbox
 from stream_service.scheduling.scheduler import Scheduler
 from stream_service.scheduling.stream import NOTHING_SENT, Stream
@@ -30,8 +33,13 @@ class Hub:
     def __init__(self, engine: ModelLink, detector: ModelLink, ingest: Ingest, limits: Limits) -> None:
         self.limits = limits
         self._ingest = ingest
-        self._scheduler = Scheduler(engine, detector, limits)
         self._streams: dict[str, Stream] = {}
+        self._metrics, self._census = Metrics(engine, detector), StreamCensus(self._streams.values())
+        self._metrics.registry.register(self._census)
+        self._metrics.registry.register(
+            ProcessCensus({"engine": engine, "detector": detector}, lambda: [w.pid for w in ingest.workers])
+        )
+        self._scheduler = Scheduler(engine, detector, limits, self._metrics)
 
     def put(self, stream_id: str, spec: StreamSpec, *, allow_local: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
@@ -61,6 +69,9 @@ class Hub:
 
     def describe_all(self) -> list[dict[str, Any]]:
         return [stream.describe() for stream in self._streams.values()]
+
+    def metrics(self) -> bytes:
+        return generate_latest(self._metrics.registry)
 
     async def snapshot(self, stream_id: str) -> tuple[events.Event, bytes]:
         return await viewing.snapshot(self._find(stream_id))
@@ -163,6 +174,7 @@ class Hub:
     def _end(self, stream: Stream) -> None:
         del self._streams[stream.id]
         stream.removed = True
+        self._census.retire(stream)
         self._stop_feeding(stream)
         stream.set_state("ended", "the stream was removed")
         self._scheduler.set_queries(stream, [])

@@ -5,7 +5,9 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol
 
 from engine import Branch, DetectorInfo, EngineInfo, Event, Request, Result
+from engine.events import Usage
 from stream_service.errors import InputError
+from stream_service.scheduling.turns import Turns
 
 ModelInfo = EngineInfo | DetectorInfo
 Preparation = Coroutine[Any, Any, None]  # ends by submitting one request, or none
@@ -17,13 +19,19 @@ class ModelLink(Protocol):
     """What is needed of `EngineProcess` and `DetectorProcess`."""
 
     listener: Callable[[list[Event]], None]
+    usage_listener: Callable[[Usage], None]
     failure: str | None
+    pid: int | None
+    restarts: int
 
     @property
     def info(self) -> ModelInfo | None: ...
 
     @property
     def credits(self) -> int: ...
+
+    @property
+    def pictures_held(self) -> int: ...
 
     def want(self) -> None: ...
 
@@ -51,7 +59,7 @@ class Lane:
     def __init__(self, link: ModelLink, on_news: Callable[[], None]) -> None:
         self.link = link
         self._on_news = on_news
-        self._candidates: dict[Participant, None] = {}  # those that may have work, in order of asking
+        self._candidates: Turns[Participant] = Turns()  # those that may have work
         self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
         self._submitted: dict[tuple[str, int], tuple[Participant, Callable[[Event], None]]] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
@@ -71,20 +79,19 @@ class Lane:
 
     def nominate(self, participant: Participant) -> None:
         # Time spent idle is not saved up, or a participant that wakes would shut the others out.
-        if not participant.running:
+        if not (running := participant.running):
             participant.device_ms = max(participant.device_ms, self._fair_ms)
-        self._candidates[participant] = None
+        # What is still running counts too, or a burst of long calls would take every credit.
+        self._candidates.put(participant, participant.device_ms + running * self._usual_ms)
 
     def withdraw(self, participant: Participant) -> None:
-        self._candidates.pop(participant, None)
+        self._candidates.discard(participant)
 
     def spend_credits(self) -> None:
         while self._candidates and self.link.failure:
-            self._candidates.popitem()[0].give_up(self.link.failure)
+            self._candidates.pop().give_up(self.link.failure)
         while self._candidates and self.link.info and self.link.credits > len(self._preparing):
-            # What is still running counts too, or a burst of long calls would take every credit.
-            participant = min(self._candidates, key=lambda p: p.device_ms + p.running * self._usual_ms)
-            del self._candidates[participant]
+            participant = self._candidates.pop()
             if preparation := participant.take_credit(self.link.info):
                 self._fair_ms = max(self._fair_ms, participant.device_ms)
                 task = asyncio.create_task(preparation)

@@ -11,14 +11,15 @@ from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, CallShare
 from stream_service.scheduling.lane import Lane, ModelLink
+from stream_service.scheduling.metrics import Metrics
 from stream_service.scheduling.share import StreamShare
 from stream_service.scheduling.stream import Arrival, Standing, Stream
 from stream_service.sources.views import TileView
 
 
 class Scheduler:
-    def __init__(self, engine: ModelLink, detector: ModelLink, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, engine: ModelLink, detector: ModelLink, limits: Limits, metrics: Metrics) -> None:
+        self._limits, self._metrics = limits, metrics
         self._engine, self._detector = Lane(engine, self._note_loading), Lane(detector, lambda: None)
         self._locating = self._engine  # until the engine has loaded and said that it cannot
         self._shares: dict[Stream, list[StreamShare]] = {}
@@ -68,7 +69,9 @@ class Scheduler:
             stream.newest = None  # a new query must not pass an old picture off as the present
         if stream not in self._shares:
             lanes = (self._engine, self._detector)
-            self._shares[stream] = [StreamShare(stream, lane, self._lane_of, self._limits) for lane in lanes]
+            self._shares[stream] = [
+                StreamShare(stream, lane, self._lane_of, self._limits, self._metrics) for lane in lanes
+            ]
         for share in self._shares[stream]:
             share.forget_unused_crops()
         stream.progressed.set()
@@ -82,6 +85,7 @@ class Scheduler:
     def call(self) -> Iterator[Call]:
         """Leaving cancels it."""
         if self._open_calls >= self._limits.max_calls:
+            self._metrics.errors.labels("busy").inc()
             raise InputError("busy", f"{self._open_calls} calls are open already (max_calls); try again")
         self._open_calls += 1
         try:

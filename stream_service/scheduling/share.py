@@ -14,6 +14,7 @@ from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.gate import Answered, thumbnails
 from stream_service.scheduling.lane import Lane, ModelInfo, Preparation
+from stream_service.scheduling.metrics import Metrics
 from stream_service.scheduling.stream import Arrival, Run, Standing, Stream
 from stream_service.scheduling.window import Shot
 from stream_service.sources.frame import PictureLost
@@ -23,12 +24,14 @@ _REPEAT_FAILURE_S = 5.0
 
 
 class StreamShare:
-    def __init__(self, stream: Stream, lane: Lane, lane_of: Callable[[Query], Lane], limits: Limits) -> None:
+    def __init__(
+        self, stream: Stream, lane: Lane, lane_of: Callable[[Query], Lane], limits: Limits, metrics: Metrics
+    ) -> None:
         self.device_ms = 0.0
         self.lane = lane
         self._stream = stream
         self._lane_of = lane_of
-        self._limits = limits
+        self._limits, self._metrics = limits, metrics
         self._names: dict[Crop, str] = {}  # under which the engine keeps its pictures' patches
 
     @property
@@ -150,11 +153,14 @@ class StreamShare:
         stream.counters.results += 1
         stream.counters.results_reused += reused
         stream.publish(result, run.arrival)
+        if not reused:
+            self._metrics.count_result(result, answer)
 
     def _report(self, run: Run, error: InputError) -> None:
         query, frame = run.standing.query.id, run.arrival.frame.index
         event = events.error(self._stream.id, error.code, str(error), query=query, frame=frame)
         self._stream.publish(event, run.arrival)
+        self._metrics.errors.labels(error.code).inc()
 
     def _end(self, run: Run) -> None:
         run.standing.run = None

@@ -77,7 +77,7 @@ class Standing:
         if self.query.max_fps:
             # Keeping to a schedule holds the rate; starting a new one when late avoids a burst.
             interval, moment = 1 / self.query.max_fps, arrival.frame.moment
-            self.due_at = interval + (moment if moment - self.due_at > interval / 2 else self.due_at)
+            self.due_at = interval + (moment if moment - self.due_at >= interval else self.due_at)
 
 
 @dataclass(eq=False)
@@ -190,7 +190,7 @@ class Stream:
             "id": self.id,
             "source": source and source.shown,
             "username": source and source.username,
-            "queries": [s.query.model_dump(exclude_none=True, by_alias=True) for s in self.standing.values()],
+            "queries": [standing.query.written for standing in self.standing.values()],
             "change_gate": self.change_gate,
             "state": self.state,
             "reason": self.reason,

@@ -9,9 +9,14 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from engine import DetectorConfig, EngineConfig
+from engine.process.watchdog import HANG_S
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.validation import Id, Integer, Number
+
+# What a soak's own server must not take over from the user's settings.
+SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
+SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams"}
 
 
 class Settings(Limits):
@@ -27,6 +32,7 @@ class Settings(Limits):
     random_weights: bool = EngineConfig.random_weights
     target_ms: Number = EngineConfig.target_ms
     kv_tokens: Integer | None = EngineConfig.kv_tokens
+    hang_s: Number = Field(default=HANG_S, ge=1, le=3600)
 
     host: str | None = Field(default=None, min_length=1)
     port: Integer = Field(default=8000, ge=0, le=65535)

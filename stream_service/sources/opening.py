@@ -8,7 +8,9 @@ import av
 from av.container import InputContainer
 
 from stream_service.errors import InputError
+from stream_service.limits import Limits
 from stream_service.sources.address import PROTOCOLS, Source
+from stream_service.sources.video import decoder_options
 
 _SEGMENT_WAIT_S = 20.0  # a live playlist is silent between segments
 
@@ -58,19 +60,18 @@ def explained(source: Source) -> Iterator[None]:
         raise InputError("bad_source", explain(error, source)) from None
 
 
-def open_container(source: Source, stall_s: float) -> InputContainer:
+def open_container(source: Source, limits: Limits) -> InputContainer:
     """The calling thread must also read and close it: FFmpeg crashes when closed during a read."""
+    stall_s, options = limits.stall_s, decoder_options(limits)  # opening decodes too
     if source.scheme == "file":  # the prefix keeps "12:30.mp4" from naming a protocol
-        return av.open(
-            f"file:{source.location}", options={"protocol_whitelist": "file"}, metadata_errors="replace"
-        )
+        options["protocol_whitelist"] = "file"
+        return av.open(f"file:{source.location}", options=options, metadata_errors="replace")
     if source.scheme == "device":
         return av.open(source.location, format="v4l2", options={"video_size": "1280x720"})
     is_rtsp = source.scheme.startswith("rtsp")
     # Cameras sign their own certificates.
-    options = {"protocol_whitelist": PROTOCOLS[source.scheme], "tls_verify": "0"} | (
-        _RTSP if is_rtsp else _OTHERS
-    )
+    options |= {"protocol_whitelist": PROTOCOLS[source.scheme], "tls_verify": "0"}
+    options |= _RTSP if is_rtsp else _OTHERS
     # FFmpeg gives up on an RTSP read only at the second timeout.
     read_s = stall_s / 2 if is_rtsp else stall_s + _SEGMENT_WAIT_S * (".m3u" in source.location)
     return av.open(source.secret_url, options=options, timeout=(stall_s, read_s), metadata_errors="replace")

@@ -15,7 +15,7 @@ from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Picture, Status
 from stream_service.sources.images import check_size, image_picture
 from stream_service.sources.lag import Lag
-from stream_service.sources.video import video_picture
+from stream_service.sources.video import decoder_options, video_picture
 
 _ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
 
@@ -34,6 +34,7 @@ class Playback:
         if stream.codec_context is None:
             raise InputError("bad_source", f"{source.shown} has video in a codec that cannot be decoded")
         check_size(stream.width, stream.height, limits)
+        stream.codec_context.options = decoder_options(limits)
         stream.thread_type = "SLICE"  # frame threads would each hold a frame back
         stream.codec_context.thread_count = 1 if live else 0
 
@@ -126,6 +127,7 @@ class Playback:
         try:
             decoded = self._stream.decode(packet)
         except av.FFmpegError as error:
+            check_size(self._stream.width, self._stream.height, self._limits)
             self.damage = self.damage or str(error.strerror)
             return None
         return [self._frame(video_picture(frame, self._limits), self._time(frame)) for frame in decoded]

@@ -59,7 +59,7 @@ def _connection(source: Source, limits: Limits, stop: threading.Event, live: boo
         count = 0
         while not stop.is_set():
             asked_at = time.monotonic()
-            with open_container(source, limits.stall_s) as container:
+            with open_container(source, limits) as container:
                 playback = Playback(container, source, limits, stop, live=live)
                 playback.count = count
                 try:

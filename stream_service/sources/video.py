@@ -12,6 +12,11 @@ from stream_service.sources.frame import LocalPicture
 from stream_service.sources.images import check_size, to_rgb
 
 
+def decoder_options(limits: Limits) -> dict[str, str]:
+    """A stream may claim any size at any time. FFmpeg counts its own padding too, hence the margin."""
+    return {"max_pixels": str(min(limits.max_image_pixels + 2**21, 2**31 - 1))}
+
+
 def video_picture(frame: av.VideoFrame, limits: Limits) -> LocalPicture:
     """Raises InputError for a frame over the limit."""
     check_size(frame.width, frame.height, limits)

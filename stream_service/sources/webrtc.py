@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 import aioice.ice
+import aiortc.codecs
+import aiortc.rtcrtpreceiver
 import av
 from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
 from aiortc.mediastreams import MediaStreamError
@@ -15,11 +17,12 @@ from aiortc.mediastreams import MediaStreamError
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame
-from stream_service.sources.video import video_picture
+from stream_service.sources.video import decoder_options, video_picture
 from stream_service.tasks import first_to_end
 
 _RTP_CLOCK = 90_000
 _MAX_UNDECODED_FRAMES = 150
+_NO_VIDEO = "no video arrived: check that UDP gets through, and that frames are within max_image_pixels"
 _START_BITRATE = "x-google-start-bitrate=2500"  # kbit/s; without it Chromium sends 720p as 360p for good
 # Resolving a .local name would ask the whole network. Such a peer is found when its own checks arrive.
 _UNWANTED_LINES = re.compile(r"^a=(candidate:.* \S+\.local .*|end-of-candidates\s*?)$\n?", re.MULTILINE)
@@ -37,10 +40,22 @@ def listen_on(host: str) -> None:
     aioice.ice.get_host_addresses = addresses
 
 
+def _bound_decoders(limits: Limits) -> None:
+    def get_decoder(codec: Any) -> Any:
+        decoder: Any = aiortc.codecs.get_decoder(codec)
+        if codec.name.lower() in ("h264", "vp8"):  # FFmpeg's own VP8, since libvpx allocates before any check
+            decoder.codec = av.CodecContext.create(codec.name.lower(), "r")
+            decoder.codec.options = decoder_options(limits)
+        return decoder
+
+    aiortc.rtcrtpreceiver.get_decoder = get_decoder  # type: ignore[attr-defined]
+
+
 async def receive(
     offer: str, limits: Limits, answer: Callable[[str], None], push: Callable[[Frame], None]
 ) -> str:
     """Answers the offer, pushes frames until the peer is gone, and says why it went. Raises InputError."""
+    _bound_decoders(limits)
     peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # aiortc's default is a public STUN server
     closed = asyncio.Event()
 
@@ -95,7 +110,7 @@ async def _read(receiver: Any, limits: Limits, push: Callable[[Frame], None]) ->
             async with asyncio.timeout(limits.stall_s):
                 frame: av.VideoFrame = await receiver.track.recv()
         except TimeoutError:
-            return "the sender stopped sending" if index else "no video arrived: check that UDP gets through"
+            return "the sender stopped sending" if index else _NO_VIDEO
         except MediaStreamError:
             return "the sender left"
         pts = frame.pts or 0

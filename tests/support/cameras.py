@@ -22,6 +22,11 @@ _TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 _GET_IT = "needs mediamtx: micromamba create -p ./.tools -c conda-forge mediamtx"
 
 
+def mediamtx():
+    found = shutil.which("mediamtx", path=f"{_TOOLS}{os.pathsep}{os.environ['PATH']}")
+    return Path(found or pytest.skip(_GET_IT))
+
+
 def _end(process):
     process.kill()
     process.wait()
@@ -31,9 +36,7 @@ class MediaServer:
     """Anyone may publish. With a password, only the user `cam` may read."""
 
     def __init__(self, folder, *, password=None, login="basic", transports=("tcp", "udp")):
-        self._program = shutil.which(
-            "mediamtx", path=f"{_TOOLS}{os.pathsep}{os.environ['PATH']}"
-        ) or pytest.skip(_GET_IT)
+        self._program = mediamtx()
         self.port, self.rtmp_port, rtp_port = free_port(), free_port(), free_port(socket.SOCK_DGRAM) & ~1
         if password and login == "basic":  # as plain text, mediamtx takes little punctuation
             password = "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()

@@ -25,6 +25,8 @@ INFO = EngineInfo(
 class HandDrivenEngine:
     """Answers with the level of the last picture's first pixel."""
 
+    pid, restarts, pictures_held = None, 0, 0
+
     def __init__(self, info):
         self.info, self.room, self.failure, self.wanted = info, 1, None, False
         self.running = {}  # (request, branch) -> (prompt, level)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -56,14 +57,24 @@ class Server:
         finally:
             self.http.delete(f"/v1/streams/{stream}")
 
-    def workers(self):
-        """The ingest workers: the children that have FFmpeg's libraries and not torch's."""
+    def _children(self, is_wanted):
         found = []
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.NoSuchProcess):
-                libraries = " ".join(region.path for region in child.memory_maps())
-                found += [child] * ("av.libs" in libraries and "libtorch" not in libraries)
+                found += [child] * is_wanted(" ".join(region.path for region in child.memory_maps()))
         return found
+
+    def workers(self):
+        """The ingest workers: the children that have FFmpeg's libraries and not torch's."""
+        return self._children(lambda libraries: "av.libs" in libraries and "libtorch" not in libraries)
+
+    def engine(self):
+        """Of the two with torch, the detector starts later."""
+        return min(self._children(lambda libraries: "libtorch" in libraries), key=psutil.Process.create_time)
+
+    def metric(self, name, label=None):
+        labels = rf'\{{\w+="{label}"\}}' if label else ""
+        return float(re.search(rf"^vlmstream_{name}{labels} (\S+)", self.http.get("/metrics").text, re.M)[1])
 
     def has_seen(self, result, picture):
         """Whether a yes/no is nearer the engine's answer to this picture than to any mirror of it."""
@@ -80,7 +91,7 @@ class Server:
 
 
 @contextmanager
-def serving(log, *flags, ready=True, port=0, env=None):
+def serving(log, *flags, ready=True, port=0, env=None, faults_expected=False):
     port = port or free_port()
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -100,7 +111,7 @@ def serving(log, *flags, ready=True, port=0, env=None):
     finally:
         process.terminate()
         process.wait(PATIENCE_S)
-    assert "Traceback" not in log.read_text(), log.read_text()
+    assert faults_expected or "Traceback" not in log.read_text(), log.read_text()
 
 
 def set_queries(socket, *queries):
@@ -123,3 +134,10 @@ def next_state(socket, state):
     while (event := next_event(socket, "status"))["state"] != state:
         pass
     return event
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,7 +1,9 @@
 import asyncio
 import os
 import signal
+from itertools import count
 from multiprocessing.shared_memory import SharedMemory
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,11 +12,12 @@ from engine import Branch, Engine, EngineConfig, LoadError, Request, Result
 from engine.process.messages import Cancel
 from engine.process.parent import EngineProcess
 from engine.process.spawning import Decoder, encode
+from engine.process.watchdog import Watchdog
 from tests.support.oracle import noise
 from tests.support.waiting import until
 
 
-async def test_the_child_answers_and_is_replaced_when_killed_or_hung(tiny_model):
+async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
     config = EngineConfig(model=tiny_model, device="cpu", dtype="float32")
     process, results = EngineProcess(config), {}
     process.listener = lambda events: results.update({e.request: e for e in events if isinstance(e, Result)})
@@ -44,10 +47,6 @@ async def test_the_child_answers_and_is_replaced_when_killed_or_hung(tiny_model)
         with pytest.raises(FileNotFoundError):
             SharedMemory(memory)
         assert (await ask()).tokens == expected
-
-        process._hang_s, hung_pid = 0.3, process.pid
-        assert "did not answer for 0.3 s" in (await ask(freeze)).error
-        assert not psutil.pid_exists(hung_pid)
         last_pid = await until(lambda: process.pid)
     finally:
         running.cancel()
@@ -66,3 +65,14 @@ def test_messages_survive_any_split():
     for size in range(1, 40):
         decoder = Decoder()
         assert [m for at in range(0, len(data), size) for m in decoder.feed(data[at : at + size])] == messages
+
+
+@pytest.mark.parametrize(
+    ("device", "computes", "seconds"),
+    [("cpu", False, 10), ("cpu", True, 120), ("cuda:0", True, 10), (None, False, 120), (None, True, None)],
+)
+def test_how_long_silence_is_borne(monkeypatch, device, computes, seconds):
+    times = count(0, computes)
+    monkeypatch.setattr(psutil, "Process", lambda _: SimpleNamespace(cpu_times=lambda: (next(times), 0)))
+    watchdog = Watchdog(1, 10)
+    assert next((watchdog.silent_s for _ in range(1000) if watchdog.gives_up(device)), None) == seconds

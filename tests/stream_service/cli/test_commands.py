@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.oracle import Oracle, noise
 from tests.support.pictures import encode, flat, write_clip
-from tests.support.service import next_event, serving, set_queries, vlmstream
+from tests.support.service import is_gone, next_event, serving, set_queries, vlmstream
 from tests.support.waiting import wait_for
 
 
@@ -150,13 +150,6 @@ def test_bench_times_all_three(model, clip, tmp_path):
     }
     colours = [shape.get("fill") for shape in ElementTree.parse(tmp_path / "a.svg").getroot()]
     assert colours.count("#0b9a7f") == 2 * 5 + 1  # five forwards of each mode, and the legend
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name)

@@ -101,7 +101,7 @@ async def test_streams_share_the_device_by_time_and_a_latecomer_gets_no_more(eng
 
 
 @pytest.mark.parametrize(
-    ("max_fps", "answers"), [(0.5, 5), (5, 50), (12, 120), (15, 150), (30, 300), (99, 300)]
+    ("max_fps", "answers"), [(0.5, 5), (5, 50), (12, 120), (15, 150), (25, 250), (30, 300), (99, 300)]
 )
 async def test_max_fps_holds_under_jitter(engine, connect, max_fps, answers):
     camera = connect("a", "q", max_fps=max_fps)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.sources import playback
 from stream_service.sources.address import parse_source
 from stream_service.sources.reader import follow, sample
 from tests.support.oracle import noise
@@ -127,3 +128,15 @@ def test_what_is_no_video_names_the_cause(tmp_path):
             read(tmp_path / name)
     with pytest.raises(InputError, match="max_image_pixels"):
         read(write_clip(tmp_path / "a.mp4", RAMP), max_image_pixels=100)
+
+
+@pytest.mark.parametrize("small_first", [False, True])
+def test_a_frame_far_over_the_limit_is_never_decoded(tmp_path, monkeypatch, small_first):
+    pictures = [QUARTERS] * small_first + [flat(0, 2048, 2048)]
+    parts = [write_clip(tmp_path / "part.ts", [picture] * 3).read_bytes() for picture in pictures]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    decoded = set()
+    monkeypatch.setattr(playback, "video_picture", lambda frame, _: decoded.add(frame.width))
+    with pytest.raises(InputError, match=r"2048x2048.*max_image_pixels"):
+        read(tmp_path / "a.ts", max_image_pixels=100_000)
+    assert decoded == ({64} if small_first else set())

@@ -1,0 +1,83 @@
+"""One simulated camera. It is an open loop: frames leave on schedule, whatever the service does."""
+
+import asyncio
+import json
+import math
+import time
+from contextlib import AsyncExitStack
+from itertools import count
+
+import av
+import httpx
+from websockets.exceptions import WebSocketException
+
+from stream_service.errors import InputError
+from stream_service.soak.footage import Footage
+from stream_service.soak.plan import Plan
+from stream_service.soak.senders import Line, Opener, Sender
+from stream_service.soak.service import Lost, Service
+from stream_service.soak.tally import StreamTally, Tally
+from stream_service.tasks import first_to_end
+
+_CONNECT_S = 60.0
+
+
+class Feed:
+    def __init__(self, stream: str, number: int, plan: Plan, whole: Tally) -> None:
+        self.stream, self.tally = stream, StreamTally(plan, whole)
+        self.lost: str | None = None
+        self._number, self._plan, self._whole = number, plan, whole
+        self._unsent: asyncio.Queue[int] = asyncio.Queue()
+
+    async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
+        """Until cancelled, or lost. Raises InputError if the service cannot do the queries."""
+        try:
+            async with AsyncExitStack() as stack:
+                async with asyncio.timeout(_CONNECT_S):
+                    socket = await stack.enter_async_context(service.socket(self.stream))
+                    stack.callback(socket.transport.abort)  # a polite close would wait behind unsent frames
+                    line = Line(
+                        service, socket, self.stream, self._number, footage, self._plan.written_queries
+                    )
+                    sender = await stack.enter_async_context(open_sender(line))
+                # All share one grid, each at its own phase.
+                beat = math.ceil(time.monotonic() * self._plan.fps) + self._number / self._plan.streams
+                self.tally.origin = beat / self._plan.fps
+                await first_to_end(self._listen(line, sender), self._keep_time(), self._send(sender))
+        except TimeoutError:
+            self.lost = f"it did not connect within {_CONNECT_S:g} s"
+        except (Lost, OSError, WebSocketException, httpx.HTTPError, av.FFmpegError) as error:
+            self.lost = str(error) or type(error).__name__
+
+    async def _keep_time(self) -> None:
+        """Apart from sending, so that a full socket is not taken for the generator's fault."""
+        for index in count():
+            due = self.tally.due(index)
+            await asyncio.sleep(due - time.monotonic())
+            if self._whole.counts(due):
+                self._whole.lateness.record((time.monotonic() - due) * 1e3)
+            self._unsent.put_nowait(index)
+
+    async def _send(self, sender: Sender) -> None:
+        while True:
+            index = await self._unsent.get()
+            self.tally.sent = index + 1
+            await sender.send(index)
+
+    async def _listen(self, line: Line, sender: Sender) -> None:
+        while True:
+            message, now = await line.socket.recv(), time.monotonic()
+            try:
+                match event := json.loads(message):
+                    case {"type": "result"}:
+                        self.tally.hear(event, sender.frame_of(event), now)
+                    case {"type": "error", "code": "bad_query" | "model_failed" as code, "message": cause}:
+                        raise InputError(code, f"the service cannot do the queries: {cause}")
+                    case {"type": "error", "code": "limit_exceeded", "message": cause}:
+                        raise Lost(cause)
+                    case {"type": "error", "code": code}:
+                        self._whole.errors[str(code)] += 1
+                    case {"type": "status", "state": "offline" | "ended", "reason": cause}:
+                        raise Lost(cause)  # frames would be counted anew
+            except (ValueError, LookupError, TypeError):
+                raise Lost(f"the service sent what is no event: {message[:200]!r}") from None

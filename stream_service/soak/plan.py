@@ -1,0 +1,46 @@
+"""What a soak sends, and what it demands."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from stream_service.queries.spec import Query
+from stream_service.validation import Document, Integer, Number
+
+Transport = Literal["ws", "webrtc", "rtsp"]
+Clock = Literal["sender", "server"]
+
+
+class Plan(Document):
+    streams: Integer = Field(ge=1)
+    fps: Number = Field(ge=0.01, le=240)
+    duration: Number = Field(gt=0, le=7 * 86400)
+    warmup: Number | None = Field(default=None, ge=0, le=86400)
+    transport: Transport = "ws"
+    queries: list[Query] = Field(min_length=1)
+    p99_ms: Number | None = Field(default=None, gt=0, le=600_000)
+    min_answered: Number = Field(default=0.99, gt=0, le=1)
+
+    @property
+    def clock(self) -> Clock:
+        """The one that is judged. Codecs add a frame or more, which is not the service's doing."""
+        return "sender" if self.transport == "ws" else "server"
+
+    @property
+    def strides(self) -> dict[str, float]:
+        """By query, the frames from one that is due an answer to the next."""
+        return {query.id: max(self.fps / (query.max_fps or self.fps), 1.0) for query in self.queries}
+
+    @property
+    def longest_gap_s(self) -> float:
+        return max(self.strides.values()) / self.fps
+
+    @property
+    def written_queries(self) -> list[dict[str, object]]:
+        return [query.written for query in self.queries]
+
+    @model_validator(mode="after")
+    def _check_duration(self) -> Self:
+        if self.duration < 2 * self.longest_gap_s:
+            raise ValueError(f"the duration must be {2 * self.longest_gap_s:g} s or more, for two answers")
+        return self

@@ -1,0 +1,75 @@
+"""The programs that a soak starts. They end with it, even if it is killed."""
+
+import asyncio
+import os
+import re
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from engine.process.spawning import end_with
+from stream_service.errors import InputError
+from stream_service.settings.model import SERVING_ONLY, Settings
+from stream_service.tasks import first_to_end
+
+_GRACE_S = 5.0
+
+
+@asynccontextmanager
+async def running(
+    command: list[str], ready: str, hear: Callable[[str], None], env: dict[str, str] | None = None
+) -> AsyncIterator[None]:
+    """Enters once a line of its output matches `ready`. Raises InputError if it ends before that."""
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env=env,
+        process_group=0,  # Ctrl-C is ours to act on
+        preexec_fn=partial(end_with, os.getpid(), signal.SIGTERM),
+    )
+    is_ready, last = asyncio.Event(), "it said nothing"
+
+    async def listen() -> None:
+        nonlocal last
+        while process.stdout and (line := await process.stdout.readline()):
+            hear(last := line.decode(errors="replace").rstrip())
+            if re.search(ready, last):
+                is_ready.set()
+
+    listening = asyncio.create_task(listen())
+    try:
+        await first_to_end(is_ready.wait(), asyncio.wait([listening]))
+        if not is_ready.is_set():
+            raise InputError("bad_settings", last.removeprefix("error: "))
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()
+            if not (await asyncio.wait([listening], timeout=_GRACE_S))[0]:
+                process.kill()
+        await process.wait()
+
+
+@asynccontextmanager
+async def own_service(settings: Settings, say: Callable[[str], None]) -> AsyncIterator[str]:
+    """Its address. It has these settings' models and limits, and nothing of the user's streams or data."""
+    given = settings.model_dump(exclude=SERVING_ONLY, exclude_none=True)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("VLMSTREAM_")}
+    env |= {f"VLMSTREAM_{name.upper()}": str(value) for name, value in given.items()}
+    addresses = []
+
+    def hear(line: str) -> None:
+        if line.startswith("Open "):
+            addresses.append(line.removeprefix("Open "))
+        elif " INFO: " not in line and not line.startswith("error: "):
+            say(line)
+
+    with tempfile.TemporaryDirectory(prefix="vlmstream-soak-") as folder:
+        command = [sys.executable, "-m", "stream_service", "serve", "--port", "0", "--data-dir", folder]
+        async with running(command, "^Ready on", hear, env):
+            yield addresses[0]

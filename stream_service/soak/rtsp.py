@@ -1,0 +1,101 @@
+"""A stream as an RTSP camera: published to mediamtx, from which the service pulls it."""
+
+import asyncio
+import json
+import re
+import shutil
+import socket
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import httpx
+
+from stream_service.errors import InputError
+from stream_service.soak.footage import RTP_CLOCK
+from stream_service.soak.programs import running
+from stream_service.soak.senders import Line, Sender
+from stream_service.soak.service import accepted
+
+
+class _Publisher:
+    def __init__(self, line: Line, url: str) -> None:
+        self._line = line
+        self._container = av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"})
+        width, height = line.footage.size
+        self._track = self._container.add_mux_stream("h264", width=width, height=height)
+        self._track.time_base = Fraction(1, RTP_CLOCK)
+        self._container.start_encoding()
+
+    async def send(self, index: int) -> None:
+        packet = self._line.footage.packet(self._line.number, index)
+        packet.stream = self._track
+        self._container.mux(packet)  # mediamtx takes it at once, whatever its reader does
+
+    def frame_of(self, result: dict[str, Any]) -> int:
+        """Nothing is sent before the service reads, so the two count alike."""
+        return int(result["frame"])
+
+    def close(self) -> None:
+        with suppress(av.FFmpegError):
+            self._container.close()
+
+
+class Cameras:
+    """mediamtx starts with the first stream, whose socket shows the address to listen on."""
+
+    def __init__(self, cleanup: AsyncExitStack) -> None:
+        if not (program := shutil.which("mediamtx")):
+            message = (
+                "--transport rtsp needs the RTSP server mediamtx on PATH; conda-forge and its makers have it"
+            )
+            raise InputError("bad_settings", message)
+        self._program, self._cleanup = program, cleanup
+        self._url: str | None = None
+        self._starting = asyncio.Lock()
+        self._is_read: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+
+    @asynccontextmanager
+    async def sender(self, line: Line) -> AsyncIterator[Sender]:
+        async with self._starting:
+            self._url = self._url or await self._start(line.our_address)
+        url, http, route = f"{self._url}/{line.stream}", line.service.http, f"/v1/streams/{line.stream}"
+        publisher = await asyncio.to_thread(_Publisher, line, url)
+        try:
+            accepted(await http.put(route, json={"source": url, "queries": line.queries}))
+            await self._is_read[line.stream].wait()
+            yield publisher
+        finally:
+            with suppress(httpx.HTTPError):
+                await http.delete(route, timeout=2)
+            publisher.close()
+
+    async def _start(self, address: str) -> str:
+        with socket.create_server(
+            (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+        ) as s:
+            place = f"{f'[{address}]' if ':' in address else address}:{s.getsockname()[1]}"
+        settings = {
+            **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),
+            "rtspAddress": place,
+            "rtspTransports": ["tcp"],
+            "readTimeout": "1h",  # a publisher is silent until the service has connected
+            "authInternalUsers": [
+                {"user": "any", "ips": [address], "permissions": [{"action": "publish"}]},
+                {"user": "any", "permissions": [{"action": "read"}]},
+            ],
+            "paths": {"all_others": None},
+        }
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vlmstream-soak-"))
+        (file := Path(folder, "mediamtx.yml")).write_text(json.dumps(settings))
+        await self._cleanup.enter_async_context(running([self._program, str(file)], r"\[RTSP\]", self._hear))
+        return f"rtsp://{place}"
+
+    def _hear(self, line: str) -> None:
+        if reading := re.search(r"is reading from path '([\w-]+)'", line):
+            self._is_read[reading[1]].set()

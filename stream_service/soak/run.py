@@ -1,0 +1,83 @@
+"""A whole soak: what it starts, and one trial or a search for the most streams."""
+
+import gc
+from collections.abc import Callable
+from contextlib import AsyncExitStack, aclosing
+from pathlib import Path
+
+from stream_service.settings.model import Settings
+from stream_service.soak.footage import Footage
+from stream_service.soak.plan import Plan
+from stream_service.soak.programs import own_service
+from stream_service.soak.report import Figures, Report, Search, Step, Verdict, figures_of
+from stream_service.soak.rtsp import Cameras
+from stream_service.soak.senders import Opener, socket_sender
+from stream_service.soak.service import Service
+from stream_service.soak.trial import Rig, Show, Trial
+from stream_service.soak.verdict import judge
+from stream_service.soak.webrtc import peer_sender
+
+
+async def run_soak(
+    settings: Settings,
+    plan: Plan,
+    footage: Footage,
+    *,
+    url: str | None,
+    video: Path | None,
+    find_max: bool,
+    say: Callable[[str], None],
+    show: Show,
+) -> Report:
+    runs: dict[int, tuple[Figures, Verdict]] = {}
+    async with AsyncExitStack() as cleanup:
+        opener: Opener = socket_sender if plan.transport == "ws" else peer_sender
+        if plan.transport == "rtsp":
+            opener = Cameras(cleanup).sender
+        key = settings.api_key.get_secret_value() if url and settings.api_key else None
+        service = Service(url or await cleanup.enter_async_context(own_service(settings, say)), key)
+        await cleanup.enter_async_context(aclosing(service.http))
+        facts = await service.facts(say)
+        gc.freeze()  # or a full collection would make frames late
+        streams: int | None = plan.streams
+        while streams:
+            trial = Trial(plan.model_copy(update={"streams": streams}), Rig(service, footage, opener, show))
+            await trial.run()
+            figures = figures_of(trial)
+            runs[streams] = figures, judge(plan, figures)
+            passes = {count: not verdict.failures for count, (_, verdict) in runs.items()}
+            if find_max:
+                say(f"{streams}: {'; '.join(runs[streams][1].failures.values()) or 'passed'}")
+            streams = next_count(passes, settings.max_streams) if find_max else None
+
+    most = max((count for count in runs if passes[count]), default=0)
+    figures, verdict = runs[most or min(runs)]
+    sent = {"video": video and video.name, "width": footage.size[0], "height": footage.size[1]}
+    return Report(
+        passed=bool(most),
+        judged_clock=plan.clock,
+        service=facts,
+        plan=plan.model_dump() | sent | {"streams": len(figures.streams), "queries": plan.written_queries},
+        verdict=verdict,
+        search=_search(plan, runs, most) if find_max else None,
+        figures=figures,
+    )
+
+
+def next_count(passes: dict[int, bool], limit: int) -> int | None:
+    """Doubles until a count fails, and then halves the gap."""
+    passed = max((count for count in passes if passes[count]), default=0)
+    failed = min((count for count in passes if not passes[count]), default=None)
+    count = min(2 * passed, limit) if failed is None else (passed + failed) // 2
+    return count if count > passed else None
+
+
+def _search(plan: Plan, runs: dict[int, tuple[Figures, Verdict]], most: int) -> Search:
+    steps = []
+    for count, (figures, verdict) in runs.items():
+        spread = figures.latency_ms[plan.clock]
+        steps.append(
+            Step(count, list(verdict.failures), spread.p99 if spread else None, figures.worst_answered)
+        )
+    bottleneck = runs[most + 1][1].bottleneck if most + 1 in runs else None
+    return Search(most, bottleneck or "the limit max_streams", steps)

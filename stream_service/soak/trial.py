@@ -1,0 +1,75 @@
+"""One run at one number of streams: connect, warm up, measure, and wait for the last answers."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stream_service.soak.feed import Feed
+from stream_service.soak.footage import Footage
+from stream_service.soak.plan import Plan
+from stream_service.soak.senders import Opener
+from stream_service.soak.service import Reading, Service
+from stream_service.soak.tally import Tally
+from stream_service.tasks import first_to_end
+
+Show = Callable[[str, float], None]  # what is going on, and the share of it that is done
+
+_LEAST_WARMUP_S, _LONGEST_WARMUP_S = 3.0, 30.0
+_LAST_ANSWERS_S = 5.0
+_POLL_S = 0.25
+
+
+@dataclass
+class Rig:
+    service: Service
+    footage: Footage
+    open_sender: Opener
+    show: Show
+
+
+class Trial:
+    def __init__(self, plan: Plan, rig: Rig) -> None:
+        self.plan, self.tally, self._rig = plan, Tally(plan), rig
+        name = f"soak-{secrets.token_hex(3)}"
+        self.feeds = [Feed(f"{name}-{n + 1}", n, plan, self.tally) for n in range(plan.streams)]
+        self.readings: list[Reading] = []
+        self.own_cpu = 0.0  # in cores
+
+    async def run(self) -> None:
+        """Ends early when a stream is lost, since it can then no longer pass."""
+        rig = self._rig
+        feeding = [feed.run(rig.service, rig.footage, rig.open_sender) for feed in self.feeds]
+        await first_to_end(*feeding, self._direct())
+
+    async def _direct(self) -> None:
+        plan, tally, streams = self.plan, self.tally, [feed.tally for feed in self.feeds]
+        try:
+            await self._wait("connecting", float("inf"), lambda: all(stream.sent for stream in streams))
+            if plan.warmup is None:
+                await self._wait("warming up", _LONGEST_WARMUP_S, lambda: all(s.has_begun for s in streams))
+            await self._wait("warming up", _LEAST_WARMUP_S if plan.warmup is None else plan.warmup)
+            tally.start, cpu_seconds = time.monotonic(), time.process_time()
+            tally.end = tally.start + plan.duration
+            await first_to_end(self._wait("measuring", plan.duration), self._read_metrics())
+            self.own_cpu = (time.process_time() - cpu_seconds) / plan.duration
+            patience = _LAST_ANSWERS_S + 2 * plan.longest_gap_s + (plan.p99_ms or 0) / 1e3
+            await self._wait("finishing", patience, lambda: all(stream.is_complete for stream in streams))
+        finally:
+            tally.end = min(tally.end, now := time.monotonic())
+            for stream in streams:
+                stream.close(now)
+
+    async def _wait(self, stage: str, seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
+        started = time.monotonic()
+        while not is_over() and (passed := time.monotonic() - started) < seconds:
+            self._rig.show(f"{self.plan.streams} at {self.plan.fps:g} a second: {stage}", passed / seconds)
+            await asyncio.sleep(min(_POLL_S, seconds - passed))
+
+    async def _read_metrics(self) -> None:
+        while True:
+            if reading := await self._rig.service.reading():
+                self.readings.append(reading)
+            since = time.monotonic() - self.tally.start
+            await asyncio.sleep(self.tally.interval_s - since % self.tally.interval_s)

@@ -1,0 +1,68 @@
+"""A stream as a WebRTC peer, by WHIP."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import av
+import httpx
+from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCRtpSender, RTCSessionDescription
+
+from stream_service.soak.footage import RTP_CLOCK
+from stream_service.soak.senders import Line, Sender
+from stream_service.soak.service import accepted
+from stream_service.sources.webrtc import listen_on
+
+
+class _Camera(MediaStreamTrack):
+    kind = "video"
+
+    def __init__(self, line: Line, peer: RTCPeerConnection) -> None:
+        super().__init__()
+        self.is_wanted = asyncio.Event()
+        self._line = line
+        self._unsent: asyncio.Queue[int] = asyncio.Queue()
+        self._first_stamp: int | None = None
+        self._newest = 0
+        transceiver = peer.addTransceiver(self, "sendonly")
+        codecs = RTCRtpSender.getCapabilities("video").codecs
+        transceiver.setCodecPreferences([c for c in codecs if c.mimeType in ("video/H264", "video/rtx")])
+        self._sender: Any = transceiver.sender
+
+    async def recv(self) -> "av.Packet[Any]":
+        if self.is_wanted.is_set() and self._first_stamp is None:  # frame 0 has left, under a random stamp
+            self._first_stamp = self._sender._RTCRtpSender__rtp_timestamp
+        self.is_wanted.set()
+        return self._line.footage.packet(self._line.number, await self._unsent.get())
+
+    async def send(self, index: int) -> None:
+        self._unsent.put_nowait(index)
+        self._newest = index
+
+    def frame_of(self, result: dict[str, Any]) -> int:
+        """Counted back from the newest, since stamps wrap after 13 hours."""
+        ticks = RTP_CLOCK / self._line.footage.fps
+        behind = ((self._first_stamp or 0) + round(self._newest * ticks) - result["rtp_timestamp"]) % 2**32
+        return self._newest - round(float(behind) / ticks)
+
+
+@asynccontextmanager
+async def peer_sender(line: Line) -> AsyncIterator[Sender]:
+    listen_on(line.our_address)
+    peer, http = RTCPeerConnection(RTCConfiguration(iceServers=[])), line.service.http
+    camera, session = _Camera(line, peer), None
+    try:
+        await line.ask()
+        await peer.setLocalDescription(await peer.createOffer())
+        offer, headers = peer.localDescription.sdp, {"Content-Type": "application/sdp"}
+        reply = accepted(await http.post(f"/v1/streams/{line.stream}/whip", content=offer, headers=headers))
+        session = reply.url.join(reply.headers["Location"])
+        await peer.setRemoteDescription(RTCSessionDescription(reply.text, "answer"))
+        await camera.is_wanted.wait()
+        yield camera
+    finally:
+        await peer.close()
+        with suppress(httpx.HTTPError):
+            if session:
+                await http.delete(session, timeout=2)
