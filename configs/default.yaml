@@ -43,6 +43,11 @@ max_json_bytes: 2097152
 max_request_bytes: 67108864
 max_request_values: 500000
 
+retention_days: 30     # alerts that have ended go when they are older
+retention_mb: 1000     # or when all together are larger, the oldest first
+webhooks: []           # each with a url and a secret; see home.yaml
+mqtt:                  # a host, and its port, username, password, tls, prefix and discovery_prefix
+
 stall_s: 10            # without video, until a source counts as offline
 poll_s: 1              # between requests to an address that gives one picture
 ingest_workers:        # the most processes that decode; empty: one for each core

@@ -17,7 +17,16 @@ from websockets.sync.client import connect
 
 from stream_service.sources.images import to_rgb
 
-__all__ = ["Client", "ClientError", "ErrorEvent", "Event", "ResultEvent", "StatusEvent", "TokenEvent"]
+__all__ = [
+    "AlertEvent",
+    "Client",
+    "ClientError",
+    "ErrorEvent",
+    "Event",
+    "ResultEvent",
+    "StatusEvent",
+    "TokenEvent",
+]
 
 
 class StatusEvent(TypedDict):
@@ -54,6 +63,23 @@ class ResultEvent(TypedDict):
     latency_ms: dict[str, float]
 
 
+class AlertEvent(TypedDict):
+    type: Literal["alert"]
+    stream: str
+    id: str
+    query: str
+    kind: str
+    prompt: str | None
+    state: Literal["started", "ended"]
+    frame: int | None
+    pts: float | None
+    time: str
+    value: Any
+    probability: float | None
+    description: str | None
+    snapshot: str | None
+
+
 class ErrorEvent(TypedDict):
     type: Literal["error"]
     stream: str
@@ -63,7 +89,7 @@ class ErrorEvent(TypedDict):
     frame: NotRequired[int]
 
 
-Event = StatusEvent | TokenEvent | ResultEvent | ErrorEvent
+Event = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent
 
 
 class ClientError(Exception):

@@ -1,6 +1,6 @@
 """Measures what video allows, with the real model: `python -m tests.video_checks CHECK CLIP...`.
 
-speed      latency and memory of `watch` on consecutive frames
+speed      latency and memory of `watch` on consecutive frames, against transformers
 agreement  yes/no answers by default against `--exact`
 drafts     tokens with drafts against tokens without, in float32
 stress     patch reuse against whole encoding, under noise, light, motion and the passing of time
@@ -11,17 +11,21 @@ import json
 import subprocess
 import sys
 import tempfile
+import timeit
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import av
 import numpy as np
 import psutil
 
 from engine import Branch, Engine, EngineConfig, Json, Picture, Request, YesNo
+from engine.bench.baseline import Baseline
+from engine.request import Grid
 from tests.support.service import COMMAND
 
 PERSON = "Is there a person in this image?"
@@ -50,20 +54,27 @@ def watch(clip, queries, *flags):
 
 
 def speed(clip, options):
+    """transformers is timed just before and just after, since a machine's speed drifts."""
+    engine = Engine()
+    baseline = Baseline(engine._loaded.folder, engine.info)
+    tiles = [engine.info.tiling.cut(next(frames_of(clip, 1))).pixels[0]]
     for query in [
         {"kind": "yes_no", "prompt": PERSON},
         {"kind": "ask", "prompt": "Describe this image.", "max_tokens": 24},
     ]:
+        prompt = engine._loaded.prompts.encode((Grid(),), Branch(query["prompt"]))
+        generate = partial(baseline.generate, prompt, tiles, query.get("max_tokens", 1))
+        seconds = timeit.repeat(generate, number=1, repeat=3)[1:]
         with closing(watch(clip, [query], "--fps", "0")) as results:
             events, resident = zip(*islice(results, 1, 1 + options.frames), strict=True)
-        ms, cut = (
-            [event["latency_ms"]["total"] for event in events],
-            mean(e["finish"] == "length" for e in events),
-        )
+        theirs = 1e3 * median(seconds + timeit.repeat(generate, number=1, repeat=2))
+        ms = [event["latency_ms"]["total"] for event in events]
         print(
-            f"{query['kind']}: {len(ms)} frames, mean {mean(ms):.0f} ms, slowest {max(ms):.0f} ms, ", end=""
+            f"{query['kind']}: {len(ms)} frames, mean {mean(ms):.0f} ms, slowest {max(ms):.0f} ms, "
+            f"transformers {theirs:.0f} ms ({theirs / mean(ms):.2f} times), "
+            f"{mean(e['finish'] == 'length' for e in events):.0%} at their limit, "
+            f"{max(resident) / 1e6:.0f} MB"
         )
-        print(f"{cut:.0%} at their limit, {max(resident) / 1e6:.0f} MB")
 
 
 def agreement(clip, options):

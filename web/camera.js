@@ -1,51 +1,88 @@
-// The webcam: opening it, saying why it does not open, and taking JPEG pictures from it.
+// The webcam or a video file: opening it, saying why it does not open, and taking JPEG pictures from it.
+
+import { element } from "./dom.js";
 
 const JPEG_QUALITY = 0.85;
 const ADVICE = {
   NotAllowedError: "The camera is blocked. Allow it in this site's settings, beside the address.",
-  NotFoundError: "No camera was found. Connect one.",
+  NotFoundError: "No camera was found. Connect one, or try a video file.",
+  OverconstrainedError: "That camera is gone. Choose another.",
   NotReadableError: "The camera cannot start. Another program may be using it.",
 };
 
-export class Camera {
-  #video = document.querySelector("#camera");
-  #notice = document.querySelector("#camera-notice");
-  #retry = document.querySelector("#camera-retry");
-  #canvas = document.createElement("canvas");
+/** Shows this in the picture's place; with null, nothing. */
+export function explain(text, { offersHelp = false } = {}) {
+  element("camera-text").textContent = text;
+  element("camera-notice").hidden = !text;
+  element("camera-help").hidden = !offersHelp;
+}
 
-  constructor() {
-    this.#retry.addEventListener("click", () => this.open());
+export class Camera {
+  #video = element("camera");
+  #canvas = document.createElement("canvas");
+  #signal;
+
+  /** `source` has a `file`, a `deviceId` or neither. */
+  constructor({ file, deviceId }, signal) {
+    this.#signal = signal;
+    this.isFile = Boolean(file);
+    signal.addEventListener("abort", () => this.#release());
+    if (file) this.#play(file);
+    else this.#open(deviceId);
   }
 
   get track() {
     return this.#video.srcObject?.getVideoTracks()[0];
   }
 
-  async open() {
+  get hasPicture() {
+    return this.#video.videoWidth > 0;
+  }
+
+  async #open(deviceId) {
     if (!navigator.mediaDevices) {
-      this.#explain("Browsers give a camera only to localhost or HTTPS. Start the service with --lan.");
+      this.#fail("Browsers give a camera only to localhost or HTTPS. Start the service with --lan.");
       return;
     }
+    explain("Allow the camera to begin. Its pictures go to this service alone.", { offersHelp: true });
     try {
-      const video = { width: 1280, height: 720, facingMode: "environment" }; // wishes, not demands
-      const stream = await navigator.mediaDevices.getUserMedia({ video });
-      stream.getVideoTracks()[0].addEventListener("ended", () => this.#explain("The camera has stopped."));
+      const which = deviceId ? { deviceId: { exact: deviceId } } : { facingMode: "environment" };
+      const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 1280, height: 720, ...which } });
+      const [track] = stream.getVideoTracks();
+      if (this.#signal.aborted) return track.stop();
+      track.addEventListener("ended", () => this.#fail("The camera has stopped."));
       this.#video.srcObject = stream;
-      this.#notice.hidden = true;
+      explain(null);
     } catch (error) {
-      this.#explain(ADVICE[error.name] ?? `The camera cannot be opened: ${error.message}`);
+      this.#fail(ADVICE[error.name] ?? `The camera cannot be opened: ${error.message}`);
     }
   }
 
-  #explain(text) {
+  #play(file) {
+    const fail = () => this.#fail(`This browser finds no video that it can play in ${file.name}. Try MP4 or WebM.`);
+    this.#video.addEventListener("error", fail, { signal: this.#signal });
+    this.#video.addEventListener("loadedmetadata", () => this.hasPicture || fail(), { signal: this.#signal });
+    this.#video.src = URL.createObjectURL(file);
+    explain(null);
+  }
+
+  #fail(text) {
+    if (this.#signal.aborted) return;
+    this.#release();
+    explain(text, { offersHelp: true });
+  }
+
+  #release() {
+    this.track?.stop();
+    URL.revokeObjectURL(this.#video.src);
+    this.#video.removeAttribute("src");
     this.#video.srcObject = null;
-    document.querySelector("#camera-text").textContent = text;
-    this.#notice.hidden = this.#retry.hidden = false;
   }
 
   /** Calls back for each new picture, and not while the tab is hidden. */
   onEachFrame(callback) {
     const again = () => {
+      if (this.#signal.aborted) return;
       this.#video.requestVideoFrameCallback(again);
       callback();
     };

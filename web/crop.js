@@ -2,7 +2,7 @@
 
 const SMALLEST = 0.02; // anything less is a click
 
-/** Calls back with each new crop; with undefined for the whole frame. */
+/** Calls back with each new crop; with undefined for the whole frame. Returns a function that shows one. */
 export function followCrop(picture, onChange) {
   const toggle = document.querySelector("#cropping");
   const outline = document.querySelector("#crop");
@@ -21,10 +21,13 @@ export function followCrop(picture, onChange) {
     return Math.min(x_max - x_min, y_max - y_min) >= SMALLEST ? { x_min, y_min, x_max, y_max } : undefined;
   }
 
-  toggle.checked = false; // a browser may restore it on a reload
+  function setDragging(isOn) {
+    picture.layer.classList.toggle("cropping", (toggle.checked = isOn));
+  }
+
   toggle.addEventListener("change", () => {
-    picture.layer.classList.toggle("cropping", toggle.checked);
-    onChange(show(undefined));
+    setDragging(toggle.checked);
+    if (!toggle.checked) onChange(show(undefined));
   });
   picture.layer.addEventListener("pointerdown", (event) => {
     if (!toggle.checked) return;
@@ -38,4 +41,8 @@ export function followCrop(picture, onChange) {
       start = null;
     });
   }
+  return (crop, { isAnother } = {}) => {
+    if (isAnother) setDragging(Boolean(crop));
+    if (!start) show(crop);
+  };
 }

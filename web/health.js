@@ -1,5 +1,6 @@
 // Follows /healthz, and shows the model's download and loading.
 
+import { element, setText } from "./dom.js";
 import { sleep } from "./waiting.js";
 
 const POLL_MS = { ready: 3000, waiting: 400 };
@@ -26,16 +27,16 @@ export class Health {
   }
 }
 
-function show({ status, model, device, dtype, random_weights, done_bytes, total_bytes }) {
+function show({ status, model, device, dtype, random_weights, storage, done_bytes, total_bytes }) {
   const facts = [model, device, dtype, random_weights && "random weights"].filter(Boolean).join(" · ");
-  const heading = document.querySelector("#model");
-  if (heading.textContent !== facts) heading.textContent = facts; // a screen reader speaks each change
-  document.querySelector("#model-notice").hidden = status === "ready";
+  setText(element("model"), facts);
+  setText(element("storage-notice"), storage ? `Alerts are waiting, since ${storage}` : "");
+  element("model-notice").hidden = status === "ready";
 
   const megabytes = (bytes) => Math.round(bytes / 1e6);
   const amount = total_bytes ? `: ${megabytes(done_bytes)} of ${megabytes(total_bytes)} MB` : "…";
-  document.querySelector("#model-text").textContent = (WAITING[status] ?? WAITING.unreachable) + amount;
-  const progress = document.querySelector("#model-progress");
+  element("model-text").textContent = (WAITING[status] ?? WAITING.unreachable) + amount;
+  const progress = element("model-progress");
   if (total_bytes) progress.value = done_bytes / total_bytes;
   else progress.removeAttribute("value");
 }

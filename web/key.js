@@ -1,9 +1,14 @@
 // Trades the API key for a cookie. The page keeps no copy of the key.
 
 const form = document.querySelector("#sign-in");
+let asking = null;
 
 /** Resolves once the service lets this browser in, or does not answer at all. */
-export async function signIn() {
+export function signIn() {
+  return (asking ??= askUntilLetIn().finally(() => (asking = null)));
+}
+
+async function askUntilLetIn() {
   let key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (key) history.replaceState(null, "", location.pathname + location.search);
   while (await isRefused(key)) {

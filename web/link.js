@@ -1,56 +1,45 @@
-// This tab's stream, over a WebSocket that reconnects by itself.
+// This tab's own stream.
 
-import { signIn } from "./key.js";
-
-const RECONNECT_MS = 1000;
+import { Socket } from "./socket.js";
+import { locates } from "./words.js";
 
 export class Link {
-  path = `v1/streams/page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
-  socket = null;
+  id = `page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
   state = null;
-  #onEvent;
   #queries = [];
   #pictures = 0;
 
-  constructor(onEvent) {
-    this.#onEvent = onEvent;
-  }
-
-  async connect() {
-    await signIn();
-    this.#pictures = 0;
-    this.state = null;
-    this.socket = new WebSocket(new URL(`${this.path}/ws?tokens=true`, location.href.replace(/^http/, "ws")));
-    this.socket.addEventListener("open", () => this.setQueries(this.#queries));
-    this.socket.addEventListener("close", () => setTimeout(() => this.connect(), RECONNECT_MS));
-    this.socket.addEventListener("message", ({ data }) => {
-      const event = JSON.parse(data);
-      if (event.type === "status") this.state = event.state;
-      this.#onEvent(event);
+  constructor(signal, onEvent) {
+    this.socket = new Socket(`${this.id}/ws?tokens=true`, signal, {
+      onOpen: () => {
+        this.#pictures = 0;
+        this.setQueries(this.#queries);
+      },
+      onClose: () => (this.state = null),
+      onMessage: (event) => {
+        if (event.type === "status") this.state = event.state;
+        onEvent(event);
+      },
     });
   }
 
-  get open() {
-    return this.socket?.readyState === WebSocket.OPEN;
-  }
-
   get wantsPicture() {
-    return this.open && this.#queries.length > 0 && this.socket.bufferedAmount === 0;
+    return this.socket.open && this.#queries.length > 0 && this.socket.native.bufferedAmount === 0;
   }
 
-  /** Whether a model sees more of a frame than one tile holds. */
+  /** Whether more of a frame is used than one tile holds. */
   get wantsDetail() {
-    return this.#queries.some(({ kind, crop }) => crop || kind === "detect" || kind === "point");
+    return this.#queries.some((query) => query.crop || query.alert || locates(query));
   }
 
   setQueries(queries) {
     this.#queries = queries;
-    if (this.open) this.socket.send(JSON.stringify({ type: "queries", queries }));
+    if (this.socket.open) this.socket.native.send(JSON.stringify({ type: "queries", queries }));
   }
 
   /** Returns the frame number that its results will carry. */
   sendPicture(picture) {
-    this.socket.send(picture);
+    this.socket.native.send(picture);
     return this.#pictures++;
   }
 }

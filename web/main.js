@@ -1,25 +1,41 @@
-import { Camera } from "./camera.js";
-import { followCrop } from "./crop.js";
+// Shows the view that the address names. Only that one uses the camera or the service.
+
+import { element } from "./dom.js";
 import { Health } from "./health.js";
-import { Link } from "./link.js";
-import { Overlay } from "./overlay.js";
-import { Picture } from "./picture.js";
-import { followQuestion } from "./question.js";
-import { Sender } from "./sender.js";
+import { signIn } from "./key.js";
+import { Live } from "./live.js";
+import { Picker } from "./picker.js";
+import { Timeline } from "./timeline.js";
+import { Wall } from "./wall.js";
 
-const camera = new Camera();
 const health = new Health();
-const picture = new Picture();
-const overlay = new Overlay(picture);
-const link = new Link((event) => overlay.show(event, event.type === "result" && sender.ageOf(event)));
-const sender = new Sender(camera, link, health);
+const live = new Live(health);
+const others = { cameras: new Wall(), alerts: new Timeline() };
+let ownSource = {};
+let leaving;
 
-const setCrop = followQuestion((query) => {
-  overlay.follow(query);
-  link.setQueries(query ? [query] : []);
+const picker = new Picker((source) => {
+  if (!source.stream) ownSource = source;
+  history.pushState(null, "", source.stream ? `#camera/${source.stream}` : "#live");
+  route();
 });
-followCrop(picture, setCrop);
+
+function route() {
+  const [, name, stream] = location.hash.match(/^#(cameras|alerts)$|^#camera\/([\w-]+)$/) ?? [];
+  const view = name ?? "live";
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
+    element(`${link.hash.slice(1)}-view`).hidden = !link.ariaCurrent;
+  }
+  leaving?.abort();
+  leaving = new AbortController();
+  if (name) return others[name].open(leaving.signal);
+  const source = stream ? { stream } : ownSource;
+  live.open(source, leaving.signal);
+  picker.show(source);
+}
+
+addEventListener("hashchange", route);
 health.follow();
-link.connect();
-camera.open();
-sender.run();
+signIn();
+route();

@@ -1,13 +1,24 @@
-// Boxes and points over the picture, with their labels.
+// Boxes and points over a picture, with their labels.
 
-export function drawMarks(picture, places) {
-  const marks = places.map((place) => {
-    const mark = document.createElement("div");
-    mark.className = "x" in place ? "mark point" : "mark box";
-    const label = mark.appendChild(document.createElement("span"));
-    label.textContent = place.score ? `${place.label} ${Math.round(100 * place.score)}%` : place.label;
-    picture.place(mark, place);
-    return mark;
-  });
-  document.querySelector("#marks").replaceChildren(...marks);
+import { make } from "./dom.js";
+import { locates, percent } from "./words.js";
+
+/** Puts an element over a box or a point, in a parent that covers the frame exactly. */
+export function place(element, { x, y, x_min = x, y_min = y, x_max = x, y_max = y }, mirrored) {
+  const left = mirrored ? 1 - x_max : x_min;
+  const sides = { left, top: y_min, width: x_max - x_min, height: y_max - y_min };
+  for (const [side, fraction] of Object.entries(sides)) element.style[side] = `${100 * fraction}%`;
+  element.classList.toggle("at-top", y_min < 0.08);
+  element.classList.toggle("at-right", left > 0.7);
+}
+
+export function marksOf(results, put = place) {
+  return results.filter(locates).flatMap(({ value }) =>
+    value.map((found) => {
+      const label = make("span", {}, found.score ? `${found.label} ${percent(found.score)}` : found.label);
+      const mark = make("div", { className: "x" in found ? "mark point" : "mark box" }, label);
+      put(mark, found);
+      return mark;
+    }),
+  );
 }

@@ -19,24 +19,28 @@ export class Sender {
   #lastTakenAt = -Infinity;
   #encoding = false;
 
-  constructor(camera, link, health) {
+  constructor(camera, link, health, signal) {
     [this.#camera, this.#link, this.#health] = [camera, link, health];
     camera.onEachFrame(() => this.#bySocket && this.#offerPicture());
-    addEventListener("pagehide", () => this.#peer?.close());
+    addEventListener("pagehide", () => this.#peer?.close(), { signal });
+    this.#run(signal);
   }
 
-  async run() {
-    const wantsSocket = new URLSearchParams(location.search).get("transport") === "websocket";
+  async #run(signal) {
+    // Not every browser can make a track of a file.
+    const wantsSocket = this.#camera.isFile || new URLSearchParams(location.search).get("transport") === "websocket";
+    const { socket } = this.#link;
     for (;;) {
-      await until(() => this.#link.open && this.#camera.track && this.#health.ready);
-      const socket = this.#link.socket;
-      const reconnected = () => this.#link.socket !== socket || !this.#link.open;
+      await until(() => signal.aborted || (socket.open && this.#camera.hasPicture && this.#health.ready));
+      if (signal.aborted) return;
+      const { native } = socket;
+      const reconnected = () => socket.native !== native || !socket.open;
       this.#sentAt.clear();
       try {
         if (wantsSocket) await this.#useSocket("WebSocket", reconnected);
         else await this.#useWebRtc(reconnected);
       } catch (error) {
-        await this.#useSocket(`WebSocket, since WebRTC cannot connect: ${error.message}`, reconnected);
+        if (!reconnected()) await this.#useSocket(`WebSocket, since WebRTC cannot connect: ${error.message}`, reconnected);
       }
     }
   }
@@ -53,7 +57,7 @@ export class Sender {
     const peer = (this.#peer = new Peer(this.#camera.track, (stamp) => this.#remember(stamp, performance.now())));
     const isLive = () => this.#link.state === "live";
     try {
-      await peer.offer(`${this.#link.path}/whip`);
+      await peer.offer(`v1/streams/${this.#link.id}/whip`);
       await until(() => isLive() || peer.lost || reconnected(), CONNECT_MS);
       if (!isLive()) throw new Error("no video got through");
       say("WebRTC");
@@ -81,7 +85,7 @@ export class Sender {
     const { tile, tiles } = this.#health.ready;
     const side = tiles || this.#link.wantsDetail ? Infinity : tile;
     const picture = await this.#camera.takeJpeg(side).finally(() => (this.#encoding = false));
-    if (picture && this.#link.open) this.#remember(this.#link.sendPicture(picture), now);
+    if (picture && this.#link.socket.open) this.#remember(this.#link.sendPicture(picture), now);
   }
 
   #remember(frame, time) {

@@ -9,3 +9,11 @@ export async function until(condition, limitMs = Infinity) {
   }
   return true;
 }
+
+/** Now, and again after each pause, until the signal ends it. */
+export async function every(pauseMs, signal, work) {
+  while (!signal.aborted) {
+    await work();
+    await sleep(pauseMs);
+  }
+}

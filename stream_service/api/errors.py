@@ -13,19 +13,18 @@ from stream_service.errors import InputError
 
 _STATUS = {"unauthorized": 401, "forbidden": 403, "not_found": 404, "sender_busy": 409, "busy": 429}
 _STATUS |= dict.fromkeys(("offline", "not_ready", "engine_failed", "model_failed"), 503)
+_STATUS["storage_failed"] = 507
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _TYPE = {
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
     429: "rate_limit_error",
-    500: "server_error",
-    503: "server_error",
 }
 
 
 def error_body(status: int, code: str, message: str, param: str | None = None) -> dict[str, object]:
-    kind = _TYPE.get(status, "invalid_request_error")
+    kind = _TYPE.get(status, "server_error" if status >= 500 else "invalid_request_error")
     return {"error": {"code": code, "message": message, "type": kind, "param": param}}
 
 

@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
 from starlette.requests import HTTPConnection
@@ -39,8 +40,9 @@ class Key:
 class KeyCheck:
     """Whatever is not named here as open needs the key."""
 
-    def __init__(self, app: ASGIApp, key: Key) -> None:
+    def __init__(self, app: ASGIApp, key: Key, is_signed: Callable[[HTTPConnection], bool]) -> None:
         self._app = app
+        self._is_signed = is_signed
         self._key = key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -51,7 +53,7 @@ class KeyCheck:
 
     def _admits(self, connection: HTTPConnection) -> bool:
         path: str = connection.scope["path"]
-        is_open = path in ("/", "/healthz") or path.startswith("/static/")
+        is_open = path in ("/", "/healthz") or path.startswith("/static/") or self._is_signed(connection)
         return is_open or self._key.is_in_headers(connection) or self._key.is_in_cookie(connection)
 
 

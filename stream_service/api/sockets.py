@@ -14,7 +14,7 @@ from stream_service.scheduling.hub import Hub
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
 
-_POLICY_VIOLATION = 1008
+_POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
 
 
 def socket_routes(hub: Hub) -> APIRouter:
@@ -82,4 +82,8 @@ def _queries_in(text: str, limits: Limits) -> object:
 async def _speak(socket: WebSocket, connection: Connection) -> None:
     async for event in connection.events:
         await socket.send_json(event)
-    await socket.close()
+    if connection.events.has_overflowed:
+        return await socket.close(
+            _TRY_AGAIN_LATER, "too many alerts were left unread: get them from /v1/alerts"
+        )
+    return await socket.close()

@@ -20,7 +20,7 @@ def stream_routes(hub: Hub) -> APIRouter:
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> dict[str, Any]:
         written = parse_json(await read_body(request, hub.limits) or b"{}", "bad_stream")
-        return hub.put(stream_id, parse_stream(written, hub.limits))
+        return await hub.put_and_store(stream_id, parse_stream(written, hub.limits))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def stream_routes(hub: Hub) -> APIRouter:
 
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str) -> Response:
-        hub.remove(stream_id)
+        await hub.remove_and_store(stream_id)
         return Response(status_code=204)
 
     @router.get("/{stream_id}/snapshot.jpg")

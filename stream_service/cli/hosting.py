@@ -9,9 +9,11 @@ from typing import Any
 
 from engine import EngineInfo
 from engine.process.parent import DetectorProcess, EngineProcess
+from stream_service.alerts.keeper import Keeper
 from stream_service.cli.outcome import say
 from stream_service.ingest.pool import Ingest
 from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.roster import Roster
 from stream_service.settings.model import Settings
 from stream_service.tasks import first_to_end
 
@@ -19,7 +21,13 @@ Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]
 
 
 def host(
-    settings: Settings, work: Work, *, address: str = "127.0.0.1", exit_on_signal: int | None = None
+    settings: Settings,
+    work: Work,
+    *,
+    address: str = "127.0.0.1",
+    exit_on_signal: int | None = None,
+    keeper: Keeper | None = None,
+    roster: Roster | None = None,
 ) -> int:
     """The work's exit code."""
 
@@ -27,7 +35,7 @@ def host(
         engine = EngineProcess(settings.engine, hang_s=settings.hang_s)
         detector = DetectorProcess(settings.detection, hang_s=settings.hang_s)
         ingest = Ingest(settings, host=address, max_workers=settings.ingest_workers or os.cpu_count() or 1)
-        async with aclosing(Hub(engine, detector, ingest, settings)) as hub:
+        async with aclosing(Hub(engine, detector, ingest, settings, keeper, roster)) as hub:
             return await first_to_end(
                 until_signal(exit_on_signal), engine.run(), detector.run(), work(hub, engine)
             )

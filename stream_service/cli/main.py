@@ -43,7 +43,7 @@ def serve(
     lan: Annotated[bool | None, Option("--lan", help="Serve the network, with HTTPS and a key.")] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate, for HTTPS.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
-    data_dir: Annotated[Path | None, Option(metavar="DIR", help="Where --lan keeps what it makes.")] = None,
+    data_dir: Annotated[Path | None, Option(metavar="DIR", help="For alerts, streams and keys.")] = None,
     no_auth: Annotated[bool | None, Option("--no-auth", help="Serve a network without a key.")] = None,
 ) -> int:
     """Run the service and its page."""
@@ -86,6 +86,9 @@ def watch(
         Path | None,
         Option(metavar="VIDEO", dir_okay=False, help="Also write the frames, with the answers drawn."),
     ] = None,
+    snapshots: Annotated[
+        Path | None, Option(metavar="DIR", file_okay=False, help="Write each alert's frame here.")
+    ] = None,
 ) -> int:
     """Answer queries on one source, as JSON Lines."""
     from stream_service.cli.watch import watch
@@ -99,7 +102,7 @@ def watch(
         raise InputError("bad_query", f"{queries} holds no queries")
     stream = {"source": source, "change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
     spec = parse_stream(stream, settings)
-    return watch(settings, spec, fps, out, live=live)
+    return watch(settings, spec, fps, out, snapshots, live=live)
 
 
 @app.command()

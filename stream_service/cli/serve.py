@@ -4,8 +4,11 @@ import asyncio
 import gc
 import ipaddress
 import logging
+import socket
 import ssl
 import sys
+from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 from urllib.parse import quote
@@ -13,6 +16,10 @@ from urllib.parse import quote
 import segno
 
 from engine.process.parent import EngineProcess
+from stream_service.alerts.archive import Archive
+from stream_service.alerts.folder import open_store
+from stream_service.alerts.home_assistant import HomeAssistant
+from stream_service.alerts.webhooks import WebhookSender
 from stream_service.api.app import create_app
 from stream_service.api.guard import is_loopback
 from stream_service.api.server import bind, serve_on
@@ -21,6 +28,7 @@ from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
 from stream_service.queries.spec import StreamSpec, parse_stream
 from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.roster import Roster
 from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
 
@@ -32,27 +40,49 @@ def serve(settings: Settings, sources: list[str]) -> int:
     for package in ("stream_service", "engine"):
         logging.getLogger(package).setLevel(logging.INFO)
 
-    async def work(hub: Hub, engine: EngineProcess) -> int:
-        for stream_id, spec in streams.items():
-            hub.put(stream_id, spec, allow_local=True)
-        async with asyncio.TaskGroup() as group:
-            group.create_task(wait_until_ready(engine))
-            app = create_app(settings, hub, engine)
-            gc.freeze()  # a full collection over all that was imported would show in the latency's tail
-            await serve_on(listener, app, settings)
-        return Exit.DONE
-
     with bind(settings) as listener:
         bound, port = listener.getsockname()[:2]
         address = bound
-        if ipaddress.ip_address(bound).is_unspecified:
+        if is_everywhere := ipaddress.ip_address(bound).is_unspecified:
             address = lan_address() if settings.lan else "::1" if ":" in bound else "127.0.0.1"
         given_key = settings.api_key
         settings = (with_lan_files(settings, address) if settings.lan else settings).model_copy(
             update={"port": port}
         )
-        _announce(settings, address, show_key=not given_key)
-        return host(settings, work, address=bound, exit_on_signal=Exit.DONE)
+        links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
+        with open_store(settings) as store, closing(Archive(store, settings, links)) as archive:
+            home = HomeAssistant(settings.mqtt, links) if settings.mqtt else None
+            work = partial(_work, settings, streams, listener, archive, home)
+            _announce(settings, address, show_key=not given_key)
+            roster = Roster(archive, home)
+            return host(
+                settings, work, address=bound, exit_on_signal=Exit.DONE, keeper=archive, roster=roster
+            )
+
+
+async def _work(
+    settings: Settings,
+    streams: dict[str, StreamSpec],
+    listener: socket.socket,
+    archive: Archive,
+    home: HomeAssistant | None,
+    hub: Hub,
+    engine: EngineProcess,
+) -> int:
+    for stream_id, spec in streams.items():
+        hub.put(stream_id, spec, from_settings=True)
+    hub.restore()
+    app = create_app(settings, hub, engine, archive)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(wait_until_ready(engine))
+        group.create_task(archive.keep_within_limits())
+        for webhook in settings.webhooks:
+            group.create_task(WebhookSender(webhook, archive).run())
+        if home:
+            group.create_task(home.broker.run(lambda: engine.info is not None))
+        gc.freeze()  # a full collection over all that was imported would show in the latency's tail
+        await serve_on(listener, app, settings)
+    return Exit.DONE
 
 
 def _streams(settings: Settings, sources: list[str]) -> dict[str, StreamSpec]:
@@ -86,10 +116,14 @@ def _check_access(settings: Settings) -> None:
             raise InputError("bad_settings", message) from None
 
 
+def _url(settings: Settings, address: str) -> str:
+    name = f"[{address}]" if ":" in address else address
+    return settings.public_url or f"{'https' if settings.tls_cert else 'http'}://{name}:{settings.port}"
+
+
 def _announce(settings: Settings, address: str, *, show_key: bool) -> None:
     """A key that the user gave is never printed. One in a fragment is sent to no server."""
-    name = f"[{address}]" if ":" in address else address
-    url = settings.public_url or f"{'https' if settings.tls_cert else 'http'}://{name}:{settings.port}"
+    url = _url(settings, address)
     if settings.api_key and show_key:
         url += f"/#key={quote(settings.api_key.get_secret_value(), safe='')}"
     say(f"Open {url}")

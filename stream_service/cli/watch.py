@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import cast
 
 from engine.process.parent import EngineProcess
+from stream_service.alerts.keeper import Keeper
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
@@ -32,7 +33,15 @@ STREAM = "watch"
 _PROGRESS_EVERY_S = 10.0
 
 
-def watch(settings: Settings, spec: StreamSpec, fps: Fraction | None, out: Path | None, *, live: bool) -> int:
+def watch(
+    settings: Settings,
+    spec: StreamSpec,
+    fps: Fraction | None,
+    out: Path | None,
+    snapshots: Path | None,
+    *,
+    live: bool,
+) -> int:
     source, stop = cast(Source, spec.origin), threading.Event()
     news = follow(source, settings, stop, live=live, patient=False)
     recorder = Recorder(out, source, spec.queries) if out else None
@@ -66,7 +75,9 @@ def watch(settings: Settings, spec: StreamSpec, fps: Fraction | None, out: Path 
             # A bad source is refused before the model loads. It is opened again after, to start afresh.
             first = reader.submit(_first_frame, source, settings, stop).result()
             rate = Fraction(first.can_wait and not live) if fps is None else fps
-            return host(settings, work)
+            if snapshots:
+                snapshots.mkdir(parents=True, exist_ok=True)
+            return host(settings, work, keeper=Keeper(snapshots))
         finally:
             stop.set()
             reader.submit(news.close)
@@ -120,6 +131,8 @@ async def _print_events(events: Outbox) -> int:
             if event["pts"] and time.monotonic() - said_at > _PROGRESS_EVERY_S:
                 say(f"At {event['pts']:.1f} s of the video")
                 said_at = time.monotonic()
+        elif event["type"] == "alert":
+            print(json.dumps(event), flush=True)
         elif event["type"] == "error" and "query" in event:
             say(f"error: the query {event['query']!r}: {event['message']}")
             return Exit.BAD_INPUT if event["code"] in ("bad_query", "model_failed") else Exit.FAILED

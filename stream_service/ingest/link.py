@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ class WorkerLink:
         self.feeds: dict[int, Listener] = {}
         self.pid: int | None = None
         self._newest: dict[int, int] = {}  # by feed, the serial of the one frame that can be asked for
+        self._kept: set[tuple[int, int]] = set()  # feeds and serials that can be asked for all the same
         self._numbers = count()
         self._orders: dict[int, tuple[asyncio.Future[Any], Arena | None, Slot | None]] = {}
         self._arenas: dict[int, Arena] = {}  # by the size of their slots
@@ -58,7 +60,7 @@ class WorkerLink:
 
     def render(self, feed: int, serial: int, view: TileView | JpegView) -> asyncio.Future[Any]:
         made, arena, slot = asyncio.get_running_loop().create_future(), None, None
-        is_held = self.accepting and self._newest.get(feed) == serial
+        is_held = self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)
         if is_held and isinstance(view, TileView):
             size = view.tiling.max_bytes
             arena = self._arenas[size] = self._arenas.get(size) or Arena(size)
@@ -70,6 +72,19 @@ class WorkerLink:
         else:
             made.set_exception(PictureLost())
         return made
+
+    def keep(self, feed: int, serial: int) -> "_HeldPicture":
+        picture, loop = _HeldPicture(self, feed, serial), asyncio.get_running_loop()
+
+        def drop() -> None:
+            self._kept.remove((feed, serial))
+            self._send(m.Drop(feed, serial))
+
+        if self._newest.get(feed) == serial and (feed, serial) not in self._kept:
+            self._kept.add((feed, serial))
+            self._send(m.Keep(feed, serial))
+            weakref.finalize(picture, lambda: loop.is_closed() or loop.call_soon_threadsafe(drop))
+        return picture
 
     def _send(self, message: m.ToWorker) -> None:
         if self.accepting:
@@ -140,3 +155,6 @@ class _HeldPicture:
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return self.link.render(self.feed, self.serial, view)
+
+    def keep(self) -> "_HeldPicture":
+        return self.link.keep(self.feed, self.serial)

@@ -38,6 +38,20 @@ class Render:
 
 
 @dataclass(frozen=True)
+class Keep:
+    """The frame stays, also past its feed's end, until `Drop`."""
+
+    feed: int
+    serial: int
+
+
+@dataclass(frozen=True)
+class Drop:
+    feed: int
+    serial: int
+
+
+@dataclass(frozen=True)
 class Close:
     feed: int
 
@@ -75,5 +89,5 @@ class Rendered:
     error: str | None = None
 
 
-ToWorker = Open | Seen | Render | Close
+ToWorker = Open | Seen | Render | Keep | Drop | Close
 FromWorker = Announce | Tell | Rendered | None  # None is a heartbeat

@@ -67,6 +67,7 @@ class _Worker:
     def __init__(self, limits: Limits, host: str) -> None:
         self._limits, self._host = limits, host
         self._feeds: dict[int, _Feed] = {}
+        self._kept: dict[tuple[int, int], Frame] = {}  # by feed and serial
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, connection: socket.socket) -> None:
@@ -100,9 +101,13 @@ class _Worker:
             case m.Seen(number, serial):
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):
-                picture = self._feeds[number].held[serial].picture
+                picture = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).picture
                 making = picture.tile(view) if isinstance(view, TileView) else picture.jpeg(view)
                 making.add_done_callback(partial(self._deliver, message))
+            case m.Keep(number, serial):
+                self._kept[number, serial] = self._feeds[number].held[serial]
+            case m.Drop(number, serial):
+                del self._kept[number, serial]
             case m.Close(number):
                 feed = self._feeds.pop(number)
                 feed.stop.set()

@@ -4,11 +4,12 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from engine import Choice
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.queries.rule import Rule
 from stream_service.queries.schemas import check_user_schema
 from stream_service.sources.address import Source, parse_source
 from stream_service.sources.views import Crop
@@ -42,6 +43,7 @@ class Query(Document):
     span_s: Number | None = Field(default=None, ge=0.01, le=86400)
     max_objects: Integer | None = Field(default=None, ge=1, le=1000)
     min_score: Number | None = Field(default=None, gt=0, le=1)
+    alert: Rule | None = None
 
     @property
     def locates(self) -> bool:
@@ -75,6 +77,13 @@ class Query(Document):
         choices = [cls._check_prompt(choice) for choice in choices]
         Choice(choices)  # raises ValueError
         return choices
+
+    @field_validator("alert")
+    @classmethod
+    def _fit_rule_to_kind(cls, rule: Rule, so_far: ValidationInfo) -> Rule:
+        return (
+            rule.for_kind(so_far.data["kind"], so_far.data.get("choices")) if "kind" in so_far.data else rule
+        )
 
     @model_validator(mode="after")
     def _check_fields_of_kind(self) -> Self:
@@ -168,3 +177,12 @@ def parse_stream(written: object, limits: Limits) -> StreamSpec:
         raise
     spec.check(limits)
     return spec
+
+
+def parse_stored(written: dict[str, Any], limits: Limits) -> StreamSpec:
+    """Its source was checked as typed. Taken apart, it may be longer than a field allows."""
+    spec = parse_stream({name: written[name] for name in ("queries", "change_gate")}, limits)
+    secrets = {
+        name: SecretStr(written[name]) for name in ("source", "password") if written.get(name) is not None
+    }
+    return spec.model_copy(update=secrets | {"username": written.get("username")})

@@ -1,8 +1,10 @@
 """One party on a stream: a socket, or a command."""
 
+from collections.abc import Callable
+
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.spec import Query, parse_stream
 from stream_service.scheduling import events
 from stream_service.scheduling.outbox import Outbox
 from stream_service.scheduling.scheduler import Scheduler
@@ -19,7 +21,15 @@ def sender_busy(stream: Stream) -> InputError:
 class Connection:
     """Its own mistakes come back as `error` events, to it alone."""
 
-    def __init__(self, stream: Stream, outbox: Outbox, scheduler: Scheduler, limits: Limits) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        outbox: Outbox,
+        scheduler: Scheduler,
+        limits: Limits,
+        set_queries: Callable[[list[Query]], None],
+    ) -> None:
+        self._set_queries = set_queries
         self.events = outbox
         self._stream = stream
         self._scheduler = scheduler
@@ -57,7 +67,7 @@ class Connection:
         spec = parse_stream({"queries": queries}, self._limits)
         self._scheduler.check(spec.queries)
         if not self._stream.removed:
-            self._scheduler.set_queries(self._stream, spec.queries)
+            self._set_queries(spec.queries)
 
     def report(self, error: InputError, *, frame: int | None = None) -> None:
         self.events.put(events.error(self._stream.id, error.code, str(error), frame=frame))

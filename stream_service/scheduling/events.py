@@ -1,6 +1,7 @@
 """The JSON objects that consumers get, the same on a socket and from `watch`."""
 
 import time
+from datetime import UTC, datetime
 from typing import Any
 
 from engine import Result
@@ -30,10 +31,28 @@ def preview(stream: str, frame: Frame) -> Event:
     return {"type": "preview", "stream": stream, **_about(frame)}
 
 
+def alert(alert_id: str, result: Event) -> Event:
+    """Its start."""
+    question = {name: result[name] for name in ("query", "kind", "prompt")}
+    head = {"type": "alert", "stream": result["stream"], "id": alert_id, **question}
+    return head | alert_end(result) | {"state": "started", "description": None, "snapshot": None}
+
+
+def alert_end(result: Event | None) -> Event:
+    """What differs from its start. Without a result, it ends because its rule is gone."""
+    seen = result or {"time": _rfc_3339(datetime.now(UTC))}
+    return {"state": "ended"} | {
+        name: seen.get(name) for name in ("frame", "pts", "time", "value", "probability")
+    }
+
+
+def _rfc_3339(time: datetime) -> str:
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def _about(frame: Frame) -> Event:
-    arrived = frame.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
     rtp = {} if frame.rtp_timestamp is None else {"rtp_timestamp": frame.rtp_timestamp}
-    return {"frame": frame.index, "pts": frame.pts, "time": arrived, **rtp}
+    return {"frame": frame.index, "pts": frame.pts, "time": _rfc_3339(frame.time), **rtp}
 
 
 def result(

@@ -1,6 +1,7 @@
 """The one way to streams (put, remove, describe, view, connect) and to one-off calls."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import AsyncGenerator, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,28 +11,41 @@ from typing import Any
 
 from prometheus_client import generate_latest
 
+from stream_service.alerts.keeper import Keeper
 from stream_service.errors import InputError
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.spec import Query, StreamSpec, parse_stored
 from stream_service.scheduling import events, viewing
 from stream_service.scheduling.calls import Call
 from stream_service.scheduling.connection import Connection, sender_busy
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.metrics import Metrics, ProcessCensus, StreamCensus
 from stream_service.scheduling.outbox import Outbox
+from stream_service.scheduling.roster import Roster
 from stream_service.scheduling.scheduler import Scheduler
 from stream_service.scheduling.stream import NOTHING_SENT, Stream
 from stream_service.sources.address import PROTOCOLS, Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.validation import check_id
 
+log = logging.getLogger(__name__)
+
 _SENDER_LEFT = "the sender left"
 
 
 class Hub:
-    def __init__(self, engine: ModelLink, detector: ModelLink, ingest: Ingest, limits: Limits) -> None:
+    def __init__(
+        self,
+        engine: ModelLink,
+        detector: ModelLink,
+        ingest: Ingest,
+        limits: Limits,
+        keeper: Keeper | None = None,
+        roster: Roster | None = None,
+    ) -> None:
         self.limits = limits
+        self._roster = roster or Roster()
         self._ingest = ingest
         self._streams: dict[str, Stream] = {}
         self._metrics, self._census = Metrics(engine, detector), StreamCensus(self._streams.values())
@@ -39,18 +53,21 @@ class Hub:
         self._metrics.registry.register(
             ProcessCensus({"engine": engine, "detector": detector}, lambda: [w.pid for w in ingest.workers])
         )
-        self._scheduler = Scheduler(engine, detector, limits, self._metrics)
+        self._scheduler = Scheduler(engine, detector, limits, self._metrics, keeper or Keeper())
+        self._alerting = self._scheduler.alerting
+        self._alerting.on_picture = self._roster.show_picture
 
-    def put(self, stream_id: str, spec: StreamSpec, *, allow_local: bool = False) -> dict[str, Any]:
+    def put(self, stream_id: str, spec: StreamSpec, *, from_settings: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
         stored = self._streams[stream_id].source if stream_id in self._streams else None
         source = _with_stored_secrets(spec.origin, stored)
-        if source and source != stored and not (source.is_network or allow_local):
+        if source and source != stored and not (source.is_network or from_settings):
             message = f"through the API a source is a URL ({', '.join(PROTOCOLS)}), not a file or a device"
             raise InputError("bad_source", message, param="source")
         self._scheduler.check(spec.queries)
         stream = self._find_or_make(stream_id)
-        stream.ephemeral, stream.change_gate = False, spec.change_gate
+        stream.origin = "settings" if from_settings or stream.origin == "settings" else "api"
+        stream.change_gate = spec.change_gate
         if source != stored or (source and stream.state == "ended"):
             self._stop_feeding(stream)
             self._scheduler.set_queries(stream, [])  # what runs is about the former source
@@ -58,17 +75,43 @@ class Hub:
             stream.set_state("connecting", None if source else NOTHING_SENT)
             if source:
                 self._start_feeding(stream, self._follow(stream, source))
-        self._scheduler.set_queries(stream, spec.queries)
-        return stream.describe()
+        self._set_queries(stream, spec.queries)
+        return self._describe(stream)
+
+    async def put_and_store(self, stream_id: str, spec: StreamSpec) -> dict[str, Any]:
+        described = self.put(stream_id, spec)
+        if described["origin"] == "api":
+            await self._store(stream_id, self._streams[stream_id].written)
+        return described
+
+    async def remove_and_store(self, stream_id: str) -> None:
+        if stream_id in self._streams or stream_id not in self._roster.stored:
+            self.remove(stream_id)
+        if stream_id in self._roster.stored:
+            await self._store(stream_id, None)
+
+    def restore(self) -> None:
+        """After the settings' streams, which stand before stored ones. What is passed over stays stored."""
+        passed_over = set()
+        for stream_id, written in self._roster.stored.items():
+            try:
+                if stream_id in self._streams:
+                    raise InputError("bad_stream", "the settings have one of that name")
+                self.put(stream_id, parse_stored(written, self.limits))
+            except InputError as error:
+                log.warning("the stored stream %r is not started: %s", stream_id, error)
+                passed_over.add(stream_id)
+        for stream_id in self._alerting.streams_with_open_alerts - self._streams.keys() - passed_over:
+            self._alerting.end_those_without_a_rule(Stream(stream_id))
 
     def remove(self, stream_id: str) -> None:
         self._end(self._find(stream_id))
 
     def describe(self, stream_id: str) -> dict[str, Any]:
-        return self._find(stream_id).describe()
+        return self._describe(self._find(stream_id))
 
     def describe_all(self) -> list[dict[str, Any]]:
-        return [stream.describe() for stream in self._streams.values()]
+        return [self._describe(stream) for stream in self._streams.values()]
 
     def metrics(self) -> bytes:
         return generate_latest(self._metrics.registry)
@@ -89,8 +132,13 @@ class Hub:
         outbox = Outbox(tokens=tokens)
         outbox.put(events.status(stream.id, stream.state, stream.reason))
         stream.outboxes.append(outbox)
+
+        def set_queries(queries: list[Query]) -> None:
+            self._set_queries(stream, queries)
+            self._roster.store_later(stream)
+
         try:
-            yield Connection(stream, outbox, self._scheduler, self.limits)
+            yield Connection(stream, outbox, self._scheduler, self.limits, set_queries)
         finally:
             stream.outboxes.remove(outbox)
             outbox.close()
@@ -122,9 +170,26 @@ class Hub:
         self._lose_peer(stream, _SENDER_LEFT)
 
     async def aclose(self) -> None:
+        await self._roster.aclose()  # first, while the streams still have their queries
         for stream in self._streams.values():
             self._stop_feeding(stream)
+            self._scheduler.set_queries(stream, [])  # its alerts stay open, for the next run
+        await self._alerting.aclose()
         await self._ingest.aclose()
+
+    def _set_queries(self, stream: Stream, queries: list[Query]) -> None:
+        self._scheduler.set_queries(stream, queries)
+        self._alerting.end_those_without_a_rule(stream)
+        self._roster.show(stream, self._alerting.open_queries(stream.id))
+
+    def _describe(self, stream: Stream) -> dict[str, Any]:
+        return stream.describe() | {"alerting": sorted(self._alerting.open_queries(stream.id))}
+
+    async def _store(self, stream_id: str, written: dict[str, Any] | None) -> None:
+        try:
+            await self._roster.store(stream_id, written)
+        except InputError as error:
+            raise InputError(error.code, f"it is done, but only until a restart: {error}") from None
 
     async def _follow(self, stream: Stream, source: Source) -> None:
         if source.scheme == "file":  # or a short one would be over before it could be answered
@@ -168,7 +233,7 @@ class Hub:
         self._end_if_deserted(stream)
 
     def _end_if_deserted(self, stream: Stream) -> None:
-        if stream.ephemeral and not (stream.removed or stream.outboxes or stream.feeding):
+        if stream.origin == "socket" and not (stream.removed or stream.outboxes or stream.feeding):
             self._end(stream)
 
     def _end(self, stream: Stream) -> None:
@@ -177,7 +242,7 @@ class Hub:
         self._census.retire(stream)
         self._stop_feeding(stream)
         stream.set_state("ended", "the stream was removed")
-        self._scheduler.set_queries(stream, [])
+        self._set_queries(stream, [])
         self._scheduler.withdraw(stream)
         for outbox in stream.outboxes:
             outbox.close()
@@ -194,7 +259,7 @@ class Hub:
             except ValueError as error:
                 raise InputError("bad_stream", str(error), param="id") from None
             self.limits.enforce("max_streams", len(self._streams) + 1, "streams")
-            self._streams[stream_id] = Stream(stream_id, ephemeral=True)
+            self._streams[stream_id] = Stream(stream_id)
         return self._streams[stream_id]
 
 

@@ -47,6 +47,7 @@ class Metrics:
             counter("draft_tokens_accepted", "Those that were right."),
         ]
         self.errors = counter("errors", "Queries that failed, and calls turned away as busy.", ["code"])
+        self.alerts = counter("alerts", "Alerts that were announced.", ["state"])
         self._rows = histogram("batch_rows", "Answers that advance in a step.", buckets=_SIZES)
         self._pictures = histogram("batch_pictures", "Pictures that a step encodes.", buckets=_SIZES)
         self._zombies = counter("zombie_steps", "Steps that a row took after its answer had ended.")
@@ -105,7 +106,7 @@ class StreamCensus(Collector):
         yield GaugeMetricFamily(
             "vlmstream_lag_seconds", "The most that a reader is behind its source.", worst
         )
-        kept = [stream for stream in self._streams if not stream.ephemeral]
+        kept = [stream for stream in self._streams if stream.origin != "socket"]
         yield _gauges(
             "vlmstream_stream_live", "1 if live.", "stream", {s.id: s.state == "live" for s in kept}
         )

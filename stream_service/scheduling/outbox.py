@@ -12,6 +12,7 @@ MAX_WAIT_S = 2.0
 
 class Outbox:
     def __init__(self, *, tokens: bool) -> None:
+        self.has_overflowed = False
         self._wants_tokens = tokens
         self._events: deque[Event] = deque()
         self._waiting_since = 0.0  # when the consumer last caught up, or was last made to
@@ -31,22 +32,30 @@ class Outbox:
         if event["type"] == "token":
             if not self._wants_tokens or self._cut_answers.get(event["query"]) == event["frame"]:
                 return
-        elif "query" in event:
+        elif "query" in event and event["type"] != "alert":
             self._cut_answers.pop(event["query"], None)
         self._events.append(event)
         self._changed.set()
 
     def _keep_newest(self) -> None:
-        newest: dict[tuple[str, ...], Event] = {}
+        newest: dict[tuple[str, str, str], Event] = {}
         for event in self._events:
             if event["type"] == "token":
                 self._cut_answers[event["query"]] = event["frame"]
                 continue
-            self._cut_answers.pop(event.get("query", ""), None)
-            subject = (event["type"], event.get("query", ""), event.get("code", ""))
+            if event["type"] == "alert":
+                subject = ("alert", event["id"], event["state"])
+            else:
+                self._cut_answers.pop(event.get("query", ""), None)
+                subject = (event["type"], event.get("query", ""), event.get("code", ""))
             newest.pop(subject, None)  # so that the newest takes its place in the order
             newest[subject] = event
-        self._events = deque(list(newest.values())[-MAX_WAITING // 2 :])
+        spare = len(newest) - MAX_WAITING // 2
+        for subject in [subject for subject in newest if subject[0] != "alert"][: max(spare, 0)]:
+            del newest[subject]
+        self._events = deque(newest.values())
+        if len(newest) > MAX_WAITING // 2:  # it is closed, rather than lose an alert unawares
+            self.has_overflowed = self._closed = True
 
     def close(self) -> None:
         """What is waiting can still be read."""

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from engine import EngineInfo
+from stream_service.alerts.keeper import Keeper
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
+from stream_service.scheduling.alerting import Alerting
 from stream_service.scheduling.calls import Call, CallShare
 from stream_service.scheduling.lane import Lane, ModelLink
 from stream_service.scheduling.metrics import Metrics
@@ -18,13 +20,16 @@ from stream_service.sources.views import TileView
 
 
 class Scheduler:
-    def __init__(self, engine: ModelLink, detector: ModelLink, limits: Limits, metrics: Metrics) -> None:
+    def __init__(
+        self, engine: ModelLink, detector: ModelLink, limits: Limits, metrics: Metrics, keeper: Keeper
+    ) -> None:
         self._limits, self._metrics = limits, metrics
-        self._engine, self._detector = Lane(engine, self._note_loading), Lane(detector, lambda: None)
+        self._engine, self._detector = Lane(engine, self._note_loading), Lane(detector, self._note_outage)
         self._locating = self._engine  # until the engine has loaded and said that it cannot
         self._shares: dict[Stream, list[StreamShare]] = {}
         self._call_shares = {lane: CallShare(lane) for lane in (self._engine, self._detector)}
-        self._open_calls = 0
+        self._open_calls = self._restarts = 0
+        self.alerting = Alerting(keeper, lambda: Call(self._call_share), limits, metrics)
         self.engine_has_loaded = asyncio.Event()
         self._note_loading()
 
@@ -70,7 +75,8 @@ class Scheduler:
         if stream not in self._shares:
             lanes = (self._engine, self._detector)
             self._shares[stream] = [
-                StreamShare(stream, lane, self._lane_of, self._limits, self._metrics) for lane in lanes
+                StreamShare(stream, lane, self._lane_of, self._limits, self._metrics, self.alerting)
+                for lane in lanes
             ]
         for share in self._shares[stream]:
             share.forget_unused_crops()
@@ -103,7 +109,14 @@ class Scheduler:
     def _lane_of(self, query: Query) -> Lane:
         return self._locating if query.locates else self._engine
 
+    def _note_outage(self) -> None:
+        if self._restarts != (restarts := self._engine.link.restarts + self._detector.link.restarts):
+            self._restarts = restarts
+            for stream in self._shares:
+                stream.pause_timers()
+
     def _note_loading(self) -> None:
+        self._note_outage()
         info = self._engine.link.info
         if isinstance(info, EngineInfo) and not self.engine_has_loaded.is_set():
             self.engine_has_loaded.set()

@@ -12,6 +12,7 @@ from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
+from stream_service.scheduling.alerting import Alerting
 from stream_service.scheduling.gate import Answered, thumbnails
 from stream_service.scheduling.lane import Lane, ModelInfo, Preparation
 from stream_service.scheduling.metrics import Metrics
@@ -25,13 +26,19 @@ _REPEAT_FAILURE_S = 5.0
 
 class StreamShare:
     def __init__(
-        self, stream: Stream, lane: Lane, lane_of: Callable[[Query], Lane], limits: Limits, metrics: Metrics
+        self,
+        stream: Stream,
+        lane: Lane,
+        lane_of: Callable[[Query], Lane],
+        limits: Limits,
+        metrics: Metrics,
+        alerting: Alerting,
     ) -> None:
         self.device_ms = 0.0
         self.lane = lane
         self._stream = stream
         self._lane_of = lane_of
-        self._limits, self._metrics = limits, metrics
+        self._limits, self._metrics, self._alerting = limits, metrics, alerting
         self._names: dict[Crop, str] = {}  # under which the engine keeps its pictures' patches
 
     @property
@@ -155,6 +162,7 @@ class StreamShare:
         stream.publish(result, run.arrival)
         if not reused:
             self._metrics.count_result(result, answer)
+        self._alerting.see(stream, run, result)
 
     def _report(self, run: Run, error: InputError) -> None:
         query, frame = run.standing.query.id, run.arrival.frame.index

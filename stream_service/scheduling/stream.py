@@ -6,10 +6,12 @@ import math
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from engine import Picture
 from engine.request import Pixels
+from stream_service.alerts.trigger import Trigger
+from stream_service.errors import InputError
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.events import Event
@@ -18,9 +20,11 @@ from stream_service.scheduling.outbox import Outbox
 from stream_service.scheduling.window import Shot, Window
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, State
+from stream_service.sources.frame import Picture as FramePicture
 from stream_service.sources.views import Crop, JpegView, TileView
 
 log = logging.getLogger(__name__)
+Origin = Literal["socket", "api", "settings"]  # one from a socket ends with its last connection
 
 # A camera at twice `max_fps` must not fall to a third of its rate because a frame came a moment early.
 _JITTER_S = 0.005
@@ -38,6 +42,7 @@ class Arrival:
     tiles: dict[TileView, asyncio.Future[Picture]] = field(default_factory=dict)  # each from its first use
     jpegs: dict[JpegView, asyncio.Future[bytes]] = field(default_factory=dict)
     is_bad: bool = False
+    kept: FramePicture | None = None  # once a query with a rule has taken it
 
     def shot(self, view: TileView) -> Shot:
         if view not in self.tiles:
@@ -60,6 +65,7 @@ class Standing:
     def __post_init__(self) -> None:
         frames = self.query.frames or 1
         self.window = Window(frames, self.query.span_s or frames - 1) if frames > 1 else None
+        self.trigger = Trigger(self.query.alert) if self.query.alert else None
 
     def earlier(self, arrival: Arrival) -> list[Shot]:
         return self.window.before(arrival.serial, arrival.frame.moment) if self.window else []
@@ -74,6 +80,8 @@ class Standing:
 
     def take(self, arrival: Arrival) -> None:
         self.last_serial = arrival.serial
+        if self.trigger and not arrival.kept:
+            arrival.kept = arrival.frame.picture.keep()
         if self.query.max_fps:
             # Keeping to a schedule holds the rate; starting a new one when late avoids a burst.
             interval, moment = 1 / self.query.max_fps, arrival.frame.moment
@@ -108,7 +116,7 @@ class Counters:
 @dataclass(eq=False)
 class Stream:
     id: str
-    ephemeral: bool  # ends with its last connection
+    origin: Origin = "socket"
     source: Source | None = None
     feeding: asyncio.Task[Any] | None = None  # follows its source, or receives its WebRTC peer
     removed: bool = False
@@ -119,6 +127,8 @@ class Stream:
     reason: str | None = NOTHING_SENT
     sender: object = None  # a socket's outbox, or `feeding`
     outboxes: list[Outbox] = field(default_factory=list)
+    observer: Callable[[Event], None] | None = None
+    unannounced: int = 0  # starts and ends of alerts
     counters: Counters = field(default_factory=Counters)
     latest: dict[str, Event] = field(default_factory=dict)  # by query
     lag_ms: float = 0.0
@@ -129,7 +139,7 @@ class Stream:
 
     @property
     def running(self) -> bool:
-        return any(standing.run for standing in self.standing.values())
+        return self.unannounced > 0 or any(standing.run for standing in self.standing.values())
 
     def due(self) -> list[Standing]:
         newest = self.newest
@@ -173,16 +183,39 @@ class Stream:
     def _start_afresh(self) -> None:
         """What comes after an outage may be another scene, from another sender."""
         self.token = uuid.uuid4().hex
+        self.pause_timers()
         for standing in self.standing.values():
             standing.answered = None
             if standing.window:
                 standing.window.clear()
 
+    def pause_timers(self) -> None:
+        for standing in self.standing.values():
+            if standing.trigger:
+                standing.trigger.pause()
+
+    def report(self, error: InputError, *, query: str | None = None) -> None:
+        self.publish(events.error(self.id, error.code, str(error), query=query))
+
     def publish(self, event: Event, about: Arrival | None = None) -> None:
+        if self.observer:
+            self.observer(event)
         for outbox in self.outboxes:
             # A sender would take another sender's frame numbers for its own.
             if not (about and outbox is self.sender and outbox is not about.sender):
                 outbox.put(event)
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """What makes it again, secrets included."""
+        source = self.source
+        login = (
+            {"source": source.location, "username": source.username, "password": source.password}
+            if source
+            else {}
+        )
+        queries = [standing.query.written for standing in self.standing.values()]
+        return {**login, "change_gate": self.change_gate, "queries": queries}
 
     def describe(self) -> dict[str, Any]:
         source = self.source
@@ -192,6 +225,7 @@ class Stream:
             "username": source and source.username,
             "queries": [standing.query.written for standing in self.standing.values()],
             "change_gate": self.change_gate,
+            "origin": self.origin,
             "state": self.state,
             "reason": self.reason,
             "counters": asdict(self.counters),

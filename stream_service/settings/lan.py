@@ -14,7 +14,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
-from platformdirs import user_data_path
 from pydantic import SecretStr
 
 from stream_service.errors import InputError
@@ -38,7 +37,7 @@ def lan_address() -> str:
 
 def with_lan_files(settings: Settings, address: str) -> Settings:
     """Fills in what the user did not give."""
-    folder = (settings.data_dir or user_data_path("vlmstream")) / "lan"
+    folder = settings.data_folder / "lan"
     folder.mkdir(0o700, parents=True, exist_ok=True)
     name = socket.gethostname().lower().partition(".")[0]
     names = [name, f"{name}.local"] if name.isascii() and name else []

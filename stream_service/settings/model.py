@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from platformdirs import user_data_path
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from engine import DetectorConfig, EngineConfig
 from engine.process.watchdog import HANG_S
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
+from stream_service.settings.targets import Mqtt, Webhook
 from stream_service.validation import Id, Integer, Number
 
 # What a soak's own server must not take over from the user's settings.
 SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
-SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams"}
+SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "mqtt"}
 
 
 class Settings(Limits):
@@ -46,12 +48,21 @@ class Settings(Limits):
     allowed_hosts: list[str] = Field(default_factory=list)
     allowed_origins: list[str] = Field(default_factory=list)
 
+    retention_days: Number = Field(default=30.0, gt=0)
+    retention_mb: Number = Field(default=1000.0, gt=0)
+    webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
+    mqtt: Mqtt | None = None
+
     ingest_workers: Integer | None = Field(default=None, ge=1)
     streams: dict[Id, StreamSpec] = Field(default_factory=dict)
 
     @property
     def bind_host(self) -> str:
         return self.host or ("0.0.0.0" if self.lan else "127.0.0.1")
+
+    @property
+    def data_folder(self) -> Path:
+        return self.data_dir or user_data_path("vlmstream")
 
     @property
     def hosts(self) -> list[str]:
@@ -121,6 +132,13 @@ class Settings(Limits):
     @classmethod
     def _expand_home(cls, path: Path) -> Path:
         return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+    @field_validator("webhooks")
+    @classmethod
+    def _check_webhooks(cls, webhooks: list[Webhook]) -> list[Webhook]:
+        if len({webhook.key for webhook in webhooks}) < len(webhooks):
+            raise ValueError("two have the same url")
+        return webhooks
 
     @field_validator("streams", mode="before")
     @classmethod

@@ -7,7 +7,7 @@ from stream_service.soak.report import Report
 from stream_service.soak.tally import PARTS
 
 _ROWS = {"sender": "Sender's clock", "server": "Server's clock"}
-_ROWS |= {part: f"  {part}" for part in PARTS} | {"overhead": "Sender's, without the model"}
+_ROWS |= {part: f"  {part}" for part in PARTS} | {"overhead": "Overhead"}
 
 
 class Table(NamedTuple):

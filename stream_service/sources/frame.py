@@ -27,6 +27,9 @@ class Picture(Protocol):
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]: ...
 
+    def keep(self) -> "Picture":
+        """One that can be asked later too, for as long as it is referred to."""
+
 
 class LocalPicture:
     def __init__(
@@ -41,6 +44,9 @@ class LocalPicture:
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return asyncio.get_running_loop().run_in_executor(None, lambda: view.make(self.pixels()))
+
+    def keep(self) -> "LocalPicture":
+        return self
 
     def pixels(self, enough: float = math.inf) -> Pixels:
         with self._lock:

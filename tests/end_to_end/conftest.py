@@ -4,7 +4,7 @@ from tests.support.service import serving
 
 
 @pytest.fixture(scope="session")
-def server(tiny_model, tmp_path_factory):
-    flags = ["--model", tiny_model, "--device", "cpu", "--dtype", "float32"]
+def server(tiny_model, tiny_detector, tmp_path_factory):
+    flags = ["--model", tiny_model, "--detector", tiny_detector, "--device", "cpu", "--dtype", "float32"]
     with serving(tmp_path_factory.mktemp("served") / "log", *flags, env={"VLMSTREAM_STALL_S": "4"}) as server:
         yield server

@@ -43,7 +43,7 @@ def test_marks_and_crops_follow_mirroring_and_letterboxing(server, tmp_path):
                 place = RED if query["kind"] == "detect" else {"x": 0.2, "y": 0.35}
                 value = [{"label": "<b>red</b>", **place}]
                 socket.send(json.dumps({"type": "status", "state": "live"}))
-                result = {"query": query["id"], "kind": query["kind"], "value": value, "latency_ms": latency}
+                result = {**query, "query": query["id"], "value": value, "latency_ms": latency}
                 socket.send(json.dumps({"type": "result", **result}))
 
         socket.on_message(reply)

@@ -23,10 +23,15 @@ def load(tmp_path):
 def test_every_example_loads(monkeypatch):
     monkeypatch.setenv("DOOR_PASSWORD", "a@b#c/d?e")
     assert load_settings(CONFIGS / "cameras.yaml").streams["door"].origin.password == "a@b#c/d?e"
+    for name in ("CAMERA_PASSWORD", "MQTT_PASSWORD", "WEBHOOK_SECRET"):
+        monkeypatch.setenv(name, "ab}c$d")
+    home = load_settings(CONFIGS / "home.yaml")
+    assert home.mqtt.password.get_secret_value() == "ab}c$d" and "ab}c" not in repr(home)
     assert {file.name for file in CONFIGS.iterdir()} == {
         "answers.yaml",
         "cameras.yaml",
         "default.yaml",
+        "home.yaml",
         "streams.yaml",
         "queries.yaml",
     }

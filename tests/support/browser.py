@@ -24,9 +24,11 @@ def page_with_camera(folder, pictures, *, allow=True):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("needs Chromium: apt-get install chromium")
-    clip = folder / "camera.mjpeg"
-    clip.write_bytes(b"".join(encode(picture, "JPEG", quality=92) for picture in pictures))
-    camera = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-video-capture={clip}"]
+    camera = ["--use-fake-device-for-media-stream=device-count=2"]  # without pictures, Chromium's own two
+    if pictures:
+        clip = folder / "camera.mjpeg"
+        clip.write_bytes(b"".join(encode(picture, "JPEG", quality=92) for picture in pictures))
+        camera = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-video-capture={clip}"]
     camera.append("--use-fake-ui-for-media-stream" + ("" if allow else "=deny"))
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=camera + _QUIET + _ONLY_LOOPBACK)

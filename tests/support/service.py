@@ -35,6 +35,8 @@ class Server:
 
     def socket(self, stream, query="", route="ws", **options):
         url = f"{self.url.replace('http', 'ws')}/v1/streams/{stream}/{route}{query}"
+        if key := self.http.headers.get("Authorization"):
+            options["additional_headers"] = {"Authorization": key}
         return connect(url, proxy=None, max_queue=None, **options)
 
     def stream(self, stream):
@@ -91,19 +93,22 @@ class Server:
 
 
 @contextmanager
-def serving(log, *flags, ready=True, port=0, env=None, faults_expected=False):
+def serving(log, *flags, ready=True, port=0, env=None, faults_expected=False, key=None):
     port = port or free_port()
     with log.open("w") as file:
         process = subprocess.Popen(
             [*COMMAND, "serve", "--port", str(port), *map(str, flags)],
             stderr=file,
-            env=os.environ | (env or {}),
+            env=os.environ | {"XDG_DATA_HOME": str(log.parent)} | (env or {}),
         )
     try:
         wait_for(lambda: "Loading" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         url = f"{'https' if '--lan' in flags else 'http'}://127.0.0.1:{port}"
-        with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=PATIENCE_S) as http:
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        with httpx.Client(
+            base_url=url, headers=headers, trust_env=False, verify=False, timeout=PATIENCE_S
+        ) as http:
             server = Server(process, url, http, log)
             if ready:
                 server.wait_until_ready()

@@ -7,6 +7,7 @@ import struct
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlencode
 
 import psutil
 import pytest
@@ -23,12 +24,13 @@ PICTURE = encode(noise(0))
 IMAGE = f"data:image/png;base64,{base64.b64encode(PICTURE).decode()}"
 SAMPLING = {"max_tokens": 3, "temperature": 0.5, "top_p": 0.9, "seed": 1}
 SCHEMA = {"type": "object", "properties": {"a": {"enum": ["x", 1]}, "b": {"type": "string", "maxLength": 3}}}
+RULE = {"equals": "a", "min_probability": 0.1, "for_s": 0, "clear_s": 0, "cooldown_s": 1}
 QUERIES = [
     {"id": "a", "kind": "ask", "prompt": "What?", "frames": 2, "span_s": 1, **SAMPLING},
     {"kind": "yes_no", "prompt": "Is it?", "max_fps": 500, "crop": {"x_min": 0.5, "y_max": 0.9}},
-    {"kind": "choice", "prompt": "Which?", "choices": ["a", "b"], "temperature": 1},
-    {"kind": "json", "prompt": "What?", "schema": SCHEMA, "max_tokens": 3},
-    {"kind": "detect", "prompt": "cat", "max_objects": 2, "min_score": 0.5},
+    {"kind": "choice", "prompt": "Which?", "choices": ["a", "b"], "temperature": 1, "alert": RULE},
+    {"kind": "json", "prompt": "What?", "schema": SCHEMA, "max_tokens": 3, "alert": {"equals": {"a": "x"}}},
+    {"kind": "detect", "prompt": "cat", "max_objects": 2, "min_score": 0.5, "alert": {"min_count": 1}},
 ]
 PARTS = [{"type": "text", "text": "What?"}, {"type": "image_url", "image_url": {"url": IMAGE}}]
 CHAT = {
@@ -68,6 +70,25 @@ def test_bodies(server, rounds):
         statuses.add(reply.status_code)
     server.http.delete("/v1/streams/fuzzed")
     assert statuses == {200, 400}
+
+
+def test_searches(server, rounds):
+    search = {
+        "stream": "a",
+        "query": "b",
+        "since": "2026-01-01T00:00:00Z",
+        "until": 1e9,
+        "q": "a b",
+        "limit": 2,
+    }
+    for rng in rounds:
+        name = rng.choice([*search, "cursor"])
+        value = (
+            garbled(str(search.get(name, "1.5_2")).encode(), rng)
+            if rng.random() < 0.5
+            else ascii(mutated(0, rng))
+        )
+        assert server.http.get(f"/v1/alerts?{urlencode({name: value})}").status_code in (200, 400), value
 
 
 def test_messages_and_frames(server, rounds):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.oracle import Oracle, noise
-from tests.support.pictures import encode, flat, write_clip
+from tests.support.pictures import decode, encode, flat, write_clip
 from tests.support.service import is_gone, next_event, serving, set_queries, vlmstream
 from tests.support.waiting import wait_for
 
@@ -53,6 +53,21 @@ def test_watch_writes_every_frame_and_shows_windows_those_between_answers(
         ]
     assert [time for time, _ in frames] == pytest.approx([index / 10 for index in range(25)])
     assert all(pixels.std() > 10 for _, pixels in frames)  # the clip's own frames are flat
+
+
+def test_watch_times_alerts_by_the_video_and_writes_their_frames(model, clip, tmp_path):
+    rule = "{min_probability: 0, for_s: 1.5, describe: yes}"
+    (tmp_path / "q.yaml").write_text(f"- {{kind: yes_no, prompt: Is it, alert: {rule}}}")
+    run = vlmstream("watch", clip, "--queries", "q.yaml", "--snapshots", "new", *model, cwd=tmp_path)
+    *answers, alert = results(run)
+    assert [answer["pts"] for answer in answers] == [0, 1, 2]
+    assert (alert["type"], alert["state"], alert["frame"], type(alert["description"])) == (
+        "alert",
+        "started",
+        20,
+        str,
+    )
+    assert decode((tmp_path / alert["snapshot"]).read_bytes()).mean() == pytest.approx(160, abs=3)
 
 
 def test_watch_live_ends_with_the_last_frame(model, clip):

@@ -40,3 +40,13 @@ async def test_what_waits_can_be_read_after_closing():
     outbox.put(event("result", "a", 0))
     outbox.close()
     assert [waiting async for waiting in outbox] == [event("result", "a", 0)]
+
+
+async def test_a_slow_consumer_is_closed_rather_than_lose_an_alert():
+    outbox, alerts = Outbox(tokens=False), []
+    while not outbox.has_overflowed:
+        alerts.append(event("alert", "a", 0) | {"id": len(alerts) // 2, "state": len(alerts) % 2})
+        outbox.put(alerts[-1])
+        outbox.put(event("result", "a", 0))
+    assert [waiting async for waiting in outbox if waiting["type"] == "alert"] == alerts
+    assert len(alerts) <= MAX_WAITING

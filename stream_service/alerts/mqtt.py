@@ -1,0 +1,107 @@
+"""Keeps a broker's retained topics equal to ours, through its late start and its restarts."""
+
+import asyncio
+import logging
+import ssl
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import aiomqtt
+
+from stream_service.settings.targets import Mqtt
+from stream_service.tasks import first_to_end
+
+log = logging.getLogger(__name__)
+
+ONLINE, OFFLINE = b"online", b"offline"
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 10.0
+_SEND_EACH_S = 0.1
+_MOST_WAITING = 1000
+
+
+class Broker:
+    """`ours` matches topics on which a retained message that we do not have is from a former run."""
+
+    def __init__(self, settings: Mqtt, ours: str) -> None:
+        self.status_topic = f"{settings.prefix}/status"
+        self._settings, self._ours = settings, ours
+        self._retained: dict[str, bytes] = {}
+        self._changed: dict[str, None] = {}  # of which only the newest payload is sent
+        self._in_order: deque[tuple[str, bytes, bool]] = deque(maxlen=_MOST_WAITING)
+
+    def retain(self, topic: str, payload: bytes, *, each_change: bool = False) -> None:
+        """An empty payload removes the topic."""
+        if self._retained.get(topic, b"") == payload:
+            return
+        if payload:
+            self._retained[topic] = payload
+        else:
+            del self._retained[topic]
+        if each_change:
+            self._in_order.append((topic, payload, True))
+        else:
+            self._changed[topic] = None
+
+    def announce(self, topic: str, payload: bytes) -> None:
+        self._in_order.append((topic, payload, False))
+
+    async def run(self, is_ready: Callable[[], bool]) -> NoReturn:
+        settings, retry_s, trouble = self._settings, _FIRST_RETRY_S, None
+        while True:
+            try:
+                async with self._client() as client:
+                    log.info("connected to the MQTT broker at %s", settings.host)
+                    retry_s, trouble = _FIRST_RETRY_S, None
+                    try:
+                        await first_to_end(self._send(client, is_ready), self._remove_leftovers(client))
+                    except asyncio.CancelledError:  # after a clean end, a broker keeps the will to itself
+                        with suppress(aiomqtt.MqttError):
+                            await client.publish(self.status_topic, OFFLINE, qos=1, retain=True, timeout=1)
+                        raise
+            except aiomqtt.MqttError as error:
+                if trouble != (trouble := str(error)):
+                    log.warning(
+                        "the MQTT broker at %s port %d: %s; trying again", settings.host, settings.port, error
+                    )
+            await asyncio.sleep(retry_s)
+            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+
+    def _client(self) -> aiomqtt.Client:
+        settings = self._settings
+        return aiomqtt.Client(
+            settings.host,
+            settings.port,
+            username=settings.username,
+            password=settings.password.get_secret_value() if settings.password else None,
+            identifier=settings.prefix,  # so that a former connection's will cannot come after our `online`
+            will=aiomqtt.Will(self.status_topic, OFFLINE, qos=1, retain=True),
+            keepalive=15,
+            timeout=5,
+            tls_context=ssl.create_default_context() if settings.tls else None,
+        )
+
+    async def _send(self, client: aiomqtt.Client, is_ready: Callable[[], bool]) -> None:
+        # States that came and went while the broker was away are history, and would set automations off.
+        self._in_order = deque((item for item in self._in_order if not item[2]), _MOST_WAITING)
+        self._changed |= dict.fromkeys(self._retained)
+        status = None
+        while True:
+            waiting = list(self._in_order)
+            for topic in list(self._changed):  # first, so that a picture is there when its sensor turns on
+                del self._changed[topic]
+                await client.publish(topic, self._retained.get(topic, b""), qos=1, retain=True)
+            for item in waiting:
+                await client.publish(item[0], item[1], qos=1, retain=item[2])
+                if self._in_order[0] is item:
+                    self._in_order.popleft()
+            if status != (status := ONLINE if is_ready() else OFFLINE):
+                await client.publish(self.status_topic, status, qos=1, retain=True)
+            await asyncio.sleep(_SEND_EACH_S)
+
+    async def _remove_leftovers(self, client: aiomqtt.Client) -> None:
+        await client.subscribe(self._ours)
+        async for message in client.messages:
+            if message.retain and message.topic.value not in self._retained:
+                self._changed[message.topic.value] = None

@@ -1,0 +1,28 @@
+"""A rule's timers."""
+
+from stream_service.queries.rule import Rule
+
+_SLACK_S = 1e-6  # as floats, ten tenths are under one
+
+
+class Trigger:
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._contrary_s: float | None = None  # for how long results have been against the present state
+        self._last_moment: float | None = None
+
+    def flips(self, is_active: bool, is_met: bool, moment: float) -> bool:
+        passed = 0.0 if self._last_moment is None else max(moment - self._last_moment, 0.0)
+        self._last_moment = moment
+        if is_met == is_active:
+            self._contrary_s = None
+            return False
+        self._contrary_s = 0.0 if self._contrary_s is None else self._contrary_s + passed
+        if self._contrary_s + _SLACK_S < (self._rule.clear_s if is_active else self._rule.for_s):
+            return False
+        self._contrary_s = None
+        return True
+
+    def pause(self) -> None:
+        """The time from the last result to the next does not count."""
+        self._last_moment = None

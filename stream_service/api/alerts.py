@@ -1,0 +1,75 @@
+"""`/v1/alerts`: their history, and their pictures."""
+
+import hmac
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field, field_validator
+from starlette.requests import HTTPConnection
+
+from stream_service.alerts.archive import Archive
+from stream_service.alerts.store import Search
+from stream_service.errors import InputError
+from stream_service.validation import Document, Id, Integer, validate
+
+_SNAPSHOT_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/snapshot\.jpg")
+
+
+class Filters(Document):
+    stream: Id | None = None
+    query: Id | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    q: str = Field(default="", max_length=200)
+    limit: Integer = Field(default=50, ge=1, le=500)
+    cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$")
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _restore_plus(cls, time: str) -> str:
+        """Typed into an address, the + of a time zone arrives as a space."""
+        return re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", time)
+
+    @property
+    def search(self) -> Search:
+        since, until = (
+            time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else None
+            for time in (self.since, self.until)
+        )
+        time, _, number = (self.cursor or "").partition("_")
+        return Search(
+            stream=self.stream,
+            query=self.query,
+            since=since,
+            until=until,
+            words=self.q.split(),
+            after=(float(time), int(number)) if self.cursor else None,
+            limit=self.limit,
+        )
+
+
+def is_signed_link(connection: HTTPConnection, archive: Archive) -> bool:
+    if not (path := _SNAPSHOT_PATH.fullmatch(connection.scope["path"])):
+        return False
+    given = connection.query_params.get("signature", "")
+    return hmac.compare_digest(given.encode(), archive.signature(path[1]).encode())
+
+
+def alert_routes(archive: Archive) -> APIRouter:
+    router = APIRouter(prefix="/v1/alerts")
+
+    @router.get("")
+    async def list_alerts(request: Request) -> dict[str, Any]:
+        given = {name: value for name, value in request.query_params.items() if value}
+        alerts, end = await archive.find(validate(Filters, given, "bad_request").search)
+        return {"alerts": alerts, "next": end and f"{end[0]!r}_{end[1]}"}
+
+    @router.api_route("/{alert_id}/snapshot.jpg", methods=["GET", "HEAD"])
+    async def snapshot(alert_id: str) -> Response:
+        if not (re.fullmatch("[0-9a-f]{32}", alert_id) and (jpeg := await archive.picture(alert_id))):
+            raise InputError("not_found", "there is no such picture; it may have passed the retention limits")
+        return Response(jpeg, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/jpeg")
+
+    return router

@@ -1,0 +1,74 @@
+"""A query's alert rule, and whether a result meets it."""
+
+import json
+from typing import Any, Self
+
+from pydantic import Field, TypeAdapter, ValidationError, field_validator
+
+from stream_service.validation import Document, Integer, Number
+
+_YEAR_S = 366 * 86400
+_LONGEST_EQUALS = 4000
+
+
+class Rule(Document):
+    equals: Any = True
+    min_probability: Number | None = Field(default=None, ge=0, le=1)
+    min_count: Integer = Field(default=1, ge=1, le=1000)
+    for_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
+    clear_s: Number = Field(default=2.0, ge=0, le=_YEAR_S)
+    cooldown_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
+    describe: bool = False
+
+    @field_validator("equals")
+    @classmethod
+    def _check_equals(cls, equals: Any) -> Any:
+        try:
+            written = json.dumps(equals, ensure_ascii=False, allow_nan=False).encode()
+        except (TypeError, RecursionError):
+            raise ValueError("must be true, false, text or a mapping") from None
+        if len(written) > _LONGEST_EQUALS:
+            raise ValueError(f"must be at most {_LONGEST_EQUALS:,} bytes")
+        return equals
+
+    def for_kind(self, kind: str, choices: list[str] | None) -> Self:
+        """With `equals` as that kind's values are, since YAML gives only text. Raises ValueError."""
+        equals = self.equals
+        if kind in ("yes_no", "detect", "point"):
+            try:
+                equals = TypeAdapter(bool).validate_python(equals)
+            except ValidationError:
+                raise ValueError(f"for the kind {kind!r}, equals is true or false") from None
+        elif kind == "choice":
+            if (equals := equals.strip() if isinstance(equals, str) else None) not in (choices or []):
+                raise ValueError(f"equals must be one of the choices: {', '.join(choices or [])[:300]}")
+        elif kind == "json" and not (isinstance(equals, dict) and equals):
+            raise ValueError("for the kind 'json', equals maps fields to the values that set it off")
+        elif kind != "json" and not isinstance(equals, str):
+            raise ValueError(f"for the kind {kind!r}, equals is the text that sets it off; or use 'yes_no'")
+        return self.model_copy(update={"equals": equals})
+
+    def is_met(self, result: dict[str, Any]) -> bool | None:
+        """None for a result that says nothing."""
+        kind, value, probability = result["kind"], result["value"], result["probability"]
+        least = 0.5 if self.min_probability is None else self.min_probability
+        if value is None:
+            return None
+        if kind == "yes_no":
+            return bool((probability if self.equals else 1 - probability) >= least)
+        if kind == "choice":
+            return bool(value == self.equals and probability >= least)
+        if kind in ("detect", "point"):  # a detector's scores are far under 0.5 even when it is right
+            found = sum(place.get("score", 1) >= (self.min_probability or 0) for place in value)
+            return bool((found >= self.min_count) == self.equals)
+        return _holds(value, self.equals) if kind == "json" else _plain(value) == _plain(self.equals)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(".!")
+
+
+def _holds(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict):
+        return isinstance(value, dict) and all(k in value and _holds(value[k], v) for k, v in wanted.items())
+    return bool(wanted in (value, json.dumps(value)))  # from YAML, 2 and true come as text

@@ -1,0 +1,24 @@
+// Where an answer's time went, against the target.
+
+import { element, make } from "./dom.js";
+import { duration } from "./words.js";
+
+const STAGES = ["queue", "preprocess", "prefill", "decode"];
+
+/** `ageMs` is from this page's camera to the answer, where the page sent the frame. */
+export function showLatency(result, ageMs, targetMs) {
+  element("timing").hidden = !result;
+  if (!result) return void (element("latency").textContent = "");
+  const { total, ...parts } = result.latency_ms;
+  const scale = Math.max(total, targetMs ?? 0);
+  const bar = STAGES.map((stage) => make("span", { className: stage }));
+  bar.forEach((segment, index) => (segment.style.width = `${(100 * parts[STAGES[index]]) / scale}%`));
+  element("stage-bar").replaceChildren(...bar);
+  element("stages").replaceChildren(...STAGES.map((stage) => make("li", { className: stage }, `${stage} ${duration(parts[stage])}`)));
+  element("target-mark").hidden = !targetMs;
+  element("target-mark").style.left = `${(100 * targetMs) / scale}%`;
+  element("target").textContent = targetMs ? `${total <= targetMs ? "within" : "over"} the target of ${targetMs} ms` : "";
+  element("target").classList.toggle("over", total > targetMs);
+  const words = [ageMs && `${duration(ageMs)} from camera to answer`, `${duration(total)} in the service`];
+  element("latency").textContent = words.filter(Boolean).join(" · ");
+}
