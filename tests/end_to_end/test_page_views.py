@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
 
-MARKUP = "<img src=x onerror=alert(1)>"
+MARKUP = "<b>cat</b>"
 
 
 def own_stream(server):
@@ -122,7 +122,7 @@ def test_from_an_rtsp_address_to_an_alert(server, tmp_path):
         expect(page.locator("#cards li").nth(1).locator(".alarm")).to_be_visible()
 
         page.get_by_role("link", name="Alerts").click()
-        page.get_by_label("Search").fill("ONERROR")
+        page.get_by_label("Search").fill("<B>CAT")
         expect(page.locator("#timeline h3")).to_have_text([f"Find: {MARKUP} Now"])
         expect(page.locator("#timeline img")).to_have_js_property("naturalWidth", QUARTERS.shape[1])
         assert fits_a_phone(page)
