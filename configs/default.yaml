@@ -50,6 +50,8 @@ mqtt:                  # a host, and its port, username, password, tls, prefix a
 
 stall_s: 10            # without video, until a source counts as offline
 poll_s: 1              # between requests to an address that gives one picture
+ray:                   # the address of a Ray cluster, or local
+replicas:              # on it; empty: one for each GPU, or else for each node
 ingest_workers:        # the most processes that decode; empty: one for each core
 
 streams: {}

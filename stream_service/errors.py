@@ -32,3 +32,6 @@ class InputError(Exception):
         super().__init__(message)
         self.code: Code = code
         self.param = param
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return InputError, (self.code, str(self)), {"param": self.param}

@@ -30,3 +30,7 @@ class Limits(Document):
         if amount > limit:
             message = f"{what}: {amount:,} is over the limit of {limit:,} ({name})"
             raise InputError("limit_exceeded", message, param=param)
+
+    def admit_call(self, others: int) -> None:
+        if others >= self.max_calls:
+            raise InputError("busy", f"{others} calls are open already (max_calls); try again")

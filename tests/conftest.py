@@ -95,5 +95,5 @@ def tiny_detector(tmp_path_factory):
 @pytest.fixture(scope="session")
 def footage():
     if not FOOTAGE:
-        pytest.skip("set VLMSTREAM_FOOTAGE to a folder of footage; see docs/development.md")
+        pytest.skip("set VLMSTREAM_FOOTAGE to a folder of footage; see docs/contributing.md")
     return Path(FOOTAGE)

@@ -30,6 +30,7 @@ class Archive(Keeper):
         self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
         self.has_mail = {webhook.key: asyncio.Event() for webhook in settings.webhooks}
         self._settings, self._url = settings, url
+        self.open = {alert["id"]: self.linked(alert) for alert in store.unended()}
         self._thread = ThreadPoolExecutor(1)  # one, so that writes keep their order
         self._grown = asyncio.Event()
 
@@ -65,23 +66,26 @@ class Archive(Keeper):
         return alert | {"snapshot": link if alert["snapshot"] else None}
 
     def unended(self) -> list[Alert]:
-        return list(map(self.linked, self.store.unended()))
+        return [dict(alert) for alert in self.open.values()]
 
     async def start(self, alert: Alert, jpeg: bytes | None, cooldown_s: float) -> str | None:
         alert = self.linked(alert | {"snapshot": jpeg})
         self.incomplete.add(alert["id"])
         await self.write(self.store.start, alert, jpeg, cooldown_s, list(self.has_mail))
+        self.open[alert["id"]] = alert
         self._grown.set()
         return str(alert["snapshot"]) if jpeg else None
 
     async def complete(self, alert: Alert) -> None:
         if alert["description"] is not None:
             await self.write(self.store.describe, alert)
+        self.open[alert["id"]] = dict(alert)
         self.incomplete.discard(alert["id"])
         self._wake_senders()
 
     async def end(self, alert: Alert) -> None:
         await self.write(self.store.end, alert, list(self.has_mail))
+        self.open.pop(alert["id"], None)
         self._grown.set()
         self._wake_senders()
 

@@ -17,8 +17,8 @@ from stream_service.api.errors import error_body, status_of
 from stream_service.api.streams import read_body
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.scheduling.calls import Call, Part
-from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.backend import Asking, Backend
+from stream_service.scheduling.calls import Part
 from stream_service.sources.frame import LocalPicture
 from stream_service.sources.images import image_picture
 from stream_service.tasks import first_to_end
@@ -56,7 +56,7 @@ B = TypeVar("B", bound=Body)
 class Exchange:
     """One HTTP request, and the call that answers it."""
 
-    def __init__(self, request: Request, call: Call, limits: Limits) -> None:
+    def __init__(self, request: Request, call: Asking, limits: Limits) -> None:
         self._request, self._call, self._limits = request, call, limits
 
     async def read(self, model: type[B]) -> B:
@@ -132,17 +132,17 @@ def _data(messages: list[Any]) -> str:
     return "".join(f"data: {m if isinstance(m, str) else json.dumps(m)}\n\n" for m in messages)
 
 
-def exchange_opener(hub: Hub) -> Callable[[Request], AsyncIterator[Exchange]]:
+def exchange_opener(backend: Backend) -> Callable[[Request], AsyncIterator[Exchange]]:
     """A dependency, which lasts until the reply has been sent."""
 
     async def open_exchange(request: Request) -> AsyncIterator[Exchange]:
         with ExitStack() as stack:
             try:
-                call = stack.enter_context(hub.call())
+                call = stack.enter_context(backend.call())
             except InputError:
-                await _discard_body(request, hub.limits)
+                await _discard_body(request, backend.limits)
                 raise
-            yield Exchange(request, call, hub.limits)
+            yield Exchange(request, call, backend.limits)
 
     return open_exchange
 

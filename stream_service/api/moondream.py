@@ -11,8 +11,8 @@ from engine.request import CaptionLength, Locate
 from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
 from stream_service.errors import InputError
 from stream_service.queries.answers import CAPTION_PROMPTS, places
+from stream_service.scheduling.backend import Backend
 from stream_service.scheduling.calls import Part
-from stream_service.scheduling.hub import Hub
 from stream_service.sources.views import Crop
 from stream_service.validation import Integer
 
@@ -81,19 +81,19 @@ async def _locate(exchange: Exchange, kind: type[Locate], field: str) -> Respons
     return JSONResponse({"request_id": result.request, field: places(result, Crop())})
 
 
-def moondream_routes(hub: Hub) -> APIRouter:
-    router, opened = APIRouter(prefix="/v1"), Depends(exchange_opener(hub))
+def moondream_routes(backend: Backend) -> APIRouter:
+    router, opened = APIRouter(prefix="/v1"), Depends(exchange_opener(backend))
 
     @router.post("/query")
     async def query(exchange: Annotated[Exchange, opened]) -> Response:
         task = await exchange.read(Question)
-        branch = task.settings.branch(exchange.text(task.question, "question"), hub.limits)
+        branch = task.settings.branch(exchange.text(task.question, "question"), backend.limits)
         return await _write(exchange, task, branch, "answer")
 
     @router.post("/caption")
     async def caption(exchange: Annotated[Exchange, opened]) -> Response:
         task = await exchange.read(Caption)
-        branch = task.settings.branch(CAPTION_PROMPTS[task.length], hub.limits, caption=task.length)
+        branch = task.settings.branch(CAPTION_PROMPTS[task.length], backend.limits, caption=task.length)
         return await _write(exchange, task, branch, "caption")
 
     @router.post("/detect")

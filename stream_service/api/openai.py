@@ -13,8 +13,8 @@ from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.schemas import check_user_schema
+from stream_service.scheduling.backend import Backend
 from stream_service.scheduling.calls import Part
-from stream_service.scheduling.hub import Hub
 from stream_service.validation import Integer
 
 # Ignoring one of these would give another kind of answer than the caller counts on.
@@ -151,8 +151,8 @@ def _usage(result: Result) -> dict[str, int]:
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
-def openai_routes(hub: Hub, model: str) -> APIRouter:
-    router, started, opened = APIRouter(prefix="/v1"), int(time.time()), Depends(exchange_opener(hub))
+def openai_routes(backend: Backend, model: str) -> APIRouter:
+    router, started, opened = APIRouter(prefix="/v1"), int(time.time()), Depends(exchange_opener(backend))
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
@@ -162,10 +162,10 @@ def openai_routes(hub: Hub, model: str) -> APIRouter:
     @router.post("/chat/completions")
     async def complete(exchange: Annotated[Exchange, opened]) -> Response:
         chat = await exchange.read(Chat)
-        constraint = chat.response_format.constraint(hub.limits)
+        constraint = chat.response_format.constraint(backend.limits)
         stop = [text for text in chat.stop if text and not constraint]  # JSON that is cut short is of no use
-        branch = chat.branch("", hub.limits, constraint=constraint, stop=stop)
-        parts = chat.parts(exchange, hub.limits)
+        branch = chat.branch("", backend.limits, constraint=constraint, stop=stop)
+        parts = chat.parts(exchange, backend.limits)
         reply = _Reply(model, with_usage=chat.stream_options.include_usage)
         if chat.stream:
             return await exchange.stream(parts, branch, reply.chunks)

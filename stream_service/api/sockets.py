@@ -9,28 +9,26 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.scheduling import events
-from stream_service.scheduling.connection import Connection
-from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.backend import Backend, Socket
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
 
 _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
 
 
-def socket_routes(hub: Hub) -> APIRouter:
+def socket_routes(backend: Backend) -> APIRouter:
     router = APIRouter()
 
     @router.websocket("/v1/streams/{stream_id}/ws")
     async def stream_socket(socket: WebSocket, stream_id: str) -> None:
         tokens = socket.query_params.get("tokens", "").lower() in ("true", "1")
-        async with _accepted(socket, stream_id):
-            with hub.connect(stream_id, tokens=tokens) as connection:
-                await first_to_end(_listen(socket, connection, hub.limits), _speak(socket, connection))
+        async with _accepted(socket, stream_id), backend.connect(stream_id, tokens=tokens) as connection:
+            await first_to_end(_listen(socket, connection, backend.limits), _speak(socket, connection))
 
     @router.websocket("/v1/streams/{stream_id}/preview")
     async def preview_socket(socket: WebSocket, stream_id: str) -> None:
         async with _accepted(socket, stream_id):
-            await first_to_end(_until_closed(socket), _show(socket, hub, stream_id))
+            await first_to_end(_until_closed(socket), _show(socket, backend, stream_id))
 
     return router
 
@@ -52,14 +50,14 @@ async def _until_closed(socket: WebSocket) -> None:
         pass
 
 
-async def _show(socket: WebSocket, hub: Hub, stream_id: str) -> None:
-    async with aclosing(hub.preview(stream_id)) as preview:
+async def _show(socket: WebSocket, backend: Backend, stream_id: str) -> None:
+    async with aclosing(backend.preview(stream_id)) as preview:
         async for item in preview:
             await (socket.send_bytes(item) if isinstance(item, bytes) else socket.send_json(item))
     await socket.close()
 
 
-async def _listen(socket: WebSocket, connection: Connection, limits: Limits) -> None:
+async def _listen(socket: WebSocket, connection: Socket, limits: Limits) -> None:
     while (message := await socket.receive())["type"] != "websocket.disconnect":
         if (image := message.get("bytes")) is not None:
             connection.push_image(image)
@@ -79,7 +77,7 @@ def _queries_in(text: str, limits: Limits) -> object:
     raise InputError("bad_message", 'a text message must be {"type": "queries", "queries": [...]}')
 
 
-async def _speak(socket: WebSocket, connection: Connection) -> None:
+async def _speak(socket: WebSocket, connection: Socket) -> None:
     async for event in connection.events:
         await socket.send_json(event)
     if connection.events.has_overflowed:

@@ -6,34 +6,35 @@ from fastapi import APIRouter, Request, Response
 
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
-from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.backend import Backend
+from stream_service.scheduling.roster import Roster
 from stream_service.validation import parse_json
 
 
-def stream_routes(hub: Hub) -> APIRouter:
+def stream_routes(backend: Backend, roster: Roster) -> APIRouter:
     router = APIRouter(prefix="/v1/streams")
 
     @router.get("")
     async def list_streams() -> dict[str, Any]:
-        return {"streams": hub.describe_all()}
+        return {"streams": await backend.describe_all()}
 
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> dict[str, Any]:
-        written = parse_json(await read_body(request, hub.limits) or b"{}", "bad_stream")
-        return await hub.put_and_store(stream_id, parse_stream(written, hub.limits))
+        written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
+        return await roster.put(backend, stream_id, parse_stream(written, backend.limits))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str) -> dict[str, Any]:
-        return hub.describe(stream_id)
+        return await backend.describe(stream_id)
 
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str) -> Response:
-        await hub.remove_and_store(stream_id)
+        await roster.remove(backend, stream_id)
         return Response(status_code=204)
 
     @router.get("/{stream_id}/snapshot.jpg")
     async def snapshot(stream_id: str) -> Response:
-        tag, jpeg = await hub.snapshot(stream_id)
+        tag, jpeg = await backend.snapshot(stream_id)
         headers = {"Cache-Control": "no-store", "X-Frame": str(tag["frame"]), "X-Frame-Time": tag["time"]}
         return Response(jpeg, headers=headers, media_type="image/jpeg")
 

@@ -5,26 +5,26 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from stream_service.api.streams import read_body
-from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.backend import Backend
 
 _SDP = "application/sdp"
 
 
-def whip_routes(hub: Hub, public_url: str | None) -> APIRouter:
+def whip_routes(backend: Backend, public_url: str | None) -> APIRouter:
     router = APIRouter(prefix="/v1/streams/{stream_id}/whip")
 
     @router.post("")
     async def publish(stream_id: str, request: Request) -> Response:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _SDP:
             raise HTTPException(415, f"the offer's Content-Type must be {_SDP}", {"Accept-Post": _SDP})
-        offer = (await read_body(request, hub.limits)).decode(errors="replace")
-        answer, session = await hub.accept_peer(stream_id, offer)
+        offer = (await read_body(request, backend.limits)).decode(errors="replace")
+        answer, session = await backend.accept_peer(stream_id, offer)
         location = f"{_prefix(request, public_url)}/v1/streams/{stream_id}/whip/{session}"
         return Response(answer, 201, {"Location": location}, _SDP)
 
     @router.delete("/{session}")
     async def leave(stream_id: str, session: str) -> Response:
-        hub.end_peer(stream_id, session)
+        await backend.end_peer(stream_id, session)
         return Response()
 
     @router.api_route("", methods=["GET", "OPTIONS"])

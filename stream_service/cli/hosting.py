@@ -1,44 +1,32 @@
 """Runs a command's work beside the models' processes, and ends them together."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from engine import EngineInfo
-from engine.process.parent import DetectorProcess, EngineProcess
+from engine.process.parent import EngineProcess
 from stream_service.alerts.keeper import Keeper
 from stream_service.cli.outcome import say
-from stream_service.ingest.pool import Ingest
+from stream_service.scheduling.backend import Health
 from stream_service.scheduling.hub import Hub
-from stream_service.scheduling.roster import Roster
+from stream_service.scheduling.models import Models
 from stream_service.settings.model import Settings
 from stream_service.tasks import first_to_end
 
 Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]
 
 
-def host(
-    settings: Settings,
-    work: Work,
-    *,
-    address: str = "127.0.0.1",
-    exit_on_signal: int | None = None,
-    keeper: Keeper | None = None,
-    roster: Roster | None = None,
-) -> int:
+def host(settings: Settings, work: Work, keeper: Keeper | None = None) -> int:
     """The work's exit code."""
 
     async def main() -> int:
-        engine = EngineProcess(settings.engine, hang_s=settings.hang_s)
-        detector = DetectorProcess(settings.detection, hang_s=settings.hang_s)
-        ingest = Ingest(settings, host=address, max_workers=settings.ingest_workers or os.cpu_count() or 1)
-        async with aclosing(Hub(engine, detector, ingest, settings, keeper, roster)) as hub:
-            return await first_to_end(
-                until_signal(exit_on_signal), engine.run(), detector.run(), work(hub, engine)
-            )
+        models = Models(settings)
+        async with aclosing(models.hub("127.0.0.1", keeper, None)) as hub:
+            return await first_to_end(until_signal(), models.run(), work(hub, models.engine))
 
     return asyncio.run(main())
 
@@ -53,11 +41,15 @@ async def until_signal(exit_code: int | None = None) -> int:
 
 
 async def wait_until_ready(engine: EngineProcess) -> EngineInfo:
+    return await follow_loading(engine.config.model, partial(Health.of, engine))
+
+
+async def follow_loading(model: str, health: Callable[[], Health]) -> EngineInfo:
     """Says how the download goes, a line for each tenth."""
-    say(f"Loading {engine.config.model}")
+    say(f"Loading {model}")
     tenths_said = -1
-    while (info := engine.info) is None:
-        done, total = engine.progress.done_bytes, engine.progress.total_bytes
+    while (info := health().info) is None:
+        done, total = health().progress.done_bytes, health().progress.total_bytes
         if total and 10 * done // total > tenths_said:
             tenths_said = 10 * done // total
             say(f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")

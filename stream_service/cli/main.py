@@ -45,6 +45,10 @@ def serve(
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
     data_dir: Annotated[Path | None, Option(metavar="DIR", help="For alerts, streams and keys.")] = None,
     no_auth: Annotated[bool | None, Option("--no-auth", help="Serve a network without a key.")] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run replicas on Ray. `local` starts one.")
+    ] = None,
+    replicas: Annotated[int | None, Option(metavar="N", help="Default: one a GPU, or else a node.")] = None,
 ) -> int:
     """Run the service and its page."""
     from stream_service.cli.serve import serve
@@ -155,6 +159,18 @@ def soak(
     return soak(
         settings, plan, url=url, video=video, size=size, find_max=find_max, json_file=json, html_file=report
     )
+
+
+@app.command()
+@with_settings
+def doctor(
+    settings: Settings,
+    source: Annotated[str | None, Argument(help="One to try. Default: those in the settings.")] = None,
+) -> int:
+    """Check the device, the codecs and the models' files, and whether a source opens."""
+    from stream_service.cli.doctor import doctor
+
+    return doctor(settings, source)
 
 
 @app.command("eval")

@@ -3,19 +3,19 @@
 import asyncio
 import gc
 import ipaddress
-import logging
 import socket
 import ssl
 import sys
-from contextlib import closing
+from collections.abc import Callable, Coroutine
+from contextlib import aclosing, closing, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import segno
 
-from engine.process.parent import EngineProcess
 from stream_service.alerts.archive import Archive
 from stream_service.alerts.folder import open_store
 from stream_service.alerts.home_assistant import HomeAssistant
@@ -23,22 +23,28 @@ from stream_service.alerts.webhooks import WebhookSender
 from stream_service.api.app import create_app
 from stream_service.api.guard import is_loopback
 from stream_service.api.server import bind, serve_on
-from stream_service.cli.hosting import host, wait_until_ready
+from stream_service.cli.hosting import follow_loading, until_signal
 from stream_service.cli.outcome import Exit, say
+from stream_service.cluster.launch import replica_actors
 from stream_service.errors import InputError
+from stream_service.logs import log_as_a_service
 from stream_service.queries.spec import StreamSpec, parse_stream
-from stream_service.scheduling.hub import Hub
+from stream_service.scheduling.backend import Backend, Local
+from stream_service.scheduling.models import Models
 from stream_service.scheduling.roster import Roster
 from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
+from stream_service.tasks import first_to_end
+
+Run = Callable[[Backend], Coroutine[Any, Any, int]]
 
 
 def serve(settings: Settings, sources: list[str]) -> int:
     streams = _streams(settings, sources)
     _check_access(settings)
-    logging.basicConfig(format="%(asctime)s %(levelname)s: %(message)s", datefmt="%F %T", force=True)
-    for package in ("stream_service", "engine"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    if settings.replicas and not settings.ray:
+        raise InputError("bad_settings", "--replicas needs --ray; `--ray local` starts Ray on this machine")
+    log_as_a_service()
 
     with bind(settings) as listener:
         bound, port = listener.getsockname()[:2]
@@ -51,35 +57,52 @@ def serve(settings: Settings, sources: list[str]) -> int:
         )
         links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
         with open_store(settings) as store, closing(Archive(store, settings, links)) as archive:
-            home = HomeAssistant(settings.mqtt, links) if settings.mqtt else None
-            work = partial(_work, settings, streams, listener, archive, home)
-            _announce(settings, address, show_key=not given_key)
-            roster = Roster(archive, home)
-            return host(
-                settings, work, address=bound, exit_on_signal=Exit.DONE, keeper=archive, roster=roster
-            )
+            roster = Roster(archive, HomeAssistant(settings.mqtt, links) if settings.mqtt else None)
+            run = partial(_run, settings, streams, listener, roster)
+            with replica_actors(settings, bound) if settings.ray else nullcontext() as actors:
+                _announce(settings, address, show_key=not given_key)
+                work = (
+                    _on_ray(settings, actors, roster, run) if actors else _here(settings, bound, roster, run)
+                )
+                return asyncio.run(first_to_end(until_signal(Exit.DONE), work))
 
 
-async def _work(
+async def _here(settings: Settings, bound: str, roster: Roster, run: Run) -> int:
+    models = Models(settings)
+    async with aclosing(roster), aclosing(models.hub(bound, roster.archive, roster)) as hub:
+        return await first_to_end(models.run(), run(Local(hub, models.engine)))
+
+
+async def _on_ray(settings: Settings, actors: list[Any], roster: Roster, run: Run) -> int:
+    from stream_service.cluster.front import Cluster
+
+    cluster = Cluster(actors, roster, settings)
+
+    async def run_when_gathered() -> int:
+        say(f"Waiting for Ray to start replicas: {len(actors)}")
+        await cluster.gather()
+        return await run(cluster)
+
+    async with aclosing(roster):
+        return await first_to_end(cluster.run(), run_when_gathered())
+
+
+async def _run(
     settings: Settings,
     streams: dict[str, StreamSpec],
     listener: socket.socket,
-    archive: Archive,
-    home: HomeAssistant | None,
-    hub: Hub,
-    engine: EngineProcess,
+    roster: Roster,
+    backend: Backend,
 ) -> int:
-    for stream_id, spec in streams.items():
-        hub.put(stream_id, spec, from_settings=True)
-    hub.restore()
-    app = create_app(settings, hub, engine, archive)
+    await roster.start(backend, streams)
+    app = create_app(settings, backend, roster)
     async with asyncio.TaskGroup() as group:
-        group.create_task(wait_until_ready(engine))
-        group.create_task(archive.keep_within_limits())
+        group.create_task(follow_loading(settings.model, backend.health))
+        group.create_task(roster.archive.keep_within_limits())
         for webhook in settings.webhooks:
-            group.create_task(WebhookSender(webhook, archive).run())
-        if home:
-            group.create_task(home.broker.run(lambda: engine.info is not None))
+            group.create_task(WebhookSender(webhook, roster.archive).run())
+        if roster.home:
+            group.create_task(roster.home.broker.run(lambda: backend.health().info is not None))
         gc.freeze()  # a full collection over all that was imported would show in the latency's tail
         await serve_on(listener, app, settings)
     return Exit.DONE

@@ -57,9 +57,10 @@ class Alerting:
         self._chains: dict[RuleName, _Chain] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    @property
-    def streams_with_open_alerts(self) -> set[str]:
-        return set(self._open)
+    def adopt(self, stream_id: str, alerts: list[Alert]) -> None:
+        self._open.pop(stream_id, None)
+        if alerts:
+            self._open[stream_id] = {alert["query"]: alert for alert in alerts}
 
     def open_queries(self, stream_id: str) -> set[str]:
         return set(self._open.get(stream_id, {}))

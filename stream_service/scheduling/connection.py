@@ -36,8 +36,9 @@ class Connection:
         self._limits = limits
         self._images = 0
 
-    def push_image(self, data: bytes) -> None:
-        index, self._images = self._images, self._images + 1
+    def push_image(self, data: bytes, index: int | None = None) -> None:
+        index = self._images if index is None else index
+        self._images = index + 1
         try:
             self.push(Frame(index=index, picture=image_picture(data, self._limits)))
         except InputError as error:

@@ -1,7 +1,6 @@
 """The one way to streams (put, remove, describe, view, connect) and to one-off calls."""
 
 import asyncio
-import logging
 import secrets
 from collections.abc import AsyncGenerator, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,27 +8,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from prometheus_client import generate_latest
+from prometheus_client import Metric
 
-from stream_service.alerts.keeper import Keeper
+from stream_service.alerts.keeper import Alert, Keeper
 from stream_service.errors import InputError
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, StreamSpec, parse_stored
+from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling import events, viewing
 from stream_service.scheduling.calls import Call
 from stream_service.scheduling.connection import Connection, sender_busy
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.metrics import Metrics, ProcessCensus, StreamCensus
+from stream_service.scheduling.observer import Listing, Observer
 from stream_service.scheduling.outbox import Outbox
-from stream_service.scheduling.roster import Roster
 from stream_service.scheduling.scheduler import Scheduler
-from stream_service.scheduling.stream import NOTHING_SENT, Stream
+from stream_service.scheduling.stream import NOTHING_SENT, Origin, Stream
 from stream_service.sources.address import PROTOCOLS, Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.validation import check_id
-
-log = logging.getLogger(__name__)
 
 _SENDER_LEFT = "the sender left"
 
@@ -42,10 +39,10 @@ class Hub:
         ingest: Ingest,
         limits: Limits,
         keeper: Keeper | None = None,
-        roster: Roster | None = None,
+        observer: Observer | None = None,
     ) -> None:
         self.limits = limits
-        self._roster = roster or Roster()
+        self._observer = observer or Observer()
         self._ingest = ingest
         self._streams: dict[str, Stream] = {}
         self._metrics, self._census = Metrics(engine, detector), StreamCensus(self._streams.values())
@@ -55,7 +52,7 @@ class Hub:
         )
         self._scheduler = Scheduler(engine, detector, limits, self._metrics, keeper or Keeper())
         self._alerting = self._scheduler.alerting
-        self._alerting.on_picture = self._roster.show_picture
+        self._alerting.on_picture = self._observer.show_picture
 
     def put(self, stream_id: str, spec: StreamSpec, *, from_settings: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
@@ -67,8 +64,17 @@ class Hub:
         self._scheduler.check(spec.queries)
         stream = self._find_or_make(stream_id)
         stream.origin = "settings" if from_settings or stream.origin == "settings" else "api"
+        return self._set(stream, source, spec)
+
+    def resume(self, stream_id: str, origin: Origin, spec: StreamSpec) -> None:
+        """For a stream that another hub had accepted, which must not be lost to a refusal."""
+        stream = self._find_or_make(stream_id)
+        stream.origin = origin
+        self._set(stream, spec.origin, spec)
+
+    def _set(self, stream: Stream, source: Source | None, spec: StreamSpec) -> dict[str, Any]:
         stream.change_gate = spec.change_gate
-        if source != stored or (source and stream.state == "ended"):
+        if source != stream.source or (source and stream.state == "ended"):
             self._stop_feeding(stream)
             self._scheduler.set_queries(stream, [])  # what runs is about the former source
             stream.source = source
@@ -78,31 +84,9 @@ class Hub:
         self._set_queries(stream, spec.queries)
         return self._describe(stream)
 
-    async def put_and_store(self, stream_id: str, spec: StreamSpec) -> dict[str, Any]:
-        described = self.put(stream_id, spec)
-        if described["origin"] == "api":
-            await self._store(stream_id, self._streams[stream_id].written)
-        return described
-
-    async def remove_and_store(self, stream_id: str) -> None:
-        if stream_id in self._streams or stream_id not in self._roster.stored:
-            self.remove(stream_id)
-        if stream_id in self._roster.stored:
-            await self._store(stream_id, None)
-
-    def restore(self) -> None:
-        """After the settings' streams, which stand before stored ones. What is passed over stays stored."""
-        passed_over = set()
-        for stream_id, written in self._roster.stored.items():
-            try:
-                if stream_id in self._streams:
-                    raise InputError("bad_stream", "the settings have one of that name")
-                self.put(stream_id, parse_stored(written, self.limits))
-            except InputError as error:
-                log.warning("the stored stream %r is not started: %s", stream_id, error)
-                passed_over.add(stream_id)
-        for stream_id in self._alerting.streams_with_open_alerts - self._streams.keys() - passed_over:
-            self._alerting.end_those_without_a_rule(Stream(stream_id))
+    def adopt(self, stream_id: str, alerts: list[Alert]) -> None:
+        """Before a stream comes here: the alerts that it has open."""
+        self._alerting.adopt(stream_id, alerts)
 
     def remove(self, stream_id: str) -> None:
         self._end(self._find(stream_id))
@@ -113,8 +97,8 @@ class Hub:
     def describe_all(self) -> list[dict[str, Any]]:
         return [self._describe(stream) for stream in self._streams.values()]
 
-    def metrics(self) -> bytes:
-        return generate_latest(self._metrics.registry)
+    def metrics(self) -> list[Metric]:
+        return list(self._metrics.registry.collect())
 
     async def snapshot(self, stream_id: str) -> tuple[events.Event, bytes]:
         return await viewing.snapshot(self._find(stream_id))
@@ -132,11 +116,7 @@ class Hub:
         outbox = Outbox(tokens=tokens)
         outbox.put(events.status(stream.id, stream.state, stream.reason))
         stream.outboxes.append(outbox)
-
-        def set_queries(queries: list[Query]) -> None:
-            self._set_queries(stream, queries)
-            self._roster.store_later(stream)
-
+        set_queries = partial(self._set_queries, stream, is_edit=True)
         try:
             yield Connection(stream, outbox, self._scheduler, self.limits, set_queries)
         finally:
@@ -170,26 +150,27 @@ class Hub:
         self._lose_peer(stream, _SENDER_LEFT)
 
     async def aclose(self) -> None:
-        await self._roster.aclose()  # first, while the streams still have their queries
         for stream in self._streams.values():
             self._stop_feeding(stream)
             self._scheduler.set_queries(stream, [])  # its alerts stay open, for the next run
         await self._alerting.aclose()
         await self._ingest.aclose()
 
-    def _set_queries(self, stream: Stream, queries: list[Query]) -> None:
+    def _set_queries(self, stream: Stream, queries: list[Query], *, is_edit: bool = False) -> None:
         self._scheduler.set_queries(stream, queries)
         self._alerting.end_those_without_a_rule(stream)
-        self._roster.show(stream, self._alerting.open_queries(stream.id))
+        self._show(stream, is_edit=is_edit)
+
+    def _show(self, stream: Stream, *, is_edit: bool = False) -> None:
+        queries = [standing.query for standing in stream.standing.values()]
+        alerting, is_live = self._alerting.open_queries(stream.id), stream.state == "live"
+        listing = Listing(
+            stream.id, stream.origin, stream.written, queries, alerting, is_live, stream.removed
+        )
+        self._observer.show(listing, is_edit=is_edit)
 
     def _describe(self, stream: Stream) -> dict[str, Any]:
         return stream.describe() | {"alerting": sorted(self._alerting.open_queries(stream.id))}
-
-    async def _store(self, stream_id: str, written: dict[str, Any] | None) -> None:
-        try:
-            await self._roster.store(stream_id, written)
-        except InputError as error:
-            raise InputError(error.code, f"it is done, but only until a restart: {error}") from None
 
     async def _follow(self, stream: Stream, source: Source) -> None:
         if source.scheme == "file":  # or a short one would be over before it could be answered
@@ -249,18 +230,27 @@ class Hub:
 
     def _find(self, stream_id: str) -> Stream:
         if stream_id not in self._streams:
-            raise InputError("not_found", f"there is no stream {stream_id[:80]!r}", param="id")
+            raise no_such_stream(stream_id)
         return self._streams[stream_id]
 
     def _find_or_make(self, stream_id: str) -> Stream:
         if stream_id not in self._streams:
-            try:
-                check_id(stream_id)
-            except ValueError as error:
-                raise InputError("bad_stream", str(error), param="id") from None
-            self.limits.enforce("max_streams", len(self._streams) + 1, "streams")
-            self._streams[stream_id] = Stream(stream_id)
+            check_new_stream(stream_id, len(self._streams), self.limits)
+            self._streams[stream_id] = Stream(stream_id, observer=self._observer.hear)
+            self._show(self._streams[stream_id])
         return self._streams[stream_id]
+
+
+def no_such_stream(stream_id: str) -> InputError:
+    return InputError("not_found", f"there is no stream {stream_id[:80]!r}", param="id")
+
+
+def check_new_stream(stream_id: str, others: int, limits: Limits) -> None:
+    try:
+        check_id(stream_id)
+    except ValueError as error:
+        raise InputError("bad_stream", str(error), param="id") from None
+    limits.enforce("max_streams", others + 1, "streams")
 
 
 def _with_stored_secrets(source: Source | None, stored: Source | None) -> Source | None:

@@ -92,7 +92,7 @@ class Scheduler:
         """Leaving cancels it."""
         if self._open_calls >= self._limits.max_calls:
             self._metrics.errors.labels("busy").inc()
-            raise InputError("busy", f"{self._open_calls} calls are open already (max_calls); try again")
+        self._limits.admit_call(self._open_calls)
         self._open_calls += 1
         try:
             with closing(Call(self._call_share)) as call:

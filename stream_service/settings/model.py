@@ -16,9 +16,9 @@ from stream_service.queries.spec import StreamSpec
 from stream_service.settings.targets import Mqtt, Webhook
 from stream_service.validation import Id, Integer, Number
 
-# What a soak's own server must not take over from the user's settings.
+# Neither a replica nor a soak's own service takes these over.
 SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
-SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "mqtt"}
+SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "mqtt", "ray", "replicas"}
 
 
 class Settings(Limits):
@@ -53,6 +53,8 @@ class Settings(Limits):
     webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
     mqtt: Mqtt | None = None
 
+    ray: str | None = Field(default=None, min_length=1)
+    replicas: Integer | None = Field(default=None, ge=1, le=1024)
     ingest_workers: Integer | None = Field(default=None, ge=1)
     streams: dict[Id, StreamSpec] = Field(default_factory=dict)
 

@@ -45,6 +45,9 @@ class LocalPicture:
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return asyncio.get_running_loop().run_in_executor(None, lambda: view.make(self.pixels()))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return LocalPicture, (self.load, self._load_smaller)  # a lock cannot go to a replica
+
     def keep(self) -> "LocalPicture":
         return self
 

@@ -7,6 +7,7 @@ import av
 import psutil
 import pytest
 
+from tests.support.network import free_port
 from tests.support.oracle import Oracle, noise
 from tests.support.pictures import decode, encode, flat, write_clip
 from tests.support.service import is_gone, next_event, serving, set_queries, vlmstream
@@ -115,6 +116,22 @@ def test_serve_plays_a_file_once_and_captions_it(model, clip, tmp_path):
     with serving(tmp_path / "log", *model, "--source", clip) as server:
         assert server.wait_for_state("source-1", "ended")["counters"]["frames_received"] == 25
         assert wait_for(lambda: server.stream("source-1")["latest"])["caption"]["pts"] <= 2.4
+
+
+def test_doctor_tries_each_source_and_says_what_is_wrong(model, clip, tmp_path):
+    dead = f"rtsp://cam:secret@127.0.0.1:{free_port()}/live"
+    (tmp_path / "a.json").write_text(
+        json.dumps({"streams": {"a": {"source": str(clip)}, "b": {"source": dead}}})
+    )
+    run = vlmstream("doctor", "--config", tmp_path / "a.json", "--detector", "no/such", *model)
+    lines = dict(line.split(": ", 1) for line in run.stdout.splitlines())
+    assert (
+        run.returncode == 1
+        and [name for name in lines if name.startswith("FAILED")][-1] == "FAILED  stream b"
+    )
+    assert "refused" in lines["FAILED  stream b"] and "secret" not in run.stdout
+    assert "64x48" in lines["ok      stream a"] and lines["ok      dtype"] == "float32"
+    assert "that folder" in lines["ok      model"] and "on first use" in lines["ok      detector"]
 
 
 def test_a_port_in_use(model):

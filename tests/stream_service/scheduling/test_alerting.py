@@ -1,5 +1,7 @@
 import asyncio
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +12,7 @@ from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.scheduling import alerting
+from stream_service.scheduling.backend import Local
 from stream_service.scheduling.hub import Hub
 from stream_service.scheduling.roster import Roster
 from stream_service.settings.model import Settings
@@ -25,14 +28,26 @@ def archive(tmp_path):
 
 
 @pytest.fixture
-def new_hub(engine, detector, archive):
-    ingest = Ingest(Limits(), host="127.0.0.1", max_workers=1)
-    return lambda: Hub(engine, detector, ingest, Limits(), archive, Roster(archive))
+def start(engine, detector, archive):
+    async def start(**from_settings):
+        roster, ingest = Roster(archive), Ingest(Limits(), host="127.0.0.1", max_workers=1)
+        hub = Hub(engine, detector, ingest, Limits(), archive, roster)
+        await roster.start(backend := Local(hub, engine), from_settings)
+        return SimpleNamespace(
+            hub=hub, roster=roster, put=partial(roster.put, backend), remove=partial(roster.remove, backend)
+        )
+
+    return start
 
 
 @pytest.fixture
-def hub(new_hub):
-    return new_hub()
+async def service(start):
+    return await start()
+
+
+@pytest.fixture
+def hub(service):
+    return service.hub
 
 
 def query(prompt="Is it?", **rule):
@@ -97,41 +112,42 @@ async def test_an_alert_outlasts_new_numbers_but_not_a_new_question(engine, conn
     assert turns(camera) == [("ended", None)]
 
 
-async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, hub, new_hub, archive):
-    await hub.put_and_store("kept", parse_stream({"queries": [query(clear_s=0)]}, Limits()))
+async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, hub, service, start, archive):
+    await service.put("kept", parse_stream({"queries": [query(clear_s=0)]}, Limits()))
     hub.put("dropped", parse_stream({"queries": [query()]}, Limits()), from_settings=True)
     for name in ("kept", "dropped"):
         with hub.connect(name) as camera:
             await show(camera, engine, {0: True})
     await hub.aclose()
-    (hub := new_hub()).restore()
+    hub = (await start()).hub
     with hub.connect("kept") as camera:
         await show(camera, engine, {0: True, 1: False})
         assert turns(camera) == [("ended", 1)]
     assert [alert["state"] for alert in (await archive.find(Search()))[0]] == ["ended"] * 2
 
 
-async def test_what_is_stored_follows_puts_sockets_and_deletes(hub, new_hub, archive):
+async def test_what_is_stored_follows_puts_sockets_and_deletes(hub, service, start):
     long_login = {"source": f"rtsp://{'u' * 300}:p%40ss@127.0.0.1:1/a b?token=1"}
-    await hub.put_and_store("a", parse_stream(long_login, Limits()))
-    await asyncio.gather(hub.put_and_store("b", parse_stream({}, Limits())), hub.remove_and_store("b"))
+    await service.put("a", parse_stream(long_login, Limits()))
+    await asyncio.gather(service.put("b", parse_stream({}, Limits())), service.remove("b"))
     with hub.connect("a") as socket:
         socket.set_queries([query()])
     before = hub.describe_all(), hub._streams["a"].source
+    await service.roster.aclose()
     await hub.aclose()
-    (hub := new_hub()).restore()
+    hub = (await start()).hub
     assert (hub.describe_all(), hub._streams["a"].source) == before
     await hub.aclose()
 
 
-async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, hub, connect, archive, monkeypatch):
+async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, connect, archive, monkeypatch):
     monkeypatch.setattr(alerting, "RETRY_S", 0.01)
     await archive.read(archive.store._one, "PRAGMA max_page_count = 1")  # as many as it has
     (camera := connect("a")).set_queries([query("x" * 4000, clear_s=0)])
     await show(camera, engine, {0: True, 1: False, 2: True}, settle=False)
     await until(lambda: archive.failure)
     with pytest.raises(InputError, match=r"only until a restart.*disk is full"):
-        await hub.put_and_store("b", parse_stream({"queries": [query("\u732b" * 4000)]}, Limits()))
+        await service.put("b", parse_stream({"queries": [query("\u732b" * 4000)]}, Limits()))
     events = camera.events.take_all()
     assert [event.get("code", event["type"]) for event in events if event["type"] != "result"][2:] == [
         "storage_failed"

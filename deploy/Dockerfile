@@ -1,0 +1,17 @@
+# From the project's root:  docker build --file deploy/Dockerfile --tag vlmstream .
+FROM python:3.11-slim-bookworm
+
+# Triton compiles a small launcher when it first runs.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+
+COPY . /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source && rm -rf /source
+
+RUN useradd --create-home vlmstream && install -d -o vlmstream -m 700 /data
+USER vlmstream
+ENV VLMSTREAM_DATA_DIR=/data HF_HOME=/data/models
+VOLUME /data
+EXPOSE 8000
+
+ENTRYPOINT ["vlmstream"]
+CMD ["serve", "--host", "0.0.0.0"]

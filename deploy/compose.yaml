@@ -1,0 +1,23 @@
+#   VLMSTREAM_API_KEY=... docker compose --file deploy/compose.yaml up --detach
+name: vlmstream
+
+services:
+  vlmstream:
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    # WebRTC, and cameras that take only UDP, need the host's own network. Without those, `ports: ["8000:8000"]` will do.
+    network_mode: host
+    shm_size: 1gb  # frames pass between processes here, and Docker's default is 64 MB
+    init: true
+    restart: unless-stopped
+    environment:
+      VLMSTREAM_API_KEY: ${VLMSTREAM_API_KEY:?set it to a long random key}
+    volumes:
+      - data:/data
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/healthz')"]
+      start_period: 10m  # the first start downloads the model
+    # With NVIDIA's container toolkit:
+    # gpus: all
+
+volumes:
+  data:

@@ -1,0 +1,54 @@
+"""`/healthz` and `/metrics`."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from stream_service.alerts.archive import Archive
+from stream_service.api.errors import error_body
+from stream_service.scheduling.backend import Backend
+from stream_service.settings.model import Settings
+
+_FACTS = (
+    "model",
+    "device",
+    "dtype",
+    "kernels",
+    "shortcuts",
+    "pipeline",
+    "random_weights",
+    "tile",
+    "tiles",
+    "draft",
+)
+
+
+def monitoring_routes(settings: Settings, backend: Backend, archive: Archive) -> APIRouter:
+    router = APIRouter()
+
+    @router.api_route("/healthz", methods=["GET", "HEAD"])
+    async def healthz() -> Response:
+        health, replicas = backend.health(), backend.replicas()
+        common = {"status": health.status} | ({"replicas": replicas} if replicas else {})
+        if info := health.info:
+            facts = {name: getattr(info, name) for name in _FACTS}
+            facts["detector"] = None if info.locates else settings.detector
+            return JSONResponse(
+                common | facts | {"target_ms": settings.target_ms, "storage": archive.failure}
+            )
+        progress = {"done_bytes": health.progress.done_bytes, "total_bytes": health.progress.total_bytes}
+        error = error_body(
+            503, health.status, f"the model is not ready: {health.last_fault or health.status}"
+        )
+        return JSONResponse({**common, "model": settings.model, **progress, **error}, 503)
+
+    @router.get("/metrics")
+    async def metrics() -> Response:
+        families = await backend.metrics()
+        collector: Any = SimpleNamespace(collect=lambda: families)
+        return Response(generate_latest(collector), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router

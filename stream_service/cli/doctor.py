@@ -1,0 +1,78 @@
+"""`vlmstream doctor`."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import cast
+
+import av
+
+from engine import LoadError, checkup
+from stream_service.cli.outcome import Exit
+from stream_service.errors import InputError
+from stream_service.queries.spec import parse_stream
+from stream_service.settings.model import Settings
+from stream_service.sources.address import Source
+from stream_service.sources.frame import Frame, LocalPicture
+from stream_service.sources.reader import follow
+
+_DECODERS, _ENCODERS = ("h264", "hevc", "mjpeg", "vp8", "vp9"), ("libx264", "libvpx-vp9")
+_LEAST_SHARED_BYTES = 256 << 20
+_FIRST_FRAME_S = 60.0
+
+
+def doctor(settings: Settings, source: str | None) -> int:
+    checks: dict[str, Callable[[], str]] = {
+        "device": partial(checkup.check_device, settings.device),
+        "dtype": partial(checkup.check_dtype, settings.device, settings.dtype),
+        "kernels": partial(checkup.check_kernels, settings.device),
+        "codecs": _check_codecs,
+        "shared memory": _check_shared_memory,
+        "model": partial(checkup.check_weights, settings.model),
+        "detector": partial(checkup.check_weights, settings.detector),
+    }
+    specs = {"source": parse_stream({"source": source}, settings)} if source else {}
+    for name, spec in (specs or {f"stream {name}": spec for name, spec in settings.streams.items()}).items():
+        if spec.origin:
+            checks[name] = partial(_check_source, spec.origin, settings)
+    outcome = Exit.DONE
+    for name, check in checks.items():
+        try:
+            print(f"ok      {name}: {check()}", flush=True)
+        except (LoadError, InputError, OSError) as error:
+            print(f"FAILED  {name}: {error}", flush=True)
+            outcome = Exit.FAILED
+    return outcome
+
+
+def _check_codecs() -> str:
+    if missing := [name for name in _DECODERS + _ENCODERS if name not in av.codecs_available]:
+        raise LoadError(f"this build of PyAV lacks {', '.join(missing)}")
+    return f"FFmpeg {av.ffmpeg_version_info} reads {', '.join(_DECODERS)} and writes {', '.join(_ENCODERS)}"
+
+
+def _check_shared_memory() -> str:
+    free = shutil.disk_usage("/dev/shm").free
+    if free < _LEAST_SHARED_BYTES:
+        raise LoadError(f"only {free >> 20} MiB of /dev/shm is free; give a container --shm-size 1g")
+    return f"{free >> 20:,} MiB free"
+
+
+def _check_source(source: Source, settings: Settings) -> str:
+    stop, started = threading.Event(), time.monotonic()
+    (timer := threading.Timer(_FIRST_FRAME_S, stop.set)).start()
+    try:
+        with closing(follow(source, settings, stop, live=False, patient=False)) as news:
+            frame = next((item for item in news if isinstance(item, Frame)), None)
+    except InputError as error:
+        late = f"it sends, but no whole picture came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"
+        raise InputError(error.code, late if stop.is_set() else str(error)) from None
+    finally:
+        timer.cancel()
+    if not frame:
+        raise InputError("bad_source", "it gave no picture")
+    height, width, _ = cast(LocalPicture, frame.picture).pixels().shape
+    return f"{source.shown} gave a {width}x{height} picture after {time.monotonic() - started:.1f} s"

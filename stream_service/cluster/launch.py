@@ -1,0 +1,66 @@
+"""Joins or starts Ray, and asks it for the replicas."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stream_service.errors import InputError
+from stream_service.settings.model import SERVING_ONLY, Settings
+
+_OBJECT_STORE_BYTES = 256 << 20  # it holds only pushed frames and snapshots, on their way
+
+
+@contextmanager
+def replica_actors(settings: Settings, bound: str) -> Iterator[list[Any]]:
+    """Raises InputError."""
+    is_local = settings.ray == "local"
+    # Ray reads these when it is imported.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")
+    if is_local:
+        os.environ.setdefault(
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
+        )  # on any system, this keeps it on loopback
+    try:
+        import ray
+    except ImportError:
+        raise InputError("bad_settings", "--ray needs the extra `ray`: pip install '.[ray]'") from None
+    from stream_service.cluster.replica import Replica
+
+    if settings.device.startswith("cuda:"):
+        raise InputError(
+            "bad_settings", "Ray gives each replica its GPU: use --device cuda, without a number"
+        )
+    own: dict[str, Any] = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
+    try:
+        ray.init(settings.ray, logging_level=logging.ERROR, **(own if is_local else {}))
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError("bad_settings", f"cannot use Ray at {settings.ray}: {error}") from None
+    try:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        count, needs = share_out(nodes, settings.replicas, settings.device)
+        theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY))  # and so none of the secrets
+        actor: Any = ray.remote(max_restarts=-1, scheduling_strategy="SPREAD", **needs)(Replica)
+        here, relays = ray.util.get_node_ip_address(), settings.mqtt is not None
+        yield [actor.remote(theirs, here, bound, relays_events=relays) for _ in range(count)]
+    finally:
+        ray.shutdown()
+
+
+def share_out(nodes: list[dict[str, float]], replicas: int | None, device: str) -> tuple[int, dict[str, Any]]:
+    """How many replicas, and what each asks for: a GPU, or the most cores with which all still fit."""
+    gpus = 0 if device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+    if gpus or device == "cuda":
+        if (replicas or 1) > gpus:
+            raise InputError("bad_settings", f"each replica needs a GPU of its own, and Ray has {gpus}")
+        return replicas or gpus, {"num_gpus": 1, "num_cpus": 0}
+    if not (cores := [node["CPU"] for node in nodes if node.get("CPU")]):
+        raise InputError("bad_settings", "Ray has no node with CPU cores")
+    count = replicas or len(cores)
+    each = sorted((total / parts for total in cores for parts in range(1, count + 1)), reverse=True)[
+        count - 1
+    ]
+    return count, {"num_cpus": math.floor(each) or math.floor(100 * each) / 100}

@@ -1,0 +1,131 @@
+"""The front's end of one replica: it carries the wire while the actor lives, and takes the replica's news."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import ray
+from ray.exceptions import RayError
+
+import engine
+from engine import LoadError
+from stream_service.alerts.keeper import Alert
+from stream_service.cluster.wire import Wire
+from stream_service.errors import InputError
+from stream_service.scheduling.backend import Health
+from stream_service.scheduling.events import Event
+from stream_service.scheduling.observer import Listing
+from stream_service.scheduling.outbox import Outbox
+from stream_service.scheduling.roster import Roster
+from stream_service.tasks import first_to_end
+
+log = logging.getLogger(__name__)
+
+_SILENT_S = 10.0
+_RETRY_S, _RELOAD_S = 1.0, 30.0
+
+
+class ReplicaLink:
+    def __init__(
+        self,
+        number: int,
+        actor: Any,
+        roster: Roster,
+        announce: Callable[[Alert], None],
+        on_removal: Callable[[str], None],
+    ) -> None:
+        self.number = number
+        self.wire: Wire | None = None  # while it is there
+        self.health = Health()
+        self.node: str | None = None
+        self.losses = 0
+        self.outboxes: dict[int, Outbox] = {}  # by socket
+        self.calls: dict[int, asyncio.Queue[engine.Event | InputError]] = {}
+        self.note_event = roster.hear
+        self._actor, self._roster, self._archive, self._announce = actor, roster, roster.archive, announce
+        self._on_removal = on_removal
+        self._unannounced: dict[str, Alert] = {}
+
+    async def run(self, on_change: Callable[[], None], has_any_loaded: Callable[[], bool]) -> NoReturn:
+        """Ray starts the actor again wherever it has room. Raises LoadError if no replica can load."""
+        while True:
+            pause_s = _RETRY_S
+            try:
+                self.node = await self._actor.begin.remote()
+                self.wire = Wire()
+                on_change()
+                await first_to_end(self._speak(self.wire), self._listen(self.wire))
+            except (RayError, TimeoutError, LoadError) as error:
+                if isinstance(error, LoadError) and not has_any_loaded():
+                    raise
+                reason = (
+                    "its process is gone" if isinstance(error, RayError) else str(error)
+                ) or f"it was silent for {_SILENT_S:g} s"
+                if not isinstance(error, RayError):
+                    pause_s = _RELOAD_S if isinstance(error, LoadError) else pause_s
+                    await asyncio.to_thread(ray.kill, self._actor, no_restart=False)
+                if self.wire:
+                    await self._lose(self.wire, reason)
+                    on_change()
+            await asyncio.sleep(pause_s)
+
+    def note_health(self, health: Health) -> None:
+        self.health = health._replace(has_been_ready=health.has_been_ready or self.health.has_been_ready)
+
+    def note_failure(self, reason: str) -> None:
+        raise LoadError(reason)
+
+    def note_listing(self, listing: Listing, is_edit: bool) -> None:
+        self._roster.show(listing, is_edit=is_edit)
+        if listing.removed:
+            self._on_removal(listing.id)
+
+    def note_for_socket(self, number: int, event: Event | None) -> None:
+        if outbox := self.outboxes.get(number):
+            outbox.put(event) if event else outbox.close()
+
+    def note_for_call(self, number: int, news: engine.Event | InputError) -> None:
+        if number in self.calls:
+            self.calls[number].put_nowait(news)
+
+    async def start_alert(self, alert: Alert, jpeg: bytes | None, cooldown_s: float) -> str | None:
+        link = await self._archive.start(alert, jpeg, cooldown_s)
+        self._unannounced[alert["id"]] = alert | {"snapshot": link}
+        if jpeg:
+            self._roster.show_picture(alert["stream"], jpeg)
+        return link
+
+    async def complete_alert(self, alert: Alert) -> None:
+        await self._archive.complete(alert)
+        del self._unannounced[alert["id"]]
+        self._announce(alert)
+
+    async def end_alert(self, alert: Alert) -> None:
+        if alert["id"] in self._archive.open:  # a stream's name may have gone to another replica meanwhile
+            await self._archive.end(alert)
+            self._announce(alert)
+
+    async def _speak(self, wire: Wire) -> None:
+        while True:
+            if batch := await wire.outgoing():
+                await self._actor.tell.remote(batch)
+
+    async def _listen(self, wire: Wire) -> None:
+        while True:
+            async with asyncio.timeout(_SILENT_S):
+                batch = await self._actor.news.remote()
+            await wire.incoming(batch, self)
+
+    async def _lose(self, wire: Wire, reason: str) -> None:
+        log.error("replica %d on %s is lost: %s", self.number, self.node, reason)
+        self.losses += 1
+        self.health = Health(has_been_ready=self.health.has_been_ready, last_fault=reason)
+        await wire.cut()
+        for alert in list(self._unannounced.values()):  # stored, and still waiting for a description
+            with suppress(InputError):
+                await self.complete_alert(alert)
+        for news in self.calls.values():
+            news.put_nowait(InputError("engine_failed", "the replica that was answering was lost"))
+        self.wire = None

@@ -1,0 +1,77 @@
+"""A socket and a call at the front, whose other halves are on a replica."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from engine import Branch, Event
+from stream_service.cluster.link import ReplicaLink
+from stream_service.cluster.wire import Wire
+from stream_service.errors import InputError
+from stream_service.scheduling.calls import Part
+from stream_service.scheduling.outbox import Outbox
+
+numbers = count()
+
+_MOST_UNSENT_BYTES, _MOST_UNSENT_IMAGES = 8 << 20, 8  # of a socket; its older frames are then skipped
+
+
+class RemoteSocket:
+    """It outlasts its replica, and its frames go on counting."""
+
+    def __init__(self, *, tokens: bool) -> None:
+        self.events = Outbox(tokens=tokens)
+        self._number, self._tokens, self._images = next(numbers), tokens, count()
+        self._link: ReplicaLink | None = None
+        self._wire = Wire()
+        self._wire.is_cut = True
+        self._pending_queries: object = None  # sent while it had no replica
+
+    async def open(self, stream_id: str, link: ReplicaLink, wire: Wire) -> None:
+        self.close()
+        self._link, self._wire, link.outboxes[self._number] = link, wire, self.events
+        await wire.call("open_socket", self._number, stream_id, self._tokens)
+        if self._pending_queries is not None:
+            self.set_queries(self._pending_queries)
+
+    def close(self) -> None:
+        self._wire.cast("close", self._number)
+        if self._link:
+            self._link.outboxes.pop(self._number, None)
+
+    def push_image(self, data: bytes) -> None:
+        unsent = self._wire.unsent
+        ours = [m for m in unsent if m.method == "push_image" and m.arguments[0] == self._number]
+        if len(ours) >= _MOST_UNSENT_IMAGES or sum(len(m.arguments[1]) for m in ours) > _MOST_UNSENT_BYTES:
+            stale = set(map(id, ours))
+            unsent[:] = [message for message in unsent if id(message) not in stale]
+        self._wire.cast("push_image", self._number, data, next(self._images))
+
+    def set_queries(self, queries: object) -> None:
+        self._pending_queries = queries if self._wire.is_cut else None
+        self._wire.cast("set_queries", self._number, queries)
+
+    def report(self, error: InputError) -> None:
+        self._wire.cast("report", self._number, error)  # by the replica, to keep its place among the events
+
+
+class RemoteCall:
+    def __init__(self, choose: Callable[[], tuple[ReplicaLink, Wire]]) -> None:
+        self._number, self._choose = next(numbers), choose
+        self._news: asyncio.Queue[Event | InputError] = asyncio.Queue()
+        self._place: tuple[ReplicaLink, Wire] | None = None
+
+    async def ask(self, parts: Sequence[Part], branch: Branch) -> None:
+        link, wire = self._place = self._choose()
+        link.calls[self._number] = self._news
+        wire.cast("ask", self._number, parts, branch)
+
+    async def next_event(self) -> Event:
+        if isinstance(news := await self._news.get(), InputError):
+            raise news
+        return news
+
+    def close(self) -> None:
+        if self._place:
+            del self._place[0].calls[self._number]
+            self._place[1].cast("close", self._number)

@@ -1,0 +1,168 @@
+"""The service on a real Ray cluster of two nodes: the API's own tests, and then the loss of a node."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import pytest
+
+from stream_service.cluster.launch import share_out
+from stream_service.errors import InputError
+from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine, test_one_sender_at_a_time  # noqa: F401
+from tests.stream_service.api.conftest import SETTINGS
+from tests.stream_service.api.test_client import *  # noqa: F403
+from tests.stream_service.api.test_existing_clients import *  # noqa: F403
+from tests.stream_service.api.test_guard import *  # noqa: F403
+from tests.stream_service.api.test_routes import *  # noqa: F403
+from tests.stream_service.api.test_sockets import *  # noqa: F403
+from tests.stream_service.api.test_viewing import *  # noqa: F403
+from tests.support.cameras import MediaServer
+from tests.support.network import free_port
+from tests.support.pictures import QUARTERS, encode, write_clip
+from tests.support.service import next_event, read_until, serving, set_queries
+from tests.support.waiting import wait_for
+
+del test_both_clients_with_moondream  # noqa: F821 (it starts a service of its own)
+pytestmark = pytest.mark.peers
+
+RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0"}
+RAY_ENV |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+ALWAYS = {"id": "q", "kind": "yes_no", "prompt": "Is it?", "alert": {"min_probability": 0}}
+
+
+def kill_tree(process):
+    for each in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its address, and the process of its second node."""
+    port, logs = free_port(), tmp_path_factory.mktemp("ray")
+    start = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        "--block",
+        "--num-cpus=1",
+        "--node-ip-address=127.0.0.1",
+    ]
+    start += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
+    with ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))  # short, for its sockets
+        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"]
+        for name, flags in [("head", head), ("second", [f"--address=127.0.0.1:{port}"])]:
+            with (logs / name).open("w") as log:
+                node = psutil.Popen(
+                    [*start, *flags],
+                    stdout=log,
+                    stderr=subprocess.STDOUT,
+                    env=os.environ | RAY_ENV | {"PYTHONUNBUFFERED": "1"},
+                )
+            stack.callback(node.wait)
+            stack.callback(lambda node=node: node.poll() is None and kill_tree(node))
+            wait_for(lambda: "runtime started" in (logs / name).read_text() or node.poll() is not None)  # noqa: B023
+            assert node.poll() is None, (logs / name).read_text()
+        yield f"127.0.0.1:{port}", node
+
+
+@pytest.fixture(scope="module")
+def server(cluster, tiny_model, tiny_detector, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("front")
+    (folder / "settings.yaml").write_text(SETTINGS)
+    flags = ["--config", folder / "settings.yaml", "--model", tiny_model, "--detector", tiny_detector]
+    with serving(folder / "log", *flags, "--device", "cpu", "--ray", cluster[0], env=RAY_ENV) as server:
+        wait_for(lambda: states(server) == ["ready", "ready"])
+        yield server
+
+
+def states(server):
+    return sorted(replica["status"] for replica in server.http.get("/healthz").json()["replicas"])
+
+
+def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
+    """`-s` shows how long it took."""
+
+    def until_answered(name):
+        """Its events, up to a result that came after any move."""
+        events = []
+        while "replica was lost" not in json.dumps(events) and name in moving:
+            events += read_until(sockets[name], "status")
+        if name.startswith("pushed"):
+            wait_for(lambda: server.stream(name)["replica"] is not None and server.stream(name)["queries"])
+            sockets[name].send(encode(QUARTERS))
+        return events + read_until(sockets[name], "result")
+
+    server.http.delete("/v1/streams/door")
+    wait_for(lambda: server.http.get("/v1/streams").json() == {"streams": []})
+    with MediaServer(tmp_path) as cameras, ExitStack() as stack:
+        cameras.publish(write_clip(tmp_path / "clip.mp4", [QUARTERS] * 5, 5, keyframe_each=1))
+        sockets, moving = {}, []
+        for name in ("pulled-1", "pulled-2", "pushed-1", "pushed-2"):
+            sockets[name] = stack.enter_context(server.socket(name))
+            next_event(sockets[name], "status")
+            if name.startswith("pulled"):
+                stack.enter_context(server.put(name, source=cameras.url(), queries=[ALWAYS]))
+            else:
+                set_queries(sockets[name], ALWAYS)
+                sockets[name].send(encode(QUARTERS))
+        alerts = {name: next_event(socket, "alert")["id"] for name, socket in sockets.items()}
+        before = {name: server.stream(name)["replica"] for name in sockets}
+        assert list(before.values()) == [0, 1, 0, 1]
+        assert all(
+            f'vlmstream_replica_up{{replica="{n}"}} 1' in server.http.get("/metrics").text for n in (0, 1)
+        )
+
+        kill_tree(cluster[1])
+        killed_at = time.monotonic()
+        wait_for(lambda: states(server) == ["absent", "ready"])
+        (left,) = (
+            r["replica"] for r in server.http.get("/healthz").json()["replicas"] if r["status"] == "ready"
+        )
+        moving += [name for name in sockets if before[name] != left]
+        heard = {name: until_answered(name) for name in sockets}
+        print(f"every stream was answered again after {time.monotonic() - killed_at:.1f} s")
+        assert len(moving) == 2 and {server.stream(name)["replica"] for name in sockets} == {left}
+        assert [heard[name][-1]["frame"] for name in ("pushed-1", "pushed-2")] == [1, 1]
+        assert server.http.post(
+            "/v1/query", json={"question": "Hi", "settings": {"max_tokens": 1}}
+        ).is_success
+
+        for name, socket in sockets.items():
+            set_queries(socket, ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}})
+            (end,) = (
+                event for event in heard[name] + read_until(socket, "alert") if event["type"] == "alert"
+            )
+            assert (end["id"], end["state"]) == (alerts[name], "ended")
+    stored = server.http.get("/v1/alerts").json()["alerts"]
+    assert sorted(alert["id"] for alert in stored) == sorted(alerts.values())
+
+
+@pytest.mark.parametrize(
+    ("nodes", "replicas", "device", "expected"),
+    [
+        (
+            [{"CPU": 16, "GPU": 2}, {"CPU": 8, "GPU": 1}, {}],
+            None,
+            "auto",
+            (3, {"num_gpus": 1, "num_cpus": 0}),
+        ),
+        ([{"CPU": 16, "GPU": 2}, {"CPU": 8}, {}], None, "cpu", (2, {"num_cpus": 8})),
+        ([{"CPU": 16}, {"CPU": 6}], 4, "auto", (4, {"num_cpus": 5})),
+        ([{"CPU": 2}], 3, "auto", (3, {"num_cpus": 0.66})),
+        ([{"CPU": 2, "GPU": 1}], 2, "auto", "Ray has 1"),
+        ([{"CPU": 2}], None, "cuda", "Ray has 0"),
+    ],
+)
+def test_what_each_replica_asks_for(nodes, replicas, device, expected):
+    try:
+        assert share_out(nodes, replicas, device) == expected
+    except InputError as error:
+        assert expected in str(error)
