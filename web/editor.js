@@ -6,15 +6,20 @@ import { locates, percent } from "./words.js";
 const TYPING_PAUSE_MS = 600;
 const SCHEMA = {
   type: "object",
-  properties: { place: { enum: ["indoors", "outdoors"] }, main_object: { type: "string", maxLength: 20 } },
-  required: ["place", "main_object"],
+  properties: { main_object: { type: "string", maxLength: 40 } },
+  required: ["main_object"],
+  additionalProperties: false,
 };
 // Each has been tried with the default model. The first of a kind is where that kind begins.
 const STARTERS = {
   "What is this?": { kind: "ask", prompt: "What is in this image?" },
   "A person?": { kind: "yes_no", prompt: "Is there a person in this image?" },
   "A bottle?": { kind: "yes_no", prompt: "Is there a bottle in this image?" },
-  "Indoors?": { kind: "choice", prompt: "Is this indoors or outdoors?", choices: ["indoors", "outdoors"] },
+  "Indoors?": {
+    kind: "choice",
+    prompt: "Was this picture taken indoors or outdoors? Answer briefly.",
+    choices: ["indoors", "outdoors"],
+  },
   "Find people": { kind: "detect", prompt: "person" },
 };
 const BEGINNINGS = [
@@ -156,7 +161,7 @@ export class Editor {
     for (const part of this.#form.querySelectorAll("[data-kinds]")) part.hidden = !part.dataset.kinds.split(" ").includes(kind.value);
     for (const field of this.#form.querySelectorAll("input, select, textarea")) field.disabled = Boolean(field.closest("#query [hidden]"));
     question.placeholder = locates(this) ? "Name an object" : "Ask about the picture";
-    equals.placeholder = kind.value === "json" ? '{"place": "outdoors"}' : "The answer that sets it off";
+    equals.placeholder = kind.value === "json" ? '{"main_object": "cat"}' : "The answer that sets it off";
     element("threshold-value").textContent = percent(threshold.value);
   }
 }

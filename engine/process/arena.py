@@ -1,5 +1,6 @@
 """Pictures in shared memory, which the parent owns and a child reads or writes."""
 
+from contextlib import suppress
 from functools import cache
 from multiprocessing.shared_memory import SharedMemory
 from typing import NamedTuple
@@ -10,7 +11,13 @@ from engine.request import Grid, Picture, Pixels
 
 _SEGMENT_BYTES = 54 << 20  # less than a container's default shared memory
 _MOST_SLOTS = 72  # in a segment: more than the most credits
-_attach = cache(SharedMemory)  # a mapping must outlive every array over it
+
+
+@cache  # a mapping must outlive every array over it
+def _attach(name: str) -> SharedMemory:
+    memory = SharedMemory(name)
+    memory.unlink()  # both have it now, and without a name it cannot outlive them, however they end
+    return memory
 
 
 class Slot(NamedTuple):
@@ -71,7 +78,8 @@ class Arena:
     def close(self) -> None:
         for memory in self._segments.values():
             memory.close()
-            memory.unlink()
+            with suppress(FileNotFoundError):
+                memory.unlink()
 
 
 def _write(memory: SharedMemory, slot: Slot, picture: Picture) -> SharedPicture:

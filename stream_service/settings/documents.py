@@ -59,6 +59,10 @@ def read_document(path: Path) -> Any:
         raise InputError("bad_settings", message) from None
     except (InputError, RecursionError) as error:
         raise InputError("bad_settings", f"{path}: {error}") from None
+    except (ValueError, LookupError, AttributeError, TypeError):  # PyYAML's ways, which repeat the value
+        raise InputError(
+            "bad_settings", f"{path}: a value does not fit its !! tag, or its number is too long"
+        ) from None
 
 
 def _expand(value: Any, visited: Iterator[int], depth: int) -> Any:

@@ -119,7 +119,7 @@ def test_an_engine_that_runs_out_of_memory_is_replaced(server):
         large.send(encode(noise(0)))
         wait_for(lambda: server.metric("pictures_held", "engine"))
         engine.resume()
-        is_replaced(server, "memory")
+        is_replaced(server, "not ready")  # its last words depend on which allocation failed
         all_are_answered_anew(heard)
     assert not engine.is_running()
 

@@ -44,7 +44,7 @@ def test_a_file_stands_in_for_a_blocked_camera_and_every_kind_can_be_asked(serve
 
         for kind, answer in [
             ("Choice", r"doors \(\d+%\)"),
-            ("JSON", r'^\{"place"'),
+            ("JSON", r'^\{"main_object"'),
             ("Caption", "."),
             ("Points", "Found"),
         ]:

@@ -160,3 +160,10 @@ def test_other_faults_say_where_they_are(load, monkeypatch, tmp_path):
     monkeypatch.setenv("VLMSTREAM_PORT", "99999")
     with pytest.raises(InputError, match="VLMSTREAM_PORT: port"):
         load("")
+
+
+@pytest.mark.parametrize("tag", ["int", "float", "bool", "timestamp", "set", "map", "binary"])
+def test_a_value_that_does_not_fit_its_tag_is_refused_unrepeated(load, tag):
+    with pytest.raises(InputError) as refusal:
+        load(f"api_key: !!{tag} secret")
+    assert "secret" not in str(refusal.value)

@@ -40,12 +40,11 @@ async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
         cancelled = await ask(freeze, lambda r: (process.cancel(r.id), os.kill(process.pid, signal.SIGCONT)))
         assert cancelled.finish == "cancelled"
         assert len(set(process._arena.free)) == 72
-        memory = process._arena.free[0].memory
+        with pytest.raises(FileNotFoundError):  # it has no name by which it could be left behind
+            SharedMemory(process._arena.free[0].memory)
 
         killed = await ask(freeze, lambda _: os.kill(process.pid, signal.SIGKILL))
         assert "exit code -9" in killed.error and process.info is None
-        with pytest.raises(FileNotFoundError):
-            SharedMemory(memory)
         assert (await ask()).tokens == expected
         last_pid = await until(lambda: process.pid)
     finally:
