@@ -12,6 +12,7 @@ DOWNLOAD = """import sys; from engine.models.files import find_model, snapshot_d
 for name in sys.argv[1:]: find_model(name, with_weights=True, check=id, report=id)
 for name in ("google/owlvit-base-patch32", "facebook/detr-resnet-50"):
     snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])"""
+LONG_FILES = ("commands", "oracle", "page", "page_views", "ray", "rtsp", "whip", "workers", "accuracy")
 FOOTAGE = os.environ.get("VLMSTREAM_FOOTAGE")
 for name in [name for name in os.environ if name.startswith("VLMSTREAM_") and "FOOTAGE" not in name]:
     del os.environ[name]  # a developer's own settings must not reach the tests
@@ -42,7 +43,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """A process takes a file at a time, so a long one that came last would leave the others idle."""
-    items.sort(key=lambda item: item.path.name not in ("test_commands.py", "test_oracle.py", "test_page.py"))
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONG_FILES)
 
 
 def has_gpu():

@@ -5,7 +5,8 @@ import os
 import select
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
@@ -28,7 +29,8 @@ def main(connection: socket.socket, config: EngineConfig | DetectorConfig) -> No
     with suppress(ConnectionError):
         try:
             engine = _load(config, parent)
-            gc.freeze()  # a full collection over torch's objects would stop the loop for tens of milliseconds
+            gc.collect()
+            gc.freeze()
             parent.send(engine.info)
             _serve(engine, parent)
         except LoadError as error:
@@ -41,14 +43,25 @@ def _load(config: EngineConfig | DetectorConfig, parent: "_Parent") -> "Engine |
     # Threads that spin for a core that another process holds make both several times slower.
     if isinstance(config, DetectorConfig):
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # its operations are long, so waking costs little
-        from engine.detector import Detector
+        with _importing():
+            from engine.detector import Detector
 
         return Detector(config)
-    from engine.devices.choose import leave_cores_for_ingest
-    from engine.engine import Engine
+    with _importing():
+        from engine.devices.choose import leave_cores_for_ingest
+        from engine.engine import Engine
 
     leave_cores_for_ingest()
     return Engine(config, on_progress=parent.send)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Collections over torch's objects would slow the start, and later stop the loop for tens of ms each."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _serve(engine: "Engine | Detector", parent: "_Parent") -> None:

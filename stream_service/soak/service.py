@@ -79,7 +79,7 @@ class Service:
             values: dict[str, dict[str, float]] = {}
             for family in text_string_to_metric_families(wanted):
                 for sample in family.samples:
-                    values.setdefault(sample.name, {})[",".join(sample.labels.values())] = sample.value
+                    values.setdefault(sample.name, {})[" ".join(sample.labels.values())] = sample.value
             return Reading(time.monotonic(), values)
         return None
 
