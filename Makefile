@@ -24,6 +24,7 @@ gpu: $(INSTALLED)
 	$(BENCH) --timeline docs/timeline.svg
 	$(BENCH) --model vikhyatk/moondream2 --random-weights
 	$(BENCH) --model vikhyatk/moondream2 --random-weights --tiles
+	$(VENV)/bin/vlmstream soak --device cuda --size 1280x720 --streams 24 --duration 20 --p99-ms 33 --find-max $(ARGS)
 
 install: $(INSTALLED)
 
