@@ -14,6 +14,7 @@ import { every } from "./waiting.js";
 import { idFrom } from "./words.js";
 
 const REFRESH_MS = 200;
+const PASSING = ["bad_frame", "engine_failed", "sender_busy"]; // errors that the next answer disproves
 const WRITTEN = ["ask", "caption", "json"]; // the kinds whose tokens are worth reading
 
 export class Live {
@@ -28,7 +29,7 @@ export class Live {
   #answers = new Map();
   #alerting = new Set();
   #isOwn = true;
-  #isPassing = false; // whether the error shown is one that the next answer disproves
+  #isPassing = false; // the error that is shown
   #health;
   #save;
 
@@ -64,7 +65,7 @@ export class Live {
     const isSelected = query && query.id === this.#selected;
     if (event.type === "status") element("overlay").hidden = element("marks").hidden = event.state !== "live";
     else if (event.type === "alert") this.#alerting[event.state === "started" ? "add" : "delete"](event.query);
-    else if (event.type === "error") this.#complain(event.message, "frame" in event && !event.code?.includes("query"));
+    else if (event.type === "error") this.#complain(event.message, PASSING.includes(event.code));
     else if (event.type === "token" && isSelected && WRITTEN.includes(query.kind)) this.#overlay.showToken(event);
     else if (event.type === "result" && query?.kind === event.kind && query.prompt === (event.prompt ?? undefined)) {
       const takenAt = performance.now() - (ageMs || event.latency_ms.total);

@@ -56,6 +56,8 @@ class HomeAssistant:
             self.broker.retain(f"{self._prefix}/{stream}/snapshot", jpeg)
 
     def hear(self, event: dict[str, Any]) -> None:
+        if event["type"] == "alert":  # also of a stream that has no device, or no longer
+            self.broker.announce(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
         if not (device := self._devices.get(event["stream"])):
             return
         base, query = f"{self._prefix}/{event['stream']}", device.queries.get(event.get("query", ""))
@@ -64,7 +66,6 @@ class HomeAssistant:
                 f"{base}/availability", ONLINE if event["state"] == "live" else OFFLINE, each_change=True
             )
         elif event["type"] == "alert":
-            self.broker.announce(f"{base}/alerts", json.dumps(event).encode())
             (device.alerting.add if event["state"] == "started" else device.alerting.discard)(event["query"])
         elif event["type"] == "result" and query and (state := _state(event)) != device.states.get(query.id):
             device.states[query.id] = state

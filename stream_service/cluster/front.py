@@ -11,6 +11,7 @@ from typing import Any
 
 from prometheus_client import Metric
 
+from stream_service.alerts.keeper import Alert
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.metrics import merged
 from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
@@ -58,7 +59,7 @@ class Cluster:
             return any(link.health.has_been_ready for link in self._links)
 
         return await first_to_end(
-            self._move_streams(), *(k.run(self._changed.set, has_any_loaded) for k in self._links)
+            self._move_streams(), *(link.run(self._changed.set, has_any_loaded) for link in self._links)
         )
 
     async def gather(self) -> None:
@@ -173,15 +174,19 @@ class Cluster:
         return Counter(place.link for place in self._places.values() if not place.wire.is_cut)
 
     def _least_loaded(self) -> tuple[ReplicaLink, Wire]:
-        loads, present = self._loads(), [(k, k.wire) for k in self._links if k.wire and not k.wire.is_cut]
+        loads = self._loads()
+        present = [(link, link.wire) for link in self._links if link.wire and not link.wire.is_cut]
         if not present:
             raise InputError("not_ready", "no replica is running; /healthz says more")
         return min(present, key=lambda pair: (not pair[0].health.info, loads[pair[0]] + len(pair[0].calls)))
 
     def _replica_for(self, stream_id: str) -> tuple[ReplicaLink, Wire]:
         link, wire = self._least_loaded()
-        wire.cast("adopt", stream_id, [a for a in self._roster.archive.unended() if a["stream"] == stream_id])
+        wire.cast("adopt", stream_id, self._open_alerts(stream_id))
         return link, wire
+
+    def _open_alerts(self, stream_id: str) -> list[Alert]:
+        return [alert for alert in self._roster.archive.open.values() if alert["stream"] == stream_id]
 
     async def _move_streams(self) -> int:
         while True:
@@ -224,21 +229,10 @@ class Cluster:
     def _describe_waiting(self, stream_id: str) -> dict[str, Any]:
         if not (listing := self._roster.listings.get(stream_id)):
             raise no_such_stream(stream_id)
-        spec, standing = (
-            parse_stored(listing.written, self.limits),
-            {q.id: Standing(q) for q in listing.queries},
-        )
-        stream = Stream(
-            stream_id,
-            listing.origin,
-            spec.origin,
-            change_gate=spec.change_gate,
-            standing=standing,
-            reason=LOST,
-        )
-        alerting = [
-            alert["query"] for alert in self._roster.archive.unended() if alert["stream"] == stream_id
-        ]
+        spec = parse_stored(listing.written, self.limits)
+        stream = Stream(stream_id, listing.origin, spec.origin, change_gate=spec.change_gate, reason=LOST)
+        stream.standing = {query.id: Standing(query) for query in spec.queries}
+        alerting = [alert["query"] for alert in self._open_alerts(stream_id)]
         return stream.describe() | {"alerting": alerting, "replica": None}
 
     async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:

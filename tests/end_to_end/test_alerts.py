@@ -130,6 +130,7 @@ def test_a_late_broker_a_dark_camera_and_a_removed_one(home, tmp_path):
                         == needs[:1]
                     )
                 )
+                assert json.loads(wait_for(lambda: newest(heard, "door/alerts")))["state"] == "ended"
                 server.process.terminate()
                 wait_for(lambda: newest(heard, "status") == b"offline")
         is_on.clear()

@@ -45,8 +45,8 @@ def kill_tree(process):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """Its address, and the process of its second node."""
-    port, logs = free_port(), tmp_path_factory.mktemp("ray")
+    """Its address, and the processes of its second node and its head."""
+    port, logs, nodes = free_port(), tmp_path_factory.mktemp("ray"), []
     start = [
         Path(sys.executable).with_name("ray"),
         "start",
@@ -66,11 +66,12 @@ def cluster(tmp_path_factory):
                     stderr=subprocess.STDOUT,
                     env=os.environ | RAY_ENV | {"PYTHONUNBUFFERED": "1"},
                 )
+            nodes.append(node)
             stack.callback(node.wait)
             stack.callback(lambda node=node: node.poll() is None and kill_tree(node))
             wait_for(lambda: "runtime started" in (logs / name).read_text() or node.poll() is not None)  # noqa: B023
             assert node.poll() is None, (logs / name).read_text()
-        yield f"127.0.0.1:{port}", node
+        yield f"127.0.0.1:{port}", *reversed(nodes)
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +135,12 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
         assert server.http.post(
             "/v1/query", json={"question": "Hi", "settings": {"max_tokens": 1}}
         ).is_success
+
+        (actor,) = (p for p in cluster[2].children(recursive=True) if p.name().startswith("ray::Replica"))
+        actor.kill()  # the last one: its streams wait until Ray has started it again
+        assert server.wait_for_state("pulled-1", "connecting")["alerting"] == ["q"]
+        moving += sockets
+        heard = {name: heard[name] + until_answered(name) for name in sockets}
 
         for name, socket in sockets.items():
             set_queries(socket, ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}})
