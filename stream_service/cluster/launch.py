@@ -20,10 +20,8 @@ def replica_actors(settings: Settings, bound: str) -> Iterator[list[Any]]:
     # Ray reads these when it is imported.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")
-    if is_local:
-        os.environ.setdefault(
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
-        )  # on any system, this keeps it on loopback
+    if is_local:  # despite its name, this keeps Ray on loopback on Linux too
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
         import ray
     except ImportError:
@@ -60,7 +58,6 @@ def share_out(nodes: list[dict[str, float]], replicas: int | None, device: str) 
     if not (cores := [node["CPU"] for node in nodes if node.get("CPU")]):
         raise InputError("bad_settings", "Ray has no node with CPU cores")
     count = replicas or len(cores)
-    each = sorted((total / parts for total in cores for parts in range(1, count + 1)), reverse=True)[
-        count - 1
-    ]
+    shares = [total / parts for total in cores for parts in range(1, count + 1)]
+    each = sorted(shares, reverse=True)[count - 1]
     return count, {"num_cpus": math.floor(each) or math.floor(100 * each) / 100}
