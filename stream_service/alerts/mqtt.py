@@ -93,7 +93,9 @@ class Broker:
                 del self._changed[topic]
                 await client.publish(topic, self._retained.get(topic, b""), qos=1, retain=True)
             for item in waiting:
-                await client.publish(item[0], item[1], qos=1, retain=item[2])
+                topic, payload, is_state = item
+                if not is_state or topic in self._retained:  # or a topic that was removed would come back
+                    await client.publish(topic, payload, qos=1, retain=is_state)
                 if self._in_order[0] is item:
                     self._in_order.popleft()
             if status != (status := ONLINE if is_ready() else OFFLINE):
