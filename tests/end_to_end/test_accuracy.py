@@ -7,12 +7,12 @@ from tests.support.service import vlmstream
 
 @pytest.mark.real_model
 def test_yes_no_on_real_photos(footage, tmp_path):
-    """A third of them: all take minutes on two cores."""
+    """A third of them: all take minutes on two cores. One is near even, so the CPU must not pick the dtype."""
     photos = sorted(footage.glob("photos/*.jpg"))[1::3]
     for photo in photos:
         (tmp_path / photo.name).symlink_to(photo)
     lines = (footage / "photos/questions.jsonl").read_text().splitlines()
     asked = [line for line in lines if (tmp_path / json.loads(line)["photo"]).exists()]
     (tmp_path / "questions.jsonl").write_text("\n".join(asked))
-    run = vlmstream("eval", tmp_path, "--min-correct", "24")
+    run = vlmstream("eval", tmp_path, "--dtype", "float32", "--min-correct", "24")
     assert run.returncode == 0 and " of 26 right" in run.stdout, run.stdout + run.stderr
