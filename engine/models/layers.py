@@ -42,6 +42,14 @@ def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) ->
     return (lambda x: functional.gelu(product(x), approximate="tanh")) if gelu else product
 
 
+def output_head(weight: Tensor, bias: Tensor | None = None) -> Linear:
+    """In float32 on a CPU: bfloat16 logits move a probability in steps of 0.016, and make ties."""
+    if not weight.is_cpu:
+        return linear(weight, bias)
+    product = linear(weight.float(), None if bias is None else bias.float())
+    return lambda x: product(x.float())
+
+
 def _gelu(x: Tensor) -> Tensor:
     """The tanh form, through the sigmoid that it equals, which a CPU computes twice as fast."""
     return (

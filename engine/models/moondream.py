@@ -11,7 +11,7 @@ from torch.nn import functional
 from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
-from engine.models.layers import EncoderBlock, Linear, Mlp, PatchEncoder, linear, rotary_table
+from engine.models.layers import EncoderBlock, Linear, Mlp, PatchEncoder, linear, output_head, rotary_table
 from engine.models.prompts import MoondreamPrompts
 from engine.models.weights import Weights
 
@@ -113,7 +113,7 @@ class Moondream:
         self._norm = (text / "post_ln").norm(width)
         head, bias = (text / "lm_head").pair(sizes.vocab_size, width)
         bias[MoondreamPrompts.ANSWER] = -torch.inf  # it starts an answer, and is never part of one
-        self._head = linear(head, bias)
+        self._head = output_head(head, bias)
         rotary = rotary_table(sizes.max_context, self.shape.head_dim // 2, 10_000)
         self._rotary = rotary.to(weights.device, weights.dtype)
 

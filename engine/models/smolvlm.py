@@ -8,7 +8,7 @@ from torch import Tensor
 from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
-from engine.models.layers import EncoderBlock, Mlp, PatchEncoder, linear, rotary_table
+from engine.models.layers import EncoderBlock, Mlp, PatchEncoder, linear, output_head, rotary_table
 from engine.models.weights import Weights
 
 MODEL_TYPES = ("idefics3", "smolvlm")
@@ -44,7 +44,7 @@ class SmolVLM:
         self._blocks = [_TextBlock(text, weights, f"{name}.layers.{i}") for i in range(self.shape.layers)]
         self._norm = Norm(weights.take(f"{name}.norm.weight", text.hidden_size), None, text.rms_norm_eps)
         tied = config.tie_word_embeddings
-        self._head = linear(self._embeddings if tied else weights.take("lm_head.weight", *table))
+        self._head = output_head(self._embeddings if tied else weights.take("lm_head.weight", *table))
         rotary = rotary_table(self.shape.context, text.head_dim, text.rope_parameters["rope_theta"])
         self._rotary = rotary.to(weights.device, weights.dtype)
 

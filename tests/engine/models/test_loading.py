@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from engine import Branch, Engine, EngineConfig, LoadError, Request
+from engine.models.layers import output_head
 from tests.support.oracle import noise
 
 
@@ -65,3 +66,8 @@ def test_random_weights_need_no_checkpoint(folder, dtype):
     engine = Engine(EngineConfig(model=str(folder), device="cpu", dtype=dtype, random_weights=True))
     (result,) = engine.generate(Request([noise(0)], [Branch("Hi", max_tokens=3, ignore_eos=True)]))
     assert (len(result.tokens), engine.info.dtype, engine.info.random_weights) == (3, dtype, True)
+
+
+def test_logits_closer_than_bfloat16_can_tell_do_not_tie():
+    weight = torch.tensor([[16, 0], [16, 1 / 32]], dtype=torch.bfloat16)
+    assert output_head(weight)(torch.ones(1, 2, dtype=torch.bfloat16)).tolist() == [[16, 16 + 1 / 32]]
