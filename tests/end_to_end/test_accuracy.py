@@ -7,7 +7,7 @@ from tests.support.service import vlmstream
 
 @pytest.mark.real_model
 def test_yes_no_on_real_photos(footage, tmp_path):
-    """A third of them: all take minutes on two cores. One is near even, so the CPU must not pick the dtype."""
+    """A third of them: all take minutes on two cores. One is near even, so the dtype is fixed."""
     photos = sorted(footage.glob("photos/*.jpg"))[1::3]
     for photo in photos:
         (tmp_path / photo.name).symlink_to(photo)
