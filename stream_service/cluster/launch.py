@@ -11,6 +11,8 @@ from stream_service.errors import InputError
 from stream_service.settings.model import SERVING_ONLY, Settings
 
 _OBJECT_STORE_BYTES = 256 << 20  # it holds only pushed frames and snapshots, on their way
+# Ray runs its workers at nice 15, where any busy neighbour starves a replica and its engine.
+_AT_FULL_PRIORITY = {"env_vars": {"RAY_worker_niceness": "0"}}
 
 
 @contextmanager
@@ -41,7 +43,9 @@ def replica_actors(settings: Settings, bound: str) -> Iterator[list[Any]]:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, needs = share_out(nodes, settings.replicas, settings.device)
         theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY))  # and so none of the secrets
-        actor: Any = ray.remote(max_restarts=-1, scheduling_strategy="SPREAD", **needs)(Replica)
+        actor: Any = ray.remote(
+            max_restarts=-1, scheduling_strategy="SPREAD", runtime_env=_AT_FULL_PRIORITY, **needs
+        )(Replica)
         here, relays = ray.util.get_node_ip_address(), settings.mqtt is not None
         yield [actor.remote(theirs, here, bound, relays_events=relays) for _ in range(count)]
     finally:

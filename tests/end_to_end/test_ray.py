@@ -88,6 +88,16 @@ def states(server):
     return sorted(replica["status"] for replica in server.http.get("/healthz").json()["replicas"])
 
 
+def replica_on(node):
+    (actor,) = (p for p in node.children(recursive=True) if p.name().startswith("ray::Replica"))
+    return actor
+
+
+def test_replicas_and_their_engines_run_at_the_usual_priority(server, cluster):
+    for actor in map(replica_on, cluster[1:]):
+        assert {process.nice() for process in [actor, *actor.children()]} == {os.nice(0)}
+
+
 def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
     """`-s` shows how long it took."""
 
@@ -136,8 +146,7 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             "/v1/query", json={"question": "Hi", "settings": {"max_tokens": 1}}
         ).is_success
 
-        (actor,) = (p for p in cluster[2].children(recursive=True) if p.name().startswith("ray::Replica"))
-        actor.kill()  # the last one: its streams wait until Ray has started it again
+        replica_on(cluster[2]).kill()  # the last one: its streams wait until Ray has started it again
         assert server.wait_for_state("pulled-1", "connecting")["alerting"] == ["q"]
         moving += sockets
         heard = {name: heard[name] + until_answered(name) for name in sockets}

@@ -37,7 +37,7 @@ class MediaServer:
 
     def __init__(self, folder, *, password=None, login="basic", transports=("tcp", "udp")):
         self._program = mediamtx()
-        self.port, self.rtmp_port, rtp_port = free_port(), free_port(), free_port(socket.SOCK_DGRAM) & ~1
+        self.port, self.rtmp_port, rtp_port = free_port(), free_port(), free_port(socket.SOCK_DGRAM)
         if password and login == "basic":  # as plain text, mediamtx takes little punctuation
             password = "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()
         reader = {"user": "cam", "pass": password} if password else {"user": "any"}

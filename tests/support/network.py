@@ -6,12 +6,14 @@ import os
 import socket
 import struct
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 _NEW_USER, _NEW_NET = 0x10000000, 0x40000000
 _SET_FLAGS, _UP = 0x8914, 0x1
+_PORTS = iter(range(20_000 + 1_000 * (os.getpid() % 10), 32_768, 2))
 
 
 def leave_all_but_loopback():
@@ -62,6 +64,9 @@ def is_loopback_only():
 
 
 def free_port(kind=socket.SOCK_STREAM):
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """An even one, never given twice, and below those that the system hands to other sockets."""
+    for port in _PORTS:
+        with socket.socket(type=kind) as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no port is left")
