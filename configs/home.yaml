@@ -27,7 +27,7 @@ streams:
         alert: {for_s: 1, cooldown_s: 60, describe: true}
       - id: package
         kind: yes_no
-        prompt: Is there a package at the door?
+        prompt: Is there a package in this image?
         max_fps: 0.1
         crop: {y_min: 0.5}  # the doorstep
         # Try the wording and the threshold on the page. A passer-by may hide it for a while.

@@ -66,7 +66,8 @@ def _fits_in_half(weight: Tensor) -> bool:
     return (
         has_kernel
         and weight.dtype == torch.float32
-        and torch.allclose(weight.half().float(), weight, 0, _HALF_STEP)
+        # By rows, since temporaries of a whole matrix cost seconds of page faults at each start.
+        and all((rows.half() - rows).abs_().max() <= _HALF_STEP for rows in weight.split(128))
     )
 
 

@@ -173,15 +173,21 @@ class Cluster:
     def _loads(self) -> Counter[ReplicaLink]:
         return Counter(place.link for place in self._places.values() if not place.wire.is_cut)
 
-    def _least_loaded(self) -> tuple[ReplicaLink, Wire]:
+    def _least_loaded(self, *, can_wait: bool = False) -> tuple[ReplicaLink, Wire]:
+        """A new stream waits out a replica's first load, or the first that is ready would keep them all."""
+
+        def rank(link: ReplicaLink) -> tuple[bool, int]:
+            is_starting = not (link.health.has_been_ready or link.losses)
+            return not (link.health.info or (can_wait and is_starting)), loads[link] + len(link.calls)
+
         loads = self._loads()
         present = [(link, link.wire) for link in self._links if link.wire and not link.wire.is_cut]
         if not present:
             raise InputError("not_ready", "no replica is running; /healthz says more")
-        return min(present, key=lambda pair: (not pair[0].health.info, loads[pair[0]] + len(pair[0].calls)))
+        return min(present, key=lambda pair: rank(pair[0]))
 
     def _replica_for(self, stream_id: str) -> tuple[ReplicaLink, Wire]:
-        link, wire = self._least_loaded()
+        link, wire = self._least_loaded(can_wait=stream_id not in self._places)
         wire.cast("adopt", stream_id, self._open_alerts(stream_id))
         return link, wire
 

@@ -13,8 +13,6 @@ from tempfile import TemporaryDirectory
 import psutil
 import pytest
 
-from stream_service.cluster.launch import share_out
-from stream_service.errors import InputError
 from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine, test_one_sender_at_a_time  # noqa: F401
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_client import *  # noqa: F403
@@ -159,26 +157,3 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             assert (end["id"], end["state"]) == (alerts[name], "ended")
     stored = server.http.get("/v1/alerts").json()["alerts"]
     assert sorted(alert["id"] for alert in stored) == sorted(alerts.values())
-
-
-@pytest.mark.parametrize(
-    ("nodes", "replicas", "device", "expected"),
-    [
-        (
-            [{"CPU": 16, "GPU": 2}, {"CPU": 8, "GPU": 1}, {}],
-            None,
-            "auto",
-            (3, {"num_gpus": 1, "num_cpus": 0}),
-        ),
-        ([{"CPU": 16, "GPU": 2}, {"CPU": 8}, {}], None, "cpu", (2, {"num_cpus": 8})),
-        ([{"CPU": 16}, {"CPU": 6}], 4, "auto", (4, {"num_cpus": 5})),
-        ([{"CPU": 2}], 3, "auto", (3, {"num_cpus": 0.66})),
-        ([{"CPU": 2, "GPU": 1}], 2, "auto", "Ray has 1"),
-        ([{"CPU": 2}], None, "cuda", "Ray has 0"),
-    ],
-)
-def test_what_each_replica_asks_for(nodes, replicas, device, expected):
-    try:
-        assert share_out(nodes, replicas, device) == expected
-    except InputError as error:
-        assert expected in str(error)

@@ -1,0 +1,49 @@
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from stream_service.cluster.front import Cluster
+from stream_service.cluster.launch import share_out
+from stream_service.cluster.wire import Wire
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.scheduling.backend import Health
+
+READY, STARTING = Health(info=object(), has_been_ready=True), Health()
+RECOVERING = Health(has_been_ready=True)
+
+
+@pytest.mark.parametrize(("second", "expected"), [(READY, [2, 2]), (STARTING, [2, 2]), (RECOVERING, [4, 0])])
+async def test_new_streams_spread_while_a_replica_starts(second, expected):
+    roster = Mock(listings=dict.fromkeys("abcd"), archive=Mock(open={}))
+    cluster = Cluster([None, None], roster, Limits())
+    for link, health in zip(cluster._links, [READY, second], strict=True):
+        link.wire, link.health = Wire(), health
+        link.wire.call = AsyncMock(return_value={})
+    for name in "abcd":
+        await cluster.put(name, None)
+    assert [replica["streams"] for replica in cluster.replicas()] == expected
+    assert cluster._least_loaded()[0].health is READY  # for a call, or a stream that must move
+
+
+@pytest.mark.parametrize(
+    ("nodes", "replicas", "device", "expected"),
+    [
+        (
+            [{"CPU": 16, "GPU": 2}, {"CPU": 8, "GPU": 1}, {}],
+            None,
+            "auto",
+            (3, {"num_gpus": 1, "num_cpus": 0}),
+        ),
+        ([{"CPU": 16, "GPU": 2}, {"CPU": 8}, {}], None, "cpu", (2, {"num_cpus": 8})),
+        ([{"CPU": 16}, {"CPU": 6}], 4, "auto", (4, {"num_cpus": 5})),
+        ([{"CPU": 2}], 3, "auto", (3, {"num_cpus": 0.66})),
+        ([{"CPU": 2, "GPU": 1}], 2, "auto", "Ray has 1"),
+        ([{"CPU": 2}], None, "cuda", "Ray has 0"),
+    ],
+)
+def test_what_each_replica_asks_for(nodes, replicas, device, expected):
+    try:
+        assert share_out(nodes, replicas, device) == expected
+    except InputError as error:
+        assert expected in str(error)
