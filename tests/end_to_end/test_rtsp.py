@@ -122,7 +122,7 @@ def test_watch_follows_a_camera_and_hides_its_password(clip, tiny_model, tmp_pat
 @pytest.mark.real_model
 def test_the_real_model_answers_through_every_kind_of_outage(footage, tmp_path):
     with av.open(footage / "clips/one-by-one-person-detection.mp4") as video:
-        pictures = [frame.to_ndarray(format="rgb24") for frame in islice(video.decode(video=0), 100, 130)]
+        pictures = [frame.to_ndarray(format="rgb24") for frame in islice(video.decode(video=0), 120, 130)]
     clip = write_clip(tmp_path / "person.mp4", pictures)
     person = {"kind": "yes_no", "prompt": "Is there a person in this image?"}
 

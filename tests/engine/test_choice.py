@@ -2,26 +2,14 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from engine import Branch, Choice, Engine, EngineConfig, Request
-from engine.config import DEFAULT_MODEL
 from tests.support.gpu_path import DenseAttention, simulated_engine
-from tests.support.oracle import Oracle, noise
+from tests.support.oracle import Oracle, check_choice, noise
 from tests.support.simulated import ORDERS, SimulatedDevice
 
 ALIKE = ["no", "no person", "none", "Yes", "1", "10", "猫"]
-
-
-def check(result, expected):
-    assert list(result.probabilities) == list(expected)
-    np.testing.assert_allclose(
-        np.log(list(result.probabilities.values())), np.log(list(expected.values())), atol=2e-3
-    )
-    assert (result.text, result.finish) == (max(expected, key=expected.get), "stop")
-    assert result.probability == result.probabilities[result.text]
 
 
 @pytest.mark.parametrize("order", [*ORDERS, "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -34,10 +22,10 @@ def test_probabilities_are_transformers(tiny_model, order):
     oracle, free = Oracle(tiny_model), Branch("Is it?", max_tokens=9)
     branches = [Branch("Is it?", constraint=Choice(ALIKE)), free, Branch("Or", constraint=Choice(["a", "b"]))]
     first, text, second = engine.generate(Request([noise(0)], branches))
-    check(first, oracle.choice_probabilities(oracle.inputs([noise(0)], "Is it?"), ALIKE))
-    check(second, oracle.choice_probabilities(oracle.inputs([noise(0)], "Or"), ["a", "b"]))
+    check_choice(first, oracle.choice_probabilities(oracle.inputs([noise(0)], "Is it?"), ALIKE))
+    check_choice(second, oracle.choice_probabilities(oracle.inputs([noise(0)], "Or"), ["a", "b"]))
     assert text.tokens == oracle.generate(oracle.inputs([noise(0)], "Is it?"), 9)
-    check(engine.generate(Request([noise(0)], branches[:1]))[0], first.probabilities)
+    check_choice(engine.generate(Request([noise(0)], branches[:1]))[0], first.probabilities)
 
 
 def test_with_a_temperature_choices_are_drawn_by_their_probabilities(tiny_model):
@@ -54,15 +42,3 @@ def test_with_a_temperature_choices_are_drawn_by_their_probabilities(tiny_model)
 def test_bad_choices(choices):
     with pytest.raises(ValueError, match="choice"):
         Choice(choices)
-
-
-@pytest.mark.real_model
-def test_the_real_model_tells_choices_that_begin_alike_apart(footage):
-    tile = np.array(Image.open(footage / "photos/coco_000000122745.jpg").resize((512, 512)))
-    prompt, choices = "What is this? Answer briefly.", ["stop", "stop sign", "stop watch", "street"]
-    engine = Engine(EngineConfig(device="cpu", dtype="float32"))
-    (result,) = engine.generate(Request([tile], [Branch(prompt, constraint=Choice(choices))]))
-    oracle = Oracle(DEFAULT_MODEL)
-    check(result, oracle.choice_probabilities(oracle.inputs([tile], prompt), choices))
-    shares = result.probabilities
-    assert min(shares["stop"], shares["stop sign"]) > 10 * max(shares["stop watch"], shares["street"])

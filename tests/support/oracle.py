@@ -9,6 +9,15 @@ def noise(seed, side=32):
     return np.random.default_rng(seed).integers(0, 256, (side, side, 3), np.uint8)
 
 
+def check_choice(result, expected):
+    assert list(result.probabilities) == list(expected)
+    np.testing.assert_allclose(
+        np.log(list(result.probabilities.values())), np.log(list(expected.values())), atol=2e-3
+    )
+    assert (result.text, result.finish) == (max(expected, key=expected.get), "stop")
+    assert result.probability == result.probabilities[result.text]
+
+
 class Oracle:
     def __init__(self, model):
         self.model = AutoModelForImageTextToText.from_pretrained(model, dtype=torch.float32).eval()

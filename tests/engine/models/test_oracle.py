@@ -1,6 +1,6 @@
 """In float32 and exact, greedy output is transformers', token for token."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from PIL import Image
 from transformers import AutoProcessor, Idefics3Processor
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
-from engine import Branch, Engine, EngineConfig, Request, Result, Role, YesNo
+from engine import Branch, Choice, Engine, EngineConfig, Request, Result, Role, YesNo
 from engine.config import DEFAULT_MODEL
-from tests.support.oracle import Oracle, noise
+from tests.support.oracle import Oracle, check_choice, noise
 from tests.support.tiny_model import write_tiny_model
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -104,20 +104,53 @@ def test_conversations_with_several_pictures(tiny_model, tiles, device):
     )
 
 
+@cache
+def real_oracle():
+    return Oracle(DEFAULT_MODEL)
+
+
+@lru_cache(maxsize=1)  # packing its weights takes as long as several frames
+def _real_engine(device, pipeline, tiles):
+    return exact_engine(DEFAULT_MODEL, device, pipeline=pipeline, tiles=tiles, target_ms=1e5)
+
+
+def real_engine(device="cpu", *, pipeline=True, tiles=False):
+    return _real_engine(device, pipeline, tiles)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def free_the_real_models():
+    yield
+    real_oracle.cache_clear()
+    _real_engine.cache_clear()
+
+
 @pytest.mark.real_model
 def test_smolvlm_with_tiles_and_with_several_pictures(footage):
     sign, cats = (np.asarray(Image.open(footage / f"photos/coco_000000{n}.jpg")) for n in (226111, 555705))
-    oracle, processor = Oracle(DEFAULT_MODEL), AutoProcessor.from_pretrained(DEFAULT_MODEL)
+    oracle, processor = real_oracle(), AutoProcessor.from_pretrained(DEFAULT_MODEL)
     strip = [("user", [sign[100:210], "What does it say?"])]  # four tiles and the overview
     two = [("system", ["Be brief."]), ("user", ["First:", sign, "Second:", cats, "What is in the second?"])]
     for turns, tiles in [(strip, True), (two, False)]:
         expected = oracle.generate(processed(processor, turns, tiles=tiles), 12)
-        assert answers(exact_engine(DEFAULT_MODEL, tiles=tiles), [as_request(turns)]) == [expected]
+        assert answers(real_engine(tiles=tiles), [as_request(turns)]) == [expected]
+
+
+@pytest.mark.real_model
+def test_the_real_model_tells_choices_that_begin_alike_apart(footage):
+    tile = np.array(Image.open(footage / "photos/coco_000000122745.jpg").resize((512, 512)))
+    prompt, choices = "What is this? Answer briefly.", ["stop", "stop sign", "stop watch", "street"]
+    engine = real_engine()
+    (result,) = engine.generate(Request([tile], [Branch(prompt, constraint=Choice(choices))]))
+    oracle = real_oracle()
+    check_choice(result, oracle.choice_probabilities(oracle.inputs([tile], prompt), choices))
+    shares = result.probabilities
+    assert min(shares["stop"], shares["stop sign"]) > 10 * max(shares["stop watch"], shares["street"])
 
 
 @cache
 def smolvlm_answers(photos, prompts):
-    oracle, processor = Oracle(DEFAULT_MODEL), AutoProcessor.from_pretrained(DEFAULT_MODEL)
+    oracle, processor = real_oracle(), AutoProcessor.from_pretrained(DEFAULT_MODEL)
     turns = [
         [("user", [np.asarray(Image.open(photo).convert("RGB")), p])] for photo in photos for p in prompts
     ]
@@ -129,7 +162,7 @@ def smolvlm_answers(photos, prompts):
 @pytest.mark.parametrize("pipeline", [True, False], ids=["pipelined", "blocking"])
 def test_smolvlm_from_whole_photos(footage, pipeline, device):
     photos, prompts = tuple(sorted(footage.glob("photos/*.jpg"))[:2]), tuple(PROMPTS[:2])
-    engine = exact_engine(DEFAULT_MODEL, device, pipeline=pipeline, target_ms=1e5)
+    engine = real_engine(device, pipeline=pipeline)
     prefixes = [[np.asarray(Image.open(photo).convert("RGB"))] for photo in photos]
     branches, expected = [Branch(p, max_tokens=12) for p in prompts], smolvlm_answers(photos, prompts)
     assert answers(engine, [Request(prefixes[0], branches[:1])]) == expected[:1]
