@@ -110,19 +110,15 @@ def real_oracle():
 
 
 @lru_cache(maxsize=1)  # packing its weights takes as long as several frames
-def _real_engine(device, pipeline, tiles):
+def real_engine(device, *, pipeline, tiles):
     return exact_engine(DEFAULT_MODEL, device, pipeline=pipeline, tiles=tiles, target_ms=1e5)
-
-
-def real_engine(device="cpu", *, pipeline=True, tiles=False):
-    return _real_engine(device, pipeline, tiles)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def free_the_real_models():
     yield
     real_oracle.cache_clear()
-    _real_engine.cache_clear()
+    real_engine.cache_clear()
 
 
 @pytest.mark.real_model
@@ -133,14 +129,14 @@ def test_smolvlm_with_tiles_and_with_several_pictures(footage):
     two = [("system", ["Be brief."]), ("user", ["First:", sign, "Second:", cats, "What is in the second?"])]
     for turns, tiles in [(strip, True), (two, False)]:
         expected = oracle.generate(processed(processor, turns, tiles=tiles), 12)
-        assert answers(real_engine(tiles=tiles), [as_request(turns)]) == [expected]
+        assert answers(real_engine("cpu", pipeline=True, tiles=tiles), [as_request(turns)]) == [expected]
 
 
 @pytest.mark.real_model
 def test_the_real_model_tells_choices_that_begin_alike_apart(footage):
     tile = np.array(Image.open(footage / "photos/coco_000000122745.jpg").resize((512, 512)))
     prompt, choices = "What is this? Answer briefly.", ["stop", "stop sign", "stop watch", "street"]
-    engine = real_engine()
+    engine = real_engine("cpu", pipeline=True, tiles=False)
     (result,) = engine.generate(Request([tile], [Branch(prompt, constraint=Choice(choices))]))
     oracle = real_oracle()
     check_choice(result, oracle.choice_probabilities(oracle.inputs([tile], prompt), choices))
@@ -162,7 +158,7 @@ def smolvlm_answers(photos, prompts):
 @pytest.mark.parametrize("pipeline", [True, False], ids=["pipelined", "blocking"])
 def test_smolvlm_from_whole_photos(footage, pipeline, device):
     photos, prompts = tuple(sorted(footage.glob("photos/*.jpg"))[:2]), tuple(PROMPTS[:2])
-    engine = real_engine(device, pipeline=pipeline)
+    engine = real_engine(device, pipeline=pipeline, tiles=False)
     prefixes = [[np.asarray(Image.open(photo).convert("RGB"))] for photo in photos]
     branches, expected = [Branch(p, max_tokens=12) for p in prompts], smolvlm_answers(photos, prompts)
     assert answers(engine, [Request(prefixes[0], branches[:1])]) == expected[:1]
