@@ -40,6 +40,7 @@ class Reuse:
     patches_encoded: int = 0
     drafted: int = 0  # tokens
     accepted: int = 0
+    tokens_prefilled: int = 0  # of the prompt; the others' keys and values were kept from an earlier picture
 
 
 class Usage(NamedTuple):

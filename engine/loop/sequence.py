@@ -135,6 +135,7 @@ class Sequence(Row):
                 patches_encoded=self.prefix.patches_encoded,
                 drafted=len(self.draft),
                 accepted=self.accepted,
+                tokens_prefilled=self.fork + 1,
             ),
             timing=Timing(
                 queue_ms=(started - self.prefix.submitted) * 1e3,
