@@ -25,12 +25,15 @@ class Picture:
     """One that comes again under the same `key` is not encoded again.
 
     Of one from a `stream`, only what differs from that stream's earlier pictures is encoded.
+    A `live` one is from a live source, so the engine may let measured times decide how much to reuse.
+    Otherwise the same pictures always give the same answers.
     """
 
     pixels: Pixels
     key: str | None = None
     grid: Grid | None = None  # once it is cut; the pixels are then [tiles, side, side, 3]
     stream: str | None = None
+    live: bool = False
 
 
 @dataclass(frozen=True)

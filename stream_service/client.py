@@ -60,6 +60,7 @@ class ResultEvent(TypedDict):
     probabilities: NotRequired[dict[str, float]]
     finish: Literal["stop", "length"]
     reused: bool
+    work: dict[str, int] | None
     latency_ms: dict[str, float]
 
 

@@ -1,7 +1,7 @@
 // Where an answer's time went, against the target.
 
 import { element, make } from "./dom.js";
-import { duration } from "./words.js";
+import { costText, duration } from "./words.js";
 
 const STAGES = ["queue", "preprocess", "prefill", "decode"];
 
@@ -15,6 +15,7 @@ export function showLatency(result, ageMs, targetMs) {
   bar.forEach((segment, index) => (segment.style.width = `${(100 * parts[STAGES[index]]) / scale}%`));
   element("stage-bar").replaceChildren(...bar);
   element("stages").replaceChildren(...STAGES.map((stage) => make("li", { className: stage }, `${stage} ${duration(parts[stage])}`)));
+  element("cost").textContent = costText(result);
   element("target-mark").hidden = !targetMs;
   element("target-mark").style.left = `${(100 * targetMs) / scale}%`;
   element("target").textContent = targetMs ? `${total <= targetMs ? "within" : "over"} the target of ${targetMs} ms` : "";

@@ -23,6 +23,15 @@ export function answerText({ kind, value, probability, finish }) {
   return finish === "length" ? `${value}…` : value;
 }
 
+/** What the model did for a result. A detector does not say. */
+export function costText({ work, reused }) {
+  if (reused) return "Repeated: the change gate saw no change";
+  if (!work) return "";
+  if (!work.patches && !work.tokens) return "Free: the scene has not changed";
+  const count = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+  return `Cost: ${count(work.patches, "patch", "patches")} of the picture, ${count(work.tokens, "token", "tokens")} of the prompt`;
+}
+
 /** An id from a name or a question: "Is there a package at the door?" gives "package-at-the-door". */
 export function idFrom(text, taken = []) {
   const words = text.toLowerCase().replace(/^(is|are) there( an?| any)? | in (this|the) image/g, "");

@@ -35,10 +35,11 @@ class SharedPicture(NamedTuple):
     key: str | None
     grid: Grid | None
     stream: str | None
+    live: bool = False
 
     def view(self) -> Picture:
         """In a child."""
-        return Picture(_pixels(_attach(self.slot.memory), self), self.key, self.grid, self.stream)
+        return Picture(_pixels(_attach(self.slot.memory), self), self.key, self.grid, self.stream, self.live)
 
 
 class Arena:
@@ -83,7 +84,9 @@ class Arena:
 
 
 def _write(memory: SharedMemory, slot: Slot, picture: Picture) -> SharedPicture:
-    shared = SharedPicture(slot, picture.pixels.shape, picture.key, picture.grid, picture.stream)
+    shared = SharedPicture(
+        slot, picture.pixels.shape, picture.key, picture.grid, picture.stream, picture.live
+    )
     _pixels(memory, shared)[:] = picture.pixels
     return shared
 

@@ -61,7 +61,7 @@ async def _ask(hub: Hub, photo: Path, questions: list[Question]) -> list[Event]:
     """For each question, its result or its error."""
     with hub.connect("eval") as connection:
         connection.set_queries([question.query | {"id": str(n)} for n, question in enumerate(questions)])
-        connection.push_image(await asyncio.to_thread(photo.read_bytes))
+        connection.push_image(await asyncio.to_thread(photo.read_bytes), can_wait=True)
         await connection.settled()
         events = [event for event in connection.events.take_all() if event["type"] != "status"]
     if bad := next((event for event in events if "query" not in event), None):

@@ -36,11 +36,11 @@ class Connection:
         self._limits = limits
         self._images = 0
 
-    def push_image(self, data: bytes, index: int | None = None) -> None:
+    def push_image(self, data: bytes, index: int | None = None, *, can_wait: bool = False) -> None:
         index = self._images if index is None else index
         self._images = index + 1
         try:
-            self.push(Frame(index=index, picture=image_picture(data, self._limits)))
+            self.push(Frame(index=index, picture=image_picture(data, self._limits), can_wait=can_wait))
         except InputError as error:
             if self._may_send:
                 self._stream.refuse(index)

@@ -10,6 +10,7 @@ from stream_service.queries.spec import Query
 from stream_service.sources.frame import Frame, State
 
 Event = dict[str, Any]
+NO_WORK = {"patches": 0, "tokens": 0}
 
 
 def status(stream: str, state: State, reason: str | None) -> Event:
@@ -55,6 +56,10 @@ def _about(frame: Frame) -> Event:
     return {"frame": frame.index, "pts": frame.pts, "time": _rfc_3339(frame.time), **rtp}
 
 
+def work(answer: Result) -> dict[str, int]:
+    return {"patches": answer.reuse.patches_encoded, "tokens": answer.reuse.tokens_prefilled}
+
+
 def result(
     stream: str,
     query: Query,
@@ -64,15 +69,16 @@ def result(
     frames: list[int],
     *,
     reused: bool,
+    work: dict[str, int] | None = None,
 ) -> Event:
     total = (time.monotonic() - frame.received) * 1e3
-    work = {
+    stages = {
         "preprocess": preprocess_ms,
         "prefill": answer.timing.prefill_ms,
         "decode": answer.timing.decode_ms,
     }
     # Every wait counts as queue, wherever it was spent, so that the parts add up.
-    latency = {"total": total, "queue": max(0.0, total - sum(work.values())), **work}
+    latency = {"total": total, "queue": max(0.0, total - sum(stages.values())), **stages}
     return {
         "type": "result",
         "stream": stream,
@@ -86,5 +92,6 @@ def result(
         **({"probabilities": answer.probabilities} if answer.probabilities else {}),
         "finish": answer.finish,
         "reused": reused,
+        "work": work,
         "latency_ms": {name: round(ms, 2) for name, ms in latency.items()},
     }

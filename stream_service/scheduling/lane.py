@@ -63,7 +63,7 @@ class Lane:
         self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
         self._submitted: dict[tuple[str, int], tuple[Participant, Callable[[Event], None]]] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
-        self._usual_ms = 1.0  # of an answer
+        self._usual_ms = 1.0  # of an answer that used the device
         self._heard = asyncio.Event()
         link.listener = self._hear
 
@@ -83,6 +83,16 @@ class Lane:
             participant.device_ms = max(participant.device_ms, self._fair_ms)
         # What is still running counts too, or a burst of long calls would take every credit.
         self._candidates.put(participant, participant.device_ms + running * self._usual_ms)
+
+    def charge(self, participant: Participant, device_ms: float) -> None:
+        """Advances a participant's clock for one answer.
+
+        An answer that took no device time still took a credit, so it counts as a usual one. Otherwise still
+        cameras would stay first in line for ever, and shut out those where something happens.
+        """
+        participant.device_ms += device_ms or self._usual_ms
+        if device_ms:
+            self._usual_ms += _SMOOTHING * (device_ms - self._usual_ms)
 
     def withdraw(self, participant: Participant) -> None:
         self._candidates.discard(participant)
@@ -129,7 +139,6 @@ class Lane:
             participant, listener = self._submitted[event.request, event.branch]
             if isinstance(event, Result):
                 del self._submitted[event.request, event.branch]
-                participant.device_ms += event.timing.device_ms
-                self._usual_ms += _SMOOTHING * (event.timing.device_ms - self._usual_ms)
+                self.charge(participant, event.timing.device_ms)
             listener(event)
         self.spend_credits()

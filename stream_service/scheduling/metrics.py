@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 
 from engine import Result
 from engine.events import Usage
-from stream_service.scheduling.events import Event
+from stream_service.scheduling.events import NO_WORK, Event
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.stream import Counters, Stream
 from stream_service.sources.frame import State
@@ -45,7 +45,9 @@ class Metrics:
             counter("patches_encoded", "Those that could not be reused."),
             counter("draft_tokens", "Tokens that were drafted."),
             counter("draft_tokens_accepted", "Those that were right."),
+            counter("tokens_prefilled", "Prompt tokens that were prefilled."),
         ]
+        self._free = counter("results_free", "The model's own answers that needed no pass.")
         self.errors = counter("errors", "Queries that failed, and calls turned away as busy.", ["code"])
         self.alerts = counter("alerts", "Alerts that were announced.", ["state"])
         self._rows = histogram("batch_rows", "Answers that advance in a step.", buckets=_SIZES)
@@ -64,9 +66,17 @@ class Metrics:
         for stage, histogram in self._latency.items():
             histogram.observe(event["latency_ms"][stage] / 1e3)
         reuse = answer.reuse
-        amounts = (reuse.patches, reuse.patches_encoded, reuse.drafted, reuse.accepted)
+        amounts = (
+            reuse.patches,
+            reuse.patches_encoded,
+            reuse.drafted,
+            reuse.accepted,
+            reuse.tokens_prefilled,
+        )
         for counter, amount in zip(self._reuse, amounts, strict=True):
             counter.inc(amount)
+        if event["work"] == NO_WORK:
+            self._free.inc()
 
     def _count_tick(self, usage: Usage) -> None:
         self._kv.set(usage.kv_tokens)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from engine import Event, Request, Result, Timing, Token
+from engine import DetectorInfo, Event, Request, Result, Timing, Token
+from engine.events import Reuse
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
@@ -91,7 +92,8 @@ class StreamShare:
                 run.standing.last_serial, run.standing.due_at = -1, newest.moment
                 self._end(run)
             elif small and answered and answered.stands(newest.moment, small):
-                self._publish(run, replace(answered.result, timing=Timing()), reused=True)
+                self._publish(run, replace(answered.result, timing=Timing(), reuse=Reuse()), reused=True)
+                self.lane.charge(self, 0.0)
                 self._end(run)
             else:
                 asking.append(run)
@@ -106,9 +108,15 @@ class StreamShare:
             self._names[crop] = name
         # Only what a window may hold gets a key, or every frame would push those out of the engine.
         has_window = any(standing.window and standing.crop == crop for standing in self.standing)
+        live = not runs[0].arrival.frame.can_wait
         request = Request(
             [
-                replace(s.making.result(), stream=name, key=f"{name} {s.serial}" if has_window else None)
+                replace(
+                    s.making.result(),
+                    stream=name,
+                    key=f"{name} {s.serial}" if has_window else None,
+                    live=live,
+                )
                 for s in shots
             ],
             [to_branch(run.standing.query, self._limits, run.standing.draft) for run in runs],
@@ -155,7 +163,12 @@ class StreamShare:
 
     def _publish(self, run: Run, answer: Result, *, reused: bool) -> None:
         stream, query, frame = self._stream, run.standing.query, run.arrival.frame
-        result = events.result(stream.id, query, frame, answer, run.preprocess_ms, run.frames, reused=reused)
+        # A detector counts no patches or tokens, and zeros would say that its answer was free.
+        is_counted = reused or not isinstance(self.lane.link.info, DetectorInfo)
+        work = events.work(answer) if is_counted else None
+        result = events.result(
+            stream.id, query, frame, answer, run.preprocess_ms, run.frames, reused=reused, work=work
+        )
         stream.latest[query.id] = result
         stream.counters.results += 1
         stream.counters.results_reused += reused

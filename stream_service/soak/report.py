@@ -52,6 +52,7 @@ class Figures:
     load: Load
     streams: list[StreamFigures]
     timeline: list[Interval]
+    free_share: float | None = None  # of the results, those that needed no pass
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,9 @@ class Report:
 def figures_of(trial: Trial) -> Figures:
     tally, streams = trial.tally, [feed.tally for feed in trial.feeds]
     clocks = {clock: Histogram.merged(s.clocks[clock] for s in streams) for clock in streams[0].clocks}
+    results = sum(tally.answers_over_time)
     return Figures(
-        results=sum(tally.answers_over_time),
+        results=results,
         reused=tally.reused,
         errors=dict(tally.errors),
         worst_answered=min(stream.answered for stream in streams),
@@ -111,6 +113,7 @@ def figures_of(trial: Trial) -> Figures:
             for feed, stream in zip(trial.feeds, streams, strict=True)
         ],
         timeline=_timeline(trial),
+        free_share=tally.free / results if results else None,
     )
 
 

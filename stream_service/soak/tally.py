@@ -15,6 +15,7 @@ from hdrh.histogram import HdrHistogram
 from stream_service.soak.plan import Plan
 
 PARTS = ("queue", "preprocess", "prefill", "decode")
+_NO_WORK = {"patches": 0, "tokens": 0}
 _TICKS_A_MS = 100
 _LONGEST_MS = 3_600_000
 
@@ -68,7 +69,7 @@ class Tally:
         self.parts = {part: Histogram() for part in (*PARTS, "overhead")}
         self.lateness = Histogram()  # of the generator itself
         self.errors: Counter[str] = Counter()
-        self.reused = 0
+        self.reused = self.free = 0
 
     def counts(self, due: float) -> bool:
         return self.start <= due < self.end
@@ -127,6 +128,7 @@ class StreamTally:
         self._newest[query] = frame
         if whole.counts(due := self.due(frame)):
             self.answers[query] += 1
+            whole.free += result.get("work") == _NO_WORK  # an older service sends no `work`
             whole.answers_over_time[whole.interval(due)] += 1
             for part in PARTS:
                 whole.parts[part].record(latency[part])

@@ -36,6 +36,7 @@ def test_a_file_stands_in_for_a_blocked_camera_and_every_kind_can_be_asked(serve
                 page.get_by_role("button", name="Use a video file").click()
             chooser.value.set_files(file)
         expect(page.locator("#latency")).to_contain_text("from camera to answer")
+        expect(page.locator("#cost")).to_contain_text(re.compile(r"Cost: \d+ patch.*\d+ token|Free: "))
         expect(page.locator("#target")).to_contain_text("the target of 33 ms")
         expect(page.locator("#stages li")).to_have_text(
             [re.compile(s) for s in ("queue", "prepro", "prefill", "decode")]

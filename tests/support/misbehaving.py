@@ -47,8 +47,9 @@ async def misbehaving(conduct):
             ["total", "queue", "preprocess", "prefill", "decode"], 1.0
         )  # always flattering
         event = {"type": "result", "query": query, "reused": conduct.reused, "latency_ms": latency}
+        work = {"patches": 0, "tokens": frame % 4}  # one in four is free
         for claimed in conduct.answers(frame):
-            await socket.send(json.dumps(event | {"frame": claimed}))
+            await socket.send(json.dumps(event | {"frame": claimed, "work": work}))
 
     async def stream(socket):
         queries = [query["id"] for query in json.loads(await socket.recv())["queries"]]

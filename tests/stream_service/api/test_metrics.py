@@ -18,10 +18,12 @@ def test_what_a_stream_did_stays_counted_and_its_name_is_no_label(server):
     before = samples(server)
     with server.socket("passer-by") as socket:
         set_queries(socket, {"kind": "caption", "max_tokens": 8})
-        total_ms = 0
+        total_ms = tokens = 0
         for _ in range(3):
             socket.send(encode(noise(0)))
-            total_ms += next_event(socket, "result")["latency_ms"]["total"]
+            result = next_event(socket, "result")
+            total_ms += result["latency_ms"]["total"]
+            tokens += result["work"]["tokens"]
         socket.send(b"no picture")
         next_event(socket, "error")
         during = samples(server)
@@ -34,6 +36,7 @@ def test_what_a_stream_did_stays_counted_and_its_name_is_no_label(server):
     assert abs(grown["latency_seconds_sum", "total"] - total_ms / 1e3) < 1e-6
     assert grown["latency_seconds_count", "decode"] == grown["batch_pictures_sum",] == 3
     assert 16 <= grown["patches_encoded_total",] < 3 * 16
+    assert grown["tokens_prefilled_total",] == tokens > 0
     assert 0 < grown["draft_tokens_accepted_total",] <= grown["draft_tokens_total",]
     assert grown["device_busy_seconds_total", "engine"] > 0 and 0 <= after["device_idle_ratio",] < 1
     assert after["kv_tokens",] == 16384 and after["process_resident_memory_bytes", "engine"] > 1e8

@@ -29,6 +29,8 @@ def test_a_frames_events(server, tiny_model):
     latency = result.pop("latency_ms")
     assert latency.pop("total") == pytest.approx(sum(latency.values()), abs=0.1)
     assert set(latency) == {"queue", "preprocess", "prefill", "decode"}
+    work = result.pop("work")
+    assert work["patches"] == 16 and work["tokens"] > 4 and len(work) == 2
     assert result == {
         "type": "result",
         "stream": "events",

@@ -65,6 +65,8 @@ def test_a_good_service_passes_with_every_due_frame_counted(reports):
     assert report.passed and report.verdict.failures == {}
     assert [(stream.frames_due, stream.answered) for stream in report.figures.streams] == [(80, 1.0)] * 2
     assert report.figures.results == report.figures.latency_ms["sender"].count == 320
+    assert report.figures.free_share == 0.25 and "had not changed: 25.0%" in to_html(report)
+    assert reports["silent"].figures.free_share is None
     assert "Memory was not judged" in reports["no metrics"].verdict.notes[-1]
 
 
