@@ -91,7 +91,7 @@ class MediaServer:
 
 
 @contextmanager
-def http_camera(respond):
+def http_camera(respond, port=0):
     """Yields its address. `respond(request)` gives a status, or (content type, bytes or chunks)."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -112,7 +112,7 @@ def http_camera(respond):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
