@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from engine.engine import Engine
 
 
-def main(connection: socket.socket, config: EngineConfig | DetectorConfig) -> None:
+def main(connection: socket.socket, config: EngineConfig | DetectorConfig, null_device: bool = False) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a named semaphore, which a killed process would leak
     parent = _Parent(connection)
     with suppress(ConnectionError):
         try:
-            engine = _load(config, parent)
+            engine = _load(config, parent, null_device)
             gc.collect()
             gc.freeze()
             parent.send(engine.info)
@@ -39,7 +39,7 @@ def main(connection: socket.socket, config: EngineConfig | DetectorConfig) -> No
             parent.say_last(Failed("the engine ran out of memory"))
 
 
-def _load(config: EngineConfig | DetectorConfig, parent: "_Parent") -> "Engine | Detector":
+def _load(config: EngineConfig | DetectorConfig, parent: "_Parent", null_device: bool) -> "Engine | Detector":
     # Threads that spin for a core that another process holds make both several times slower.
     if isinstance(config, DetectorConfig):
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # its operations are long, so waking costs little
@@ -52,6 +52,10 @@ def _load(config: EngineConfig | DetectorConfig, parent: "_Parent") -> "Engine |
         from engine.engine import Engine
 
     leave_cores_for_ingest()
+    if null_device:
+        from engine.process.null_engine import null_engine
+
+        return null_engine(config, parent.send)
     return Engine(config, on_progress=parent.send)
 
 

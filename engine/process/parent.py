@@ -31,9 +31,14 @@ class _InFlight:
 
 
 class _Process(Generic[Info]):
-    """`listener` gets each tick's events, and is also called when only the credits or the state changed."""
+    """`listener` gets each tick's events, and is also called when only the credits or the state changed.
 
-    def __init__(self, config: EngineConfig | DetectorConfig, *, hang_s: float = HANG_S) -> None:
+    With `null_device`, an engine does only the host's part of the work, for `bench --host`.
+    """
+
+    def __init__(
+        self, config: EngineConfig | DetectorConfig, *, hang_s: float = HANG_S, null_device: bool = False
+    ) -> None:
         self.config = config
         self.info: Info | None = None  # None unless it is ready
         self.failure: str | None = None  # why it cannot be loaded
@@ -44,7 +49,7 @@ class _Process(Generic[Info]):
         self.usage_listener: Callable[[Usage], None] = lambda _: None
         self.restarts = 0
         self.last_fault: str | None = None  # why the last child ended
-        self._hang_s = hang_s
+        self._hang_s, self._null_device = hang_s, null_device
         self._has_answered = False  # the present child
         self._in_flight: dict[str, _InFlight] = {}
         self._arena: Arena | None = None
@@ -96,7 +101,7 @@ class _Process(Generic[Info]):
 
     async def _run_child(self) -> str:
         """Returns why it ended. Each child has its own socket and memory, so a former one is never heard."""
-        async with spawned(child.main, self.config) as (process, reader, self._writer):
+        async with spawned(child.main, self.config, self._null_device) as (process, reader, self._writer):
             self.pid = process.pid
             try:
                 reason = await self._listen(reader, Watchdog(cast(int, process.pid), self._hang_s))

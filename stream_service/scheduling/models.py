@@ -13,8 +13,8 @@ from stream_service.tasks import first_to_end
 
 
 class Models:
-    def __init__(self, settings: Settings) -> None:
-        self.engine = EngineProcess(settings.engine, hang_s=settings.hang_s)
+    def __init__(self, settings: Settings, *, null_device: bool = False) -> None:
+        self.engine = EngineProcess(settings.engine, hang_s=settings.hang_s, null_device=null_device)
         self.detector = DetectorProcess(settings.detection, hang_s=settings.hang_s)
         self._settings = settings
 

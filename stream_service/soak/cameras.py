@@ -1,0 +1,24 @@
+"""A process that plays cameras to a service until it is ended, and judges nothing."""
+
+import asyncio
+import gc
+import socket
+
+from engine.process.spawning import encode
+from stream_service.soak.feed import Feed
+from stream_service.soak.footage import Footage
+from stream_service.soak.plan import Plan
+from stream_service.soak.senders import socket_sender
+from stream_service.soak.service import Service
+from stream_service.soak.tally import Tally
+from stream_service.tasks import first_to_end
+
+
+def main(connection: socket.socket, url: str, plan: Plan, footage: Footage) -> None:
+    """If a stream is lost, it sends the reason and ends."""
+    service, tally = Service(url, None), Tally(plan)
+    feeds = [Feed(f"camera-{number + 1}", number, plan, tally) for number in range(plan.streams)]
+    gc.freeze()
+    asyncio.run(first_to_end(*(feed.run(service, footage, socket_sender) for feed in feeds)))
+    connection.setblocking(True)
+    connection.sendall(encode(next(feed.lost for feed in feeds if feed.lost)))
