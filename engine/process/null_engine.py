@@ -74,7 +74,7 @@ def _gpu_attention(_: torch.device, heads: int, kv_heads: int, head_dim: int, qu
 
 
 def null_engine(config: EngineConfig, on_progress: Callable[[Progress], None]) -> Engine:
-    choices = {
+    choices: dict[str, Any] = {
         "choose_device": lambda *_: NullDevice(),
         "choose_capacity": _gpu_capacity,
         "choose_attention": _gpu_attention,

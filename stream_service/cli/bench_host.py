@@ -78,7 +78,7 @@ class HostReport:
                 f"{self.processor}, {self.cores} cores",
                 f"{self.streams} streams of {self.width}x{self.height} JPEGs "
                 f"({self.jpeg_bytes / 1e3:.0f} kB) at {self.fps:.3g} a second, one yes/no each",
-                f"Answered: {self.frames_answered:,} of {self.frames_received:,} frames ({self.answered:.1%})",
+                f"Frames answered: {self.frames_answered:,}, or {self.answered:.1%}",
                 "",
                 f"{'':<24}{'CPU ms a frame':>14}{f'Cameras at {CAMERA_FPS} fps':>20}",
                 row("The service's event loop", self.event_loop_ms),
