@@ -4,9 +4,10 @@
 model: HuggingFaceTB/SmolVLM-256M-Instruct  # a hub id or a folder
 detector: google/owlvit-base-patch32        # for boxes and points, where the model has none
 tiles: false           # true: the model's own tiling, for fine detail
-device: auto           # auto, cpu, cuda or cuda:N
+device: auto           # auto, cpu, cuda, cuda:N, mps, xpu or xpu:N
 dtype: auto            # auto, float32, bfloat16 or float16
 exact: false           # true: no shortcut that can change an answer
+eager: false           # true: torch's own operators, with no compiled kernels and no graphs
 pipeline: true         # false: the blocking baseline
 draft: true            # false: do not try a query's last answer as a guess at its next
 reused_tiles:          # the streams and crops whose patches are kept; empty: chosen for the device; 0: none

@@ -1,13 +1,14 @@
-"""What the engine would run on, found without loading a model."""
+"""What the engine would run on, found without loading a model's weights."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from huggingface_hub import constants, snapshot_download
 
-from engine.config import LoadError
-from engine.devices.choose import choose_device, choose_dtype, choose_ops
-from engine.kernels.fused import TorchOps
+from engine.config import EngineConfig, LoadError
+from engine.devices.choose import choose_device, choose_dtype, choose_kernels
+from engine.engine import Engine
 from engine.models.files import PINNED
 
 
@@ -17,6 +18,8 @@ def check_device(name: str) -> str:
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
         return f"{device}: {torch.cuda.get_device_name(device)}, {free / 2**30:.1f} GiB free"
+    if device.type != "cpu":
+        return f"{device}: torch {torch.__version__}"
     why = "it sees no GPU" if torch.version.cuda else "it is built without CUDA"
     aside = "" if torch.cuda.is_available() else f"; {why}"
     return f"cpu: {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}{aside}"
@@ -26,16 +29,15 @@ def check_dtype(device: str, name: str) -> str:
     return str(choose_dtype(name, choose_device(device).torch_device)).removeprefix("torch.")
 
 
-def check_kernels(name: str) -> str:
+def check_kernels(name: str, config: EngineConfig | None = None) -> str:
+    """Starts the engine with random weights of the model's shapes, and says where its ladder ended."""
+    config = replace(config or EngineConfig(), device=name, random_weights=True)
     device = choose_device(name).torch_device
-    if device.type != "cuda":
+    if device.type == "cpu" and len(choose_kernels(device, eager=config.eager)) == 1:
         return "torch"
-    values = torch.randn(4, 128, device=device)  # [tokens, 2 * inner]
-    try:
-        torch.testing.assert_close(choose_ops(device).swiglu(values), TorchOps().swiglu(values))
-    except Exception as error:  # Triton needs a C compiler and a fitting driver, and says so in many ways
-        raise LoadError(f"Triton cannot run a kernel: {error}") from error
-    return "triton: one was compiled, and agrees with torch"
+    info = Engine(config).info
+    found = f"{info.kernels}, {'in' if info.graphs else 'without'} graphs"
+    return "\n        ".join([found, *info.fallbacks])
 
 
 def check_weights(name: str) -> str:

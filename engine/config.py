@@ -31,10 +31,13 @@ class EngineConfig:
     reused_tiles: int | None = (
         None  # the streams' tiles whose patches are kept; by default chosen for the device
     )
+    eager: bool = False  # torch's own operators, with no compiled kernels and no graphs
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise ValueError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
+        if not re.fullmatch(r"auto|cpu|mps|(cuda|xpu)(:\d+)?", self.device):
+            raise ValueError(
+                f"device must be auto, cpu, cuda or cuda:N, mps, xpu or xpu:N, not {self.device!r}"
+            )
         if self.dtype not in DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {self.dtype!r}")
         if not self.target_ms > 0:
@@ -62,6 +65,8 @@ class EngineInfo:
     draft: bool = False
     locates: bool = False  # it gives boxes and points
     one_picture: bool = False  # in a request, at most
+    graphs: bool = False  # steps are replayed as graphs
+    fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
 
     def check_pictures(self, count: int) -> None:
         if self.one_picture and count > 1:

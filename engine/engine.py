@@ -1,19 +1,22 @@
 """The engine as a library: load a model, submit requests, tick."""
 
+import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 
 from engine.config import EngineConfig, EngineInfo, Progress
-from engine.devices.choose import choose_attention, choose_device, choose_dtype, choose_ops
+from engine.devices.choose import choose_device, choose_dtype, unused_gpu
 from engine.events import Event, Result, Usage
-from engine.kernels import Kernels
-from engine.loop.capacity import choose_capacity
+from engine.kernels.fused import SwitchableOps
+from engine.ladder import start_pipeline
 from engine.loop.intake import Intake
-from engine.loop.pipeline import Pipeline
 from engine.models.loading import load_model
 from engine.request import Request
 from engine.tiling import SmolTiling
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -26,20 +29,21 @@ class Engine:
         device = choose_device(config.device)
         place = device.torch_device
         dtype = choose_dtype(config.dtype, place)
-        ops = choose_ops(place)
+        ops = SwitchableOps()
         loaded = load_model(config, place, dtype, ops, on_progress or (lambda _: None))
         shape, tiling = loaded.model.shape, loaded.tiling
-        attention = choose_attention(place, shape.heads, shape.kv_heads, shape.head_dim, 32)
-        vision = shape.vision
-        kernels = Kernels(
-            ops, attention, choose_attention(place, vision.heads, vision.heads, vision.head_dim, 64)
-        )
-        capacity = choose_capacity(place, shape, config.kv_tokens, 0 if config.exact else config.reused_tiles)
+        self._fallbacks: list[str] = []
+        if sentence := unused_gpu(config.device):
+            self._fall_back(sentence)
+        self._pipeline = start_pipeline(config, loaded.model, ops, device, self._fall_back)
+        capacity = self._pipeline.capacity
         self.info = EngineInfo(
             model=config.model,
             device=str(place),
             dtype=str(dtype).removeprefix("torch."),
-            kernels=attention.name,
+            kernels=self._pipeline.kernels.attention.name,
+            graphs=self._pipeline.runner.graphs.enabled,
+            fallbacks=tuple(self._fallbacks),
             shortcuts=() if config.exact else ("fast_resize", *["patch_reuse"] * bool(capacity.reused_tiles)),
             draft=config.draft,
             pipeline=config.pipeline,
@@ -56,9 +60,23 @@ class Engine:
         )
         self._loaded = loaded
         self._intake = Intake(loaded, self.info)
-        self._pipeline = Pipeline(
-            loaded.model, kernels, device, capacity, overlap=config.pipeline, target_ms=config.target_ms
-        )
+        self._pipeline.runner.graphs.on_failure = self._lose_graphs
+
+    def _fall_back(self, sentence: str) -> None:
+        log.warning("%s", sentence)
+        self._fallbacks.append(sentence)
+
+    def _lose_graphs(self, sentence: str) -> None:
+        self._fall_back(sentence)
+        self.info = replace(self.info, graphs=False, fallbacks=tuple(self._fallbacks))
+
+    def warm_up(self) -> None:
+        """Captures the graphs of every size now. Otherwise each is captured after its first use."""
+        runner = self._pipeline.runner
+        if runner.graphs.enabled:
+            with torch.inference_mode():
+                runner.warm_up("all")
+                runner.graphs.capture_wanted()
 
     @property
     def busy(self) -> bool:

@@ -11,6 +11,7 @@ parser = argparse.ArgumentParser(prog="python -m engine.bench", description=__do
 parser.add_argument("--model", default=DEFAULT_MODEL)
 parser.add_argument("--device", default="auto")
 parser.add_argument("--dtype", default="auto", choices=DTYPES)
+parser.add_argument("--eager", action="store_true")
 parser.add_argument("--random-weights", action="store_true")
 parser.add_argument("--repeats", type=int, default=3, choices=range(1, 1001), metavar="N")
 parser.add_argument("--tiles", action="store_true")
@@ -24,6 +25,7 @@ try:
         model=flags.model,
         device=flags.device,
         dtype=flags.dtype,
+        eager=flags.eager,
         random_weights=flags.random_weights,
         tiles=flags.tiles,
     )

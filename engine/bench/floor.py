@@ -27,8 +27,7 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
     for _ in range(8):
         started = time.perf_counter()
         work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+        torch.get_device_module(device).synchronize()
         best = min(best, time.perf_counter() - started)
     return best
 

@@ -17,7 +17,7 @@ from engine.bench.floor import floor_ms, measure_rates
 from engine.bench.report import Report, Workload
 from engine.bench.steps import step_parts, trace_answers
 from engine.bench.timeline import draw_timelines
-from engine.bench.video import read_clip, time_video
+from engine.bench.video import cold_picture, forget_cold, read_clip, time_video
 from engine.config import EngineConfig, LoadError
 from engine.engine import Engine
 from engine.events import Result
@@ -40,6 +40,7 @@ def run_bench(
     clip = read_clip(video, frames)
     say(f"Loading {config.model}")
     engine = Engine(config)
+    engine.warm_up()  # so that no capture is timed
     device, hardware = torch.device(engine.info.device), _hardware(torch.device(engine.info.device))
     pictures = [engine.info.tiling.cut(clip.pop(0)) for _ in range(len(clip))]
     batches = [1, 8, 32, 128] if device.type == "cuda" else [1, 4]
@@ -53,6 +54,7 @@ def run_bench(
         engine._pipeline.overlap = overlap  # the same weights, pool and graphs for both
         for branch in (Branch(QUESTION, constraint=YesNo(), max_tokens=1), _forced(LONG_ANSWER)):
             runs.append(time_video(engine, mode, pictures, branch))
+        engine.forget("bench")
         for batch in batches:
             traces[mode] = trace_answers(engine, tiles[:batch], PROMPT, LONG_ANSWER)
             parts.append(step_parts(mode, batch, traces[mode]))
@@ -99,15 +101,18 @@ def _contenders(engine: Engine, prompt: tuple[int, ...]) -> dict[str, Contender]
     ):  # transformers has no Moondream; the baseline, no tiling
         baseline = Baseline(engine._loaded.folder, engine.info)
         contenders["transformers"] = partial(baseline.generate, prompt)
-        if engine.info.device != "cpu":
+        if engine.info.device.startswith("cuda"):
             contenders["compiled"] = partial(baseline.generate, prompt, cache="static")
     return contenders
 
 
 def _generate(engine: Engine, overlap: bool, tiles: list[Pixels], tokens: int) -> list[list[int]]:
     engine._pipeline.overlap = overlap
-    requests = [Request([tile], [_forced(tokens)]) for tile in tiles]
+    requests = [
+        Request([cold_picture(engine, *numbered)], [_forced(tokens)]) for numbered in enumerate(tiles)
+    ]
     results = [event for event in engine.stream(*requests) if isinstance(event, Result)]
+    forget_cold(engine, len(tiles))
     if error := next((result.error for result in results if result.error), None):
         raise LoadError(f"cannot run the benchmark: {error}")
     return [list(result.tokens) for result in results]
@@ -129,8 +134,10 @@ def _time_in_turns(
 
 
 def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return f"the GPU of an Apple {platform.machine()}"
+    if device.type != "cpu":
+        return str(torch.get_device_module(device).get_device_name(device))
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return f"{named[1] if named else platform.machine()}, {torch.get_num_threads()} threads"

@@ -5,6 +5,7 @@ from statistics import median
 
 from engine.bench.report import StepParts
 from engine.bench.trace import TracedStep, tracing
+from engine.bench.video import cold_picture, forget_cold
 from engine.engine import Engine
 from engine.request import Branch, Pixels, Request
 
@@ -15,13 +16,15 @@ def trace_answers(engine: Engine, tiles: list[Pixels], prompt: str, tokens: int)
     """Each answer is cancelled, which the loop takes as an EOS: a known limit would make no zombie."""
     pipeline = engine._pipeline
     with tracing(pipeline) as steps:
-        for tile in tiles:
-            engine.submit(Request([tile], [Branch(prompt, max_tokens=2 * tokens, ignore_eos=True)]))
+        for number, tile in enumerate(tiles):
+            branch = Branch(prompt, max_tokens=2 * tokens, ignore_eos=True)
+            engine.submit(Request([cold_picture(engine, number, tile)], [branch]))
         while engine.busy:
             engine.tick()
             for request, branches in list(pipeline.open.items()):
                 if len(branches[0].output) >= tokens:
                     engine.cancel(request)
+    forget_cold(engine, len(tiles))
     return steps
 
 

@@ -83,9 +83,11 @@ def tracing(pipeline: Pipeline) -> Iterator[list[TracedStep]]:
 def _device_clock(pipeline: Pipeline) -> Callable[[], Stamp]:
     device = pipeline.runner._device
     if device.torch_device.type != "cuda":
+        wait = torch.get_device_module(device.torch_device).synchronize
 
         def queued() -> Stamp:
             reached: list[float] = []
+            device.compute.run(wait)
             device.compute.run(lambda: reached.append(time.perf_counter()))
             return lambda: reached[0]
 

@@ -42,6 +42,17 @@ def _made_up() -> Iterator[Pixels]:
             yield frame
 
 
+def cold_picture(engine: Engine, number: int, pixels: Pixels) -> Picture:
+    """The first frame of a stream. It takes a stream's path, which also keeps its patches for the next."""
+    return replace(engine.info.tiling.cut(pixels), stream=f"cold {number}")
+
+
+def forget_cold(engine: Engine, count: int) -> None:
+    """Call after each use of `cold_picture`, or the next would not be cold."""
+    for number in range(count):
+        engine.forget(f"cold {number}")
+
+
 def time_video(engine: Engine, mode: str, pictures: list[Picture], branch: Branch) -> VideoRun:
     """The first frame is cold, and is not counted."""
     drafts = None

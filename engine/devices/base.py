@@ -27,6 +27,17 @@ class Stream(Protocol):
         """Holds this stream's later work, not the host, until the marker is passed."""
 
 
+class Timer(Protocol):
+    """Measures a stretch of the compute stream's work by the device's clock. It can be used again."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def seconds(self) -> float:
+        """Call only once the stream is known to have passed `stop`: this does not wait."""
+
+
 class Device(Protocol):
     @property
     def torch_device(self) -> torch.device: ...
@@ -39,10 +50,18 @@ class Device(Protocol):
 
     @property
     def has_graphs(self) -> bool:
-        """If so, steps are padded to a few sizes, and each size is captured once at the start."""
+        """Whether `capture` gives graphs, for which steps are padded to a few sizes."""
 
     def pinned(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         """Zeroed host memory that a stream can copy to and from while the host goes on."""
 
     def capture(self, work: Work) -> Work:
-        """A replay of `work`: the same operations on the same memory. May run `work` now."""
+        """A replay of `work`, which has run before: the same operations on the same memory. Runs nothing."""
+
+    def timer(self) -> Timer: ...
+
+    def synchronize(self) -> None:
+        """Blocks the host until all work is done. Never part of an ordinary tick."""
+
+    def release_memory(self) -> None:
+        """Gives back what freed tensors and graphs held."""

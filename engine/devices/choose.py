@@ -2,7 +2,10 @@
 
 import os
 import timeit
-from importlib.util import find_spec
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -10,21 +13,52 @@ from engine.config import LoadError
 from engine.devices.base import Device
 from engine.devices.cpu import CpuDevice
 from engine.devices.cuda import CudaDevice
-from engine.kernels.attention import PagedAttention, TorchAttention
-from engine.kernels.fused import Ops, TorchOps
+from engine.devices.eager import EagerDevice
+from engine.errors import cause
+from engine.kernels import Kernels
+from engine.kernels.attention import TorchAttention
+from engine.kernels.attention_padded import PaddedAttention
+from engine.kernels.fused import TorchOps
+from engine.models.base import ModelShape
+
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
+_OLDEST_FOR_TRITON = (7, 5)  # on an older card its compiler may end the process, and not raise
+
+
+class KernelChoice(NamedTuple):
+    """One step of the ladder."""
+
+    name: str  # as a sentence has it
+    make: Callable[[ModelShape], Kernels]  # may raise anything
+    graphs: bool  # whether a graph can hold these kernels
 
 
 def choose_device(name: str) -> Device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    has_triton = find_spec("triton") is not None
-    if name == "cpu" or (name == "auto" and not (gpus and has_triton)):
+    """Also makes it torch's current device. `auto` is the first NVIDIA GPU, or else the CPU."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return CpuDevice()
-    index = int(name.partition(":")[2] or 0)
-    if index >= gpus:
-        raise LoadError(f"cannot use device {name}: torch {torch.__version__} sees {gpus} CUDA devices")
-    if not has_triton:
-        raise LoadError(f"cannot use device {name}: the triton package is not installed")
-    return CudaDevice(index)
+    kind, _, number = ("cuda" if name == "auto" else name).partition(":")
+    backend, index = torch.get_device_module(kind), int(number or 0)
+    count = backend.device_count() if backend.is_available() else 0
+    if index >= count:
+        raise LoadError(
+            f"cannot use device {name}: torch {torch.__version__} sees {count} {kind.upper()} devices"
+        )
+    try:
+        if kind == "cuda":
+            return CudaDevice(index)
+        return EagerDevice(torch.device(f"xpu:{index}" if kind == "xpu" else kind))
+    except RuntimeError as error:
+        raise LoadError(f"cannot use device {kind}:{index}: {cause(error)}") from error
+
+
+def unused_gpu(name: str) -> str | None:
+    """A sentence, if `auto` takes the CPU on a machine that has an NVIDIA driver."""
+    is_hidden = "CUDA_VISIBLE_DEVICES" in os.environ
+    if name != "auto" or torch.cuda.is_available() or is_hidden or not _NVIDIA_DRIVER.exists():
+        return None
+    why = "cannot reach it; the driver may be too old" if torch.version.cuda else "is built without CUDA"
+    return f"The engine runs on the CPU beside an NVIDIA GPU, since torch {torch.__version__} {why}."
 
 
 def leave_cores_for_ingest() -> None:
@@ -38,6 +72,10 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
         return dtype
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+    if device.type == "xpu":
+        return torch.bfloat16 if torch.xpu.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type == "mps":
+        return torch.bfloat16
     # Without hardware for it, bfloat16 is several times slower than float32; with it, faster.
     clearly_faster = 1.5 * _matmul_seconds(torch.bfloat16) < _matmul_seconds(torch.float32)
     return torch.bfloat16 if clearly_faster else torch.float32
@@ -48,20 +86,34 @@ def _matmul_seconds(dtype: torch.dtype) -> float:
     return min(timeit.repeat(lambda: torch.nn.functional.linear(matrix, matrix), number=1, repeat=8))
 
 
-def choose_ops(device: torch.device) -> Ops:
-    if device.type != "cuda":
-        return TorchOps()
+def choose_kernels(device: torch.device, *, eager: bool) -> list[KernelChoice]:
+    """The kernels to try on this device, the fastest first. The last are always torch's own operators."""
+    choices = []
+    if device.type == "cuda" and not eager:
+        choices += [
+            KernelChoice("Triton's kernels", partial(_triton_kernels, device), graphs=True),
+            KernelChoice("torch's operators in graphs", _padded_kernels, graphs=True),
+        ]
+    return [*choices, KernelChoice("torch's own operators", _torch_kernels, graphs=False)]
+
+
+def _triton_kernels(device: torch.device, shape: ModelShape) -> Kernels:
+    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_FOR_TRITON:
+        raise LoadError("the card's compute capability, {}.{}, is too old for them".format(*capability))
+    from engine.kernels.attention_triton import TritonAttention
     from engine.kernels.fused_triton import TritonOps
 
-    return TritonOps()
+    vision = shape.vision
+    return Kernels(
+        TritonOps(),
+        TritonAttention(shape.heads, shape.kv_heads, shape.head_dim, 32),
+        TritonAttention(vision.heads, vision.heads, vision.head_dim, 64),
+    )
 
 
-def choose_attention(
-    device: torch.device, heads: int, kv_heads: int, head_dim: int, queries: int
-) -> PagedAttention:
-    """`queries` is how many (token, head) pairs share one reading of the keys."""
-    if device.type != "cuda":
-        return TorchAttention()
-    from engine.kernels.attention_triton import TritonAttention
+def _padded_kernels(_: ModelShape) -> Kernels:
+    return Kernels(TorchOps(), PaddedAttention(32), PaddedAttention(256))
 
-    return TritonAttention(heads, kv_heads, head_dim, queries)
+
+def _torch_kernels(_: ModelShape) -> Kernels:
+    return Kernels(TorchOps(), TorchAttention(), TorchAttention())

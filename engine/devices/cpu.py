@@ -4,17 +4,19 @@ Running work at launch would put a finished answer behind the whole forward of t
 which for a new frame takes seconds.
 """
 
+import time
 from collections import deque
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from engine.devices.base import Marker, Work
+from engine.devices.base import Marker, Stream, Timer, Work
 
 
 class _DeferredStream:
-    def __init__(self) -> None:
+    def __init__(self, wait: Work) -> None:
+        self._wait = wait
         self._queue: deque[Work] = deque()
         self._done = 0
 
@@ -31,6 +33,7 @@ class _DeferredStream:
         while self._done < count:
             self._done += 1
             self._queue.popleft()()
+        self._wait()
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,50 @@ class _QueuePoint:
         self.stream.run_until(self.count)
 
 
+class QueuedTimer:
+    """A timer for a stream whose work the host itself runs: it queues two readings of the host's clock."""
+
+    def __init__(self, stream: Stream, wait: Work = lambda: None) -> None:
+        self._stream, self._wait = stream, wait
+        self._started = self._seconds = 0.0
+
+    def start(self) -> None:
+        self._stream.run(self._read_start)
+
+    def stop(self) -> None:
+        self._stream.run(self._read_stop)
+
+    def seconds(self) -> float:
+        return self._seconds
+
+    def _read_start(self) -> None:
+        self._started = time.perf_counter()
+
+    def _read_stop(self) -> None:
+        self._wait()
+        self._seconds = time.perf_counter() - self._started
+
+
 class CpuDevice:
     torch_device = torch.device("cpu")
     has_graphs = False
 
-    def __init__(self) -> None:
-        self.compute = self.copy = _DeferredStream()
+    def __init__(self, wait: Work = lambda: None) -> None:
+        """`wait` returns once the work that the queue has called is done, which on a CPU it already is."""
+        self.compute = self.copy = _DeferredStream(wait)
+        self._wait = wait
 
     def pinned(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         return torch.zeros(shape, dtype=dtype)
 
     def capture(self, work: Work) -> Work:
         return work
+
+    def timer(self) -> Timer:
+        return QueuedTimer(self.compute, self._wait)
+
+    def synchronize(self) -> None:
+        self.compute.record().synchronize()
+
+    def release_memory(self) -> None:
+        """The CPU's allocator keeps no cache."""

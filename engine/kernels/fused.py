@@ -47,3 +47,11 @@ class TorchOps:
         part.mul_(rotary[:, :1]).addcmul_(swapped, rotary[:, 1:])
         pool.index_copy_(0, pages, qkv[:, -2 * kv_heads :])
         return qkv[:, : -2 * kv_heads]
+
+
+class SwitchableOps(TorchOps):
+    """The ops that a model is loaded with. They can be replaced without loading its weights again."""
+
+    def use(self, ops: Ops) -> None:
+        # Bound methods, so that a call costs no more than one to `ops` itself.
+        vars(self).update({name: getattr(ops, name) for name in vars(Ops) if not name.startswith("_")})

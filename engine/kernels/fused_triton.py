@@ -98,7 +98,8 @@ def swiglu(gate_up: tl.tensor, output: tl.tensor, INNER: tl.constexpr, TILE: tl.
     tl.store(output + token * INNER + columns, result.to(output.dtype.element_ty), mask=real)
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+# `pages` is aligned only in steps of an even size, and a second variant would be compiled while serving.
+@triton.jit(do_not_specialize_on_alignment=["pages"])  # type: ignore[untyped-decorator]
 def rotate_and_store(
     qkv: tl.tensor,
     rotary: tl.tensor,

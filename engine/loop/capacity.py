@@ -18,11 +18,14 @@ class Capacity:
 
 
 def choose_capacity(
-    device: torch.device, shape: ModelShape, kv_tokens: int | None, reused_tiles: int | None
+    device: torch.device, shape: ModelShape, kv_tokens: int | None, reused_tiles: int | None, divisor: int = 1
 ) -> Capacity:
-    if device.type == "cuda":
-        free_bytes, _ = torch.cuda.mem_get_info(device)
-        rows, tiles, pages, kv_bytes = 512, min(32, 12_000 // shape.image_tokens), 131_072, free_bytes // 3
+    """`divisor` makes a GPU's steps smaller, and with them the scratch memory that they need."""
+    if device.type != "cpu":
+        free_bytes = _free_bytes(device)
+        rows, tiles = (512, min(32, 12_000 // shape.image_tokens)) if device.type == "cuda" else (128, 8)
+        rows, tiles = max(rows // divisor, 32), max(tiles // divisor, 1)
+        pages, kv_bytes = 131_072 if device.type == "cuda" else 32_768, free_bytes // 3
         kept_bytes, reused_bytes = min(512 << 20, free_bytes // 20), min(10 << 30, free_bytes // 6)
     else:
         rows, tiles, pages, kv_bytes = 128, 8, 16_384, 3 << 30
@@ -39,3 +42,9 @@ def choose_capacity(
         kept_images=max(min(kept_bytes // image_bytes, 4096), step_tokens // shape.image_tokens),
         reused_tiles=min(reused_bytes // tile_bytes, 256) if reused_tiles is None else reused_tiles,
     )
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "mps":  # its memory is the host's, of which other programs need their share
+        return max(torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory(), 0) // 2
+    return int(torch.get_device_module(device).mem_get_info(device)[0])

@@ -3,6 +3,7 @@
 import math
 
 _SMOOTHING = 0.25  # the weight of the newest measurement
+_CLOCK_TICK_S = 1e-6  # a device's clock may read 0 for less
 
 
 class Pacer:
@@ -21,7 +22,7 @@ class Pacer:
             self._decode_seconds_owed -= seconds
             return
         # A new frame waits for the running step, the launched one and its own: a third each.
-        fitting = work * self._target_seconds / 3 / seconds
+        fitting = work * self._target_seconds / 3 / max(seconds, _CLOCK_TICK_S)
         # Part of a step's time is fixed, so a small step says only that at least so much fits.
         if fitting > self.budget:
             self.budget = fitting

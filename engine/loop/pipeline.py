@@ -31,11 +31,13 @@ class Pipeline:
         *,
         overlap: bool,
         target_ms: float,
+        graphs: bool = True,
     ) -> None:
         self.overlap = overlap
+        self.capacity, self.kernels = capacity, kernels
         self.planner = Planner(capacity, model.shape)
         self.pacer = Pacer(target_ms, capacity.step_images)
-        self.runner = Runner(model, kernels, device, capacity)
+        self.runner = Runner(model, kernels, device, capacity, graphs=graphs)
         self.slots = [DecodeSlot(device, capacity, model.shape) for _ in range(2)]
         self.pending: DecodeSlot | None = None
         self.open: dict[str, dict[int, Sequence]] = {}  # by request and branch, until the result is out
@@ -43,6 +45,7 @@ class Pipeline:
         self.fault: str | None = None
         self._last_commit = 0.0
         self._committed = Usage()
+        device.synchronize()  # the weights and these buffers were written outside the compute stream
 
     @property
     def busy(self) -> bool:
@@ -82,6 +85,7 @@ class Pipeline:
         return events
 
     def _advance(self) -> None:
+        self.runner.graphs.capture_next()  # one a tick at most, so that no answer waits for long
         slot = self._launch()  # the forward of step t+1 needs nothing that the host has yet to learn
         if self.pending:
             self._commit(self.pending)  # step t, while the device works on t+1
@@ -121,7 +125,7 @@ class Pipeline:
     def _commit(self, slot: DecodeSlot) -> None:
         step = cast(Step, slot.step)
         readings = self.runner.wait(slot, step)
-        self._account(step)
+        self._account(step, slot.device_seconds(step))
         for (sequence, _, _, drafted), reading in zip(step.samples, readings, strict=True):
             if sequence.finalized or (drafted and not sequence.verifying):
                 continue  # a zombie's token, or one that followed a wrong guess
@@ -179,11 +183,10 @@ class Pipeline:
             del self.open[sequence.request]
         self.planner.retire(sequence)
 
-    def _account(self, step: Step) -> None:
+    def _account(self, step: Step, seconds: float) -> None:
         """The device started on a step when it was launched or when the one before ended."""
         started = max(step.launched, self._last_commit)
         self._last_commit = time.perf_counter()
-        seconds = self._last_commit - started
         self.pacer.observe(len(step.encodings), step.work, seconds)
         for row, _, length in step.segments:
             row.started = row.started or started

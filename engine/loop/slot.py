@@ -72,9 +72,15 @@ class DecodeSlot:
         self.device_results = torch.zeros_like(self.host.results, device=device.torch_device)
         self.step: Step | None = None
         self.copied: Marker | None = None
+        # Two, since the device may wait for the host between a step's forward and its sampling.
+        self.forward_timer, self.sampling_timer = device.timer(), device.timer()
         self._image_tokens = shape.image_tokens
         self._patches, self._first_passing = shape.vision.patches, 1 + capacity.reused_tiles
         self._first_fed_back = first_fed_back(capacity, shape)
+
+    def device_seconds(self, step: Step) -> float:
+        """How long the device worked on the step. Call once its results are copied."""
+        return self.forward_timer.seconds() + (self.sampling_timer.seconds() if step.samples else 0.0)
 
     def write_tiles(self, step: Step, padded: int) -> None:
         entries: list[int] = []

@@ -43,9 +43,11 @@ def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) ->
 
 
 def output_head(weight: Tensor, bias: Tensor | None = None) -> Linear:
-    """In float32 on a CPU: bfloat16 logits move a probability in steps of 0.016, and make ties."""
-    if not weight.is_cpu:
-        return linear(weight, bias)
+    """Gives float32 logits: bfloat16 ones move a probability in steps of 0.016, and make ties."""
+    if weight.is_cuda and weight.itemsize == 2 and torch.cuda.get_device_capability(weight.device) >= (8, 0):
+        # cuBLAS reads 16-bit weights and keeps its float32 sums, so the weights need no wider copy.
+        wide = partial(torch.mm, mat2=weight.T, out_dtype=torch.float32)
+        return wide if bias is None else lambda x: wide(x).add_(bias)
     product = linear(weight.float(), None if bias is None else bias.float())
     return lambda x: product(x.float())
 

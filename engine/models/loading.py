@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.image_processing_base import ImageProcessingMixin
 
 from engine.config import DEFAULT_MODEL, MOONDREAM, EngineConfig, LoadError, Progress
+from engine.errors import cause
 from engine.kernels.fused import Ops
 from engine.models import moondream, smolvlm
 from engine.models.base import Model
@@ -56,6 +57,10 @@ def load_model(
         return build(folder, settings, weights, ops, config)
     except (LoadError, OSError, ValueError, SafetensorError) as error:
         raise LoadError(f"cannot load the model {config.model!r}: {error}") from error
+    except (
+        RuntimeError
+    ) as error:  # the device's: too little memory, or a card that this torch has no code for
+        raise LoadError(f"cannot load the model {config.model!r} on {device}: {cause(error)}") from error
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def doctor(settings: Settings, source: str | None) -> int:
     checks: dict[str, Callable[[], str]] = {
         "device": partial(checkup.check_device, settings.device),
         "dtype": partial(checkup.check_dtype, settings.device, settings.dtype),
-        "kernels": partial(checkup.check_kernels, settings.device),
+        "kernels": partial(checkup.check_kernels, settings.device, settings.engine),
         "codecs": _check_codecs,
         "shared memory": _check_shared_memory,
         "model": partial(checkup.check_weights, settings.model),

@@ -28,6 +28,7 @@ class Settings(Limits):
     device: str = EngineConfig.device
     dtype: str = EngineConfig.dtype
     exact: bool = EngineConfig.exact
+    eager: bool = EngineConfig.eager
     pipeline: bool = EngineConfig.pipeline
     draft: bool = EngineConfig.draft
     reused_tiles: Integer | None = EngineConfig.reused_tiles
@@ -83,6 +84,7 @@ class Settings(Limits):
             device=self.device,
             dtype=self.dtype,
             exact=self.exact,
+            eager=self.eager,
             pipeline=self.pipeline,
             random_weights=self.random_weights,
             target_ms=self.target_ms,

@@ -2,32 +2,13 @@
 
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 
-from engine import Branch, Choice, Engine, EngineConfig, Json, Picture, Request, Result, YesNo
-from tests.support.gpu_path import DenseAttention, simulated_engine
+from engine import Engine, EngineConfig
+from tests.support.gpu_path import DenseAttention, answers, simulated_engine
 from tests.support.hidden_syncs import HiddenSyncs
-from tests.support.oracle import noise
 from tests.support.simulated import SimulatedDevice
-
-BRANCHES = [
-    Branch("Describe it.", max_tokens=4, draft=[40, 41]),
-    Branch("Is there a person?", constraint=YesNo()),
-    Branch("Describe it.", max_tokens=3, temperature=1.0, seed=1),
-    Branch("Which?", constraint=Choice(["yes", "yes no"])),
-    Branch("Say it.", constraint=Json({"type": "array", "items": {"type": "boolean"}}), max_tokens=4),
-]
-
-
-def answers(engine):
-    moved = np.vstack([noise(0)[:24], noise(1)[24:]])
-    pictures = [Picture(noise(0), stream="a"), noise(2), Picture(moved, stream="a")]
-    requests = [Request([picture], BRANCHES, id=str(number)) for number, picture in enumerate(pictures)]
-    results = [event for event in engine.stream(*requests) if isinstance(event, Result)]
-    assert [result.error for result in results] == [None] * 15
-    return {(result.request, result.branch): (result.tokens, result.text) for result in results}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +22,11 @@ def engine_on(tiny_model):
 
 
 def test_captured_graphs_give_the_same_answers(engine_on, expected):
-    assert answers(engine_on(SimulatedDevice("random"), DenseAttention())) == expected
+    engine = engine_on(SimulatedDevice("random"), DenseAttention())
+    assert answers(engine) == expected  # as each size is first used and then captured
+    engine.warm_up()
+    engine.forget("a")
+    assert answers(engine) == expected
 
 
 def test_the_model_has_no_hidden_sync(engine_on, expected):

@@ -2,15 +2,37 @@
 
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from engine import Engine, EngineConfig
+from engine import Branch, Choice, Engine, EngineConfig, Json, Picture, Request, Result, YesNo
+from engine.devices.choose import KernelChoice
+from engine.kernels import Kernels
 from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity
+from tests.support.oracle import noise
 from tests.support.toy import visible_pages
 
 CAPACITY = Capacity(rows=8, pages=256, step_images=2, step_tokens=40, kept_images=10, reused_tiles=2)
+
+
+BRANCHES = [
+    Branch("Describe it.", max_tokens=4, draft=[40, 41]),
+    Branch("Is there a person?", constraint=YesNo()),
+    Branch("Describe it.", max_tokens=3, temperature=1.0, seed=1),
+    Branch("Which?", constraint=Choice(["yes", "yes no"])),
+    Branch("Say it.", constraint=Json({"type": "array", "items": {"type": "boolean"}}), max_tokens=4),
+]
+
+
+def answers(engine):
+    moved = np.vstack([noise(0)[:24], noise(1)[24:]])
+    pictures = [Picture(noise(0), stream="a"), noise(2), Picture(moved, stream="a")]
+    requests = [Request([picture], BRANCHES, id=str(number)) for number, picture in enumerate(pictures)]
+    results = [event for event in engine.stream(*requests) if isinstance(event, Result)]
+    assert [result.error for result in results] == [None] * 15
+    return {(result.request, result.branch): (result.tokens, result.text) for result in results}
 
 
 class DenseAttention:
@@ -31,14 +53,30 @@ class DenseAttention:
 
 
 def simulated_engine(model, device, attention, capacity=CAPACITY, ops=None, **options):
+    """`attention` is one for both uses, or a function of (device, heads, kv_heads, head_dim, queries)."""
+    make = attention if callable(attention) else lambda *_: attention
+
+    def kernels(shape):
+        place, vision = device.torch_device, shape.vision
+        return Kernels(
+            ops or TorchOps(),
+            make(place, shape.heads, shape.kv_heads, shape.head_dim, 32),
+            make(place, vision.heads, vision.heads, vision.head_dim, 64),
+        )
+
+    return engine_with(
+        model, device, [KernelChoice("the test's kernels", kernels, True)], capacity, **options
+    )
+
+
+def engine_with(model, device, choices, capacity=CAPACITY, **options):
     with (
         patch("engine.engine.choose_device", return_value=device),
+        patch("engine.ladder.choose_kernels", return_value=choices),
         patch(
-            "engine.engine.choose_attention",
-            side_effect=attention if callable(attention) else lambda *_: attention,
+            "engine.ladder.choose_capacity",
+            side_effect=capacity if callable(capacity) else lambda *_: capacity,
         ),
-        patch("engine.engine.choose_ops", return_value=ops or TorchOps()),
-        patch("engine.engine.choose_capacity", return_value=capacity),
     ):
         engine = Engine(EngineConfig(model=str(model), dtype="float32", target_ms=1e9, **options))
     passes, vision = engine._pipeline.runner.passes, engine._pipeline.runner.vision

@@ -8,6 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from engine.devices.cpu import QueuedTimer
+
 ORDERS = ("eager", "late", "random")
 
 
@@ -79,6 +81,16 @@ class SimulatedDevice:
     def capture(self, work):
         return record_graph(work) if self.has_graphs else work
 
+    def timer(self):
+        return QueuedTimer(self.compute)
+
+    def synchronize(self):
+        for stream in (self.compute, self.copy):
+            self.run_until(Marker(stream, stream.done + len(stream.queue)))
+
+    def release_memory(self):
+        """It keeps no cache."""
+
     def log(self, *entry):
         self.trace.append(entry)
         self._drift()
@@ -102,18 +114,27 @@ class _Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.calls = []
+        self.overwritten = []  # (tensor, its values before)
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         assert torch.Tag.data_dependent_output not in operation.tags, f"{operation} in a graph"
+        if operation._schema.is_mutable:
+            self.overwritten.append((args[0], args[0].clone()))
         output = operation(*args, **(kwargs or {}))
         self.calls.append((operation, args, kwargs or {}, tree_leaves(output)))
         return output
 
 
 def record_graph(work):
-    """Like a CUDA graph, the replay runs the recorded operations and none of the Python that made them."""
-    with _Recorder() as recorder:
-        work()
+    """As with a CUDA graph, recording changes no tensor, and the replay runs none of the work's Python."""
+    recorder = _Recorder()
+    try:
+        with recorder:
+            work()
+    finally:
+        while recorder.overwritten:
+            tensor, before = recorder.overwritten.pop()
+            tensor.copy_(before)
 
     def replay():
         fresh = {}

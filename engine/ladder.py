@@ -1,0 +1,76 @@
+"""Starts the loop on the fastest kernels that work here, falling back a step at a time."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from engine.config import EngineConfig, LoadError
+from engine.devices.base import Device
+from engine.devices.choose import KernelChoice, choose_kernels
+from engine.errors import cause
+from engine.kernels.fused import SwitchableOps, TorchOps
+from engine.kernels.probe import ProbedOps, probe_attention
+from engine.loop.capacity import choose_capacity
+from engine.loop.pipeline import Pipeline
+from engine.models.base import Model
+
+_DIVISORS = (1, 4, 16)  # of a step's largest size, tried in turn while the device's memory runs out
+
+
+def start_pipeline(
+    config: EngineConfig, model: Model, ops: SwitchableOps, device: Device, report: Callable[[str], None]
+) -> Pipeline:
+    """`ops` are the model's own. `report` gets a sentence for each fallback, also for a later one."""
+    choices = choose_kernels(device.torch_device, eager=config.eager)
+    for choice in choices:
+        for divisor in _DIVISORS:
+            try:
+                pipeline = _start(config, model, ops, device, choice, divisor)
+            except Exception as error:  # a compiler, a driver and an allocator each fail in their own way
+                reason, is_memory = cause(error), isinstance(error, torch.OutOfMemoryError)
+            else:
+                pipeline.runner.graphs.on_failure = report
+                with torch.inference_mode():
+                    pipeline.runner.graphs.capture_wanted()
+                return pipeline
+            gc.collect()  # the failed pipeline's tensors are held by cycles
+            device.release_memory()
+            if not is_memory or divisor == _DIVISORS[-1]:
+                break
+            report(f"The device's memory ran out with {choice.name}, so steps are made smaller: {reason}")
+        if choice is not choices[-1]:
+            report(f"The engine cannot use {choice.name}: {reason}")
+    raise LoadError(f"cannot run the model on {device.torch_device}, even with {choice.name}: {reason}")
+
+
+def _start(
+    config: EngineConfig, model: Model, ops: SwitchableOps, device: Device, choice: KernelChoice, divisor: int
+) -> Pipeline:
+    place, shape, vision = device.torch_device, model.shape, model.shape.vision
+    kernels = choice.make(shape)
+    is_reference = place.type == "cpu" and not device.has_graphs and kernels.attention.name == "torch"
+    is_reference &= type(kernels.ops) is TorchOps
+    if not is_reference:
+        probe_attention(kernels.attention, shape.heads, shape.kv_heads, shape.head_dim, place, shape.dtype)
+        probe_attention(
+            kernels.patch_attention, vision.heads, vision.heads, vision.head_dim, place, shape.dtype
+        )
+    reused_tiles = 0 if config.exact else config.reused_tiles
+    pipeline = Pipeline(
+        model,
+        replace(kernels, ops=ops),
+        device,
+        choose_capacity(place, shape, config.kv_tokens, reused_tiles, divisor),
+        overlap=config.pipeline,
+        target_ms=config.target_ms,
+        graphs=choice.graphs,
+    )
+    if not is_reference:
+        ops.use(ProbedOps(kernels.ops))
+        with torch.inference_mode():
+            # The largest steps show that a GPU's memory is enough. On a CPU they would take many seconds.
+            pipeline.runner.warm_up("largest" if place.type != "cpu" or device.has_graphs else "least")
+    ops.use(kernels.ops)
+    return pipeline
