@@ -15,6 +15,7 @@ from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Picture, Status
 from stream_service.sources.images import check_size, image_picture
 from stream_service.sources.lag import Lag
+from stream_service.sources.on_demand import OnDemandDecoder
 from stream_service.sources.video import decoder_options, video_picture
 
 _ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
@@ -48,6 +49,8 @@ class Playback:
         # Whole pictures are decoded only if they are used, so their reader never falls behind.
         self._whole_pictures = self.is_pictures or (stream.name == "mjpeg" and not self.is_recording)
         self._lag = Lag(paced=self.is_recording or name == "hls")
+        # A recording is decoded whole, so that its damage is found and reported.
+        self._camera = None if self.is_recording else OnDemandDecoder(stream.codec_context, limits)
         self._interval = 1 / (stream.guessed_rate or _ASSUMED_RATE)
         self._seconds, self._last_stamp = -self._interval, Fraction(10**12)
 
@@ -98,7 +101,7 @@ class Playback:
             else:
                 if dropping:
                     self._discard_held_frames()
-                frames = self._decode(packet)
+                frames = self._defer(self._camera, packet) if self._camera else self._decode(packet)
                 dropping, is_whole = False, frames is not None
                 yield from frames or []
                 continue
@@ -106,8 +109,11 @@ class Playback:
 
     def _discard_held_frames(self) -> None:
         """What the decoder holds back is from before the skip."""
-        self.count += len(self._stream.decode(None))
-        self._stream.codec_context.flush_buffers()
+        if self._camera:
+            self.count += self._camera.discard()
+        else:
+            self.count += len(self._stream.decode(None))
+            self._stream.codec_context.flush_buffers()
 
     def _is_late(self, packet: "av.Packet[Any]", number: int) -> bool:
         """Waits for a packet that is early."""
@@ -130,17 +136,34 @@ class Playback:
             check_size(self._stream.width, self._stream.height, self._limits)
             self.damage = self.damage or str(error.strerror)
             return None
-        return [self._frame(video_picture(frame, self._limits), self._time(frame)) for frame in decoded]
+        return [self._frame(video_picture(each, self._limits), self._time(_stamp(each))) for each in decoded]
 
-    def _time(self, frame: av.VideoFrame) -> float:
+    def _defer(self, camera: OnDemandDecoder, packet: "av.Packet[Any]") -> list[Frame] | None:
+        """Like `_decode`, but a frame may be decoded only when its picture is used."""
+        due = camera.push(packet) if packet.size else []
+        if due is None:
+            self.count += camera.discard()
+            return None
+        frames = []
+        for picture, stamp in due:
+            if picture:
+                frames.append(self._frame(picture, self._time(stamp)))
+            else:
+                self.count += 1
+        return frames
+
+    def _time(self, stamp: Fraction | None) -> float:
         """Seconds from the first frame. Where stamps are missing or go back, it adds the usual interval."""
-        has_stamp = frame.pts is not None and frame.time_base is not None
-        stamp = (frame.pts or 0) * (frame.time_base or 0) if has_stamp else self._last_stamp + self._interval
+        stamp = self._last_stamp + self._interval if stamp is None else stamp
         self._seconds += stamp - self._last_stamp if stamp >= self._last_stamp else self._interval
-        self._last_stamp = Fraction(stamp)
+        self._last_stamp = stamp
         return float(self._seconds)
 
     def _frame(self, picture: Picture, pts: float | None) -> Frame:
         self.count += 1
         lag_ms = max(self._lag.seconds, 0.0) * 1e3
         return Frame(index=self.count - 1, picture=picture, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)
+
+
+def _stamp(frame: av.VideoFrame) -> Fraction | None:
+    return None if frame.pts is None or frame.time_base is None else frame.pts * frame.time_base

@@ -20,7 +20,11 @@ def decoder_options(limits: Limits) -> dict[str, str]:
 def video_picture(frame: av.VideoFrame, limits: Limits) -> LocalPicture:
     """Raises InputError for a frame over the limit."""
     check_size(frame.width, frame.height, limits)
-    return LocalPicture(lambda: _upright(_pixels(frame), frame))
+    return LocalPicture(lambda: upright_pixels(frame))
+
+
+def upright_pixels(frame: av.VideoFrame) -> Pixels:
+    return _upright(_pixels(frame), frame)
 
 
 def _pixels(frame: av.VideoFrame) -> Pixels:

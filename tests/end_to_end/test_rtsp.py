@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cameras import MediaServer
 from tests.support.network import free_port
-from tests.support.pictures import QUARTERS, flat, looks_like, write_clip
+from tests.support.pictures import QUARTERS, decode, flat, looks_like, write_clip
 from tests.support.service import COMMAND, next_event, next_state, serving, vlmstream
 from tests.support.waiting import wait_for
 
@@ -39,6 +39,20 @@ def test_each_codec_arrives_as_it_was_sent(server, tmp_path, codec):
         cameras.publish(write_clip(tmp_path / "clip.mp4", [PICTURE] * 20, codec=codec))
         assert sees_the_picture(server, source=cameras.url())
         assert "is reading from path 'live', with TCP" in cameras.log.read_text()
+
+
+def test_snapshots_of_a_camera_without_queries_are_the_frames_that_they_name(server, tmp_path):
+    ramp = write_clip(
+        tmp_path / "ramp.mp4", [flat(20 + 10 * index) for index in range(20)], 50, keyframe_each=20
+    )
+    with MediaServer(tmp_path) as cameras, server.put("camera", source=cameras.url(), queries=[]):
+        cameras.publish(ramp)
+        offsets = set()
+        for frames in (70, 77, 95):  # past the first groups, which are decoded whole
+            wait_for(lambda: server.stream("camera")["counters"]["frames_received"] > frames)  # noqa: B023
+            reply = server.http.get("/v1/streams/camera/snapshot.jpg").raise_for_status()
+            offsets.add((round(decode(reply.content).mean() / 10) - int(reply.headers["X-Frame"])) % 20)
+        assert len(offsets) == 1 and server.stream("camera")["counters"]["frames_bad"] == 0
 
 
 def test_a_camera_that_refuses_tcp(server, clip, tmp_path):
