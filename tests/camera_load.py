@@ -40,18 +40,19 @@ def report(server, names, minutes):
 
     service, workers = psutil.Process(server.process.pid), server.workers()
     for minute in range(1, minutes + 1):
-        before = totals()
+        before, skips = totals(), server.log.read_text().count("it fell")
         time.sleep(60)
         after = totals()
         answers = [now - then for now, then in zip(after[0], before[0], strict=True)]
         frames, cpu_s, own_s = ((after[part] - before[part]) / 60 / len(names) for part in (1, 2, 3))
+        skips = server.log.read_text().count("it fell") - skips
         waited_ms = 1e3 * (after[4] - before[4]) / max(sum(answers), 1)
         resident = [process.memory_info().rss // 10**6 for process in (service, *workers)]
         lag_ms = max(server.stream(name)["lag_ms"] for name in names)
         print(
             f"minute {minute}: {min(answers)} to {max(answers)} answers a camera, {frames:.1f} frames/s,"
             f" {cpu_s:.1%} of a core each in ingest and {own_s:.1%} in the service, lag {lag_ms:.0f} ms,"
-            f" preprocess {waited_ms:.0f} ms; MB of service and workers: {resident}"
+            f" {skips} skips, preprocess {waited_ms:.0f} ms; MB of service and workers: {resident}"
         )
 
 
@@ -88,7 +89,6 @@ def main():
             )  # a new camera, and one that was just wanted, decode everything
             print(f"max_fps {max_fps:g}" if max_fps else "no query")
             report(server, names, flags.minutes)
-        print(f"times that a reader fell behind: {server.log.read_text().count('it fell')}")
 
 
 if __name__ == "__main__":
