@@ -9,6 +9,7 @@ from torch import Tensor
 from engine.kernels.attention import Attend
 
 KEY_TILE = 64
+_KEY_TILE_BYTES = 16 << 10  # with more, the kernel exceeds the 99 KiB of shared memory of sm_86 and sm_89
 
 
 class TritonAttention:
@@ -25,12 +26,12 @@ class TritonAttention:
             "SCALE": math.log2(math.e) / math.sqrt(head_dim),  # for exp2
             "DIM_TILE": max(16, triton.next_power_of_2(head_dim)),
             "QUERY_TILE": query_tile,
-            "KEY_TILE": KEY_TILE,
         }
 
     def plan(self, blocks: Tensor, page_table: Tensor) -> Attend:
         def attend(queries: Tensor, pool: Tensor) -> Tensor:
             output = queries.new_empty(queries.shape)
+            key_bytes = int(self.constants["DIM_TILE"]) * pool.itemsize
             paged_attention[len(blocks), self.constants["KV_HEADS"]](
                 queries,
                 pool,
@@ -40,6 +41,7 @@ class TritonAttention:
                 queries.stride(0),
                 page_table.stride(0),
                 blocks.stride(0),
+                KEY_TILE=max(16, min(KEY_TILE, _KEY_TILE_BYTES // key_bytes)),
                 **self.constants,
             )
             return output

@@ -1,5 +1,6 @@
 """The kernel against its twin, and the twin against the definition. Without a GPU, Triton interprets."""
 
+import json
 import os
 import random
 import subprocess
@@ -10,9 +11,11 @@ import pytest
 import torch
 
 from engine.kernels.attention import Block, TorchAttention
+from engine.kernels.attention_padded import PaddedAttention
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SHAPES = [(9, 3, 64), (15, 5, 64), (4, 4, 64), (6, 2, 8), (2, 2, 72, 64)]  # heads, kv_heads, head_dim
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227}  # the most for one block, by compute capability
 
 
 def ragged_step(seed, shape, max_length, dtype):
@@ -71,9 +74,34 @@ def test_the_kernel_equals_its_twin(shape, dtype, tolerance):
         torch.testing.assert_close(output.float(), expected, atol=tolerance, rtol=tolerance)
 
 
-def test_every_kernel_compiles_for_sm_90(tmp_path):
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("chunk_bytes", [1, 1 << 30], ids=["a block at a time", "all at once"])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 4e-3), (torch.bfloat16, 3e-2)], ids=str
+)
+def test_padded_attention_equals_the_twin(shape, chunk_bytes, dtype, tolerance):
+    attention = PaddedAttention(7, chunk_bytes)
+    for seed, attention.keys in enumerate([None, 160, 160]):
+        blocks, table, queries, pool = ragged_step(seed, shape, 7, dtype)
+        expected = TorchAttention().plan(blocks, table)(queries.float(), pool.float())
+        output = attention.plan(blocks, table)(queries, pool)
+        torch.testing.assert_close(output.float(), expected, atol=tolerance, rtol=tolerance)
+
+
+def test_every_kernel_compiles_and_fits_each_cards_shared_memory(tmp_path):
     pytest.importorskip("triton")
+    # Every kernel and the largest attention on each card, and the other shapes on one with little memory.
+    everywhere = ("smolvlm-ops", "moondream-vision")
+    cases = [(card, "bfloat16", name) for card in (80, 86, 89, 90) for name in everywhere]
+    cases += [(86, "bfloat16", name) for name in ("smolvlm-text", "moondream-text", "moondream-ops")]
+    cases += [(86, "float32", name) for name in everywhere]
+    cases += [(75, "float16", name) for name in ("smolvlm-ops", "smolvlm-vision")]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, Path(__file__).with_name("compile_for_sm_90.py")]
+    command = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
+    command += [":".join(map(str, case)) for case in cases]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
-    assert lines == [f"{dtype} sm_90 fits" for dtype in ["bf16"] * 9 + ["fp16"] * 4 + ["fp32"] * 4]
+    for (card, dtype, name), kernels in zip(cases, map(json.loads, lines), strict=True):
+        assert len(kernels) == (3 if name.endswith("ops") else 1)  # no second variant for unaligned pages
+        for kernel in kernels:
+            assert kernel["target"] == card and kernel["aligned"]
+            assert kernel["shared_bytes"] <= SHARED_KIB[card] * 1024, (card, dtype, name)
