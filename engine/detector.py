@@ -30,8 +30,8 @@ class Detector:
     def __init__(self, config: DetectorConfig | None = None) -> None:
         config = config or DetectorConfig()
         device = choose_device(config.device).torch_device
-        # Boxes in 16 bits are coarse, and a detector is small.
-        dtype = choose_dtype("float32" if config.dtype == "auto" else config.dtype, device)
+        is_plain = config.dtype == "auto" and device.type == "cpu"
+        dtype = choose_dtype("float32" if is_plain else config.dtype, device)
         self._model = load_detection_model(config, device, dtype)
         self.info = DetectorInfo(
             model=config.model,

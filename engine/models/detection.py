@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 from PIL import Image
+from torch.utils._pytree import tree_map_only
 
 from engine.config import DEFAULT_DETECTOR, DetectorConfig, LoadError, object_name
 from engine.events import Box
@@ -20,6 +22,7 @@ Search = tuple[str, float]  # an object's name, and the lowest score to report
 _OWLS = ("owlvit", "owlv2")  # they score each name apart from the others, so one pass serves all
 _OWL_MIN_SCORE, _ZERO_SHOT_MIN_SCORE, _FIXED_CLASS_MIN_SCORE = 0.1, 0.25, 0.5
 _SAME_OBJECT_OVERLAP = 0.4
+_TRUNKS = ("encoder", "backbone")  # as transformers names those modules
 
 
 class FixedClassModel:
@@ -88,7 +91,28 @@ def _worded(name: str) -> str:
 
 
 def _run(model: Any, inputs: Any) -> Any:
-    return model(**inputs.to(model.device, dtype=model.dtype))
+    return model(**inputs.to(model.device, dtype=torch.float32))
+
+
+def _narrow_trunk(module: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Makes a float32 model's encoders and backbones, which do most of its work, multiply in `dtype`.
+
+    The heads stay in float32: in bfloat16 a box's edge moves in steps of 5 pixels of a 720p frame.
+    """
+    for name, child in module.named_children():
+        if name not in _TRUNKS:
+            _narrow_trunk(child, device, dtype)
+            continue
+        for layer in child.modules():
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+                layer.to(dtype)  # once, or autocast would convert the weights at every call
+        child.forward = partial(_in_16_bits, child.forward, device, dtype)
+
+
+def _in_16_bits(forward: Any, device: torch.device, dtype: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
+    with torch.autocast(device.type, dtype):
+        outputs = forward(*args, **kwargs)
+    return tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype == dtype else x, outputs)
 
 
 def _boxes(found: dict[str, Any], pixels: Pixels) -> list[Box]:
@@ -157,12 +181,12 @@ def _load(
     )
     renaming = without_timm(settings)
     if config.random_weights:
-        model = auto.from_config(settings, dtype=dtype)
+        model = auto.from_config(settings, dtype=torch.float32)
     else:
         model, report = auto.from_pretrained(
             name,
             config=settings,
-            dtype=dtype,
+            dtype=torch.float32,
             key_mapping=renaming,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
@@ -172,5 +196,7 @@ def _load(
             raise LoadError(f"its config does not fit the tensor {min(report['mismatched_keys'])[0]}")
         if report["missing_keys"]:
             raise LoadError(f"its weights lack the tensor {min(report['missing_keys'])}")
+    if dtype != torch.float32:
+        _narrow_trunk(model, device, dtype)
     processor = transformers.AutoProcessor.from_pretrained(name, **hub)
     return (ZeroShotModel if is_zero_shot else FixedClassModel)(model.to(device).eval(), processor)

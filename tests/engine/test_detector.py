@@ -30,6 +30,22 @@ def test_a_names_boxes_do_not_depend_on_the_other_names(detector):
     assert cat.boxes and dog.boxes and cat.boxes != dog.boxes
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("kind", ["zero-shot", "fixed classes"])
+def test_in_16_bits_boxes_and_scores_stay_precise(tiny_detector, tmp_path, kind, dtype, device):
+    model = tiny_detector if kind == "zero-shot" else str(write_yolos(tmp_path))
+    wide, narrow = (
+        np.array(
+            find(Detector(DetectorConfig(model=model, **options)), PICTURE, "person", min_score=0.01)[0].boxes
+        )
+        for options in ({"device": "cpu"}, {"device": device, "dtype": dtype})
+    )
+    assert 0 < np.abs(narrow - wide[0]).max(1).min() < 0.02
+    scores = torch.tensor(narrow[:, 4])
+    assert (scores.to(getattr(torch, dtype)) != scores).any()  # finer than 16 bits hold
+
+
 def test_points_are_centres_and_limits_keep_the_best(detector):
     (boxes,), (points,) = (find(detector, PICTURE, "cat", kind=kind) for kind in (Boxes, Points))
     assert points.points == tuple(((b.x_min + b.x_max) / 2, (b.y_min + b.y_max) / 2) for b in boxes.boxes)
