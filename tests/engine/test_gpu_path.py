@@ -41,6 +41,7 @@ def test_the_triton_kernels_in_the_loop(engine_on, expected, tiny_model):
     kernel = pytest.importorskip("engine.kernels.attention_triton")
     if torch.cuda.is_available():
         engine = Engine(EngineConfig(model=tiny_model, device="cuda", dtype="float32"))
+        assert (engine.info.kernels, engine.info.fallbacks) == ("triton", ())
     else:
         device = SimulatedDevice("late")
         device.capture = lambda work: work  # padded, but the interpreter's work cannot be recorded
@@ -50,10 +51,12 @@ def test_the_triton_kernels_in_the_loop(engine_on, expected, tiny_model):
 
 
 @pytest.mark.gpu
-def test_a_tick_has_no_hidden_sync_on_cuda(tiny_model, expected):
-    engine = Engine(EngineConfig(model=tiny_model, device="cuda", dtype="float32"))
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_tick_has_no_hidden_sync_on_cuda(tiny_model, expected, dtype):
+    engine = Engine(EngineConfig(model=tiny_model, device="cuda", dtype=dtype))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        assert answers(engine) == expected
+        found = answers(engine)  # it checks that none failed
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert engine.info.fallbacks == () and (dtype != "float32" or found == expected)
