@@ -26,20 +26,32 @@ class Slot(NamedTuple):
 
     def write(self, picture: Picture) -> "SharedPicture":
         """In a child."""
-        return _write(_attach(self.memory), self, picture)
+        _pixels(_attach(self.memory), self.offset, picture.pixels.shape)[:] = picture.pixels
+        return SharedPicture(self, picture.pixels.shape, picture.grid)
 
 
 class SharedPicture(NamedTuple):
+    """Where a child has written a picture."""
+
     slot: Slot
     shape: tuple[int, ...]
-    key: str | None
     grid: Grid | None
-    stream: str | None
-    live: bool = False
 
-    def view(self) -> Picture:
-        """In a child."""
-        return Picture(_pixels(_attach(self.slot.memory), self), self.key, self.grid, self.stream, self.live)
+
+# A picture for a child to read: its segment, offset and shape, and its key, grid, stream and `live`.
+PlainPicture = tuple[str, int, tuple[int, ...], str | None, tuple[int, ...] | None, str | None, bool]
+
+
+def describe(slot: Slot, picture: Picture) -> PlainPicture:
+    """For a picture whose pixels the slot holds."""
+    grid = picture.grid and tuple(picture.grid)
+    return slot.memory, slot.offset, picture.pixels.shape, picture.key, grid, picture.stream, picture.live
+
+
+def view(plain: PlainPicture) -> Picture:
+    """In a child."""
+    memory, offset, shape, key, grid, stream, live = plain
+    return Picture(_pixels(_attach(memory), offset, shape), key, Grid(*grid) if grid else None, stream, live)
 
 
 class Arena:
@@ -64,32 +76,49 @@ class Arena:
         self._slots += count
         self.free += [Slot(memory.name, index * self._slot_bytes) for index in reversed(range(count))]
 
-    def take(self) -> Slot:
+    def lease(self) -> "Lease":
         if not self.free:
             self._grow()
-        return self.free.pop()
-
-    def store(self, picture: Picture) -> SharedPicture:
-        slot = self.take()
-        return _write(self._segments[slot.memory], slot, picture)
-
-    def read(self, shared: SharedPicture) -> Picture:
-        return Picture(_pixels(self._segments[shared.slot.memory], shared).copy(), grid=shared.grid)
+        slot = self.free.pop()
+        return Lease(self, slot, self._segments[slot.memory])
 
     def close(self) -> None:
+        """A segment is unmapped once no lease refers to it, since a thread may still be copying."""
         for memory in self._segments.values():
-            memory.close()
             with suppress(FileNotFoundError):
                 memory.unlink()
+        self._segments.clear()
 
 
-def _write(memory: SharedMemory, slot: Slot, picture: Picture) -> SharedPicture:
-    shared = SharedPicture(
-        slot, picture.pixels.shape, picture.key, picture.grid, picture.stream, picture.live
-    )
-    _pixels(memory, shared)[:] = picture.pixels
-    return shared
+class Lease:
+    """A slot that is taken ahead of its picture, so that a thread does the copying and not the event loop."""
+
+    def __init__(self, arena: Arena, slot: Slot, memory: SharedMemory) -> None:
+        self.arena, self.slot = arena, slot
+        self.source: Pixels | None = None  # the pixels of which the slot has a copy
+        self._memory = memory
+        self._is_held = True
+
+    def fill(self, picture: Picture) -> None:
+        """In any thread."""
+        _pixels(self._memory, self.slot.offset, picture.pixels.shape)[:] = picture.pixels
+        self.source = picture.pixels
+
+    def read(self, shared: SharedPicture) -> Picture:
+        """In any thread: a copy of what a child wrote into the slot."""
+        return Picture(_pixels(self._memory, self.slot.offset, shared.shape).copy(), grid=shared.grid)
+
+    def hand_over(self) -> Slot:
+        """The slot becomes the caller's to free."""
+        self._is_held, self.source = False, None
+        return self.slot
+
+    def release(self) -> None:
+        """Frees the slot, unless it was handed over. No thread may still be using it."""
+        if self._is_held:
+            self._is_held = False
+            self.arena.free.append(self.slot)
 
 
-def _pixels(memory: SharedMemory, shared: SharedPicture) -> Pixels:
-    return np.ndarray(shared.shape, np.uint8, memory.buf, shared.slot.offset)
+def _pixels(memory: SharedMemory, offset: int, shape: tuple[int, ...]) -> Pixels:
+    return np.ndarray(shape, np.uint8, memory.buf, offset)

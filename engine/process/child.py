@@ -1,10 +1,12 @@
 """The engine's own process: one thread that polls its socket, ticks, and writes one message."""
 
 import gc
+import logging
 import os
 import select
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -13,14 +15,26 @@ from tqdm import tqdm
 
 from engine.config import DetectorConfig, EngineConfig, LoadError
 from engine.events import Result
-from engine.process.arena import SharedPicture
-from engine.process.messages import HEARTBEAT_S, Cancel, Failed, Forget, Message, Submit, Tick
+from engine.process.arena import view
+from engine.process.messages import (
+    HEARTBEAT_S,
+    Cancel,
+    Failed,
+    Forget,
+    Message,
+    Tick,
+    WantTokens,
+    unpickle_branch,
+)
+from engine.process.outgoing import Outgoing
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 
 if TYPE_CHECKING:
     from engine.detector import Detector
     from engine.engine import Engine
+
+_QUIET_S = 0.25  # the longest that a busy child goes without telling of a tick
 
 
 def main(connection: socket.socket, config: EngineConfig | DetectorConfig, null_device: bool = False) -> None:
@@ -31,7 +45,6 @@ def main(connection: socket.socket, config: EngineConfig | DetectorConfig, null_
             engine = _load(config, parent, null_device)
             gc.collect()
             gc.freeze()
-            parent.send(engine.info)
             _serve(engine, parent)
         except LoadError as error:
             parent.say_last(Failed(str(error)))
@@ -52,6 +65,7 @@ def _load(config: EngineConfig | DetectorConfig, parent: "_Parent", null_device:
         from engine.engine import Engine
 
     leave_cores_for_ingest()
+    logging.getLogger("engine.engine").setLevel(logging.ERROR)  # the parent logs its fallbacks
     if null_device:
         from engine.process.null_engine import null_engine
 
@@ -69,19 +83,30 @@ def _importing() -> Iterator[None]:
 
 
 def _serve(engine: "Engine | Detector", parent: "_Parent") -> None:
-    received = 0
+    outgoing, received, told_limit, told_at = Outgoing(), 0, -1, 0.0
+    info = None
     while True:
-        events = engine.tick()
+        if engine.info is not info:  # at the start, and after a later fallback
+            parent.send(info := engine.info)
+        events, released = outgoing.sift(engine.tick())
+        usage, limit, busy, now = engine.usage, received + engine.credits, engine.busy, time.monotonic()
         if engine.fault:  # the parent fails what is in flight, as it does after a crash
             sound = [event for event in events if not (isinstance(event, Result) and event.error)]
-            parent.send(Tick(sound, received, engine.usage))
+            parent.send(Tick(sound, received, usage))
             return parent.say_last(Failed(engine.fault))
-        parent.send(Tick(events, received + engine.credits, engine.usage))
-        for message in parent.receive(wait=not engine.busy):
-            if isinstance(message, Submit):
-                prefix = [part.view() if isinstance(part, SharedPicture) else part for part in message.prefix]
-                engine.submit(Request(prefix, message.branches, id=message.request))
+        # A tick that only launched a step has no news, and waking the parent costs both sides.
+        if events or released or usage.seconds or limit != told_limit or not busy or now > told_at + _QUIET_S:
+            parent.send(Tick(events, limit, usage, released))
+            told_limit, told_at = limit, now
+        for message in parent.receive(wait=not busy):
+            if isinstance(message, tuple):
+                request, parts, branches, wants_tokens = message
+                prefix = [view(part) if isinstance(part, tuple) else part for part in parts]
+                outgoing.add(request, len(branches), wants_tokens)
+                engine.submit(Request(prefix, list(map(unpickle_branch, branches)), id=request))
                 received += 1
+            elif isinstance(message, WantTokens):
+                outgoing.want_tokens(message.request)
             elif isinstance(message, Cancel):
                 engine.cancel(message.request, message.branch)
             elif isinstance(message, Forget):

@@ -1,21 +1,46 @@
 """What parent and child say to each other."""
 
-from collections.abc import Sequence
+import pickle
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from engine.config import DetectorInfo, EngineInfo, Progress
 from engine.events import Event, Usage
-from engine.process.arena import SharedPicture
+from engine.process.arena import PlainPicture
 from engine.request import Branch, Role
 
 HEARTBEAT_S = 0.5  # an idle child ticks this often, so that silence always means trouble
+_KEPT_BRANCHES = 512
+
+
+# A request's id, its prefix, its pickled branches, and whether anyone wants its `Token` events. There is one
+# for each frame, so it is all plain values, which pickle several times faster than classes.
+Submit = tuple[str, list[str | Role | PlainPicture], list[bytes], bool]
+
+
+class BranchPickler:
+    """Pickles a branch only once, since a standing query sends the same one with every frame."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Branch, bytes]] = {}  # by id, which is unique while the branch is held
+
+    def pickle(self, branch: Branch) -> bytes:
+        if id(branch) not in self._known:
+            if len(self._known) >= _KEPT_BRANCHES:
+                self._known.clear()
+            self._known[id(branch)] = (branch, pickle.dumps(branch, pickle.HIGHEST_PROTOCOL))
+        return self._known[id(branch)][1]
+
+
+unpickle_branch: Callable[[bytes], Branch] = lru_cache(_KEPT_BRANCHES)(pickle.loads)
 
 
 @dataclass(frozen=True)
-class Submit:
+class WantTokens:
+    """From now on, since a listener has joined."""
+
     request: str
-    prefix: Sequence[str | Role | SharedPicture]
-    branches: Sequence[Branch]
 
 
 @dataclass(frozen=True)
@@ -35,6 +60,7 @@ class Tick:
     # A total since the child started, so that requests still on their way are not credited twice.
     submit_limit: int
     usage: Usage
+    released: Sequence[str] = ()  # requests that run on, but are done with their pictures
 
 
 @dataclass(frozen=True)
@@ -44,4 +70,4 @@ class Failed:
     reason: str
 
 
-Message = Submit | Cancel | Forget | Progress | EngineInfo | DetectorInfo | Tick | Failed
+Message = Submit | WantTokens | Cancel | Forget | Progress | EngineInfo | DetectorInfo | Tick | Failed

@@ -14,10 +14,14 @@ import torch
 from torch import Tensor
 
 from engine.config import EngineConfig, Progress
-from engine.devices.base import Marker, Work
+from engine.devices.base import Marker, Timer, Work
+from engine.devices.choose import KernelChoice
 from engine.engine import Engine
+from engine.kernels import Kernels
 from engine.kernels.attention import TorchAttention
+from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity, choose_capacity
+from engine.models.base import ModelShape
 
 _GPU_BYTES = 80 << 30
 
@@ -36,6 +40,16 @@ class _NullStream:
         """The stream is its own marker, and has always passed it."""
 
 
+class _NullTimer:
+    def start(self) -> None:
+        """There is no work to time."""
+
+    stop = start
+
+    def seconds(self) -> float:
+        return 1e-6  # not zero, which the service would take for a free answer
+
+
 class NullDevice:
     torch_device = torch.device("meta")
     has_graphs = True
@@ -46,6 +60,15 @@ class NullDevice:
 
     def capture(self, work: Work) -> Work:
         return work
+
+    def timer(self) -> Timer:
+        return _NullTimer()
+
+    def synchronize(self) -> None:
+        """There is no work to wait for."""
+
+    def release_memory(self) -> None:
+        """It holds none."""
 
 
 class _EmptyWeights:
@@ -66,24 +89,24 @@ def _gpu_capacity(_: torch.device, *arguments: Any, **options: Any) -> Capacity:
         return choose_capacity(torch.device("cuda"), *arguments, **options)
 
 
-def _gpu_attention(_: torch.device, heads: int, kv_heads: int, head_dim: int, queries: int) -> TorchAttention:
-    """It never runs, but the host writes as many blocks for it as for the Triton kernel."""
-    attention = TorchAttention()
-    attention.max_block_length = max(queries // (heads // kv_heads), 1)
-    return attention
+def _gpu_kernels(shape: ModelShape) -> Kernels:
+    """They never run, but the host writes as many blocks for them as for Triton's."""
+    attention, patch_attention = TorchAttention(), TorchAttention()
+    attention.max_block_length = max(32 // (shape.heads // shape.kv_heads), 1)
+    patch_attention.max_block_length = 64
+    return Kernels(TorchOps(), attention, patch_attention)
 
 
 def null_engine(config: EngineConfig, on_progress: Callable[[Progress], None]) -> Engine:
-    choices: dict[str, Any] = {
-        "choose_device": lambda *_: NullDevice(),
-        "choose_capacity": _gpu_capacity,
-        "choose_attention": _gpu_attention,
-    }
     with (
-        patch.multiple("engine.engine", **choices),
+        patch("engine.engine.choose_device", return_value=NullDevice()),
         patch("engine.models.loading.RandomWeights", _EmptyWeights),
+        patch("engine.ladder.choose_capacity", _gpu_capacity),
+        patch("engine.ladder.choose_kernels", return_value=[KernelChoice("no kernels", _gpu_kernels, True)]),
+        patch("engine.ladder.probe_attention"),
     ):
-        engine = Engine(replace(config, dtype="bfloat16", random_weights=True), on_progress=on_progress)
+        config = replace(config, device="cpu", dtype="bfloat16", random_weights=True)
+        engine = Engine(config, on_progress=on_progress)
     yes = engine._loaded.vocabulary.spellings("yes")[0]
     for slot in engine._pipeline.slots:
         slot.host.results[:, 0] = yes  # no download ever overwrites it

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Generic, NoReturn, TypeVar, cast
 
 from engine.config import DetectorConfig, DetectorInfo, EngineConfig, EngineInfo, LoadError, Progress
-from engine.events import Event, Result, Token, Usage
+from engine.events import Event, Result, Usage
 from engine.process import child
-from engine.process.arena import Arena, SharedPicture
-from engine.process.messages import Cancel, Failed, Forget, Message, Submit, Tick
+from engine.process.arena import Arena, Lease, PlainPicture, Slot, describe
+from engine.process.messages import BranchPickler, Cancel, Failed, Forget, Message, Tick, WantTokens
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.watchdog import HANG_S, Watchdog
 from engine.request import Picture, Request, Role
@@ -27,7 +27,7 @@ Info = TypeVar("Info", EngineInfo, DetectorInfo)
 @dataclass
 class _InFlight:
     branches: set[int]  # those without a result
-    pictures: list[SharedPicture]
+    slots: list[Slot]  # of its pictures, until the child is done with them
 
 
 class _Process(Generic[Info]):
@@ -52,6 +52,7 @@ class _Process(Generic[Info]):
         self._hang_s, self._null_device = hang_s, null_device
         self._has_answered = False  # the present child
         self._in_flight: dict[str, _InFlight] = {}
+        self._branches = BranchPickler()
         self._arena: Arena | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._submitted = self._submit_limit = 0
@@ -64,24 +65,47 @@ class _Process(Generic[Info]):
     def pictures_held(self) -> int:
         return self._arena.taken if self._arena else 0
 
-    def submit(self, request: Request) -> None:
-        """Its pictures come from `info.tiling`. Call only while it is ready, and with a credit."""
+    def lease(self) -> Lease | None:
+        """Room for one picture of a coming request. None unless it is ready."""
+        return self._arena.lease() if self._arena else None
+
+    def submit(self, request: Request, *, lease: Lease | None = None, tokens: bool = True) -> None:
+        """Its pictures come from `info.tiling`. Call only while it is ready, and with a credit.
+
+        A picture that was copied into `lease` is not copied again. Without `tokens`, only results come back.
+        """
         if not (self._arena and self._writer):
             raise RuntimeError("the engine is not ready")
-        parts = cast(list[str | Role | Picture], request.prefix)
-        prefix = [self._arena.store(part) if isinstance(part, Picture) else part for part in parts]
-        pictures = [part for part in prefix if isinstance(part, SharedPicture)]
-        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), pictures)
+        prefix: list[str | Role | PlainPicture] = []
+        slots = []
+        for part in request.prefix:
+            if not isinstance(part, Picture):
+                prefix.append(cast(str | Role, part))
+                continue
+            room = lease
+            if not (room and room.arena is self._arena and room.source is part.pixels):
+                room = self._arena.lease()
+                room.fill(part)
+            slots.append(room.hand_over())
+            prefix.append(describe(room.slot, part))
+        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), slots)
         self._submitted += 1
-        self._writer.write(encode(Submit(request.id, prefix, request.branches)))
+        self._send((request.id, prefix, list(map(self._branches.pickle, request.branches)), tokens))
+
+    def want_tokens(self, request: str) -> None:
+        """Turns on the tokens of a request that was submitted without them."""
+        self._send(WantTokens(request))
 
     def cancel(self, request: str, branch: int | None = None) -> None:
-        if self._writer and request in self._in_flight:
-            self._writer.write(encode(Cancel(request, branch)))
+        if request in self._in_flight:
+            self._send(Cancel(request, branch))
 
     def forget(self, stream: str) -> None:
-        if self._writer:
-            self._writer.write(encode(Forget(stream)))
+        self._send(Forget(stream))
+
+    def _send(self, message: Message) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(encode(message))
 
     async def run(self) -> NoReturn:
         """Keeps a child running until cancelled. Raises LoadError if the first one cannot load."""
@@ -120,53 +144,69 @@ class _Process(Generic[Info]):
         self.listener([Result(request=r, branch=b, finish="error", error=reason) for r, b in lost])
 
     async def _listen(self, reader: asyncio.StreamReader, watchdog: Watchdog) -> str | None:
-        decoder = Decoder()
-        with suppress(ConnectionError):
-            while True:
-                try:
-                    async with asyncio.timeout(watchdog.period_s):
-                        data = await reader.read(READ_BYTES)
-                except TimeoutError:
-                    # A first load is waited for, however long: it may be a download.
-                    if self.has_been_ready and watchdog.gives_up(self.info.device if self.info else None):
-                        return f"the engine did not answer for {watchdog.silent_s:g} s"
-                    continue
-                if not data:
-                    break
-                watchdog.feed()
-                for message in decoder.feed(data):
-                    if isinstance(message, Failed):
-                        return message.reason
-                    self._handle(message)
-        return None
+        """Returns why the child is given up, or None if it ended by itself."""
+        decoder, was_heard = Decoder(), False
+        reason: str | None = None
+
+        async def watch() -> None:  # a timeout around each read would cost as much as the read
+            nonlocal reason, was_heard
+            while not reason:
+                was_heard = False
+                await asyncio.sleep(watchdog.period_s)
+                if was_heard:
+                    watchdog.feed()
+                # A first load is waited for, however long: it may be a download.
+                elif self.has_been_ready and watchdog.gives_up(self.info.device if self.info else None):
+                    reason = f"the engine did not answer for {watchdog.silent_s:g} s"
+            reader.set_exception(ConnectionAbortedError())
+
+        watching = asyncio.create_task(watch())
+        try:
+            with suppress(ConnectionError):
+                while data := await reader.read(READ_BYTES):
+                    was_heard = True
+                    for message in decoder.feed(data):
+                        if isinstance(message, Failed):
+                            return message.reason
+                        self._handle(message)
+        finally:
+            watching.cancel()
+        return reason
 
     def _handle(self, message: Message) -> None:
         events = []
-        if isinstance(message, Progress):
+        if isinstance(message, Tick):
+            self._submit_limit, events = message.submit_limit, message.events
+            self._has_answered |= bool(events or message.released)
+            self.usage_listener(message.usage)
+            for request in message.released:
+                self._release(self._in_flight[request])
+            for event in events:
+                if isinstance(event, Result):
+                    work = self._in_flight[event.request]
+                    work.branches.remove(event.branch)
+                    if not work.branches:
+                        self._release(self._in_flight.pop(event.request))
+        elif isinstance(message, Progress):
             self.progress = message
         elif isinstance(message, EngineInfo | DetectorInfo):
-            if self.has_been_ready:
-                log.info("%s is ready again", self.config.model)
-            self._arena = Arena(message.tiling.max_bytes)
-            self.info, self.has_been_ready = cast(Info, message), True
-        elif isinstance(message, Tick):
-            self._submit_limit, events = message.submit_limit, message.events
-            self._has_answered |= bool(events)
-            self.usage_listener(message.usage)
-            for event in events:
-                self._release(event)
+            self._note_info(cast(Info, message))
         self.listener(events)
 
-    def _release(self, event: Event) -> None:
-        """Pictures are free once any token shows that their step has committed, or nothing is left to run."""
-        work = self._in_flight[event.request]
-        if isinstance(event, Result):
-            work.branches.remove(event.branch)
-        if not work.branches:
-            del self._in_flight[event.request]
-        if self._arena and (isinstance(event, Token) or not work.branches):
-            self._arena.free += [picture.slot for picture in work.pictures]
-            work.pictures = []
+    def _note_info(self, info: Info) -> None:
+        """It comes when the child is ready, and again if it has had to fall back since."""
+        if not self.info:
+            if self.has_been_ready:
+                log.info("%s is ready again", self.config.model)
+            self._arena = Arena(info.tiling.max_bytes)
+        for sentence in getattr(info, "fallbacks", ())[len(getattr(self.info, "fallbacks", ())) :]:
+            log.warning("%s", sentence)
+        self.info, self.has_been_ready = info, True
+
+    def _release(self, work: _InFlight) -> None:
+        if self._arena:
+            self._arena.free += work.slots
+        work.slots = []
 
 
 class EngineProcess(_Process[EngineInfo]):

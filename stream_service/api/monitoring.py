@@ -17,6 +17,8 @@ _FACTS = (
     "device",
     "dtype",
     "kernels",
+    "graphs",
+    "fallbacks",
     "shortcuts",
     "pipeline",
     "random_weights",

@@ -118,8 +118,17 @@ def bench(
     video: Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")] = None,
     frames: Annotated[int, Option(min=1, max=1000, help="How many of its frames to time.")] = 30,
     timeline: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also draw an SVG.")] = None,
+    of_host: Annotated[bool, Option("--host", help="Instead, time the host's work for a frame.")] = False,
 ) -> int:
     """Time the pipelined loop, the blocking loop and transformers."""
+    if of_host:
+        if timeline:
+            raise InputError(
+                "bad_settings", "--timeline draws a device's work, and --host has none: drop one"
+            )
+        from stream_service.cli.bench_host import bench_host
+
+        return bench_host(settings, video, json)
     from stream_service.cli.bench import bench
 
     return bench(settings, repeats, video, frames, json, timeline)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from engine import Picture
-from engine.process.arena import Arena, SharedPicture, Slot
+from engine.process.arena import Arena, Lease, SharedPicture
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from stream_service.errors import InputError
 from stream_service.ingest import messages as m
@@ -18,6 +18,7 @@ from stream_service.ingest import worker
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, PictureLost, Status
+from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class WorkerLink:
         self._newest: dict[int, int] = {}  # by feed, the serial of the one frame that can be asked for
         self._kept: set[tuple[int, int]] = set()  # feeds and serials that can be asked for all the same
         self._numbers = count()
-        self._orders: dict[int, tuple[asyncio.Future[Any], Arena | None, Slot | None]] = {}
+        self._orders: dict[int, _Order] = {}
         self._arenas: dict[int, Arena] = {}  # by the size of their slots
         self._early = bytearray()  # said before the process had started
         self._write: Callable[[bytes], None] = self._early.extend
@@ -58,17 +59,20 @@ class WorkerLink:
             self.accepting = False
             self.task.cancel()
 
-    def render(self, feed: int, serial: int, view: TileView | JpegView) -> asyncio.Future[Any]:
-        made, arena, slot = asyncio.get_running_loop().create_future(), None, None
+    def render(
+        self, feed: int, serial: int, view: TileView | JpegView, onward: Lease | None = None
+    ) -> asyncio.Future[Any]:
+        """A tile is also copied into `onward`."""
+        made, lease = asyncio.get_running_loop().create_future(), None
         is_held = self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)
         if is_held and isinstance(view, TileView):
             size = view.tiling.max_bytes
             arena = self._arenas[size] = self._arenas.get(size) or Arena(size)
-            slot = arena.take()
+            lease = arena.lease()
         if is_held:
             ticket = next(self._numbers)
-            self._orders[ticket] = (made, arena, slot)
-            self._send(m.Render(feed, serial, ticket, view, slot))
+            self._orders[ticket] = _Order(made, lease, onward)
+            self._send(m.Render(feed, serial, ticket, view, lease.slot if lease else None))
         else:
             made.set_exception(PictureLost())
         return made
@@ -106,9 +110,9 @@ class WorkerLink:
                 arena.close()
             for listener in list(self.feeds.values()):
                 listener(m.Over(reason))
-            for made, _, _ in self._orders.values():
-                if not made.done():
-                    made.set_exception(PictureLost())
+            for order in self._orders.values():
+                order.settle(None, PictureLost())
+            self._orders.clear()
 
     async def _listen(self, reader: asyncio.StreamReader) -> bool:
         """Whether it fell silent, rather than ended."""
@@ -134,14 +138,38 @@ class WorkerLink:
             case m.Tell(feed, news) if feed in self.feeds:
                 self.feeds[feed](news)
             case m.Rendered(ticket, rendered, error):
-                made, arena, slot = self._orders.pop(ticket)
-                result = arena.read(rendered) if arena and isinstance(rendered, SharedPicture) else rendered
-                if arena and slot:
-                    arena.free.append(slot)
-                if error and not made.done():
-                    made.set_exception(InputError("bad_frame", error))
-                elif not made.done():
-                    made.set_result(result)
+                order = self._orders.pop(ticket)
+                if order.lease and isinstance(rendered, SharedPicture):
+                    in_thread(_copy_out, order.lease, rendered, order.onward).add_done_callback(order.copied)
+                else:
+                    order.settle(rendered, InputError("bad_frame", error) if error else None)
+
+
+class _Order(NamedTuple):
+    """A view that a worker was asked for."""
+
+    made: asyncio.Future[Any]
+    lease: Lease | None  # where the worker writes a tile
+    onward: Lease | None  # where the model will read it
+
+    def copied(self, copying: asyncio.Future[Picture]) -> None:
+        error = copying.exception()
+        self.settle(None if error else copying.result(), error)
+
+    def settle(self, result: object, error: BaseException | None) -> None:
+        if self.lease:
+            self.lease.release()
+        if error and not self.made.done():
+            self.made.set_exception(error)
+        elif not self.made.done():
+            self.made.set_result(result)
+
+
+def _copy_out(lease: Lease, shared: SharedPicture, onward: Lease | None) -> Picture:
+    tile = lease.read(shared)
+    if onward:
+        onward.fill(tile)
+    return tile
 
 
 @dataclass(frozen=True)
@@ -150,8 +178,8 @@ class _HeldPicture:
     feed: int
     serial: int
 
-    def tile(self, view: TileView) -> asyncio.Future[Picture]:
-        return self.link.render(self.feed, self.serial, view)
+    def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[Picture]:
+        return self.link.render(self.feed, self.serial, view, lease)
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return self.link.render(self.feed, self.serial, view)

@@ -116,6 +116,8 @@ class Hub:
         outbox = Outbox(tokens=tokens)
         outbox.put(events.status(stream.id, stream.state, stream.reason))
         stream.outboxes.append(outbox)
+        if tokens:
+            self._scheduler.want_tokens(stream)
         set_queries = partial(self._set_queries, stream, is_edit=True)
         try:
             yield Connection(stream, outbox, self._scheduler, self.limits, set_queries)

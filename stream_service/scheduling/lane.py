@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from engine import Branch, DetectorInfo, EngineInfo, Event, Request, Result
 from engine.events import Usage
+from engine.process.arena import Lease
 from stream_service.errors import InputError
 from stream_service.scheduling.turns import Turns
 
@@ -35,7 +36,11 @@ class ModelLink(Protocol):
 
     def want(self) -> None: ...
 
-    def submit(self, request: Request) -> None: ...
+    def lease(self) -> Lease | None: ...
+
+    def submit(self, request: Request, *, lease: Lease | None = None, tokens: bool = True) -> None: ...
+
+    def want_tokens(self, request: str) -> None: ...
 
     def cancel(self, request: str, branch: int | None = None) -> None: ...
 
@@ -108,11 +113,19 @@ class Lane:
                 self._preparing.add(task)
                 task.add_done_callback(self._prepared)
 
-    def submit(self, by: Participant, request: Request, listeners: Sequence[Callable[[Event], None]]) -> None:
+    def submit(
+        self,
+        by: Participant,
+        request: Request,
+        listeners: Sequence[Callable[[Event], None]],
+        *,
+        lease: Lease | None = None,
+        tokens: bool = True,
+    ) -> None:
         """A listener for each branch."""
         for branch, listener in enumerate(listeners):
             self._submitted[request.id, branch] = (by, listener)
-        self.link.submit(request)
+        self.link.submit(request, lease=lease, tokens=tokens)
 
     def check(self, branch: Branch, pictures: int) -> None:
         """Raises InputError for what the model, if it is loaded, is known to refuse."""

@@ -11,13 +11,14 @@ from functools import partial
 from typing import get_args
 
 import psutil
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from engine import Result
 from engine.events import Usage
 from stream_service.scheduling.events import NO_WORK, Event
+from stream_service.scheduling.histogram import Histogram
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.stream import Counters, Stream
 from stream_service.sources.frame import State
@@ -30,64 +31,87 @@ _IDLE_WINDOW_S = 10.0
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-class Metrics:
-    """What is counted as it happens."""
+_TOTALS = {
+    "patches": "Patches in the pictures that were answered.",
+    "patches_encoded": "Those that could not be reused.",
+    "draft_tokens": "Tokens that were drafted.",
+    "draft_tokens_accepted": "Those that were right.",
+    "tokens_prefilled": "Prompt tokens that were prefilled.",
+    "results_free": "The model's own answers that needed no pass.",
+    "zombie_steps": "Steps that a row took after its answer had ended.",
+}
+
+
+class Metrics(Collector):
+    """What is counted as it happens. What every frame adds to is kept in plain numbers, which cost less."""
 
     def __init__(self, engine: ModelLink, detector: ModelLink) -> None:
         self.registry = CollectorRegistry()
         counter = partial(Counter, namespace="vlmstream", registry=self.registry)
-        gauge = partial(Gauge, namespace="vlmstream", registry=self.registry)
-        histogram = partial(Histogram, namespace="vlmstream", registry=self.registry)
-        latency = histogram("latency_seconds", "From a frame to its result.", ["stage"], buckets=_SECONDS)
-        self._latency = {stage: latency.labels(stage) for stage in _STAGES}
-        self._reuse = [
-            counter("patches", "Patches in the pictures that were answered."),
-            counter("patches_encoded", "Those that could not be reused."),
-            counter("draft_tokens", "Tokens that were drafted."),
-            counter("draft_tokens_accepted", "Those that were right."),
-            counter("tokens_prefilled", "Prompt tokens that were prefilled."),
-        ]
-        self._free = counter("results_free", "The model's own answers that needed no pass.")
         self.errors = counter("errors", "Queries that failed, and calls turned away as busy.", ["code"])
         self.alerts = counter("alerts", "Alerts that were announced.", ["state"])
-        self._rows = histogram("batch_rows", "Answers that advance in a step.", buckets=_SIZES)
-        self._pictures = histogram("batch_pictures", "Pictures that a step encodes.", buckets=_SIZES)
-        self._zombies = counter("zombie_steps", "Steps that a row took after its answer had ended.")
-        self._kv = gauge("kv_tokens_used", "Reserved positions of the KV pool.")
-        gauge("kv_tokens", "Its size.").set_function(lambda: getattr(engine.info, "kv_tokens", 0))
-        gauge("device_idle_ratio", "The last 10 s without a step.").set_function(self._idle_share)
-        busy = counter("device_busy_seconds", "Time with a step on the device.", ["model"])
-        self._busy, detector_busy = busy.labels("engine"), busy.labels("detector")
+        self._engine = engine
+        self._latency = {stage: Histogram(_SECONDS) for stage in _STAGES}
+        self._rows, self._pictures = Histogram(_SIZES), Histogram(_SIZES)
+        self._totals = dict.fromkeys(_TOTALS, 0)
+        self._busy = {"engine": 0.0, "detector": 0.0}  # seconds
+        self._kv_tokens = 0
         self._steps: deque[tuple[float, float]] = deque()  # when each ended, and how long it took
-        engine.usage_listener = self._count_tick
-        detector.usage_listener = lambda usage: detector_busy.inc(usage.seconds)
+        engine.usage_listener, detector.usage_listener = self._count_tick, self._count_detection
+        self.registry.register(self)
 
     def count_result(self, event: Event, answer: Result) -> None:
-        for stage, histogram in self._latency.items():
-            histogram.observe(event["latency_ms"][stage] / 1e3)
-        reuse = answer.reuse
-        amounts = (
-            reuse.patches,
-            reuse.patches_encoded,
-            reuse.drafted,
-            reuse.accepted,
-            reuse.tokens_prefilled,
-        )
-        for counter, amount in zip(self._reuse, amounts, strict=True):
-            counter.inc(amount)
-        if event["work"] == NO_WORK:
-            self._free.inc()
+        for stage, ms in event["latency_ms"].items():
+            self._latency[stage].observe(ms / 1e3)
+        reuse, totals = answer.reuse, self._totals
+        totals["patches"] += reuse.patches
+        totals["patches_encoded"] += reuse.patches_encoded
+        totals["draft_tokens"] += reuse.drafted
+        totals["draft_tokens_accepted"] += reuse.accepted
+        totals["tokens_prefilled"] += reuse.tokens_prefilled
+        totals["results_free"] += event["work"] == NO_WORK
 
     def _count_tick(self, usage: Usage) -> None:
-        self._kv.set(usage.kv_tokens)
+        self._kv_tokens = usage.kv_tokens
         if usage.seconds:
             self._rows.observe(usage.rows)
             self._pictures.observe(usage.pictures)
-            self._zombies.inc(usage.zombies)
-            self._busy.inc(usage.seconds)
+            self._totals["zombie_steps"] += usage.zombies
+            self._busy["engine"] += usage.seconds
             self._steps.append((now := time.monotonic(), usage.seconds))
             while self._steps[0][0] < now - _IDLE_WINDOW_S:
                 self._steps.popleft()
+
+    def _count_detection(self, usage: Usage) -> None:
+        self._busy["detector"] += usage.seconds
+
+    def collect(self) -> Iterator[Metric]:
+        latency = HistogramMetricFamily(
+            "vlmstream_latency_seconds", "From a frame to its result.", labels=["stage"]
+        )
+        for stage, histogram in self._latency.items():
+            histogram.add_to(latency, stage)
+        yield latency
+        for name, meaning in _TOTALS.items():
+            yield CounterMetricFamily(f"vlmstream_{name}", meaning, self._totals[name])
+        yield self._rows.add_to(
+            HistogramMetricFamily("vlmstream_batch_rows", "Answers that advance in a step.")
+        )
+        yield self._pictures.add_to(
+            HistogramMetricFamily("vlmstream_batch_pictures", "Pictures that a step encodes.")
+        )
+        yield GaugeMetricFamily(
+            "vlmstream_kv_tokens_used", "Reserved positions of the KV pool.", self._kv_tokens
+        )
+        yield GaugeMetricFamily(
+            "vlmstream_kv_tokens", "Its size.", getattr(self._engine.info, "kv_tokens", 0)
+        )
+        yield GaugeMetricFamily(
+            "vlmstream_device_idle_ratio", "The last 10 s without a step.", self._idle_share()
+        )
+        yield _counters(
+            "vlmstream_device_busy_seconds", "Time with a step on the device.", "model", self._busy
+        )
 
     def _idle_share(self) -> float:
         start = time.monotonic() - _IDLE_WINDOW_S

@@ -13,7 +13,7 @@ MAX_WAIT_S = 2.0
 class Outbox:
     def __init__(self, *, tokens: bool) -> None:
         self.has_overflowed = False
-        self._wants_tokens = tokens
+        self.wants_tokens = tokens
         self._events: deque[Event] = deque()
         self._waiting_since = 0.0  # when the consumer last caught up, or was last made to
         self._cut_answers: dict[str, int] = {}  # by query, the frame whose further tokens are dropped
@@ -30,7 +30,7 @@ class Outbox:
             self._keep_newest()
             self._waiting_since = now
         if event["type"] == "token":
-            if not self._wants_tokens or self._cut_answers.get(event["query"]) == event["frame"]:
+            if not self.wants_tokens or self._cut_answers.get(event["query"]) == event["frame"]:
                 return
         elif "query" in event and event["type"] != "alert":
             self._cut_answers.pop(event["query"], None)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 
 from engine import EngineInfo
 from stream_service.alerts.keeper import Keeper
@@ -48,7 +49,10 @@ class Scheduler:
         if info := self._engine.link.info:
             for standing in stream.standing.values():
                 if standing.window and standing.window.wants(arrival.frame.moment):
-                    standing.window.keep(arrival.shot(TileView(info.tiling, standing.crop)))
+                    view = TileView(info.tiling, standing.crop, stream.has_several_views)
+                    standing.window.keep(shot := arrival.shot(view))
+                    # No one may ever ask for it, and asyncio would then log its error.
+                    shot.making.add_done_callback(lambda making: making.cancelled() or making.exception())
 
     def check(self, queries: list[Query]) -> None:
         """Raises InputError for a query that its model is known to refuse."""
@@ -79,9 +83,15 @@ class Scheduler:
                 for lane in lanes
             ]
         for share in self._shares[stream]:
-            share.forget_unused_crops()
+            share.note_queries()
         stream.progressed.set()
         self.offer(stream)
+
+    def want_tokens(self, stream: Stream) -> None:
+        """Call when a listener for tokens joins, since answers may be running without them."""
+        for standing in stream.standing.values():
+            if standing.run and standing.run.request:
+                self._lane_of(standing.query).link.want_tokens(standing.run.request)
 
     def withdraw(self, stream: Stream) -> None:
         for share in self._shares.pop(stream, []):
@@ -117,9 +127,10 @@ class Scheduler:
 
     def _note_loading(self) -> None:
         self._note_outage()
-        info = self._engine.link.info
-        if isinstance(info, EngineInfo) and not self.engine_has_loaded.is_set():
+        if not self.engine_has_loaded.is_set() and isinstance(info := self._engine.link.info, EngineInfo):
             self.engine_has_loaded.set()
             self._locating = self._engine if info.locates else self._detector
+            for share in chain.from_iterable(self._shares.values()):
+                share.note_queries()
             for stream in self._shares:
                 self.offer(stream)

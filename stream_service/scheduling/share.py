@@ -1,16 +1,17 @@
 """A stream's part in one lane: from its due queries to a request, and from the answers to events."""
 
-import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
+from operator import attrgetter
 
-from engine import DetectorInfo, Event, Request, Result, Timing, Token
+from engine import DetectorInfo, Event, Picture, Request, Result, Timing, Token
 from engine.events import Reuse
+from engine.process.arena import Lease
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.alerting import Alerting
@@ -20,9 +21,23 @@ from stream_service.scheduling.metrics import Metrics
 from stream_service.scheduling.stream import Arrival, Run, Standing, Stream
 from stream_service.scheduling.window import Shot
 from stream_service.sources.frame import PictureLost
+from stream_service.sources.threads import in_thread
 from stream_service.sources.views import Crop, TileView
 
 _REPEAT_FAILURE_S = 5.0
+_LAST_SERIAL = attrgetter("last_serial")
+_request_numbers = count()
+
+
+@dataclass(eq=False)
+class _CropState:
+    """What a stream's queries on one crop have in common. It is worked out once, and not for each frame."""
+
+    crop: Crop
+    has_window: bool = False
+    view: TileView | None = None
+    name: str | None = None  # under which the engine keeps its pictures' patches
+    token: str | None = None  # the stream's, when it got that name
 
 
 class StreamShare:
@@ -40,15 +55,24 @@ class StreamShare:
         self._stream = stream
         self._lane_of = lane_of
         self._limits, self._metrics, self._alerting = limits, metrics, alerting
-        self._names: dict[Crop, str] = {}  # under which the engine keeps its pictures' patches
+        self.standing: list[Standing] = []  # the stream's queries that go down this lane
+        self._crops: dict[Standing, _CropState] = {}
 
-    @property
-    def standing(self) -> list[Standing]:
-        return [s for s in self._stream.standing.values() if self._lane_of(s.query) is self.lane]
+    def note_queries(self) -> None:
+        """Call when the stream's queries, or their lanes, have changed."""
+        self.standing = [s for s in self._stream.standing.values() if self._lane_of(s.query) is self.lane]
+        former = {state.crop: state for state in self._crops.values()}
+        states = {s.crop: former.get(s.crop) or _CropState(s.crop) for s in self.standing}
+        self._crops = {standing: states[standing.crop] for standing in self.standing}
+        for crop, state in states.items():
+            state.has_window, state.view = any(s.window and s.crop == crop for s in self.standing), None
+        for crop, state in former.items():
+            if state.name and crop not in states:
+                self.lane.link.forget(state.name)
 
     @property
     def running(self) -> int:
-        return sum(standing.run is not None for standing in self.standing)
+        return len([standing for standing in self.standing if standing.run])
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
         """A request takes the due queries that see the same pictures as the one that has waited longest."""
@@ -56,16 +80,19 @@ class StreamShare:
         due = [standing for standing in self.standing if arrival and standing.wants(arrival)]
         if not (arrival and due):
             return None
-        first = min(due, key=lambda standing: standing.last_serial)
-        earlier = first.earlier(arrival)
-        alike = [s for s in due if s.crop == first.crop and s.earlier(arrival) == earlier]
-        runs = [Run(standing, arrival) for standing in alike]
-        for run in runs:
-            run.standing.take(arrival)
-            run.standing.run = run
+        first = min(due, key=_LAST_SERIAL)
+        state, earlier, runs = self._crops[first], first.earlier(arrival), []
+        for standing in due:
+            if standing is first or (self._crops[standing] is state and standing.earlier(arrival) == earlier):
+                standing.take(arrival)
+                standing.run = Run(standing, arrival)
+                runs.append(standing.run)
         if len(runs) < len(due):
             self.lane.nominate(self)
-        return self._submit_when_ready(runs, earlier, arrival.shot(TileView(info.tiling, first.crop)))
+        if state.view is None or state.view.tiling is not info.tiling:
+            state.view = TileView(info.tiling, state.crop, self._stream.has_several_views)
+        lease = self.lane.link.lease()
+        return self._submit_when_ready(runs, [*earlier, arrival.shot(state.view, lease)], lease)
 
     def give_up(self, reason: str) -> None:
         if arrival := self._stream.newest:
@@ -76,18 +103,34 @@ class StreamShare:
                     self._report(Run(standing, arrival), InputError("model_failed", reason))
         self._stream.progressed.set()
 
-    async def _submit_when_ready(self, runs: list[Run], earlier: list[Shot], newest: Shot) -> None:
-        started = time.monotonic()
-        await asyncio.wait([shot.making for shot in (*earlier, newest)])
-        is_readable = self._is_readable(runs[0].arrival, newest)
-        shots = [shot for shot in (*earlier, newest) if not shot.making.exception()]
-        pictures = [shot.making.result() for shot in shots]
-        small = await asyncio.to_thread(thumbnails, pictures) if self._stream.change_gate else None
+    async def _submit_when_ready(self, runs: list[Run], wanted: list[Shot], lease: Lease | None) -> None:
+        started, shots = time.monotonic(), []
+        for shot in wanted:
+            try:
+                await shot.making
+                shots.append(shot)
+            except Exception:  # a window does without that frame; the newest one's fault is reported below
+                continue
+        try:
+            is_readable = self._is_readable(runs[0].arrival, wanted[-1])
+            small = None
+            if self._stream.change_gate:
+                small = await in_thread(thumbnails, [shot.making.result() for shot in shots])
+            runs = [run for run in runs if run.wanted]
+            for run in runs:
+                run.preprocess_ms = (time.monotonic() - started) * 1e3
+                run.frames, run.thumbnails = [shot.frame for shot in shots], small
+            if asking := self._still_asking(runs, wanted[-1], is_readable):
+                self._submit(asking, shots, lease)
+        finally:
+            if lease:
+                lease.release()
+
+    def _still_asking(self, runs: list[Run], newest: Shot, is_readable: bool) -> list[Run]:
+        """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""
         asking = []
-        for run in [run for run in runs if run.wanted]:
-            run.preprocess_ms = (time.monotonic() - started) * 1e3
-            run.frames, run.thumbnails = [shot.frame for shot in shots], small
-            answered = run.standing.answered
+        for run in runs:
+            answered, small = run.standing.answered, run.thumbnails
             if not is_readable or self.lane.link.info is None:  # nothing was asked, so the query is due again
                 run.standing.last_serial, run.standing.due_at = -1, newest.moment
                 self._end(run)
@@ -97,37 +140,25 @@ class StreamShare:
                 self._end(run)
             else:
                 asking.append(run)
-        if asking:
-            self._submit(asking, shots)
+        return asking
 
-    def _submit(self, runs: list[Run], shots: list[Shot]) -> None:
-        crop = runs[0].standing.crop
-        name = f"{self._stream.token} {crop}"
-        if self._names.setdefault(crop, name) != name:
-            self.lane.link.forget(self._names[crop])
-            self._names[crop] = name
-        # Only what a window may hold gets a key, or every frame would push those out of the engine.
-        has_window = any(standing.window and standing.crop == crop for standing in self.standing)
-        live = not runs[0].arrival.frame.can_wait
-        request = Request(
-            [
-                replace(
-                    s.making.result(),
-                    stream=name,
-                    key=f"{name} {s.serial}" if has_window else None,
-                    live=live,
-                )
-                for s in shots
-            ],
-            [to_branch(run.standing.query, self._limits, run.standing.draft) for run in runs],
-        )
+    def _submit(self, runs: list[Run], shots: list[Shot], lease: Lease | None) -> None:
+        state, link, token = self._crops[runs[0].standing], self.lane.link, self._stream.token
+        if state.token != token:
+            if state.name:
+                link.forget(state.name)
+            state.token, state.name = token, f"{token} {state.crop}"
+        live, pictures = not runs[0].arrival.frame.can_wait, []
+        for shot in shots:
+            # Only what a window may hold gets a key, or every frame would push those out of the engine.
+            tile, key = shot.making.result(), f"{state.name} {shot.serial}" if state.has_window else None
+            pictures.append(Picture(tile.pixels, key, tile.grid, state.name, live))
+        branches = [run.standing.branch(self._limits) for run in runs]
+        request, listeners = Request(pictures, branches, id=str(next(_request_numbers))), []
         for branch, run in enumerate(runs):
-            run.cancel = partial(self.lane.link.cancel, request.id, branch)
-        self.lane.submit(self, request, [partial(self._hear, run) for run in runs])
-
-    def forget_unused_crops(self) -> None:
-        for crop in self._names.keys() - {standing.crop for standing in self.standing}:
-            self.lane.link.forget(self._names.pop(crop))
+            run.request, run.cancel = request.id, partial(link.cancel, request.id, branch)
+            listeners.append(partial(self._hear, run))
+        self.lane.submit(self, request, listeners, lease=lease, tokens=self._stream.wants_tokens)
 
     def _is_readable(self, arrival: Arrival, shot: Shot) -> bool:
         stream = self._stream

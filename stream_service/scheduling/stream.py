@@ -8,10 +8,13 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from engine import Picture
+from engine import Branch, Picture
+from engine.process.arena import Lease
 from engine.request import Pixels
 from stream_service.alerts.trigger import Trigger
 from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling import events
 from stream_service.scheduling.events import Event
@@ -44,11 +47,11 @@ class Arrival:
     is_bad: bool = False
     kept: FramePicture | None = None  # once a query with a rule has taken it
 
-    def shot(self, view: TileView) -> Shot:
-        if view not in self.tiles:
-            making = self.tiles[view] = self.frame.picture.tile(view)
-            making.add_done_callback(lambda _: making.cancelled() or making.exception())  # none may ever ask
-        return Shot(self.serial, self.frame.index, self.frame.moment, self.tiles[view])
+    def shot(self, view: TileView, lease: Lease | None = None) -> Shot:
+        """`lease` is filled only if the tile has yet to be made."""
+        if (making := self.tiles.get(view)) is None:
+            making = self.tiles[view] = self.frame.picture.tile(view, lease)
+        return Shot(self.serial, self.frame.index, self.frame.moment, making)
 
 
 @dataclass(eq=False)
@@ -61,11 +64,18 @@ class Standing:
     draft: tuple[int, ...] = ()  # its last answer's tokens
     answered: Answered | None = None  # while the change gate is on
     due_at: float = -math.inf
+    _branch: Branch | None = None
 
     def __post_init__(self) -> None:
         frames = self.query.frames or 1
         self.window = Window(frames, self.query.span_s or frames - 1) if frames > 1 else None
         self.trigger = Trigger(self.query.alert) if self.query.alert else None
+
+    def branch(self, limits: Limits) -> Branch:
+        """What the model is asked. It is built again only when the draft has changed."""
+        if self._branch is None or self._branch.draft != self.draft:
+            self._branch = to_branch(self.query, limits, self.draft)
+        return self._branch
 
     def earlier(self, arrival: Arrival) -> list[Shot]:
         return self.window.before(arrival.serial, arrival.frame.moment) if self.window else []
@@ -98,6 +108,7 @@ class Run:
     frames: list[int] = field(default_factory=list)  # that the model is shown
     thumbnails: list[Pixels] | None = None  # of those frames, for the change gate
     preprocess_ms: float = 0.0
+    request: str | None = None  # once it is submitted
 
     @property
     def wanted(self) -> bool:
@@ -140,6 +151,15 @@ class Stream:
     @property
     def running(self) -> bool:
         return self.unannounced > 0 or any(standing.run for standing in self.standing.values())
+
+    @property
+    def wants_tokens(self) -> bool:
+        return any(outbox.wants_tokens for outbox in self.outboxes)
+
+    @property
+    def has_several_views(self) -> bool:
+        """Whether a frame is cut more than once: for several crops, or for the engine and the detector."""
+        return len({(standing.crop, standing.query.locates) for standing in self.standing.values()}) > 1
 
     def due(self) -> list[Standing]:
         newest = self.newest

@@ -10,7 +10,9 @@ from datetime import UTC, datetime
 from typing import Literal, Protocol
 
 import engine
+from engine.process.arena import Lease
 from engine.request import Pixels
+from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
 
 State = Literal["connecting", "live", "offline", "ended"]
@@ -23,7 +25,8 @@ class PictureLost(Exception):
 class Picture(Protocol):
     """Ask while its frame is the stream's newest. The futures raise InputError or PictureLost."""
 
-    def tile(self, view: TileView) -> asyncio.Future[engine.Picture]: ...
+    def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
+        """A thread also copies the tile into `lease`."""
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]: ...
 
@@ -32,28 +35,51 @@ class Picture(Protocol):
 
 
 class LocalPicture:
+    """A picture in this process.
+
+    `load_smaller` loads it at a half, a quarter or an eighth, where that leaves enough of `shortest_side`.
+    """
+
     def __init__(
-        self, load: Callable[[], Pixels], load_smaller: Callable[[float], Pixels] | None = None
+        self,
+        load: Callable[[], Pixels],
+        load_smaller: Callable[[float], Pixels] | None = None,
+        shortest_side: int = 0,
     ) -> None:
         self.load = load  # the upright pixels; slow, so never on the event loop
-        self._load_smaller = load_smaller  # but no smaller than so many pixels a side
+        self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
+        self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
 
-    def tile(self, view: TileView) -> asyncio.Future[engine.Picture]:
-        return asyncio.get_running_loop().run_in_executor(None, lambda: view.make(self.pixels(view.enough)))
+    def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
+        return in_thread(self._tile, view, lease)
+
+    def _tile(self, view: TileView, lease: Lease | None) -> engine.Picture:
+        tile = view.make(self.pixels(view.enough, keep=view.has_siblings))
+        if lease:
+            lease.fill(tile)
+        return tile
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
-        return asyncio.get_running_loop().run_in_executor(None, lambda: view.make(self.pixels()))
+        return in_thread(lambda: view.make(self.pixels()))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return LocalPicture, (self.load, self._load_smaller)  # a lock cannot go to a replica
+        """A lock cannot go to a replica."""
+        return LocalPicture, (self.load, self._load_smaller, self._shortest_side)
 
     def keep(self) -> "LocalPicture":
         return self
 
-    def pixels(self, enough: float = math.inf) -> Pixels:
+    def pixels(self, enough: float = math.inf, *, keep: bool = False) -> Pixels:
+        """With `keep`, they are not loaded again while this picture lives."""
+        fits = 0 if 2 * enough > self._shortest_side else self._shortest_side // math.ceil(enough)
+        reduction = next((factor for factor in (8, 4, 2) if factor <= fits), 1)
         with self._lock:
-            return self._load_smaller(enough) if self._load_smaller else self.load()
+            if (pixels := self._loaded.get(reduction)) is None:
+                pixels = self._load_smaller(enough) if self._load_smaller else self.load()
+            if keep:
+                self._loaded[reduction] = pixels
+            return pixels
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,11 +2,13 @@
 
 import io
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -19,14 +21,47 @@ from stream_service.sources.frame import LocalPicture
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
 
+_SEGMENT = struct.Struct(">HHBHHB")  # of a JPEG: its marker and length, and the fields of a frame header
+_FRAME_HEADERS, _START_OF_SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA
+# Huffman and quantisation tables, the restart interval, a comment, and applications' data such as EXIF.
+_OTHER_SEGMENTS = frozenset([0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)])
+_MOST_SEGMENTS = 32
+
 
 def image_picture(data: bytes, limits: Limits) -> LocalPicture:
     """Raises InputError for what the header shows to be wrong. No pixel is decoded."""
     limits.enforce("max_image_bytes", len(data), "bytes in the image")
-    with _opened(data) as image:
-        width, height = image.size
-    check_size(width, height, limits)
-    return LocalPicture(partial(_decode, data), partial(_decode, data))
+    if not (size := _plain_jpeg_size(data)):
+        with _opened(data) as image:
+            size = image.size
+    check_size(*size, limits)
+    decode = partial(_decode, data)
+    return LocalPicture(decode, decode, min(size))
+
+
+def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height of a camera's usual JPEG, much faster than Pillow. None for anything else.
+
+    It takes only a header in which each segment is of a usual kind and follows the last without a gap, and
+    which has one size. Pillow then reads the same segments, and cannot come to another size.
+    """
+    at, size = 2, None
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    for _ in range(_MOST_SEGMENTS):
+        if at + _SEGMENT.size > len(data):
+            break
+        marker, length, bits, height, width, channels = _SEGMENT.unpack_from(data, at)
+        at += 2 + length
+        if length < 2 or at > len(data):
+            break
+        if marker == _START_OF_SCAN:
+            return size
+        if marker in _FRAME_HEADERS and not size and bits == 8 and channels in (1, 3) and width and height:
+            size = (width, height)
+        elif marker not in _OTHER_SEGMENTS:
+            break
+    return None
 
 
 def is_still(path: Path) -> bool:
@@ -72,4 +107,12 @@ def to_rgb(image: Image.Image) -> Pixels:
         image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return _array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _array(image: Image.Image) -> Pixels:
+    """The same as `np.asarray(image)`, which would hold the GIL, and so the event loop, while it copies."""
+    image.load()
+    padded = np.empty((image.height, image.width, 4), np.uint8)  # as Pillow keeps RGB
+    Image.frombuffer("RGBX", image.size, padded, "raw", "RGBX", 0, 1).im.paste(image.im, (0, 0, *image.size))
+    return np.asarray(cv2.cvtColor(padded, cv2.COLOR_RGBA2RGB), np.uint8)

@@ -2,7 +2,8 @@
 
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 from PIL import Image
@@ -45,6 +46,16 @@ def _span(low: float, high: float, size: int) -> slice:
 class TileView:
     tiling: Tiling
     crop: Crop
+    # Other views of the same frame are to follow, so its pixels are worth keeping.
+    has_siblings: bool = field(default=False, compare=False)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, since every frame looks its tiles up by their views."""
+        return hash((self.tiling, self.crop))
 
     @property
     def enough(self) -> float:

@@ -31,7 +31,7 @@ class HandDrivenEngine:
         self.info, self.room, self.failure, self.wanted = info, 1, None, False
         self.running = {}  # (request, branch) -> (prompt, level)
         self.requests, self.pictures, self.cancelled = [], [], []
-        self.forgotten, self.drafts = [], []
+        self.forgotten, self.drafts, self.with_tokens = [], [], set()
 
     def forget(self, stream):
         self.forgotten.append(stream)
@@ -43,7 +43,15 @@ class HandDrivenEngine:
     def credits(self):
         return self.room - len({request for request, _ in self.running})
 
-    def submit(self, request):
+    def lease(self):
+        return None
+
+    def want_tokens(self, request):
+        self.with_tokens.add(request)
+
+    def submit(self, request, *, lease=None, tokens=True):
+        if tokens:
+            self.with_tokens.add(request.id)
         assert self.info and self.credits > 0
         self.requests.append([branch.prompt for branch in request.branches])
         self.pictures.append([part for part in request.prefix if isinstance(part, Picture)])
@@ -61,7 +69,7 @@ class HandDrivenEngine:
         finish = "error" if error else "stop"
         self.listener(
             [
-                Token(**common),
+                *[Token(**common)] * (request in self.with_tokens),
                 Result(**common, finish=finish, error=error, timing=Timing(device_ms=device_ms), **found),
             ]
         )

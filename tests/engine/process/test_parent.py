@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+from dataclasses import replace
 from itertools import count
 from multiprocessing.shared_memory import SharedMemory
 from types import SimpleNamespace
@@ -8,11 +9,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from engine import Branch, Engine, EngineConfig, LoadError, Request, Result
+from engine import Branch, Engine, EngineConfig, LoadError, Request, Result, Token
 from engine.process.messages import Cancel
 from engine.process.parent import EngineProcess
 from engine.process.spawning import Decoder, encode
 from engine.process.watchdog import Watchdog
+from tests.support.hand_driven import INFO
 from tests.support.oracle import noise
 from tests.support.waiting import until
 
@@ -20,7 +22,13 @@ from tests.support.waiting import until
 async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
     config = EngineConfig(model=tiny_model, device="cpu", dtype="float32")
     process, results = EngineProcess(config), {}
-    process.listener = lambda events: results.update({e.request: e for e in events if isinstance(e, Result)})
+    heard = []
+
+    def listen(events):
+        heard.extend(events)
+        results.update({event.request: event for event in events if isinstance(event, Result)})
+
+    process.listener = listen
     running = asyncio.create_task(process.run())
     expected = Engine(config).generate(Request([noise(1)], [Branch("Hello")]))[0].tokens
 
@@ -39,12 +47,24 @@ async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
         assert (await ask()).tokens == expected
         cancelled = await ask(freeze, lambda r: (process.cancel(r.id), os.kill(process.pid, signal.SIGCONT)))
         assert cancelled.finish == "cancelled"
-        assert len(set(process._arena.free)) == 72
+        assert any(isinstance(event, Token) for event in heard)
+        heard.clear()
+        tile, lease = process.info.tiling.cut(noise(1)), process.lease()
+        await asyncio.to_thread(lease.fill, tile)
+        tile.pixels[:] = 0  # so that only the lease has the picture
+        process.submit(Request([tile], [Branch("Hello")], id="quiet"), lease=lease, tokens=False)
+        lease.release()
+        assert process.pictures_held == 1
+        assert (await until(lambda: results.get("quiet"))).tokens == expected and len(heard) == 1
+        stale = process.lease()
+        assert len(set(process._arena.free)) == 71 == len(process._arena.free)
         with pytest.raises(FileNotFoundError):  # it has no name by which it could be left behind
             SharedMemory(process._arena.free[0].memory)
 
         killed = await ask(freeze, lambda _: os.kill(process.pid, signal.SIGKILL))
         assert "exit code -9" in killed.error and process.info is None
+        stale.fill(tile)  # a thread may still be copying when its child is lost
+        stale.release()
         assert (await ask()).tokens == expected
         last_pid = await until(lambda: process.pid)
     finally:
@@ -56,6 +76,16 @@ async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
 async def test_a_model_that_cannot_load_ends_the_run(tmp_path):
     with pytest.raises(LoadError, match=r"lacks config\.json"):
         await EngineProcess(EngineConfig(model=str(tmp_path))).run()
+
+
+def test_each_fallback_is_logged_once_and_a_later_one_leaves_the_pictures_alone(caplog):
+    process = EngineProcess(EngineConfig())
+    process._handle(replace(INFO, fallbacks=("No Triton.",)))
+    lease = process.lease()
+    process._handle(replace(INFO, fallbacks=("No Triton.", "No graphs.")))
+    assert caplog.messages == list(process.info.fallbacks) == ["No Triton.", "No graphs."]
+    assert process.pictures_held == 1
+    lease.arena.close()
 
 
 def test_messages_survive_any_split():

@@ -6,7 +6,7 @@ import pytest
 
 from engine import DetectorInfo, Picture
 from engine.events import Reuse
-from engine.process.arena import Arena
+from engine.process.arena import Arena, describe, view
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from tests.support.hand_driven import ask, frame, heard, prepared
@@ -66,6 +66,32 @@ async def test_only_a_frame_that_cannot_wait_is_live(engine, connect, can_wait):
 
 def test_shared_memory_carries_all_of_a_pictures_fields():
     arena = Arena(12)
-    seen = arena.store(Picture(flat(7, 2, 2), "key", None, "stream", True)).view()
+    lease, picture = arena.lease(), Picture(flat(7, 2, 2), "key", None, "stream", True)
+    lease.fill(picture)
+    seen = view(describe(lease.slot, picture))
     assert (seen.key, seen.stream, seen.live, seen.pixels.max()) == ("key", "stream", True, 7)
     arena.close()
+
+
+async def test_tokens_are_asked_for_once_a_listener_for_them_has_joined(engine, hub, connect):
+    camera = connect("a", "q")
+    camera.push(frame(0))
+    await prepared()
+    assert not engine.with_tokens
+    with hub.connect("a", tokens=True) as listener:
+        camera.push(frame(1))
+        for _ in range(2):
+            engine.answer()
+            await prepared()
+        assert [token["frame"] for token in heard(listener, "token")] == [0, 1]
+
+
+@pytest.mark.parametrize(("edges", "kept"), [([0.5], 0), ([0.3, 0.5, 1], 1)])
+async def test_a_frame_is_converted_once_for_all_its_crops(engine, connect, edges, kept):
+    camera, loads = connect("a"), []
+    camera.set_queries([ask(f"q{n}", crop={"x_max": edge}) for n, edge in enumerate(edges)])
+    camera.push(shown := frame(0, load=lambda: loads.append(1) or flat(9)))
+    for _ in edges:
+        await prepared()
+        engine.answer()
+    assert (len(heard(camera)), len(loads), len(shown.picture._loaded)) == (len(edges), 1, kept)

@@ -1,6 +1,8 @@
+import io
 import random
 import struct
 import zlib
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from PIL import Image
 from engine.tiling import SmolTiling
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.images import FORMATS, image_picture
+from stream_service.sources.images import FORMATS, _plain_jpeg_size, image_picture, to_rgb
 from stream_service.sources.views import Crop, TileView
 from tests.support.pictures import QUARTERS, encode, flat, looks_like
 
@@ -123,3 +125,40 @@ async def test_a_large_jpeg_is_decoded_no_larger_than_its_crop_needs():
     assert [len(picture.pixels(view.enough)) for view in views] == [600, 1200, 2400]
     for view in views:
         assert looks_like((await picture.tile(view)).pixels, view.make(upright).pixels, tolerance=2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_quick_look_at_a_jpeg_never_gives_another_size_than_pillow():
+    rng, taken = random.Random(0), 0
+    clean = [encode(QUARTERS, "JPEG", **options) for options in ({}, {"progressive": True, "comment": "hi"})]
+    assert [_plain_jpeg_size(data) for data in clean] == [QUARTERS.shape[1::-1]] * 2
+    header = clean[0].index(b"\xff\xc0")
+    larger = clean[0][header : header + 5] + b"\x7f\xff\x7f\xff" + clean[0][header + 9 : header + 19]
+    assert _plain_jpeg_size(clean[0][: header + 19] + larger + clean[0][header + 19 :]) is None
+    for _ in range(3000):
+        data = bytearray(rng.choice(clean))
+        at = rng.randrange(len(data))
+        data[at : at + rng.randrange(3)] = rng.choice([rng.randbytes(1), b"\xff", b"", larger])
+        if size := _plain_jpeg_size(bytes(data)):
+            with suppress(OSError), Image.open(io.BytesIO(data)) as image:
+                assert image.size == size
+                taken += 1
+    assert taken > 500
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (7, 13, 3), (2500, 1801, 3)])
+def test_pixels_are_exactly_pillows(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    assert np.array_equal(to_rgb(Image.fromarray(pixels)), pixels)
+
+
+async def test_a_tile_does_not_depend_on_which_crops_were_cut_before_it():
+    pixels = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
+    data, crops = encode(pixels, "JPEG"), [Crop(x_max=edge / 10) for edge in range(1, 11)]
+    random.Random(0).shuffle(crops)
+    shared = image_picture(data, Limits())
+    for crop in crops:
+        view = TileView(SmolTiling(side=22), crop, has_siblings=True)
+        alone = await image_picture(data, Limits()).tile(view)
+        assert np.array_equal((await shared.tile(view)).pixels, alone.pixels)
+    assert sorted(shared._loaded) == [1, 2, 4, 8]

@@ -14,10 +14,12 @@ from stream_service.soak.tally import Tally
 from stream_service.tasks import first_to_end
 
 
-def main(connection: socket.socket, url: str, plan: Plan, footage: Footage) -> None:
-    """If a stream is lost, it sends the reason and ends."""
+def main(connection: socket.socket, url: str, plan: Plan, footage: Footage, together: bool) -> None:
+    """`together` puts all cameras in one phase. If a stream is lost, it sends the reason and ends."""
     service, tally = Service(url, None), Tally(plan)
-    feeds = [Feed(f"camera-{number + 1}", number, plan, tally) for number in range(plan.streams)]
+    feeds = [
+        Feed(f"camera-{number + 1}", 0 if together else number, plan, tally) for number in range(plan.streams)
+    ]
     gc.freeze()
     asyncio.run(first_to_end(*(feed.run(service, footage, socket_sender) for feed in feeds)))
     connection.setblocking(True)

@@ -1,0 +1,41 @@
+"""A backend that can leave out decoding, as a stand-in for a machine with cores enough for any rate."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
+
+from engine.process.parent import EngineProcess
+from engine.request import Pixels
+from stream_service.scheduling.backend import Local, Socket
+from stream_service.scheduling.connection import Connection
+from stream_service.scheduling.hub import Hub
+from stream_service.sources.frame import Frame, LocalPicture
+from stream_service.sources.images import image_picture
+
+
+class Predecoded(Local):
+    """While `pictures` has any, new sockets' images are checked as usual, and then those take their place."""
+
+    def __init__(self, hub: Hub, process: EngineProcess) -> None:
+        super().__init__(hub, process)
+        self.pictures: list[Pixels] = []
+
+    @asynccontextmanager
+    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[Socket]:
+        with self._hub.connect(stream_id, tokens=tokens) as connection:
+            yield _Swapping(connection, self) if self.pictures else connection
+
+
+class _Swapping:
+    def __init__(self, connection: Connection, backend: Predecoded) -> None:
+        self.events, self.set_queries, self.report = (
+            connection.events,
+            connection.set_queries,
+            connection.report,
+        )
+        self._push, self._backend, self._indices = connection.push, backend, count()
+
+    def push_image(self, data: bytes) -> None:
+        image_picture(data, self._backend.limits)
+        index, pictures = next(self._indices), self._backend.pictures
+        self._push(Frame(index=index, picture=LocalPicture(lambda: pictures[index % len(pictures)])))
