@@ -1,0 +1,88 @@
+"""The C kernels behind the interfaces that the models and the loop use. All tensors are float32."""
+
+from ctypes import CDLL
+
+import torch
+from torch import Tensor
+
+from engine.kernels.attention import Attend
+from engine.kernels.fused import Norm
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+class PackedLinear:
+    """Computes `x @ weight.T + bias`, with tanh GELU if asked, from weights in float16 or in 8 bits.
+
+    With float16 the arithmetic is float32. With 8 bits each row of `x` is rounded to 8 bits too.
+    """
+
+    def __init__(self, library: CDLL, weight: Tensor, bias: Tensor | None, *, gelu: bool, int8: bool) -> None:
+        outputs, inputs = weight.shape
+        weight, bias = weight.contiguous(), None if bias is None else bias.contiguous()
+        self._packed = torch.empty(library.packed_bytes(outputs, inputs, int8), dtype=torch.uint8)
+        address = self._packed.data_ptr()
+        # False if the weights are neither asked for in 8 bits nor exact in float16.
+        self.fits = bool(library.pack(weight.data_ptr(), _address(bias), outputs, inputs, int8, address))
+        self._multiply, self._outputs, self._inputs = library.multiply, outputs, inputs
+        self._arguments = (address, outputs, inputs, int8, gelu)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """[..., inputs] -> [..., outputs]"""
+        *rows, inputs = x.shape
+        if inputs != self._inputs or x.dtype != torch.float32:
+            raise ValueError(f"expected float32 [..., {self._inputs}], not {x.dtype} {list(x.shape)}")
+        x, output = x.contiguous(), torch.empty(*rows, self._outputs)
+        self._multiply(x.data_ptr(), x.numel() // inputs, output.data_ptr(), *self._arguments)
+        return output
+
+
+class CpuOps:
+    """The small operations between products, one call each."""
+
+    def __init__(self, library: CDLL) -> None:
+        self._library = library
+
+    def add_norm(self, hidden: Tensor, update: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
+        total, normed = hidden if update is None else torch.empty_like(hidden), torch.empty_like(hidden)
+        tensors = (hidden, update, norm.weight, norm.bias, total, normed)
+        self._library.add_norm(*map(_address, tensors), *hidden.shape, norm.epsilon)
+        return total, normed
+
+    def swiglu(self, gate_up: Tensor) -> Tensor:
+        tokens, width = gate_up.shape
+        output = torch.empty(tokens, width // 2)
+        self._library.swiglu(gate_up.data_ptr(), output.data_ptr(), tokens, width // 2)
+        return output
+
+    def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
+        (tokens, all_heads, head_dim), stored = qkv.shape, pool.shape[1]
+        sizes = (tokens, all_heads - stored, stored // 2, head_dim, rotary.shape[2])
+        self._library.rotate_and_store(*map(_address, (qkv, rotary, pool, pages)), *sizes)
+        return qkv[:, :-stored]
+
+
+class CpuAttention:
+    """Paged attention. With `int16` its products are in 16-bit integers, which suits an 8-bit encoder."""
+
+    name = "c"
+    max_block_length = 1 << 30
+
+    def __init__(self, library: CDLL, *, int16: bool = False) -> None:
+        self._attend, self._int16 = library.attend, int16
+
+    def plan(self, blocks: Tensor, page_table: Tensor) -> Attend:
+        def attend(queries: Tensor, pool: Tensor) -> Tensor:
+            output = torch.empty(queries.shape)
+            _, heads, head_dim = queries.shape
+            self._attend(
+                *(queries.data_ptr(), queries.stride(0), pool.data_ptr(), pool.stride(0), output.data_ptr()),
+                *(heads, pool.shape[1] // 2, head_dim),
+                *(blocks.data_ptr(), blocks.shape[0], page_table.data_ptr(), page_table.stride(0)),
+                self._int16,
+            )
+            return output
+
+        return attend
