@@ -1,7 +1,7 @@
 # From the project's root:  docker build --file deploy/Dockerfile --tag vlmstream .
 FROM python:3.11-slim-bookworm
 
-# Triton compiles a small launcher when it first runs.
+# The engine compiles its CPU kernels when it first runs, and Triton a small launcher.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 
 COPY . /source
@@ -9,7 +9,7 @@ RUN pip install --no-cache-dir --constraint /source/constraints.txt /source && r
 
 RUN useradd --create-home vlmstream && install -d -o vlmstream -m 700 /data
 USER vlmstream
-ENV VLMSTREAM_DATA_DIR=/data HF_HOME=/data/models
+ENV VLMSTREAM_DATA_DIR=/data HF_HOME=/data/models XDG_CACHE_HOME=/data/cache
 VOLUME /data
 EXPOSE 8000
 

@@ -1,4 +1,4 @@
-"""Which parts of a picture have changed. Free of torch, so that the service's change gate can ask too."""
+"""Finds the parts of a picture that have changed. Free of torch, so the service's change gate can use it."""
 
 import cv2
 import numpy as np
@@ -8,19 +8,21 @@ from engine.request import Pixels
 from engine.tiling import shrink
 
 CELLS = 4  # along a patch's side. Averaging a cell's pixels takes out most of a sensor's noise
-_MEAN_LEVELS = 2.5  # over a patch: a change of light, or a faint edge that moves
-_PEAK_LEVELS = 12  # in one cell: a small object
+_MEAN_LEVELS = 4.5  # over a patch: a shadow, or a faint edge that moves. A codec's keyframe stays under it
+_PEAK_LEVELS = 14  # in one cell: a small object
+_CELL = np.ones((CELLS, CELLS * 3), np.uint8)
 
 
-def thumbnail(pixels: Pixels, patches: int) -> Pixels:
-    """[height, width, 3] -> [patches * CELLS, patches * CELLS, 3]"""
-    return shrink(pixels, patches * CELLS, patches * CELLS)
+def thumbnail(pixels: Pixels, rows: int, columns: int | None = None) -> Pixels:
+    """Shrinks a picture of so many patches to [rows * CELLS, columns * CELLS, 3]. By default it is square."""
+    return shrink(pixels, rows * CELLS, (columns or rows) * CELLS)
 
 
-def patch_changes(before: Pixels, now: Pixels) -> NDArray[np.float64]:
-    """Two thumbnails -> [patches * patches]: each one's mean change in levels, or 0 if it is slight."""
-    patches = len(now) // CELLS
-    difference = cv2.absdiff(before, now).reshape(patches, CELLS, -1)
-    peak = difference.max(1).reshape(patches * patches, -1).max(1)
-    mean = difference.sum(1, np.uint16).reshape(patches * patches, -1).sum(1) / (CELLS * CELLS * 3)
-    return np.where((peak > _PEAK_LEVELS) | (mean > _MEAN_LEVELS), mean, 0.0)
+def patch_changes(before: Pixels, now: Pixels) -> NDArray[np.float32]:
+    """Returns each patch's mean change in levels between two thumbnails, or 0 for noise: [rows, columns]."""
+    rows, columns = len(now) // CELLS, now.shape[1] // CELLS
+    difference = cv2.absdiff(before, now).reshape(len(now), -1)  # a patch is CELLS by 3 * CELLS of these
+    peak = cv2.dilate(difference, _CELL, anchor=(0, 0))[::CELLS, :: CELLS * 3]
+    sums = difference.reshape(rows, CELLS, -1).sum(1, np.uint16).reshape(rows, columns, -1).astype(np.float32)
+    mean: NDArray[np.float32] = sums @ np.full(CELLS * 3, 1 / _CELL.size, np.float32)
+    return mean * ((peak > _PEAK_LEVELS) | (mean > _MEAN_LEVELS))

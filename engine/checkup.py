@@ -1,15 +1,18 @@
 """What the engine would run on, found without loading a model's weights."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from huggingface_hub import constants, snapshot_download
 
-from engine.config import EngineConfig, LoadError
-from engine.devices.choose import choose_device, choose_dtype, choose_kernels
+from engine.config import MOONDREAM, EngineConfig, LoadError
+from engine.devices.arithmetic import choose_products
+from engine.devices.choose import choose_device, choose_kernels
 from engine.engine import Engine
 from engine.models.files import PINNED
+from engine.models.products import Products
 
 
 def check_device(name: str) -> str:
@@ -25,19 +28,28 @@ def check_device(name: str) -> str:
     return f"cpu: {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}{aside}"
 
 
-def check_dtype(device: str, name: str) -> str:
-    return str(choose_dtype(name, choose_device(device).torch_device)).removeprefix("torch.")
+def check_dtype(config: EngineConfig) -> str:
+    products = _products(config, lambda _: None)
+    rounding = f", with the vision encoder's products in {products.rounding}" if products.rounding else ""
+    return str(products.dtype).removeprefix("torch.") + rounding
 
 
 def check_kernels(name: str, config: EngineConfig | None = None) -> str:
-    """Starts the engine with random weights of the model's shapes, and says where its ladder ended."""
+    """Says where the ladder ends. On a GPU that starts the engine, with random weights of the same shapes."""
     config = replace(config or EngineConfig(), device=name, random_weights=True)
     device = choose_device(name).torch_device
-    if device.type == "cpu" and len(choose_kernels(device, eager=config.eager)) == 1:
-        return "torch"
+    fallbacks: list[str] = []
+    products = _products(config, fallbacks.append)
+    if device.type == "cpu" and not choose_kernels(device, products, eager=config.eager)[0].graphs:
+        return "\n        ".join(["c" if products.library else "torch", *fallbacks])
     info = Engine(config).info
     found = f"{info.kernels}, {'in' if info.graphs else 'without'} graphs"
     return "\n        ".join([found, *info.fallbacks])
+
+
+def _products(config: EngineConfig, report: Callable[[str], None]) -> Products:
+    device = choose_device(config.device).torch_device
+    return choose_products(config, device, report, may_round=config.model != MOONDREAM)
 
 
 def check_weights(name: str) -> str:

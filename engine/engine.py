@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from engine.config import EngineConfig, EngineInfo, Progress
-from engine.devices.choose import choose_device, choose_dtype, unused_gpu
+from engine.devices.arithmetic import choose_products
+from engine.devices.choose import choose_device, unused_gpu
 from engine.events import Event, Result, Usage
 from engine.kernels.fused import SwitchableOps
 from engine.ladder import start_pipeline
@@ -28,23 +30,29 @@ class Engine:
         config = config or EngineConfig()
         device = choose_device(config.device)
         place = device.torch_device
-        dtype = choose_dtype(config.dtype, place)
-        ops = SwitchableOps()
-        loaded = load_model(config, place, dtype, ops, on_progress or (lambda _: None))
-        shape, tiling = loaded.model.shape, loaded.tiling
         self._fallbacks: list[str] = []
         if sentence := unused_gpu(config.device):
             self._fall_back(sentence)
-        self._pipeline = start_pipeline(config, loaded.model, ops, device, self._fall_back)
+        ops, products_for = SwitchableOps(), partial(choose_products, config, place, self._fall_back)
+        loaded = load_model(config, place, products_for, ops, on_progress or (lambda _: None))
+        shape, tiling, rounding = loaded.model.shape, loaded.tiling, loaded.products.rounding
+        self._pipeline = start_pipeline(config, loaded, ops, device, self._fall_back)
         capacity = self._pipeline.capacity
+        shortcuts = {
+            "fast_resize": not config.exact,
+            f"{rounding}_encoder": rounding,
+            "patch_reuse": capacity.reused_tiles,
+            "token_reuse": capacity.kept_columns,
+            "free_answers": capacity.reused_tiles,
+        }
         self.info = EngineInfo(
             model=config.model,
             device=str(place),
-            dtype=str(dtype).removeprefix("torch."),
+            dtype=str(shape.dtype).removeprefix("torch."),
             kernels=self._pipeline.kernels.attention.name,
             graphs=self._pipeline.runner.graphs.enabled,
             fallbacks=tuple(self._fallbacks),
-            shortcuts=() if config.exact else ("fast_resize", *["patch_reuse"] * bool(capacity.reused_tiles)),
+            shortcuts=tuple(name for name, is_used in shortcuts.items() if is_used),
             draft=config.draft,
             pipeline=config.pipeline,
             random_weights=config.random_weights,
@@ -108,6 +116,7 @@ class Engine:
             for branch in range(len(request.branches)):
                 self._refuse(request, branch, error)
             return
+        self._pipeline.planner.pictures.look(prefix)
         for branch, tokens in enumerate(own_tokens):
             try:
                 self._pipeline.submit(self._intake.sequence(request, branch, prefix, tokens))

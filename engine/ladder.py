@@ -15,19 +15,24 @@ from engine.kernels.probe import ProbedOps, probe_attention
 from engine.loop.capacity import choose_capacity
 from engine.loop.pipeline import Pipeline
 from engine.models.base import Model
+from engine.models.loading import LoadedModel
 
 _DIVISORS = (1, 4, 16)  # of a step's largest size, tried in turn while the device's memory runs out
 
 
 def start_pipeline(
-    config: EngineConfig, model: Model, ops: SwitchableOps, device: Device, report: Callable[[str], None]
+    config: EngineConfig,
+    loaded: LoadedModel,
+    ops: SwitchableOps,
+    device: Device,
+    report: Callable[[str], None],
 ) -> Pipeline:
     """`ops` are the model's own. `report` gets a sentence for each fallback, also for a later one."""
-    choices = choose_kernels(device.torch_device, eager=config.eager)
+    choices = choose_kernels(device.torch_device, loaded.products, eager=config.eager)
     for choice in choices:
         for divisor in _DIVISORS:
             try:
-                pipeline = _start(config, model, ops, device, choice, divisor)
+                pipeline = _start(config, loaded.model, ops, device, choice, divisor)
             except Exception as error:  # a compiler, a driver and an allocator each fail in their own way
                 reason, is_memory = cause(error), isinstance(error, torch.OutOfMemoryError)
             else:
@@ -54,9 +59,8 @@ def _start(
     is_reference &= type(kernels.ops) is TorchOps
     if not is_reference:
         probe_attention(kernels.attention, shape.heads, shape.kv_heads, shape.head_dim, place, shape.dtype)
-        probe_attention(
-            kernels.patch_attention, vision.heads, vision.heads, vision.head_dim, place, shape.dtype
-        )
+        sizes = (vision.heads, vision.heads, vision.head_dim)
+        probe_attention(kernels.patch_attention, *sizes, place, shape.dtype, rounded=kernels.rounded)
     reused_tiles = 0 if config.exact else config.reused_tiles
     pipeline = Pipeline(
         model,

@@ -3,21 +3,27 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from engine.bench.report import Rates
-from engine.models.layers import linear
 from engine.models.loading import LoadedModel
+from engine.models.products import Products
 
 
-def measure_rates(device: torch.device, dtype: torch.dtype) -> Rates:
-    """A large product by the engine's own linear layer, and one reading of more than any cache holds."""
+def measure_rates(device: torch.device, products: Products) -> Rates:
+    """Times the engine's own products on a large matrix, and one reading of more than any cache holds."""
     side, count = (8192, 1 << 29) if device.type == "cuda" else (1536, 1 << 26)
-    matrix = torch.randn(side, side, device=device).bfloat16().to(dtype)
-    product, memory = linear(matrix), torch.rand(count, device=device)
+    matrix = torch.randn(side, side, device=device).bfloat16().to(products.dtype)
+    memory = torch.rand(count, device=device)
+    flops, encoder_flops = (
+        2 * side**3 / _best_seconds(partial(make(matrix, None), matrix), device)
+        for make in (products.linear, products.encoder_linear)
+    )
     return Rates(
-        flops=2 * side**3 / _best_seconds(lambda: product(matrix), device),
+        flops=flops,
+        encoder_flops=encoder_flops,
         bytes_per_s=memory.nbytes / _best_seconds(memory.sum, device),
     )
 
@@ -41,15 +47,16 @@ def floor_ms(
     def weights(*words: str) -> int:
         return sum(size for name, size in loaded.sizes.items() if any(word in name for word in words))
 
-    def seconds(flops: float, parameters: int) -> float:
-        return max(frames * flops / rates.flops, 2 * parameters / rates.bytes_per_s)
+    def seconds(flops: float, parameters: int, rate: float = rates.flops) -> float:
+        return max(frames * flops / rate, 2 * parameters / rates.bytes_per_s)
 
     encoder, projector = weights("encoder.layers", "vision.blocks"), weights("connector", "proj_mlp")
     decoder, head = weights("text_model.layers", "text.blocks"), shape.vocab * shape.width
     per_tile = vision.patches * (2 * encoder + 4 * vision.patches * vision.width * vision.layers)
     projected = (1 if shape.merged_tiles > 1 else tiles) * shape.image_tokens
     return 1e3 * (
-        seconds(tiles * per_tile + 2 * projector * projected, encoder + projector)
+        seconds(tiles * per_tile, encoder, rates.encoder_flops)
+        + seconds(2 * projector * projected, projector)
         + seconds(2 * (decoder * prompt + head), decoder + head)
         + seconds(2 * (decoder + head), decoder + head) * (tokens - 1)
     )

@@ -54,8 +54,18 @@ class StepParts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PeerRuns:
+    """A cold frame's first token, beside other runtimes' encoders. All are medians."""
+
+    cold_ms: float
+    prefill_ms: float  # the part of it that is not vision
+    encoder_ms: dict[str, float]  # by peer
+
+
+@dataclass(frozen=True, kw_only=True)
 class Rates:
     flops: float
+    encoder_flops: float  # of its products, which may be in 8 bits
     bytes_per_s: float
 
 
@@ -71,6 +81,7 @@ class Report:
     video: list[VideoRun]
     steps: list[StepParts]
     peak_bytes: dict[str, int]  # the engine's, before transformers' model is loaded
+    peers: PeerRuns | None = None
     timeline: str  # an SVG picture
 
     def write(self, json_file: Path | None, timeline_file: Path | None) -> None:
@@ -89,10 +100,19 @@ class Report:
         memory = ", ".join(f"{size / 1e6:,.0f} MB on the {place}" for place, size in self.peak_bytes.items())
         head = [
             f"{self.engine.model} ({weights}), {self.engine.dtype}, {self.hardware}; {versions}",
-            f"Measured: {self.rates.flops / 1e9:,.0f} GFLOP/s, {self.rates.bytes_per_s / 1e9:,.1f} GB/s.",
+            f"Measured: {self.rates.flops / 1e9:,.0f} GFLOP/s ({self.rates.encoder_flops / 1e9:,.0f} in the encoder), "
+            f"{self.rates.bytes_per_s / 1e9:,.1f} GB/s.",
+            f"Kernels: {self.engine.kernels}. Shortcuts: {', '.join(self.engine.shortcuts) or 'none'}.",
             f"Peak memory: {memory}.",
         ]
-        return "\n\n".join("\n".join(lines) for lines in (head, self._cold(), self._video(), self._steps()))
+        tables = [
+            head,
+            self._cold(),
+            *([_peers(self.peers)] if self.peers else []),
+            self._video(),
+            self._steps(),
+        ]
+        return "\n\n".join("\n".join(lines) for lines in tables)
 
     def _cold(self) -> Iterator[str]:
         names = [name for name in CONTENDERS if name in self.workloads[0].runs_ms]
@@ -130,6 +150,14 @@ class Report:
         for parts in self.steps:
             mode, rows, *times, idle, zombies = asdict(parts).values()
             yield _row(mode, rows, *times, _percent(idle), _percent(zombies), width=9)
+
+
+def _peers(runs: PeerRuns) -> Iterator[str]:
+    yield "Peers: ms for a cold frame's first token, with their 8-bit encoders and our prefill."
+    yield f"{'':>24}{'encoder':>14}{'in all':>14}{'ours is':>14}"
+    for name, ms in {"vlmstream": runs.cold_ms - runs.prefill_ms, **runs.encoder_ms}.items():
+        total = ms + runs.prefill_ms
+        yield f"{name:>24}{ms:>14.2f}{total:>14.2f}{_times(total, runs.cold_ms):>14}"
 
 
 def _times(slower: float | None, faster: float) -> str:

@@ -14,6 +14,7 @@ import transformers
 
 from engine.bench.baseline import Baseline
 from engine.bench.floor import floor_ms, measure_rates
+from engine.bench.peers import installed_peers, time_peers
 from engine.bench.report import Report, Workload
 from engine.bench.steps import step_parts, trace_answers
 from engine.bench.timeline import draw_timelines
@@ -62,7 +63,7 @@ def run_bench(
     if device.type == "cuda":
         peak_bytes["device"] = torch.cuda.max_memory_reserved(device)
 
-    rates, cut = measure_rates(device, getattr(torch, engine.info.dtype)), engine.info.tiling.cut(tiles[0])
+    rates, cut = measure_rates(device, engine._loaded.products), engine.info.tiling.cut(tiles[0])
     prompt = engine._loaded.prompts.encode((cut.grid or Grid(),), Branch(PROMPT))
     floor = partial(floor_ms, engine._loaded, rates, tiles=len(cut.pixels), prompt=len(prompt))
     sizes = [(1, 1), *[(1, 3)] * engine.info.locates, *((batch, LONG_ANSWER) for batch in batches)]
@@ -75,6 +76,11 @@ def run_bench(
                 frames=batch, tokens=tokens, runs_ms=runs_ms, floor_ms=floor(frames=batch, tokens=tokens)
             )
         )
+    peers = None
+    if device.type == "cpu" and "transformers" in contenders and installed_peers():
+        say(f"Timing {' and '.join(installed_peers())}")
+        question = Branch(QUESTION, constraint=YesNo())
+        peers = time_peers(engine, [picture.pixels[0] for picture in pictures], question, repeats)
     return Report(
         engine=engine.info,
         hardware=hardware,
@@ -86,6 +92,7 @@ def run_bench(
         video=runs,
         steps=parts,
         peak_bytes=peak_bytes,
+        peers=peers,
         timeline=draw_timelines(traces, f"Decoding {parts[-1].rows} rows on {hardware}"),
     )
 

@@ -15,7 +15,8 @@ Stamp = Callable[[], float]  # the time on the host's clock, once the device has
 
 _HOST = {"_launch": "launch", "_commit": "commit", "_finalize": "finalize"}
 _DEVICE = {"_encode_tiles": "vision", "_encode_patches": "vision", "_project": "vision"}
-_DEVICE |= {"_forward": "forward", "_sample": "sample"}
+_DEVICE |= {"_forward": "forward", "_restore": "forward", "_save": "forward"}
+_DEVICE |= {"_sample": "sample", "_sample_yes_no": "sample"}
 
 
 class Span(NamedTuple):

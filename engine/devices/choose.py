@@ -3,6 +3,7 @@
 import os
 import timeit
 from collections.abc import Callable
+from ctypes import CDLL
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +19,10 @@ from engine.errors import cause
 from engine.kernels import Kernels
 from engine.kernels.attention import TorchAttention
 from engine.kernels.attention_padded import PaddedAttention
+from engine.kernels.cpu.bindings import CpuAttention, CpuOps
 from engine.kernels.fused import TorchOps
 from engine.models.base import ModelShape
+from engine.models.products import Products
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _OLDEST_FOR_TRITON = (7, 5)  # on an older card its compiler may end the process, and not raise
@@ -86,7 +89,7 @@ def _matmul_seconds(dtype: torch.dtype) -> float:
     return min(timeit.repeat(lambda: torch.nn.functional.linear(matrix, matrix), number=1, repeat=8))
 
 
-def choose_kernels(device: torch.device, *, eager: bool) -> list[KernelChoice]:
+def choose_kernels(device: torch.device, products: Products, *, eager: bool) -> list[KernelChoice]:
     """The kernels to try on this device, the fastest first. The last are always torch's own operators."""
     choices = []
     if device.type == "cuda" and not eager:
@@ -94,6 +97,9 @@ def choose_kernels(device: torch.device, *, eager: bool) -> list[KernelChoice]:
             KernelChoice("Triton's kernels", partial(_triton_kernels, device), graphs=True),
             KernelChoice("torch's operators in graphs", _padded_kernels, graphs=True),
         ]
+    if products.library:
+        make = partial(_c_kernels, products.library, bool(products.rounding))
+        choices.append(KernelChoice("its C kernels", make, graphs=False))
     return [*choices, KernelChoice("torch's own operators", _torch_kernels, graphs=False)]
 
 
@@ -109,6 +115,10 @@ def _triton_kernels(device: torch.device, shape: ModelShape) -> Kernels:
         TritonAttention(shape.heads, shape.kv_heads, shape.head_dim, 32),
         TritonAttention(vision.heads, vision.heads, vision.head_dim, 64),
     )
+
+
+def _c_kernels(library: CDLL, rounded: bool, _: ModelShape) -> Kernels:
+    return Kernels(CpuOps(library), CpuAttention(library), CpuAttention(library, int16=rounded), rounded)
 
 
 def _padded_kernels(_: ModelShape) -> Kernels:

@@ -1,4 +1,4 @@
-"""Triton kernels, each beside its plain-torch twin."""
+"""Kernels in Triton for a GPU and in C for a CPU, each beside its plain-torch twin."""
 
 from dataclasses import dataclass
 
@@ -11,3 +11,4 @@ class Kernels:
     ops: Ops
     attention: PagedAttention
     patch_attention: PagedAttention
+    rounded: bool = False  # `patch_attention` rounds to 16 bits, so it is faster than torch's for whole tiles

@@ -4,11 +4,13 @@ The twins run on the CPU in float32. A kernel that differs raises AssertionError
 """
 
 from collections.abc import Callable, Hashable
+from ctypes import CDLL
 
 import torch
 from torch import Tensor
 
 from engine.kernels.attention import Block, PagedAttention, TorchAttention
+from engine.kernels.cpu.bindings import PackedLinear
 from engine.kernels.fused import Norm, Ops, TorchOps
 
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}
@@ -67,6 +69,8 @@ def probe_attention(
     head_dim: int,
     device: torch.device,
     dtype: torch.dtype,
+    *,
+    rounded: bool = False,
 ) -> None:
     """Attends a prefill and a decoding row over one prefix in scattered pages, beside a block of padding."""
     length = min(attention.max_block_length, _TOKENS)
@@ -79,7 +83,16 @@ def probe_attention(
     qkv *= 2  # sharper weights, so that a wrong key shows
     attend = attention.plan(blocks.to(device), table.to(device))
     output = attend(qkv.to(device, dtype)[:, :heads], pool.to(device, dtype))
-    _compare("attention", output, TorchAttention().plan(blocks, table)(qkv[:, :heads], pool), dtype)
+    expected = TorchAttention().plan(blocks, table)(qkv[:, :heads], pool)
+    _compare("attention", output, expected, torch.float16 if rounded else dtype)
+
+
+def probe_products(library: CDLL) -> None:
+    """Checks the C kernels' matrix products, before any weights are packed for them."""
+    x, weight, bias = _random([(13, 300), (40, 300), (40,)], torch.bfloat16)
+    for int8, like in [(False, torch.float32), (True, torch.bfloat16)]:
+        product = PackedLinear(library, weight / 16, bias, gelu=False, int8=int8)
+        _compare("a matrix product", product(x), x @ weight.T / 16 + bias, like)
 
 
 def _random(shapes: list[tuple[int, ...]], dtype: torch.dtype) -> list[Tensor]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from engine.models.base import ModelShape
+from engine.vision.tokens import LEAD_TOKENS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class Capacity:
     step_tokens: int  # at least `rows` and a picture, so that prefills advance beside any decoding
     kept_images: int  # named ones whose embeddings are kept: at least those that one step can hold
     reused_tiles: int = 0  # streams' tiles whose patches' keys, values and features are kept
+    kept_columns: int = 0  # of a prefix, whose KV is kept for each of those tiles
 
 
 def choose_capacity(
@@ -34,13 +36,17 @@ def choose_capacity(
     image_bytes = shape.image_tokens * shape.width * shape.dtype.itemsize
     vision = shape.vision
     tile_bytes = (2 * vision.layers + 1) * vision.patches * vision.width * shape.dtype.itemsize
+    kept_columns = LEAD_TOKENS + shape.image_tokens if shape.reuses_tokens else 0
+    if reused_tiles is None:
+        reused_tiles = min(reused_bytes // (tile_bytes + kept_columns * shape.kv_bytes_per_token), 256)
     return Capacity(
         rows=rows,
         pages=kv_tokens or min(pages, kv_bytes // shape.kv_bytes_per_token),
         step_images=max(tiles, shape.merged_tiles),
         step_tokens=step_tokens,
         kept_images=max(min(kept_bytes // image_bytes, 4096), step_tokens // shape.image_tokens),
-        reused_tiles=min(reused_bytes // tile_bytes, 256) if reused_tiles is None else reused_tiles,
+        reused_tiles=reused_tiles,
+        kept_columns=kept_columns if reused_tiles else 0,
     )
 
 

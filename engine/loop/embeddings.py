@@ -1,9 +1,15 @@
 """Which picture's embeddings are in which slot. The tensor itself is the passes'."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 from engine.loop.capacity import Capacity
+
+
+class Embeddings(NamedTuple):
+    slot: int
+    versions: tuple[int, ...]  # of the kept tiles that they were made from; none unless all were kept
 
 
 class EmbeddingSlots:
@@ -15,16 +21,17 @@ class EmbeddingSlots:
     def __init__(self, capacity: Capacity) -> None:
         self._first_kept = 1 + capacity.step_images
         self._most = capacity.kept_images
-        self._kept: OrderedDict[Hashable, int] = OrderedDict()  # the one used last comes last
+        self._kept: OrderedDict[Hashable, Embeddings] = OrderedDict()  # the one used last comes last
 
-    def find(self, key: Hashable) -> int | None:
+    def find(self, key: Hashable) -> Embeddings | None:
         if key in self._kept:
             self._kept.move_to_end(key)
         return self._kept.get(key)
 
-    def assign(self, key: Hashable, index_in_step: int) -> int:
+    def assign(self, key: Hashable, index_in_step: int, versions: Iterable[int]) -> Embeddings:
         if key is None:
-            return 1 + index_in_step
+            return Embeddings(1 + index_in_step, tuple(versions))
         is_full = len(self._kept) == self._most
-        self._kept[key] = self._kept.popitem(last=False)[1] if is_full else self._first_kept + len(self._kept)
+        slot = self._kept.popitem(last=False)[1].slot if is_full else self._first_kept + len(self._kept)
+        self._kept[key] = Embeddings(slot, tuple(versions))
         return self._kept[key]

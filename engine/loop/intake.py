@@ -23,7 +23,7 @@ class Intake:
         self._info = info
         vocabulary, model, ends = loaded.vocabulary, loaded.model, loaded.end_tokens
         self._yes = vocabulary.spellings("yes")
-        self._yes_or_no = mask_of(self._yes + vocabulary.spellings("no"), model.shape.vocab)
+        self._yes_or_no = mask_of(vocabulary.yes_and_no(), model.shape.vocab)
         self._region_masks = region_masks(model.regions, ends, model.shape.vocab) if model.regions else []
         self._grammars = None
         if find_spec("llguidance"):  # now, since indexing the vocabulary would stall a tick for half a second
@@ -43,7 +43,7 @@ class Intake:
         sees_ahead = images and self._loaded.model.shape.bidirectional_image
         open_end = images[-1].position + self._loaded.model.shape.image_tokens if sees_ahead else 0
         own_tokens = [turn[len(shared) :] for turn in turns]
-        return Prefix(tokens=shared, images=images, open_end=open_end), own_tokens
+        return Prefix(tokens=shared, images=images, open_end=open_end, outline=outline), own_tokens
 
     def sequence(self, request: Request, index: int, prefix: Prefix, tokens: tuple[int, ...]) -> Sequence:
         """Raises ValueError."""
@@ -72,6 +72,7 @@ class Intake:
             request=request.id,
             branch=index,
             prefix=prefix,
+            asked=branch,
             tokens=tokens,
             max_tokens=max_tokens,
             end_tokens=ends,
@@ -90,9 +91,8 @@ class Intake:
             return part
         picture = part if isinstance(part, Picture) else Picture(part)
         if picture.grid is None:
-            return replace(
-                self._info.tiling.cut(check_pixels(picture.pixels)), key=picture.key, stream=picture.stream
-            )
+            cut = self._info.tiling.cut(check_pixels(picture.pixels))
+            return replace(picture, pixels=cut.pixels, grid=cut.grid)
         side, tiles = self._info.tile, 1 + picture.grid.rows * picture.grid.columns
         if (
             picture.pixels.shape != (tiles, side, side, 3)
@@ -111,7 +111,8 @@ class Intake:
             for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
                 key = None if picture.key is None else (picture.key, number)
                 stream = None if picture.stream is None else (picture.stream, number)
-                images.append(Image(next(positions), tiles, cast(Grid, picture.grid), key, stream))
+                grid = cast(Grid, picture.grid)
+                images.append(Image(next(positions), tiles, grid, key, stream, picture.live))
         return images
 
     def _constraint(self, branch: Branch) -> Constraint | None:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import Any, cast
 
 from engine.devices.base import Device
@@ -64,8 +65,18 @@ class Pipeline:
         """Raises ValueError for a sequence that cannot run."""
         if self.fault:
             raise ValueError(self.fault)
+        if self._answer_again(sequence):
+            return
         self.planner.add(sequence)
         self.open.setdefault(sequence.request, {})[sequence.branch] = sequence
+
+    def _answer_again(self, sequence: Sequence) -> bool:
+        """Gives the answer that an unchanged scene has had already, and says whether there was one."""
+        scene = sequence.prefix.scene
+        if answer := scene and sequence.asked and scene.recall(sequence.asked):
+            self._say(sequence, answer.text)
+            self.events.append(replace(answer, request=sequence.request, branch=sequence.branch))
+        return bool(answer)
 
     def cancel(self, request: str, branch: int | None = None) -> None:
         for sequence in list(self.open.get(request, {}).values()):
@@ -176,7 +187,9 @@ class Pipeline:
         if sequence.stops:
             self._say(sequence, sequence.stops.held)
         sequence.finalized = True
-        self.events.append(sequence.result(finish, error, **findings))
+        self.events.append(result := sequence.result(finish, error, **findings))
+        if sequence.prefix.scene and sequence.asked:
+            sequence.prefix.scene.remember(sequence.asked, result)
         branches = self.open[sequence.request]
         del branches[sequence.branch]
         if not branches:
@@ -188,6 +201,8 @@ class Pipeline:
         started = max(step.launched, self._last_commit)
         self._last_commit = time.perf_counter()
         self.pacer.observe(len(step.encodings), step.work, seconds)
+        if step.work:
+            self.planner.pictures.cost.observe_device(step.work, seconds)
         for row, _, length in step.segments:
             row.started = row.started or started
             row.device_seconds += seconds * length / step.tokens

@@ -7,11 +7,11 @@ from typing import Literal, cast
 from torch import Tensor
 
 from engine.devices.base import Device, Marker, Work
-from engine.execution.graphs import Graphs, Variant
+from engine.execution.graphs import Graphs, SizedPass, Variant
 from engine.kernels import Kernels
 from engine.kernels.attention_padded import PaddedAttention
 from engine.loop.capacity import Capacity
-from engine.loop.constraints import Constraint, Mask, Reading
+from engine.loop.constraints import Constraint, Mask, Reading, YesNoConstraint
 from engine.loop.passes import Passes
 from engine.loop.slot import DecodeSlot
 from engine.loop.step import Step
@@ -19,6 +19,7 @@ from engine.loop.vision import VisionPasses
 from engine.models.base import Model
 
 _LEAST_PATCHES = 32  # fewer take a GPU just as long
+_LEAST_COPIES = 64
 _LEAST_KEYS = 128
 
 
@@ -44,6 +45,11 @@ class Runner:
         flags = [(masked, random, False) for masked, random in product([False, True], repeat=2)]
         flags += [(True, random, True) for random in (False, True) if model.regions]  # the last is `spatial`
         self._sample = self.graphs.add(self.passes.sample, capacity.rows, flags)
+        self._sample_yes_no = self.graphs.add(passes.sample_yes_no, capacity.rows * bool(model.shortlist))
+        self._restore, self._save = (
+            self.graphs.add(partial(passes.copy_pages, table), len(table), least=_LEAST_COPIES)
+            for table in (passes.tables.restores, passes.tables.saves)
+        )
 
     def warm_up(self, sizes: Literal["least", "largest", "all"]) -> None:
         """Runs passes on tables of padding, which write only scratch, and waits. Call between ticks.
@@ -59,8 +65,11 @@ class Runner:
                 self._device.synchronize()
 
     def _max_blocks(self, tokens: int) -> int:
-        # A segment has one short block at most, and is a row or else a ballot's run, which has a sample.
-        return min(tokens, tokens // self._block_length + 2 * self._capacity.rows)
+        # A segment has one short block at most. It is a row, or a ballot's run, which has a sample, or lies
+        # between a picture's restored columns.
+        capacity = self._capacity
+        segments = 2 * capacity.rows + capacity.step_images * (capacity.kept_columns // 2)
+        return min(tokens, tokens // self._block_length + segments)
 
     def _extent(self, step: Step, tokens: int) -> Variant:
         """The step's blocks and keys, rounded up, for the attention that pays for padding in full."""
@@ -88,13 +97,29 @@ class Runner:
         slot.write_blocks(step, blocks, self._block_length)
         if step.tiles:
             slot.write_tiles(step, self._project.padded(step.tiles))
+        restores, saves = self._write_copies(slot, step) if step.kept_tokens else (0, 0)
         slot.forward_timer.start()  # after the host's long writes, or an idle device would count them
         if step.tiles:
             self._launch_vision(slot, step)
         self._upload(tables.tokens, host.tokens, tokens)
         self._upload(tables.blocks, host.blocks, blocks)
+        self._copy_pages(self._restore, tables.restores, host.restores, restores)
         self._forward.run(tokens, *extent)
+        self._copy_pages(self._save, tables.saves, host.saves, saves)
         slot.forward_timer.stop()
+
+    def _write_copies(self, slot: DecodeSlot, step: Step) -> tuple[int, int]:
+        """Returns the padded counts of the pages that token reuse restores and saves."""
+        restores = sum(len(kept.reuse.restored) for kept in step.kept_tokens.values())
+        saves = sum(len(kept.reuse.saved) for kept in step.kept_tokens.values())
+        padded = (restores and self._restore.padded(restores), saves and self._save.padded(saves))
+        slot.write_copies(step, *padded)
+        return padded
+
+    def _copy_pages(self, copies: SizedPass, table: Tensor, pinned: Tensor, count: int) -> None:
+        if count:
+            self._upload(table, pinned, count)
+            copies.run(count)
 
     def _launch_vision(self, slot: DecodeSlot, step: Step) -> None:
         host, tables = slot.host, self.passes.tables
@@ -107,7 +132,7 @@ class Runner:
             slot.write_whole_tiles(whole, padded)
             self._upload(tables.whole_tiles, host.whole_tiles, padded)
             self._encode_tiles.run(padded)
-        if kept := {tile: state for tile, state in enumerate(states) if state}:
+        if kept := {tile: state for tile, state in enumerate(states) if state and len(state.patches)}:
             padded = self._encode_patches.padded(sum(len(state.patches) for state in kept.values()))
             blocks = self._max_patch_blocks(padded)
             if self._is_padded:
@@ -133,8 +158,9 @@ class Runner:
         host, tables = slot.host, self.passes.tables
         samples = self._sample.padded(len(step.samples))
         sequences = [sample.sequence for sample in step.samples]
-        masked = bool(masks) or any(sequence.ballot for sequence in sequences)
         random = any(sequence.rng for sequence in sequences)
+        is_short = not random and all(isinstance(s.constraint, YesNoConstraint) for s in sequences)
+        masked = not is_short and (bool(masks) or any(sequence.ballot for sequence in sequences))
         spatial = any(cast(Constraint, sequences[index].constraint).spatial for index in masks)
         slot.write_samples(step, samples)
         slot.sampling_timer.start()
@@ -145,7 +171,10 @@ class Runner:
         if random:
             slot.write_draws(step, samples)
             self._upload(tables.draws, host.draws, samples)
-        self._sample.run(samples, masked, random, spatial)
+        if is_short:
+            self._sample_yes_no.run(samples)
+        else:
+            self._sample.run(samples, masked, random, spatial)
         slot.sampling_timer.stop()
 
     def wait(self, slot: DecodeSlot, step: Step) -> list[Reading]:

@@ -4,23 +4,28 @@ import random
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from engine.events import Finish, Result, Reuse, Timing
 from engine.loop.ballot import Ballot
 from engine.loop.constraints import Constraint
 from engine.loop.stops import StopStrings
-from engine.request import Grid, Pixels
+from engine.request import Branch, Grid, Pixels
+from engine.vision.scene import Scene
+from engine.vision.tracker import Selection, TileName
 
 
-class Image(NamedTuple):
+@dataclass(eq=False)
+class Image:
     """The tiles that give one run of `image_tokens` embeddings."""
 
     position: int
     tiles: Pixels  # [tiles, side, side, 3]
-    grid: Grid = Grid()
+    grid: Grid = field(default_factory=Grid)
     key: Hashable = None  # under which its embeddings are kept
-    stream: tuple[str, int] | None = None  # and the number of its first tile in that stream's pictures
+    stream: TileName | None = None  # its first tile's name, if its patches may be reused
+    live: bool = False
+    selections: list[Selection] = field(default_factory=list)  # for each tile, once its stream has looked
 
 
 @dataclass(eq=False, kw_only=True)
@@ -53,6 +58,10 @@ class Row:
 class Prefix(Row):
     images: list[Image]  # in order; those not yet launched
     open_end: int = 0  # the positions before this all see each other, so they run in one step
+    outline: Hashable = None  # its text, and where its pictures stand
+    versions: tuple[int, ...] = ()  # of the tiles whose embeddings are launched; 0 for one that is not kept
+    scene: Scene | None = None  # while its answers may be given again
+    restored: frozenset[int] = frozenset()  # the columns whose KV is copied from its stream's last picture
     patches: int = 0
     patches_encoded: int = 0
     branches: int = 0
@@ -65,6 +74,7 @@ class Sequence(Row):
     request: str
     branch: int
     prefix: Prefix
+    asked: Branch | None = None
     max_tokens: int
     end_tokens: frozenset[int]
     to_text: Callable[[int], str]
@@ -135,7 +145,7 @@ class Sequence(Row):
                 patches_encoded=self.prefix.patches_encoded,
                 drafted=len(self.draft),
                 accepted=self.accepted,
-                tokens_prefilled=self.fork + 1,
+                tokens_prefilled=self.fork + 1 - len(self.prefix.restored),
             ),
             timing=Timing(
                 queue_ms=(started - self.prefix.submitted) * 1e3,

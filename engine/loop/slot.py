@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from engine.loop.constraints import MAX_PROBES, Mask, Reading, mask_bytes
 from engine.loop.sequence import Prefix, Sequence
 from engine.loop.step import Kept, Step
 from engine.models.base import ModelShape, TilePlace
+from engine.vision.exposure import corrected
 
 LAST_SAMPLED = -1  # as a token: the row's newest, which only the device knows yet
 NO_PROBE = -1
@@ -33,6 +33,8 @@ class Tables:
     patch_blocks: Tensor  # [blocks, len(Block)]
     tokens: Tensor  # [tokens, 6]: token, stored embedding (0 for none), row, column, position, page
     blocks: Tensor  # [blocks, len(Block)]
+    restores: Tensor  # [columns, 3]: a page of kept KV, the page to copy it to, its cell of the page table
+    saves: Tensor  # [columns, 3]: a prefix's page, the page of kept KV to copy it to, and 0
     samples: Tensor  # [samples, 2 + MAX_PROBES]: token index, row, probes
     draws: Tensor  # [samples, 3]: temperature, top_p, a uniform random number
     masks: Tensor  # [samples, mask_bytes]
@@ -43,6 +45,7 @@ class Tables:
         cls, zeros: Callable[[tuple[int, ...], torch.dtype], Tensor], capacity: Capacity, shape: ModelShape
     ) -> "Tables":
         patches = capacity.step_images * shape.vision.patches
+        columns = capacity.step_images * capacity.kept_columns
         return cls(
             pixels=zeros((capacity.step_images, shape.tile, shape.tile, 3), torch.uint8),
             tiles=zeros((capacity.step_images, 2 + len(TilePlace._fields)), torch.int64),
@@ -51,6 +54,8 @@ class Tables:
             patch_blocks=zeros((patches, len(Block._fields)), torch.int32),
             tokens=zeros((capacity.step_tokens, 6), torch.int64),
             blocks=zeros((capacity.step_tokens, len(Block._fields)), torch.int32),
+            restores=zeros((columns, 3), torch.int64),
+            saves=zeros((columns, 3), torch.int64),
             samples=zeros((capacity.rows, 2 + MAX_PROBES), torch.int64),
             draws=zeros((capacity.rows, 3), torch.float32),
             masks=zeros((capacity.rows, mask_bytes(shape.vocab)), torch.uint8),
@@ -74,7 +79,7 @@ class DecodeSlot:
         self.copied: Marker | None = None
         # Two, since the device may wait for the host between a step's forward and its sampling.
         self.forward_timer, self.sampling_timer = device.timer(), device.timer()
-        self._image_tokens = shape.image_tokens
+        self._image_tokens, self._context, self._capacity = shape.image_tokens, shape.context, capacity
         self._patches, self._first_passing = shape.vision.patches, 1 + capacity.reused_tiles
         self._first_fed_back = first_fed_back(capacity, shape)
 
@@ -86,7 +91,8 @@ class DecodeSlot:
         entries: list[int] = []
         first = 0
         for image, slot, kept in step.encodings:
-            self.host.pixels.numpy()[first : first + len(kept)] = image.tiles
+            for tile, (pixels, state) in enumerate(zip(image.tiles, kept, strict=True), first):
+                self.host.pixels.numpy()[tile] = corrected(pixels, state.exposure if state else None)
             places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]
             if len(kept) > 1:
                 places += [
@@ -108,10 +114,10 @@ class DecodeSlot:
         )
 
     def write_patches(self, kept: dict[int, Kept], padded: int, padded_blocks: int, max_length: int) -> None:
-        """By tile."""
+        """`kept` has the patches to encode, by the index of their tile in the step."""
         table, first = self.host.patches.numpy(), 0
         blocks: list[int] = []
-        for tile, (slot, patches) in kept.items():
+        for tile, (slot, patches, _) in kept.items():
             end = first + len(patches)
             table[first:end, 0], table[first:end, 1] = tile, patches
             table[first:end, 2] = slot * self._patches + patches
@@ -132,9 +138,20 @@ class DecodeSlot:
                 entries += (row.tokens[offset], 0) if offset < len(row.tokens) else sampled
                 entries += (index, column, column - shift, row.pages[offset])
         _fill(self.host.tokens, entries, padded)
-        count = self._image_tokens
-        for slot, first in step.placements:
-            self.host.tokens.numpy()[first : first + count, 1] = np.arange(count) + slot * count
+        for slot, first, tokens in step.placements:
+            self.host.tokens.numpy()[first : first + len(tokens), 1] = tokens + slot * self._image_tokens
+
+    def write_copies(self, step: Step, padded_restores: int, padded_saves: int) -> None:
+        """Lists the pages that token reuse copies. The streams' kept KV lies after the pool's own pages."""
+        restores: list[int] = []
+        saves: list[int] = []
+        for slot, (prefix, (first, restored, saved)) in step.kept_tokens.items():
+            kept = 1 + self._capacity.pages + (slot - 1) * self._capacity.kept_columns - first
+            row = cast(int, prefix.index) * self._context
+            restores += (n for c in restored.tolist() for n in (kept + c, prefix.pages[c], row + c))
+            saves += (n for c in saved.tolist() for n in (prefix.pages[c], kept + c, 0))
+        _fill(self.host.restores, restores, padded_restores)
+        _fill(self.host.saves, saves, padded_saves)
 
     def write_blocks(self, step: Step, padded: int, max_length: int) -> None:
         entries: list[int] = []

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.loop.ballot import Ballot
-from engine.loop.sequence import Image, Row, Sequence
+from engine.loop.sequence import Image, Prefix, Row, Sequence
+from engine.request import Pixels
+from engine.vision.tokens import TokenReuse
 
 
 class Segment(NamedTuple):
@@ -28,6 +30,12 @@ class Sample(NamedTuple):
 class Kept(NamedTuple):
     slot: int  # of a stream's tile
     patches: NDArray[np.int64]  # to encode in it
+    exposure: Pixels | None  # the table that brings the tile's levels to those of the kept patches
+
+
+class KeptTokens(NamedTuple):
+    prefix: Prefix
+    reuse: TokenReuse
 
 
 class Encoding(NamedTuple):
@@ -39,6 +47,7 @@ class Encoding(NamedTuple):
 class Placement(NamedTuple):
     slot: int
     token_index: int  # of the first embedding, among the step's tokens
+    tokens: NDArray[np.int64]  # which of the picture's embeddings are prefilled
 
 
 @dataclass(eq=False)
@@ -47,6 +56,7 @@ class Step:
     samples: list[Sample] = field(default_factory=list)
     encodings: list[Encoding] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
+    kept_tokens: dict[int, KeptTokens] = field(default_factory=dict)  # by the slot of a stream's tile
     tiles: int = 0
     work: float = 0.0  # of its pictures, in cold tiles
     tokens: int = 0
@@ -56,6 +66,8 @@ class Step:
         """Takes the row's next positions. The launch clock advances here; output waits for commit."""
         if isinstance(row, Sequence) and row.ballot:
             return self._add_runs(row, row.ballot, length)
+        if isinstance(row, Prefix) and row.restored:
+            return self._add_unrestored(row, length)
         self._add_segment(row, length)
         if isinstance(row, Sequence) and row.position >= row.prompt_end:
             self.samples.append(Sample(row, self.tokens - 1, row.constraint.probes if row.constraint else ()))
@@ -81,6 +93,15 @@ class Step:
                 self.samples.append(Sample(row, token_index, ballot.probes[column - row.fork]))
         for _, run in groupby(columns, row.shift):
             self._add_segment(row, len(list(run)))
+
+    def _add_unrestored(self, row: Prefix, length: int) -> None:
+        for is_restored, run in groupby(
+            range(row.position, row.position + length), row.restored.__contains__
+        ):
+            if is_restored:
+                row.position += len(list(run))
+            else:
+                self._add_segment(row, len(list(run)))
 
     def _add_segment(self, row: Row, length: int) -> None:
         self.segments.append(Segment(row, row.position, length))

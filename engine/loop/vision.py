@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from engine.kernels import Kernels
+from engine.kernels.attention import Block
 from engine.loop.capacity import Capacity
 from engine.loop.slot import Tables
 from engine.models.base import Model
@@ -24,15 +25,23 @@ class VisionPasses:
         self.features = images.new_empty(kept + capacity.step_images, vision.patches, vision.width)
         self.kv = images.new_empty(vision.layers, kept * vision.patches, 2 * vision.heads, vision.head_dim)
         # A stream's keys lie together, so its row of this table never changes.
-        self._pages = torch.arange(kept * vision.patches, dtype=torch.int32, device=images.device).view(
-            kept, -1
+        rows = max(kept, capacity.step_images)
+        self._pages = torch.arange(rows * vision.patches, dtype=torch.int32, device=images.device).view(
+            rows, -1
         )
         self._every_patch = torch.arange(vision.patches, device=images.device)
+        self._is_rounded = kernels.rounded
 
     def encode_tiles(self, tiles: int) -> None:
-        """Those of no stream: nothing is kept, so plain attention does."""
+        """Encodes whole tiles that belong to no stream. No keys are kept, so this uses plain attention."""
+        vision = self._model.shape.vision
 
         def attend(layer: int, qkv: Tensor, rotary: Tensor | None) -> Tensor:
+            if self._is_rounded:  # the same kernel as a stream's, with the projections themselves as its pool
+                size = vision.patches
+                blocks = [Block(n * size, size, 0, n, n, 0, open_end=size) for n in range(tiles)]
+                paged = self._attention.plan(torch.tensor(blocks, dtype=torch.int32), self._pages)
+                return paged(qkv[:, : vision.heads], qkv[:, vision.heads :])
             queries, keys, values = qkv.unflatten(0, (tiles, -1)).transpose(1, 2).chunk(3, 1)
             return scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(0, 1)
 

@@ -20,6 +20,7 @@ class VisionShape:
     heads: int
     patch: int  # its side, in pixels
     side: int  # of a tile, in patches
+    merge: int = 1  # an image token's side, in patches
 
     @property
     def patches(self) -> int:
@@ -45,6 +46,7 @@ class ModelShape:
     vision: VisionShape
     merged_tiles: int = 1  # the most tiles that go into one picture's positions
     bidirectional_image: bool = False  # all positions up to the picture's end see each other
+    reuses_tokens: bool = False  # its answers are known to survive token reuse
 
     @property
     def kv_bytes_per_token(self) -> int:
@@ -81,6 +83,7 @@ class Model(Protocol):
 
     shape: ModelShape
     regions: RegionHead | None
+    shortlist: tuple[int, ...]  # the tokens, in rising order, whose logits can be had without the rest
 
     def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
         """uint8 [tiles, tile, tile, 3], and which of their patches, each [n] -> [n, vision width]"""
@@ -94,8 +97,14 @@ class Model(Protocol):
     def embed(self, tokens: Tensor) -> Tensor:
         """[tokens] -> [tokens, width]"""
 
-    def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> Tensor:
-        """[tokens, width], [tokens] -> [tokens, width]"""
+    def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
+        """Runs the decoder as far as its last attention, by when every key and value is stored.
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        """[samples, width] -> [samples, vocab]"""
+        [tokens, width], [tokens] -> hidden [tokens, width], that attention [tokens, heads * head_dim]
+        """
+
+    def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        """Runs the rest of the last layer, for the rows of `forward` that are sampled -> [samples, width]"""
+
+    def logits(self, hidden: Tensor, *, short: bool = False) -> Tensor:
+        """[samples, width] -> float32 [samples, vocab], or if `short` [samples, len(shortlist)]"""

@@ -1,84 +1,14 @@
 """Layers that the families share."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, VisionShape
-
-Linear = Callable[[Tensor], Tensor]
-
-_HALF_STEP = 2.0**-24  # between float16's smallest values
-_GELU_SCALE = math.sqrt(8 / math.pi)
-
-
-def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Linear:
-    """`x @ weight.T + bias`, with tanh GELU if asked, in this device's fastest way. weight: [out, in]"""
-    if _fits_in_half(weight):
-        # Arithmetic stays in float32, and half as many bytes are read, which is what bounds decoding.
-        packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        product = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=packed)
-        return (lambda x: _gelu(product(x))) if gelu else product
-    if _suits_onednn(weight):
-        # Its blocked layout is laid out once, not on every call, which small steps gain most from.
-        blocked, activation = (
-            torch.ops.mkldnn._reorder_linear_weight(weight),
-            ("gelu", "tanh") if gelu else ("none", ""),
-        )
-        return lambda x: torch.ops.mkldnn._linear_pointwise(
-            x, blocked, bias, activation[0], [], activation[1]
-        )
-    if weight.is_cuda and gelu and bias is not None:  # GELU in the product's epilogue
-        return lambda x: torch._addmm_activation(bias, x.flatten(0, -2), weight.T, use_gelu=True).unflatten(
-            0, x.shape[:-1]
-        )
-    product = partial(functional.linear, weight=weight, bias=bias)
-    return (lambda x: functional.gelu(product(x), approximate="tanh")) if gelu else product
-
-
-def output_head(weight: Tensor, bias: Tensor | None = None) -> Linear:
-    """Gives float32 logits: bfloat16 ones move a probability in steps of 0.016, and make ties."""
-    if weight.is_cuda and weight.itemsize == 2 and torch.cuda.get_device_capability(weight.device) >= (8, 0):
-        # cuBLAS reads 16-bit weights and keeps its float32 sums, so the weights need no wider copy.
-        wide = partial(torch.mm, mat2=weight.T, out_dtype=torch.float32)
-        return wide if bias is None else lambda x: wide(x).add_(bias)
-    product = linear(weight.float(), None if bias is None else bias.float())
-    return lambda x: product(x.float())
-
-
-def _gelu(x: Tensor) -> Tensor:
-    """The tanh form, through the sigmoid that it equals, which a CPU computes twice as fast."""
-    return (
-        torch.addcmul(x.new_full((), _GELU_SCALE), x, x, value=0.044715 * _GELU_SCALE)
-        .mul_(x)
-        .sigmoid_()
-        .mul_(x)
-    )
-
-
-def _fits_in_half(weight: Tensor) -> bool:
-    """As the weights of a 16-bit checkpoint do."""
-    has_kernel = weight.is_cpu and torch.backends.quantized.engine in ("x86", "fbgemm")
-    return (
-        has_kernel
-        and weight.dtype == torch.float32
-        # By rows, since temporaries of a whole matrix cost seconds of page faults at each start.
-        and all((rows.half() - rows).abs_().max() <= _HALF_STEP for rows in weight.split(128))
-    )
-
-
-def _suits_onednn(weight: Tensor) -> bool:
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
-        return False
-    if weight.dtype == torch.bfloat16:
-        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return weight.dtype == torch.float32
+from engine.models.products import Linear, Products
 
 
 @dataclass(frozen=True)
@@ -88,6 +18,20 @@ class Mlp:
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.down(self.up(x))
+
+
+class OutputHead:
+    """Gives the logits of every token, or of a shortlist: a yes/no reads only a few of the weights' rows."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, shortlist: Sequence[int], products: Products
+    ) -> None:
+        rows = list(shortlist)
+        self._whole = products.output_head(weight, bias)
+        self._short = products.output_head(weight[rows], None if bias is None else bias[rows])
+
+    def __call__(self, hidden: Tensor, short: bool) -> Tensor:
+        return (self._short if short else self._whole)(hidden)
 
 
 @dataclass(frozen=True, kw_only=True)

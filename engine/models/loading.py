@@ -1,7 +1,7 @@
 """From a model's name to its forward pass, its prompts and its tiling."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from engine.kernels.fused import Ops
 from engine.models import moondream, smolvlm
 from engine.models.base import Model
 from engine.models.files import OnProgress, find_model, moondream_tokenizer, weight_files
+from engine.models.products import Products
 from engine.models.prompts import MoondreamPrompts, Prompts, SmolPrompts
 from engine.models.vocabulary import Vocabulary
 from engine.models.weights import CheckpointWeights, RandomWeights, Weights
@@ -37,24 +38,32 @@ class LoadedModel:
     end_tokens: frozenset[int]
     tiling: Tiling
     sizes: dict[str, int]  # of its tensors, by name
+    products: Products
 
 
 def load_model(
-    config: EngineConfig, device: torch.device, dtype: torch.dtype, ops: Ops, report: OnProgress
+    config: EngineConfig,
+    device: torch.device,
+    choose_products: Callable[[bool], Products],
+    ops: Ops,
+    report: OnProgress,
 ) -> LoadedModel:
+    """`choose_products` is told whether the family's answers are known to survive an 8-bit encoder."""
     try:
         folder = find_model(
             config.model, with_weights=not config.random_weights, check=_read_config, report=report
         )
         report(Progress("loading"))
+        settings = _read_config(folder)
+        is_moondream = isinstance(settings, moondream.Sizes)
+        products = choose_products(not is_moondream)
         weights: Weights
         if config.random_weights:
-            weights = RandomWeights(device, dtype)
+            weights = RandomWeights(device, products.dtype)
         else:
-            weights = CheckpointWeights(weight_files(folder), device, dtype)
-        settings = _read_config(folder)
-        build = _build_moondream if isinstance(settings, moondream.Sizes) else _build_smolvlm
-        return build(folder, settings, weights, ops, config)
+            weights = CheckpointWeights(weight_files(folder), device, products.dtype)
+        build = _build_moondream if is_moondream else _build_smolvlm
+        return build(folder, settings, weights, ops, products, config)
     except (LoadError, OSError, ValueError, SafetensorError) as error:
         raise LoadError(f"cannot load the model {config.model!r}: {error}") from error
     except (
@@ -83,7 +92,7 @@ def _read_config(folder: Path) -> Any:
 
 
 def _build_smolvlm(
-    folder: Path, settings: Any, weights: Weights, ops: Ops, config: EngineConfig
+    folder: Path, settings: Any, weights: Weights, ops: Ops, products: Products, config: EngineConfig
 ) -> LoadedModel:
     with _reading("preprocessor_config.json"):
         preprocessor, _ = ImageProcessingMixin.get_image_processor_dict(folder)
@@ -93,12 +102,15 @@ def _build_smolvlm(
         end = GenerationConfig.from_pretrained(folder).eos_token_id
     if end is None:
         raise LoadError("its generation_config.json has no eos_token_id")
-    model = smolvlm.SmolVLM(settings, mean, std, weights, ops)
+    with _reading("tokenizer or chat template"):
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+        shortlist = Vocabulary(tokenizer.backend_tokenizer).yes_and_no()
+    model = smolvlm.SmolVLM(settings, mean, std, weights, ops, products, shortlist)
     with _reading("tokenizer or chat template"):
         # Older checkpoints keep the template that knows about pictures apart from the tokenizer's.
         file = folder / "chat_template.json"
         template = json.loads(file.read_bytes())["chat_template"] if file.exists() else None
-        prompts = SmolPrompts(AutoTokenizer.from_pretrained(folder), template, model.shape.image_tokens)
+        prompts = SmolPrompts(tokenizer, template, model.shape.image_tokens)
         image_tokens = prompts.encode((Grid(),), Branch("")).count(settings.image_token_id)
     if image_tokens != model.shape.image_tokens:
         raise LoadError("its chat template has no place for a picture")
@@ -106,15 +118,17 @@ def _build_smolvlm(
     tiling = SmolTiling(
         side=model.shape.tile, longest_edge=longest_edge, exact=config.exact, detail=config.tiles
     )
-    return LoadedModel(folder, model, prompts.vocabulary, prompts, ends, tiling, weights.sizes)
+    return LoadedModel(folder, model, prompts.vocabulary, prompts, ends, tiling, weights.sizes, products)
 
 
 def _build_moondream(
-    folder: Path, sizes: moondream.Sizes, weights: Weights, ops: Ops, config: EngineConfig
+    folder: Path, sizes: moondream.Sizes, weights: Weights, ops: Ops, products: Products, config: EngineConfig
 ) -> LoadedModel:
     vocabulary = Vocabulary(_read_moondream_tokenizer(folder))
     try:
-        model = moondream.Moondream(sizes, weights, ops, tiles=config.tiles)
+        model = moondream.Moondream(
+            sizes, weights, ops, products, vocabulary.yes_and_no(), tiles=config.tiles
+        )
         weights.check_all_taken()
     except LoadError as error:
         raise LoadError(f"{error}; only the layout of the revision 2025-06-21 is supported") from None
@@ -126,7 +140,9 @@ def _build_moondream(
         detail=config.tiles,
     )
     prompts = MoondreamPrompts(vocabulary, model.shape.image_tokens)
-    return LoadedModel(folder, model, vocabulary, prompts, frozenset([prompts.END]), tiling, weights.sizes)
+    return LoadedModel(
+        folder, model, vocabulary, prompts, frozenset([prompts.END]), tiling, weights.sizes, products
+    )
 
 
 def _read_moondream_tokenizer(folder: Path) -> Tokenizer:

@@ -11,7 +11,8 @@ from torch.nn import functional
 from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
-from engine.models.layers import EncoderBlock, Linear, Mlp, PatchEncoder, linear, output_head, rotary_table
+from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, rotary_table
+from engine.models.products import Linear, Products
 from engine.models.prompts import MoondreamPrompts
 from engine.models.weights import Weights
 
@@ -54,11 +55,11 @@ class Sizes:
 class _Parts:
     """Every linear layer has a bias, and every norm is a LayerNorm."""
 
-    def __init__(self, weights: Weights, name: str) -> None:
-        self._weights, self._name = weights, name
+    def __init__(self, weights: Weights, products: Products, name: str) -> None:
+        self._weights, self.products, self._name = weights, products, name
 
     def __truediv__(self, name: object) -> "_Parts":
-        return _Parts(self._weights, f"{self._name}.{name}")
+        return _Parts(self._weights, self.products, f"{self._name}.{name}")
 
     def bare(self, *shape: int) -> Tensor:
         return self._weights.take(self._name, *shape)
@@ -67,7 +68,7 @@ class _Parts:
         return (self / "weight").bare(*shape), (self / "bias").bare(shape[0])
 
     def linear(self, outputs: int, inputs: int, *, gelu: bool = False) -> Linear:
-        return linear(*self.pair(outputs, inputs), gelu=gelu)
+        return self.products.linear(*self.pair(outputs, inputs), gelu=gelu)
 
     def norm(self, width: int) -> Norm:
         return Norm(*self.pair(width), 1e-5)
@@ -77,8 +78,17 @@ class _Parts:
 
 
 class Moondream:
-    def __init__(self, sizes: Sizes, weights: Weights, ops: Ops, *, tiles: bool) -> None:
-        model, width = _Parts(weights, "model"), sizes.dim
+    def __init__(
+        self,
+        sizes: Sizes,
+        weights: Weights,
+        ops: Ops,
+        products: Products,
+        shortlist: tuple[int, ...],
+        *,
+        tiles: bool,
+    ) -> None:
+        model, width, self.shortlist = _Parts(weights, products, "model"), sizes.dim, shortlist
         text = model / "text"
         self._ops, self._encoder = ops, _patch_encoder(sizes, model / "vision", ops)
         self._project = (model / "vision.proj_mlp").mlp(2 * sizes.enc_dim, sizes.proj_inner_dim, width)
@@ -113,7 +123,7 @@ class Moondream:
         self._norm = (text / "post_ln").norm(width)
         head, bias = (text / "lm_head").pair(sizes.vocab_size, width)
         bias[MoondreamPrompts.ANSWER] = -torch.inf  # it starts an answer, and is never part of one
-        self._head = output_head(head, bias)
+        self._head = OutputHead(head, bias, shortlist, products)
         rotary = rotary_table(sizes.max_context, self.shape.head_dim // 2, 10_000)
         self._rotary = rotary.to(weights.device, weights.dtype)
 
@@ -128,16 +138,22 @@ class Moondream:
     def embed(self, tokens: Tensor) -> Tensor:
         return self._embeddings.index_select(0, tokens)
 
-    def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> Tensor:
-        rotary, update = self._rotary.index_select(0, positions), torch.zeros_like(hidden)
+    def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
+        rotary, update = self._rotary.index_select(0, positions), None
         for layer, (norm, project, out, mlp) in enumerate(self._blocks):
             hidden, normed = self._ops.add_norm(hidden, update, norm)
             qkv = project(normed).unflatten(1, (-1, self.shape.head_dim))
-            update = out(attention(layer, qkv, rotary).flatten(1)) + mlp(normed)
-        return hidden + update
+            attended = attention(layer, qkv, rotary).flatten(1)
+            if layer < len(self._blocks) - 1:
+                update = out(attended) + mlp(normed)
+        return hidden, attended
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(self._ops.add_norm(hidden, None, self._norm)[1])
+    def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        norm, _, out, mlp = self._blocks[-1]
+        return hidden + (out(attended) + mlp(self._ops.add_norm(hidden, None, norm)[1]))
+
+    def logits(self, hidden: Tensor, *, short: bool = False) -> Tensor:
+        return self._head(self._ops.add_norm(hidden, None, self._norm)[1], short)
 
 
 def _patch_encoder(sizes: Sizes, vision: _Parts, ops: Ops) -> PatchEncoder:
@@ -150,7 +166,9 @@ def _patch_encoder(sizes: Sizes, vision: _Parts, ops: Ops) -> PatchEncoder:
         ops=ops,
         mean=middle,
         std=middle,
-        embed=linear(kernel.unflatten(1, (3, -1)).transpose(1, 2).flatten(1), bias),  # channels last
+        embed=vision.products.linear(
+            kernel.unflatten(1, (3, -1)).transpose(1, 2).flatten(1), bias
+        ),  # channels last
         positions=(vision / "pos_emb").bare(1, side**2, width)[0],
         blocks=[
             EncoderBlock(

@@ -8,7 +8,8 @@ from torch import Tensor
 from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
-from engine.models.layers import EncoderBlock, Mlp, PatchEncoder, linear, output_head, rotary_table
+from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, rotary_table
+from engine.models.products import Products
 from engine.models.weights import Weights
 
 MODEL_TYPES = ("idefics3", "smolvlm")
@@ -17,14 +18,25 @@ MODEL_TYPES = ("idefics3", "smolvlm")
 class SmolVLM:
     regions: RegionHead | None = None
 
-    def __init__(self, config: Any, mean: list[float], std: list[float], weights: Weights, ops: Ops) -> None:
+    def __init__(
+        self,
+        config: Any,
+        mean: list[float],
+        std: list[float],
+        weights: Weights,
+        ops: Ops,
+        products: Products,
+        shortlist: tuple[int, ...],
+    ) -> None:
         _refuse_other_architectures(config)
         text = config.text_config
-        self._ops, self._shuffle = ops, config.scale_factor
-        self._encoder = _patch_encoder(config.vision_config, mean, std, weights, ops)
+        self._ops, self._shuffle, self.shortlist = ops, config.scale_factor, shortlist
+        self._encoder = _patch_encoder(config, mean, std, weights, ops, products)
         vision = self._encoder.shape
         projection = (text.hidden_size, vision.width * self._shuffle**2)
-        self._project = linear(weights.take("model.connector.modality_projection.proj.weight", *projection))
+        self._project = products.linear(
+            weights.take("model.connector.modality_projection.proj.weight", *projection)
+        )
         self.shape = ModelShape(
             layers=text.num_hidden_layers,
             width=text.hidden_size,
@@ -37,14 +49,18 @@ class SmolVLM:
             image_tokens=(vision.side // self._shuffle) ** 2,
             vision=vision,
             dtype=weights.dtype,
+            reuses_tokens=True,
         )
         name = "model.text_model"
         table = (text.vocab_size, text.hidden_size)
         self._embeddings = weights.take(f"{name}.embed_tokens.weight", *table)
-        self._blocks = [_TextBlock(text, weights, f"{name}.layers.{i}") for i in range(self.shape.layers)]
+        self._blocks = [
+            _TextBlock(text, weights, products, f"{name}.layers.{i}") for i in range(self.shape.layers)
+        ]
         self._norm = Norm(weights.take(f"{name}.norm.weight", text.hidden_size), None, text.rms_norm_eps)
         tied = config.tie_word_embeddings
-        self._head = output_head(self._embeddings if tied else weights.take("lm_head.weight", *table))
+        head = self._embeddings if tied else weights.take("lm_head.weight", *table)
+        self._head = OutputHead(head, None, shortlist, products)
         rotary = rotary_table(self.shape.context, text.head_dim, text.rope_parameters["rope_theta"])
         self._rotary = rotary.to(weights.device, weights.dtype)
 
@@ -59,23 +75,33 @@ class SmolVLM:
     def embed(self, tokens: Tensor) -> Tensor:
         return self._embeddings.index_select(0, tokens)
 
-    def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> Tensor:
+    def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
         rotary, update = self._rotary.index_select(0, positions), None
         for layer, block in enumerate(self._blocks):
             hidden, normed = self._ops.add_norm(hidden, update, block.attention_norm)
-            qkv = block.qkv(normed).unflatten(1, (-1, self.shape.head_dim))
-            update = block.out(attention(layer, qkv, rotary).flatten(1))
-            hidden, normed = self._ops.add_norm(hidden, update, block.mlp_norm)
-            update = block.down(self._ops.swiglu(block.gate_up(normed)))
-        return self._ops.add_norm(hidden, update, self._norm)[1]
+            qkv = block.qkv(normed).view(len(hidden), -1, self.shape.head_dim)
+            attended = attention(layer, qkv, rotary).flatten(1)
+            if block is not self._blocks[-1]:
+                hidden, update = self._after_attention(block, hidden, attended)
+        return hidden, attended
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(hidden)
+    def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        return self._ops.add_norm(*self._after_attention(self._blocks[-1], hidden, attended), self._norm)[1]
+
+    def _after_attention(
+        self, block: "_TextBlock", hidden: Tensor, attended: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the hidden state, and the update that is still to be added to it."""
+        hidden, normed = self._ops.add_norm(hidden, block.out(attended), block.mlp_norm)
+        return hidden, block.down(self._ops.swiglu(block.gate_up(normed)))
+
+    def logits(self, hidden: Tensor, *, short: bool = False) -> Tensor:
+        return self._head(hidden, short)
 
 
 class _TextBlock:
-    def __init__(self, text: Any, weights: Weights, name: str) -> None:
-        width, inner = text.hidden_size, text.intermediate_size
+    def __init__(self, text: Any, weights: Weights, products: Products, name: str) -> None:
+        width, inner, linear = text.hidden_size, text.intermediate_size, products.linear
         query_width = text.num_attention_heads * text.head_dim
         kv_width = text.num_key_value_heads * text.head_dim
 
@@ -92,8 +118,9 @@ class _TextBlock:
 
 
 def _patch_encoder(
-    vision: Any, mean: list[float], std: list[float], weights: Weights, ops: Ops
+    config: Any, mean: list[float], std: list[float], weights: Weights, ops: Ops, products: Products
 ) -> PatchEncoder:
+    vision = config.vision_config
     name, width, patch = "model.vision_model", vision.hidden_size, vision.patch_size
     layers, side = vision.num_hidden_layers, vision.image_size // patch
     # The stride-`patch` convolution, as a matrix.
@@ -101,20 +128,27 @@ def _patch_encoder(
     bias = weights.take(f"{name}.embeddings.patch_embedding.bias", width)
     return PatchEncoder(
         shape=VisionShape(
-            layers=layers, width=width, heads=vision.num_attention_heads, patch=patch, side=side
+            layers=layers,
+            width=width,
+            heads=vision.num_attention_heads,
+            patch=patch,
+            side=side,
+            merge=config.scale_factor,
         ),
         ops=ops,
         mean=torch.tensor(mean, device=weights.device) * 255,
         std=torch.tensor(std, device=weights.device) * 255,
-        embed=linear(kernel.permute(0, 2, 3, 1).flatten(1), bias),
+        embed=products.linear(kernel.permute(0, 2, 3, 1).flatten(1), bias),
         positions=weights.take(f"{name}.embeddings.position_embedding.weight", side**2, width),
-        blocks=[_vision_block(vision, weights, f"{name}.encoder.layers.{i}") for i in range(layers)],
+        blocks=[
+            _vision_block(vision, weights, products, f"{name}.encoder.layers.{i}") for i in range(layers)
+        ],
         norm=_layer_norm(vision, weights, f"{name}.post_layernorm"),
     )
 
 
-def _vision_block(vision: Any, weights: Weights, name: str) -> EncoderBlock:
-    width, inner = vision.hidden_size, vision.intermediate_size
+def _vision_block(vision: Any, weights: Weights, products: Products, name: str) -> EncoderBlock:
+    width, inner, linear = vision.hidden_size, vision.intermediate_size, products.encoder_linear
 
     def take(part: str, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
         weight = weights.take(f"{name}.{part}.weight", outputs, inputs)

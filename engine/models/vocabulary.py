@@ -24,6 +24,10 @@ class Vocabulary:
         forms = [space + form for space in (" ", "") for form in (word.capitalize(), word.lower())]
         return [tokens[0] for tokens in map(self.encode, forms) if len(tokens) == 1]
 
+    def yes_and_no(self) -> tuple[int, ...]:
+        """Returns the spellings of both words, in rising order."""
+        return tuple(sorted({*self.spellings("yes"), *self.spellings("no")}))
+
     def text_stream(self) -> Callable[[int], str]:
         """Takes an answer's tokens in turn, and gives the whole characters that each one completes."""
         stream = DecodeStream(skip_special_tokens=True)

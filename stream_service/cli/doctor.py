@@ -27,7 +27,7 @@ _FIRST_FRAME_S = 60.0
 def doctor(settings: Settings, source: str | None) -> int:
     checks: dict[str, Callable[[], str]] = {
         "device": partial(checkup.check_device, settings.device),
-        "dtype": partial(checkup.check_dtype, settings.device, settings.dtype),
+        "dtype": partial(checkup.check_dtype, settings.engine),
         "kernels": partial(checkup.check_kernels, settings.device, settings.engine),
         "codecs": _check_codecs,
         "shared memory": _check_shared_memory,

@@ -17,13 +17,14 @@ from engine.kernels.attention_padded import PaddedAttention
 from engine.kernels.fused import TorchOps
 from engine.loop.passes import Passes
 from engine.models.loading import load_model
+from engine.models.products import Products
 from tests.support.gpu_path import CAPACITY, DenseAttention, answers, engine_with
 from tests.support.hidden_syncs import HiddenSyncs
 from tests.support.rig import Rig
 from tests.support.simulated import ORDERS, SimulatedDevice
 from tests.support.toy import Question
 
-TRITON, IN_GRAPHS, EAGER = choose_kernels(torch.device("cuda"), eager=False)
+TRITON, IN_GRAPHS, EAGER = choose_kernels(torch.device("cuda"), Products(torch.bfloat16), eager=False)
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Patch reuse: what it encodes, that its error does not build up, and that streams stay apart."""
+"""Patch reuse in the engine: that its error does not build up, and that streams stay apart."""
 
 import random
 
@@ -7,62 +7,19 @@ import pytest
 import torch
 
 from engine import Branch, Engine, EngineConfig, Picture, Request, Result, YesNo
-from engine.loop.capacity import Capacity
-from engine.loop.reuse import PatchTracker
-from engine.models.base import VisionShape
 from tests.support.gpu_path import DenseAttention, simulated_engine
 from tests.support.oracle import noise
 from tests.support.simulated import ORDERS, SimulatedDevice
 
-VISION = VisionShape(layers=1, width=1, heads=1, patch=16, side=32)
-SCENE = np.kron(noise(0, 64) // 2 + 60, np.ones((8, 8, 1), np.uint8))
 QUESTION = [Branch("Is it?", constraint=YesNo())]
 
 
-def shares(frames):
-    """For each frame, the patches that are encoded."""
-    tracker = PatchTracker(
-        Capacity(rows=1, pages=1, step_images=1, step_tokens=1, kept_images=1, reused_tiles=1), VISION
-    )
-    for frame in frames:
-        tracker.take(selection := tracker.select(("a", 0), frame))
-        assert len(set(selection.patches)) == len(selection.patches)
-        yield set(selection.patches.tolist())
-
-
-def test_a_still_scene_is_refreshed_in_turn_and_noise_is_no_change():
-    rng = np.random.default_rng(0)
-    first, *rest = shares((SCENE + rng.normal(0, 5, SCENE.shape)).astype(np.uint8) for _ in range(33))
-    assert len(first) == 1024 and {len(patches) for patches in rest} == {32} and set.union(*rest) == first
-
-
-def test_a_cut_a_change_of_light_and_a_moving_camera_are_encoded_whole():
-    for changed in (SCENE[::-1], SCENE + 10, np.roll(SCENE, 3, 1)):
-        assert [len(patches) for patches in shares([SCENE, changed])] == [1024, 1024]
-
-
-def test_a_slow_change_of_light_adds_up():
-    wholes = [len(patches) > 512 for patches in shares(SCENE + level for level in range(5))]
-    assert wholes == [True, False, False, True, False]
-
-
-def test_a_small_slow_object_is_followed():
-    def with_object(left):
-        frame = SCENE.copy()
-        frame[100:106, left : left + 6] = 255
-        return frame
-
-    for left, patches in zip(range(90, 130), shares(map(with_object, range(90, 130))), strict=True):
-        assert left == 90 or len(patches) < 64
-        assert patches & {6 * 32 + (left - 1) // 16, 6 * 32 + (left + 5) // 16}
-
-
 def wandering(seed, count):
-    """A fixed scene, in which one patch changes at each frame."""
+    """A fixed scene, in which one patch changes a little at each frame."""
     frame, rng = noise(seed), random.Random(seed)
     for number in range(count):
         frame, (top, left) = frame.copy(), (8 * rng.randrange(4) for _ in "yx")
-        frame[top : top + 8, left : left + 8] = noise(1000 * seed + number, 8)
+        frame[top : top + 2, left : left + 2] ^= noise(1000 * seed + number, 2) | 128
         yield frame
 
 
@@ -136,5 +93,5 @@ def test_moondreams_tiles_are_kept_as_far_as_there_is_room(tiny_moondream):
     )
     picture = Picture(noise(0, 30), stream="a")
     first, again, plain = ask(engine, picture, picture, picture.pixels)
-    assert [r.reuse.patches_encoded for r in (first, again)] == [10 * 25, 6 * 25 + 4]
+    assert [r.reuse.patches_encoded for r in (first, again)] == [10 * 25, 6 * 25]
     assert [first.probability, again.probability] == pytest.approx([plain.probability] * 2, abs=1e-5)

@@ -14,7 +14,9 @@ from engine.loop.capacity import Capacity
 from tests.support.oracle import noise
 from tests.support.toy import visible_pages
 
-CAPACITY = Capacity(rows=8, pages=256, step_images=2, step_tokens=40, kept_images=10, reused_tiles=2)
+CAPACITY = Capacity(
+    rows=8, pages=256, step_images=2, step_tokens=40, kept_images=10, reused_tiles=2, kept_columns=20
+)
 
 
 BRANCHES = [

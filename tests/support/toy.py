@@ -79,6 +79,7 @@ KERNELS = Kernels(ToyOps(), ToyAttention(), ToyAttention())
 class ToyModel:
     shape = SHAPE
     regions = None
+    shortlist = ()
 
     def encode(self, pixels, tile, patch, attention):
         return pixels.index_select(0, tile).flatten(1).sum(1, keepdim=True)
@@ -90,7 +91,10 @@ class ToyModel:
         return tokens[:, None]
 
     def forward(self, hidden, positions, attention):
-        return attention(0, torch.stack([hidden, hidden, positions[:, None]], 1), None)[:, 0]
+        return hidden, attention(0, torch.stack([hidden, hidden, positions[:, None]], 1), None)[:, 0]
+
+    def finish(self, hidden, attended):
+        return attended
 
     def logits(self, hidden):
         return _score(hidden, torch.arange(VOCAB, device=hidden.device)) / 2**18

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from engine.kernels.fused import Norm, TorchOps
-from engine.models.layers import linear, rotary_table
+from engine.models.layers import rotary_table
+from engine.models.products import linear
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 8e-3, torch.bfloat16: 6e-2}

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from engine import Branch, Engine, EngineConfig, LoadError, Request
-from engine.models.layers import output_head
+from engine.models.products import Products
 from tests.support.oracle import noise
 
 
@@ -70,4 +70,5 @@ def test_random_weights_need_no_checkpoint(folder, dtype):
 
 def test_logits_closer_than_bfloat16_can_tell_do_not_tie():
     weight = torch.tensor([[16, 0], [16, 1 / 32]], dtype=torch.bfloat16)
-    assert output_head(weight)(torch.ones(1, 2, dtype=torch.bfloat16)).tolist() == [[16, 16 + 1 / 32]]
+    head = Products(torch.bfloat16).output_head(weight)
+    assert head(torch.ones(1, 2, dtype=torch.bfloat16)).tolist() == [[16, 16 + 1 / 32]]

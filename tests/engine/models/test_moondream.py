@@ -13,6 +13,7 @@ from engine import Boxes, Branch, Engine, EngineConfig, LoadError, Points, Reque
 from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity
 from engine.models.moondream import Moondream, Sizes
+from engine.models.products import Products
 from tests.support.gpu_path import DenseAttention, simulated_engine
 from tests.support.hidden_syncs import HiddenSyncs
 from tests.support.oracle import noise
@@ -127,7 +128,7 @@ def test_the_full_size_names_and_count():
             assert self.shapes.setdefault(name, shape) is shape
             return torch.empty(shape, device="meta")
 
-    Moondream(Sizes(), Census(), TorchOps(), tiles=True)
+    Moondream(Sizes(), Census(), TorchOps(), Products(torch.bfloat16), (), tiles=True)
     shapes = Census.shapes
     for part, tensors, parameters in [
         ("model.", 592, 1_927_237_104),

@@ -8,8 +8,11 @@ from tests.support.service import next_event
 
 def test_health_says_what_runs(server, tiny_model):
     health = server.http.get("/healthz").json()
-    expected = {"model": tiny_model, "device": "cpu", "dtype": "float32", "kernels": "torch"}
-    assert health.items() >= (expected | {"shortcuts": ["fast_resize", "patch_reuse"]}).items()
+    expected = {"model": tiny_model, "device": "cpu", "dtype": "float32", "kernels": "c"}
+    assert (
+        health.items()
+        >= (expected | {"shortcuts": ["fast_resize", "patch_reuse", "token_reuse", "free_answers"]}).items()
+    )
 
 
 def test_the_page_may_load_only_its_own_files(server):

@@ -1,0 +1,107 @@
+"""Matrix products: each of a model's weights becomes a function, in its device's fastest way."""
+
+import math
+from collections.abc import Callable
+from ctypes import CDLL
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from engine.kernels.cpu.bindings import PackedLinear
+
+Linear = Callable[[Tensor], Tensor]
+Rounding = Literal["int8", "bfloat16"]
+
+_HALF_STEP = 2.0**-24  # between float16's smallest values
+_GELU_SCALE = math.sqrt(8 / math.pi)
+
+
+@dataclass(frozen=True)
+class Products:
+    """How a model multiplies. Every weight is [outputs, inputs], and every function `x @ weight.T + bias`."""
+
+    dtype: torch.dtype
+    library: CDLL | None = None  # the C kernels, on a CPU in float32
+    rounding: Rounding | None = None  # of the vision encoder's products, where that shortcut is taken
+
+    def linear(self, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Linear:
+        """Returns a product that loses nothing of the weights, with tanh GELU if asked."""
+        if self.library and (packed := PackedLinear(self.library, weight, bias, gelu=gelu, int8=False)).fits:
+            return packed
+        return linear(weight, bias, gelu=gelu)
+
+    def encoder_linear(self, weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> Linear:
+        """Returns a product for a block of the vision encoder, which may be rounded."""
+        if self.library and self.rounding == "int8":
+            return PackedLinear(self.library, weight, bias, gelu=gelu, int8=True)
+        if self.rounding == "bfloat16":
+            product = linear(weight.bfloat16(), None if bias is None else bias.bfloat16(), gelu=gelu)
+            return lambda x: product(x.bfloat16()).float()
+        return self.linear(weight, bias, gelu=gelu)
+
+    def output_head(self, weight: Tensor, bias: Tensor | None = None) -> Linear:
+        """Returns a product with float32 logits: bfloat16 ones move a probability by 0.016, and make ties."""
+        is_narrow = weight.is_cuda and weight.itemsize == 2
+        if is_narrow and torch.cuda.get_device_capability(weight.device) >= (8, 0):
+            # cuBLAS reads 16-bit weights and keeps its float32 sums, so the weights need no wider copy.
+            wide = partial(torch.mm, mat2=weight.T, out_dtype=torch.float32)
+            return wide if bias is None else lambda x: wide(x).add_(bias)
+        product = self.linear(weight.float(), None if bias is None else bias.float())
+        return lambda x: product(x.float())
+
+
+def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Linear:
+    """Returns `x @ weight.T + bias`, with tanh GELU if asked, in the fastest of torch's own operators."""
+    if _fits_in_half(weight):
+        # Arithmetic stays in float32, and half as many bytes are read, which is what bounds decoding.
+        packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        product = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=packed)
+        return (lambda x: _gelu(product(x))) if gelu else product
+    if _suits_onednn(weight):
+        # Its blocked layout is laid out once, not on every call, which small steps gain most from.
+        blocked, activation = (
+            torch.ops.mkldnn._reorder_linear_weight(weight),
+            ("gelu", "tanh") if gelu else ("none", ""),
+        )
+        return lambda x: torch.ops.mkldnn._linear_pointwise(
+            x, blocked, bias, activation[0], [], activation[1]
+        )
+    if weight.is_cuda and gelu and bias is not None:  # GELU in the product's epilogue
+        return lambda x: torch._addmm_activation(bias, x.flatten(0, -2), weight.T, use_gelu=True).unflatten(
+            0, x.shape[:-1]
+        )
+    product = partial(functional.linear, weight=weight, bias=bias)
+    return (lambda x: functional.gelu(product(x), approximate="tanh")) if gelu else product
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """The tanh form, through the sigmoid that it equals, which a CPU computes twice as fast."""
+    return (
+        torch.addcmul(x.new_full((), _GELU_SCALE), x, x, value=0.044715 * _GELU_SCALE)
+        .mul_(x)
+        .sigmoid_()
+        .mul_(x)
+    )
+
+
+def _fits_in_half(weight: Tensor) -> bool:
+    """As the weights of a 16-bit checkpoint do."""
+    has_kernel = weight.is_cpu and torch.backends.quantized.engine in ("x86", "fbgemm")
+    return (
+        has_kernel
+        and weight.dtype == torch.float32
+        # By rows, since temporaries of a whole matrix cost seconds of page faults at each start.
+        and all((rows.half() - rows).abs_().max() <= _HALF_STEP for rows in weight.split(128))
+    )
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    if weight.dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return weight.dtype == torch.float32

@@ -1,0 +1,1 @@
+"""Decides what of a stream's picture must be computed again. Free of torch."""

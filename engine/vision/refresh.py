@@ -1,0 +1,143 @@
+"""Chooses the patches of a stream's new picture to encode: those that changed, and some to refresh.
+
+A patch that has not changed still needs refreshing, because its features depend on the patches around it.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.changes import CELLS, patch_changes
+from engine.request import Pixels
+from engine.vision.exposure import corrected, exposure_table
+from engine.vision.stillness import Flags, Stillness, is_minor
+
+_CUT = 0.5  # with a larger share of the patches changed, all are encoded
+_NEARLY_ALL = 0.75  # likewise with a larger share chosen
+_CLEAR_LEVELS = 6  # a patch that changes by less disturbs neither its neighbours nor a still scene
+_RING = np.ones((3, 3), np.uint8)  # the neighbours that are encoded with a patch that has clearly changed
+_SURROUNDINGS, _SURROUNDINGS_WEIGHT = (7, 7), 0.2  # their mean change adds to a debt, as the picture's does
+# These three add up to the share of the patches that is refreshed.
+_LEAST_REFRESH = 1 / 32  # at each picture, until the scene has settled
+_LEVELS_TO_REFRESH_ALL = (
+    3  # of mean change. It counts cubed: frames that lie far apart are best encoded whole
+)
+_NEW_TO_REFRESH_ALL = 0.08  # the share of the picture whose colours are new
+_COLOUR_BINS = 6
+_REPEATS = 8  # of the very same picture, after which its noise is no longer passed over
+_LEAST_GAP = 24  # pictures between two whole encodings that no change forces
+
+
+class History(NamedTuple):
+    """What is known of a tile's earlier pictures. It is never changed in place."""
+
+    seen: Pixels  # a thumbnail of each patch as it was last encoded, so that slow change adds up
+    last: Pixels  # the thumbnail of the last picture
+    debt: NDArray[np.float32]  # [rows, columns]: how much has changed around a patch since it was encoded
+    stillness: Stillness
+    age: int = 0  # pictures since the last whole encoding
+    repeats: int = 0  # how often the last picture has come again
+    is_exact: bool = True  # the kept features are those of the last picture, encoded whole
+    # A repeated picture has been made exact since the last major change. Once is enough: a codec repeats
+    # pictures between any two keyframes.
+    is_confirmed: bool = False
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether no refresh is owed, so that an answer stands until something changes."""
+        return self.stillness.is_settled and (self.is_exact or self.is_confirmed or not self.repeats)
+
+
+class Refresh(NamedTuple):
+    encoded: Flags
+    exposure: Pixels | None  # the table that brings the picture to the exposure of the kept patches
+    history: History  # once those patches are encoded
+
+
+def encode_whole(now: Pixels, stillness: Stillness | None = None, repeats: int = 0) -> Refresh:
+    """Returns the plan that encodes every patch of the picture with this thumbnail."""
+    shape = (len(now) // CELLS, now.shape[1] // CELLS)
+    stillness = stillness.settled() if stillness else Stillness.new(shape)
+    history = History(now, now, np.zeros(shape, np.float32), stillness, 0, repeats, True, repeats > 0)
+    return Refresh(np.ones(shape, np.bool_), None, history)
+
+
+def plan_refresh(history: History | None, now: Pixels, merge: int) -> Refresh:
+    """Returns what to encode of the picture with this thumbnail. An image token is `merge` patches a side."""
+    if history is None or history.last.shape != now.shape:
+        return encode_whole(now)
+    exposure, changes = _compare(history.seen, now)
+    changed = changes > 0
+    if np.count_nonzero(changed) > _CUT * changed.size:
+        return encode_whole(now)
+    is_major = not is_minor(changed)
+    repeats = history.repeats + 1 if np.array_equal(now, history.last) else 0
+    after = history._replace(
+        last=now,
+        stillness=history.stillness.after(changed if is_major else changes > _CLEAR_LEVELS),
+        age=history.age + 1,
+        repeats=repeats,
+        is_exact=history.is_exact and repeats > 0,
+        is_confirmed=(history.is_confirmed or (history.is_exact and repeats > 0)) and not is_major,
+    )
+    stillness = after.stillness
+    is_due = repeats >= _REPEATS if stillness.is_settled else stillness.is_still
+    if is_due and not after.has_caught_up and after.age >= _LEAST_GAP:
+        return encode_whole(now, stillness, repeats)
+
+    encoded, debt, matched = changed, history.debt, corrected(now, exposure)
+    if not is_minor(stillness.unsettled):
+        encoded = changed | (cv2.dilate((changes > _CLEAR_LEVELS).view(np.uint8), _RING) > 0)
+        mean, new = float(changes.mean()), _new_colours(history.seen, matched, changed)
+        debt = (debt + mean + _SURROUNDINGS_WEIGHT * cv2.blur(changes, _SURROUNDINGS)) * ~encoded
+        share = _LEAST_REFRESH + (mean / _LEVELS_TO_REFRESH_ALL) ** _STEEPNESS + new / _NEW_TO_REFRESH_ALL
+        encoded |= _most_indebted(debt, share, merge)
+    if np.count_nonzero(encoded) > _NEARLY_ALL * encoded.size:
+        return encode_whole(now, stillness, repeats)
+    seen = history.seen
+    if encoded.any():
+        seen = np.asarray(cv2.copyTo(matched, _by_cell(encoded), seen.copy()), np.uint8)
+    return Refresh(encoded, exposure, after._replace(seen=seen, debt=debt * ~encoded))
+
+
+def _compare(seen: Pixels, now: Pixels) -> tuple[Pixels | None, NDArray[np.float32]]:
+    """Returns an exposure table, if one explains much of the difference, and the changes that are left."""
+    changes = patch_changes(seen, now)
+    if not is_minor(changes > 0) and (table := exposure_table(seen, now)) is not None:
+        left = patch_changes(seen, corrected(now, table))
+        if np.count_nonzero(left) < 0.9 * np.count_nonzero(changes):
+            return table, left
+    return None, changes
+
+
+def _new_colours(before: Pixels, now: Pixels, changed: Flags) -> float:
+    """Returns the share of the picture that has taken on new colours.
+
+    Something that comes or goes changes what every patch attends to. Something that only moves does not.
+    """
+    mask = _by_cell(changed)
+    old, new = (cv2.calcHist([p], [0, 1, 2], mask, [_COLOUR_BINS] * 3, [0, 256] * 3) for p in (before, now))
+    return float(cv2.norm(old, new, cv2.NORM_L1) / 2 / mask.size)
+
+
+def _most_indebted(debt: NDArray[np.float32], share: float, merge: int) -> Flags:
+    """Returns that share of the patches, in whole image tokens, so that few tokens are prefilled again."""
+    by_token = token_sums(debt, merge)
+    chosen = np.zeros(by_token.size, np.bool_)
+    chosen[(-by_token).argsort(None, kind="stable")[: max(round(share * chosen.size), 1)]] = True
+    return chosen.reshape(by_token.shape).repeat(merge, 0).repeat(merge, 1)
+
+
+def token_sums(by_patch: NDArray[np.float32] | Flags, merge: int) -> NDArray[np.float32]:
+    """Adds up each image token's patches: [rows, columns] -> [rows / merge, columns / merge]"""
+    rows, columns = by_patch.shape
+    sums: NDArray[np.float32] = by_patch.reshape(rows // merge, merge, columns // merge, merge).sum(
+        (1, 3), np.float32
+    )
+    return sums
+
+
+def _by_cell(patches: Flags) -> Pixels:
+    return patches.view(np.uint8).repeat(CELLS, 0).repeat(CELLS, 1)
