@@ -1,20 +1,22 @@
 """Measures what video allows, with the real model: `python -m tests.video_checks CHECK CLIP...`.
 
-speed      latency and memory of `watch` on consecutive frames, against transformers
+speed      latency and memory of `watch` on consecutive frames
 agreement  yes/no answers by default against `--exact`
+still      the photo `--still`, sent to `serve` again and again after the clip's first frames
 drafts     tokens with drafts against tokens without, in float32
 stress     patch reuse against whole encoding, under noise, light, motion and the passing of time
+
+With `--against FOLDER`, a checkout of another version, speed and agreement measure that too.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import timeit
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import mean, median
@@ -24,9 +26,8 @@ import numpy as np
 import psutil
 
 from engine import Branch, Engine, EngineConfig, Json, Picture, Request, YesNo
-from engine.bench.baseline import Baseline
-from engine.request import Grid
-from tests.support.service import COMMAND
+from stream_service.client import Client
+from tests.support.service import COMMAND, serving
 
 PERSON = "Is there a person in this image?"
 SCHEMA = {
@@ -36,13 +37,14 @@ SCHEMA = {
 }
 
 
-def watch(clip, queries, *flags):
-    """Each result, with the resident bytes of all the processes."""
+def watch(clip, queries, *flags, folder=None):
+    """Yields each result, with the resident bytes of all the processes. `folder` holds the code to run."""
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(queries, file)
         file.flush()
-        command = [*COMMAND, "watch", clip, "--queries", file.name, *flags]
-        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+        command = [*COMMAND, "watch", Path(clip).resolve(), "--queries", file.name, *flags]
+        where = {"cwd": folder, "env": os.environ | {"PYTHONPATH": "."}} if folder else {}
+        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, **where) as run:
             try:
                 for line in run.stdout:
                     resident = 0
@@ -53,28 +55,29 @@ def watch(clip, queries, *flags):
                 run.terminate()
 
 
+def versions(options):
+    return {"this version": None} | ({options.against: options.against} if options.against else {})
+
+
 def speed(clip, options):
-    """transformers is timed just before and just after, since a machine's speed drifts."""
-    engine = Engine()
-    baseline = Baseline(engine._loaded.folder, engine.info)
-    tiles = [engine.info.tiling.cut(next(frames_of(clip, 1))).pixels[0]]
     for query in [
         {"kind": "yes_no", "prompt": PERSON},
         {"kind": "ask", "prompt": "Describe this image.", "max_tokens": 24},
     ]:
-        prompt = engine._loaded.prompts.encode((Grid(),), Branch(query["prompt"]))
-        generate = partial(baseline.generate, prompt, tiles, query.get("max_tokens", 1))
-        seconds = timeit.repeat(generate, number=1, repeat=3)[1:]
-        with closing(watch(clip, [query], "--fps", "0")) as results:
-            events, resident = zip(*islice(results, 1, 1 + options.frames), strict=True)
-        theirs = 1e3 * median(seconds + timeit.repeat(generate, number=1, repeat=2))
-        ms = [event["latency_ms"]["total"] for event in events]
-        print(
-            f"{query['kind']}: {len(ms)} frames, mean {mean(ms):.0f} ms, slowest {max(ms):.0f} ms, "
-            f"transformers {theirs:.0f} ms ({theirs / mean(ms):.2f} times), "
-            f"{mean(e['finish'] == 'length' for e in events):.0%} at their limit, "
-            f"{max(resident) / 1e6:.0f} MB"
-        )
+        for name, folder in versions(options).items():
+            with closing(watch(clip, [query], "--fps", "0", folder=folder)) as results:
+                events, resident = zip(*islice(results, 1, 1 + options.frames), strict=True)
+            ms = [event["latency_ms"]["total"] for event in events]
+            print(
+                f"{query['kind']}, {name}: {len(ms)} frames, mean {mean(ms):.0f} ms, "
+                f"median {median(ms):.0f}, slowest {max(ms):.0f}, {mean(map(is_free, events)):.0%} free, "
+                f"{mean(e['finish'] == 'length' for e in events):.0%} at their limit, "
+                f"{max(resident) / 1e6:.0f} MB"
+            )
+
+
+def is_free(result):
+    return result.get("work") == {"patches": 0, "tokens": 0}
 
 
 def agreement(clip, options):
@@ -82,14 +85,41 @@ def agreement(clip, options):
         {"kind": "yes_no", "prompt": f"Is there a {name} in this image?"}
         for name in options.objects.split(",")
     ]
-    default, exact = (
-        {(r["frame"], r["query"]): r for r, _ in watch(clip, queries, "--fps", options.fps, *flags)}
-        for flags in ([], ["--exact"])
-    )
-    same = sum(default[key]["value"] == exact[key]["value"] for key in exact)
-    moved = [abs(default[key]["probability"] - exact[key]["probability"]) for key in exact]
+
+    def probabilities(*flags, folder=None):
+        results = [r for r, _ in watch(clip, queries, "--fps", options.fps, *flags, folder=folder)]
+        return np.array([r["probability"] for r in sorted(results, key=lambda r: (r["frame"], r["query"]))])
+
+    exact = probabilities("--exact")
+    is_clear = abs(exact - 0.5) > 0.1
+    for name, folder in versions(options).items():
+        default = probabilities(folder=folder)
+        same, moved = (default > 0.5) == (exact > 0.5), abs(default - exact)
+        print(
+            f"{name}: {same.sum()} of {len(same)} the same, and {same[is_clear].sum()} of {is_clear.sum()} "
+            f"outside 0.4 to 0.6; probabilities moved by {moved.mean():.3f}, at most {moved.max():.2f}"
+        )
+
+
+def still(clip, options):
+    photo, queries = Path(options.still).read_bytes(), [{"kind": "yes_no", "prompt": PERSON}]
+
+    def answers(stream, frames):
+        with Client(server.url, stream, queries) as client:
+            results = client.results()
+            for frame in frames:
+                client.push(frame)
+                yield next(results)
+
+    with tempfile.TemporaryDirectory() as folder, serving(Path(folder, "log")) as server:
+        (first,) = answers("first", [photo])
+        again = list(answers("again", [*islice(frames_of(clip, 1), options.frames), *[photo] * 100]))[-100:]
+    free = [result for result in again if is_free(result)]
+    ms = [result["latency_ms"]["total"] for result in free]
     print(
-        f"{same} of {len(exact)} the same; probabilities moved by {mean(moved):.3f}, at most {max(moved):.2f}"
+        f"free from repeat {again.index(free[0]) + 1}, {len(free)} of 100 in all: median {median(ms):.1f} ms, "
+        f"slowest {max(ms):.1f}; the probability is within "
+        f"{max(abs(result['probability'] - first['probability']) for result in free):.3f} of a first frame's"
     )
 
 
@@ -134,6 +164,8 @@ def stress(clip, options):
         ("noise of 4 levels", 12, lambda _: scene + rng.normal(0, 4, scene.shape)),
         ("noise of 12 levels", 4, lambda _: scene + rng.normal(0, 12, scene.shape)),
         ("light falling 1% a frame", 12, lambda step: scene * 0.99**step),
+        ("a light switched on", 4, lambda step: scene * (1 if step == 3 else 0.4)),
+        ("exposure up 8%", 4, lambda step: scene * (1.08 if step else 1)),
         ("a pan of 2 pixels a frame", 8, lambda step: np.roll(scene, 2 * step, 1)),
         ("a 10-pixel object, 1 pixel a frame", 12, with_object),
         ("the clip, to and fro", options.frames, lambda step: there_and_back[step % len(there_and_back)]),
@@ -159,11 +191,13 @@ def stress(clip, options):
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (speed, agreement, drafts, stress)}
+    checks = {check.__name__: check for check in (speed, agreement, still, drafts, stress)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=checks)
     parser.add_argument("clips", nargs="+")
     parser.add_argument("--frames", type=int, default=100)
+    parser.add_argument("--against", metavar="FOLDER")
+    parser.add_argument("--still", metavar="PHOTO")
     parser.add_argument("--fps", default="1")
     parser.add_argument("--objects", default="person,bottle,hand,dog")
     options = parser.parse_args()

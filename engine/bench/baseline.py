@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import AutoConfig, AutoModelForImageTextToText
 from transformers.image_processing_base import ImageProcessingMixin
 from transformers.utils import logging
@@ -26,23 +27,26 @@ class Baseline:
             )
         else:
             model = AutoModelForImageTextToText.from_pretrained(folder, dtype=self._dtype)
-        self._model = model.to(self._device).eval()
+        self.model = model.to(self._device).eval()
         preprocessor, _ = ImageProcessingMixin.get_image_processor_dict(folder)
         self._mean = torch.tensor(preprocessor["image_mean"], device=self._device)
         self._std = torch.tensor(preprocessor["image_std"], device=self._device)
+
+    def planes(self, tiles: list[Pixels]) -> Tensor:
+        """Normalises the tiles -> float32 [tiles, 3, tile, tile]"""
+        pixels = torch.from_numpy(np.stack(tiles)).to(self._device)
+        return ((pixels / 255 - self._mean) / self._std).permute(0, 3, 1, 2).contiguous()
 
     def generate(
         self, prompt: Sequence[int], tiles: list[Pixels], tokens: int, cache: str | None = None
     ) -> list[list[int]]:
         """Exactly `tokens` for each tile, as one batch. On a GPU, a static cache makes it compile."""
-        pixels = torch.from_numpy(np.stack(tiles)).to(self._device)  # [batch, tile, tile, 3]
-        normalised = ((pixels / 255 - self._mean) / self._std).to(self._dtype)
         input_ids = torch.tensor([prompt] * len(tiles), device=self._device)
         with torch.inference_mode():
-            output = self._model.generate(
+            output = self.model.generate(
                 input_ids=input_ids,
                 attention_mask=torch.ones_like(input_ids),
-                pixel_values=normalised.permute(0, 3, 1, 2)[:, None].contiguous(),
+                pixel_values=self.planes(tiles).to(self._dtype)[:, None],
                 do_sample=False,
                 cache_implementation=cache,
                 min_new_tokens=tokens,
