@@ -117,7 +117,7 @@ def still(clip, options):
     free = [result for result in again if is_free(result)]
     ms = [result["latency_ms"]["total"] for result in free]
     print(
-        f"free from repeat {again.index(free[0]) + 1}, {len(free)} of 100 in all: median {median(ms):.1f} ms, "
+        f"free from repeat {again.index(free[0]) + 1}, {len(free)} of 100: median {median(ms):.1f} ms, "
         f"slowest {max(ms):.1f}; the probability is within "
         f"{max(abs(result['probability'] - first['probability']) for result in free):.3f} of a first frame's"
     )

@@ -100,8 +100,8 @@ class Report:
         memory = ", ".join(f"{size / 1e6:,.0f} MB on the {place}" for place, size in self.peak_bytes.items())
         head = [
             f"{self.engine.model} ({weights}), {self.engine.dtype}, {self.hardware}; {versions}",
-            f"Measured: {self.rates.flops / 1e9:,.0f} GFLOP/s ({self.rates.encoder_flops / 1e9:,.0f} in the encoder), "
-            f"{self.rates.bytes_per_s / 1e9:,.1f} GB/s.",
+            f"Measured: {self.rates.flops / 1e9:,.0f} GFLOP/s, "
+            f"{self.rates.encoder_flops / 1e9:,.0f} in the encoder, {self.rates.bytes_per_s / 1e9:,.1f} GB/s.",
             f"Kernels: {self.engine.kernels}. Shortcuts: {', '.join(self.engine.shortcuts) or 'none'}.",
             f"Peak memory: {memory}.",
         ]

@@ -10,7 +10,7 @@ import torch
 from engine import Branch, Choice, Engine, EngineConfig, Picture, Request
 from engine.devices.choose import choose_kernels
 from engine.devices.cuda import CudaDevice
-from engine.models.layers import output_head
+from engine.models.products import Products
 from tests.support.gpu_path import answers
 from tests.support.oracle import noise
 
@@ -54,7 +54,7 @@ def test_probabilities_stay_close(request, family, dtype, device, step):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_logits_that_would_tie_in_16_bits_do_not(device, dtype):
     weight = torch.tensor([[16.0, 2**-9], [16.0, 0.0]]).to(device, dtype)
-    logits = output_head(weight, weight.new_ones(2))(weight.new_ones(1, 2))
+    logits = Products(weight.dtype).output_head(weight, weight.new_ones(2))(weight.new_ones(1, 2))
     assert logits.tolist() == [[17 + 2**-9, 17]]
 
 

@@ -63,11 +63,11 @@ def test_a_small_slow_object_is_followed():
         assert len(patches) <= 2 and patches & {6 * 32 + (left - 1) // 16, 6 * 32 + (left + 5) // 16}
 
 
-def test_what_comes_in_is_refreshed_for_more_than_what_moves():
-    frames = [with_box(400, 0, 96, 96, 0)]
+def test_what_comes_in_is_refreshed_for_more_than_what_moves_and_neighbours_always_are():
+    frames = [SCENE + with_box(400, 0, 96, 96, 10, np.zeros_like(SCENE))]  # it unsettles the scene
     frames += [with_box(128, left, 64, 32, 255, frames[0]) for left in (128, 144)]
     *_, came, moved = refreshes([SCENE, *frames])  # in both, eight patches change by as much
-    assert came.encoded.sum() > 1.3 * moved.encoded.sum() > 16
+    assert came.encoded.sum() > 1.5 * moved.encoded.sum() and moved.encoded[7:13, 7:12].all()
 
 
 @pytest.mark.parametrize("side", [16, 160], ids=["a minor change", "a major one"])
