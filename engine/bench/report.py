@@ -101,7 +101,7 @@ class Report:
         head = [
             f"{self.engine.model} ({weights}), {self.engine.dtype}, {self.hardware}; {versions}",
             f"Measured: {self.rates.flops / 1e9:,.0f} GFLOP/s, "
-            f"{self.rates.encoder_flops / 1e9:,.0f} in the encoder, {self.rates.bytes_per_s / 1e9:,.1f} GB/s.",
+            f"{self.rates.encoder_flops / 1e9:,.0f} when encoding, {self.rates.bytes_per_s / 1e9:,.1f} GB/s.",
             f"Kernels: {self.engine.kernels}. Shortcuts: {', '.join(self.engine.shortcuts) or 'none'}.",
             f"Peak memory: {memory}.",
         ]

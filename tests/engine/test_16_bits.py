@@ -41,7 +41,7 @@ def expected(model):
 def test_probabilities_stay_close(request, family, dtype, device, step):
     model, choice = (
         request.getfixturevalue(family),
-        choose_kernels(torch.device("cuda"), eager=False)[STEPS[step]],
+        choose_kernels(torch.device("cuda"), Products(getattr(torch, dtype)), eager=False)[STEPS[step]],
     )
     with patch("engine.ladder.choose_kernels", return_value=[choice]):
         engine = Engine(EngineConfig(model=model, device=device, dtype=dtype))

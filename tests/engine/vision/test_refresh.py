@@ -67,7 +67,7 @@ def test_what_comes_in_is_refreshed_for_more_than_what_moves_and_neighbours_alwa
     frames = [SCENE + with_box(400, 0, 96, 96, 10, np.zeros_like(SCENE))]  # it unsettles the scene
     frames += [with_box(128, left, 64, 32, 255, frames[0]) for left in (128, 144)]
     *_, came, moved = refreshes([SCENE, *frames])  # in both, eight patches change by as much
-    assert came.encoded.sum() > 1.5 * moved.encoded.sum() and moved.encoded[7:13, 7:12].all()
+    assert came.encoded.sum() > moved.encoded.sum() + 16 and moved.encoded[7:13, 7:12].all()
 
 
 @pytest.mark.parametrize("side", [16, 160], ids=["a minor change", "a major one"])
