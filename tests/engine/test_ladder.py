@@ -109,11 +109,11 @@ def test_torch_in_graphs_has_no_hidden_sync(tiny_model, expected):
     assert syncs.found == []
 
 
-@pytest.mark.parametrize("successes", [0, 3, 10], ids=["at once", "at the start", "while serving"])
+@pytest.mark.parametrize("successes", [0, 3, 13], ids=["at once", "at the start", "while serving"])
 def test_kernels_go_on_without_graphs(tiny_model, expected, caplog, successes):
     capturing(device := SimulatedDevice("late"), successes)
     engine = engine_with(tiny_model, device, [kernels(), IN_GRAPHS, EAGER])
-    assert engine.info.graphs == (successes == 10)
+    assert engine.info.graphs == (successes == 13)
     assert answers(engine) == expected
     (sentence,) = engine.info.fallbacks
     assert "the capture was invalidated" in sentence and caplog.messages == [sentence]
@@ -178,7 +178,7 @@ def test_weights_that_do_not_fit_name_the_cause(tiny_model):
 
 @pytest.mark.parametrize(("device", "eager"), [("cuda", True), ("mps", False), ("xpu", False)])
 def test_eager_and_other_gpus_take_the_last_step(device, eager):
-    assert choose_kernels(torch.device(device), eager=eager) == [EAGER]
+    assert choose_kernels(torch.device(device), Products(torch.bfloat16), eager=eager) == [EAGER]
 
 
 def test_a_gpu_with_one_queue_is_waited_for(tiny_model, expected):
@@ -228,7 +228,7 @@ def test_doctor_tells_the_fallbacks(tiny_model):
 def test_only_the_largest_graphs_come_before_the_first_answer(tiny_model):
     tried = capturing(device := SimulatedDevice("late"), 999)
     engine_with(tiny_model, device, [kernels()])
-    assert len(tried) == 8  # three of vision, the forward, and four of sampling
+    assert len(tried) == 11  # three of vision, the forward, two of kept tokens, and five of sampling
 
 
 @pytest.mark.parametrize("order", ORDERS)

@@ -64,6 +64,7 @@ def test_02_two_clocks(rig):
 
 def test_03_a_copy_reads_its_source_when_it_runs(rig):
     tables = [getattr(slot.host, field.name) for slot in rig.loop.slots for field in fields(slot.host)]
+    tables = [table for table in tables if table.numel()]  # the toy keeps no tokens
     assert len({table.data_ptr() for table in tables}) == len(tables)
     for number in range(8):  # new pixels, masks and draws in every step
         pixels = picture(number + 1)
