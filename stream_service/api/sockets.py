@@ -1,6 +1,7 @@
 """A stream's two WebSockets: `ws` for frames, queries and events, and `preview` for viewers."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
@@ -14,6 +15,8 @@ from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
 
 _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
+# As `send_json` writes it, but without a new encoder for each event.
+_to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 
 
 def socket_routes(backend: Backend) -> APIRouter:
@@ -79,7 +82,7 @@ def _queries_in(text: str, limits: Limits) -> object:
 
 async def _speak(socket: WebSocket, connection: Socket) -> None:
     async for event in connection.events:
-        await socket.send_json(event)
+        await socket.send({"type": "websocket.send", "text": _to_json(event)})
     if connection.events.has_overflowed:
         return await socket.close(
             _TRY_AGAIN_LATER, "too many alerts were left unread: get them from /v1/alerts"

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 import segno
+import uvloop
 
 from stream_service.alerts.archive import Archive
 from stream_service.alerts.folder import open_store
@@ -64,7 +65,7 @@ def serve(settings: Settings, sources: list[str]) -> int:
                 work = (
                     _on_ray(settings, actors, roster, run) if actors else _here(settings, bound, roster, run)
                 )
-                return asyncio.run(first_to_end(until_signal(Exit.DONE), work))
+                return uvloop.run(first_to_end(until_signal(Exit.DONE), work))
 
 
 async def _here(settings: Settings, bound: str, roster: Roster, run: Run) -> int:

@@ -40,7 +40,7 @@ class WorkerLink:
         self._orders: dict[int, _Order] = {}
         self._arenas: dict[int, Arena] = {}  # by the size of their slots
         self._early = bytearray()  # said before the process had started
-        self._write: Callable[[bytes], None] = self._early.extend
+        self._writer: asyncio.StreamWriter | None = None
         self.task = asyncio.create_task(self._run(limits, host))
 
     def open(self, origin: Source | str, listener: Listener) -> int:
@@ -91,14 +91,16 @@ class WorkerLink:
         return picture
 
     def _send(self, message: m.ToWorker) -> None:
-        if self.accepting:
-            self._write(encode(message))
+        if self.accepting and not self._writer:
+            self._early += encode(message)
+        elif self.accepting and self._writer and not self._writer.is_closing():  # or uvloop would raise
+            self._writer.write(encode(message))
 
     async def _run(self, limits: Limits, host: str) -> None:
         reason = "its ingest worker was stopped"
         try:
             async with spawned(worker.main, limits, host) as (process, reader, writer):
-                self.pid, self._write = process.pid, writer.write
+                self.pid, self._writer = process.pid, writer
                 writer.write(self._early)
                 hung = await self._listen(reader)
                 self.accepting = False
