@@ -91,8 +91,8 @@ class StreamShare:
             self.lane.nominate(self)
         if state.view is None or state.view.tiling is not info.tiling:
             state.view = TileView(info.tiling, state.crop, self._stream.has_several_views)
-        lease = self.lane.link.lease()
-        return self._submit_when_ready(runs, [*earlier, arrival.shot(state.view, lease)], lease)
+        started, lease = time.monotonic(), self.lane.link.lease()  # the tile may be done before the task runs
+        return self._submit_when_ready(runs, [*earlier, arrival.shot(state.view, lease)], lease, started)
 
     def give_up(self, reason: str) -> None:
         if arrival := self._stream.newest:
@@ -103,8 +103,10 @@ class StreamShare:
                     self._report(Run(standing, arrival), InputError("model_failed", reason))
         self._stream.progressed.set()
 
-    async def _submit_when_ready(self, runs: list[Run], wanted: list[Shot], lease: Lease | None) -> None:
-        started, shots = time.monotonic(), []
+    async def _submit_when_ready(
+        self, runs: list[Run], wanted: list[Shot], lease: Lease | None, started: float
+    ) -> None:
+        shots = []
         for shot in wanted:
             try:
                 await shot.making
