@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from engine.kernels.cpu.bindings import PackedLinear
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, VisionShape
 from engine.models.products import Linear, Products
@@ -17,6 +18,8 @@ class Mlp:
     down: Linear
 
     def __call__(self, x: Tensor) -> Tensor:
+        if isinstance(self.up, PackedLinear) and isinstance(self.down, PackedLinear):
+            return self.up(x, then=self.down)
         return self.down(self.up(x))
 
 

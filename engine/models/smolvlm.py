@@ -79,7 +79,7 @@ class SmolVLM:
         rotary, update = self._rotary.index_select(0, positions), None
         for layer, block in enumerate(self._blocks):
             hidden, normed = self._ops.add_norm(hidden, update, block.attention_norm)
-            qkv = block.qkv(normed).view(len(hidden), -1, self.shape.head_dim)
+            qkv = block.qkv(normed).view(hidden.shape[0], -1, self.shape.head_dim)
             attended = attention(layer, qkv, rotary).flatten(1)
             if block is not self._blocks[-1]:
                 hidden, update = self._after_attention(block, hidden, attended)

@@ -84,12 +84,23 @@ INLINE void multiply_strip(Format format, int vectors, const cell *a, i64 across
             sums[i][v] = format == FLOAT32 ? (floats)totals[i][v] : to_floats(totals[i][v]);
 }
 
+// The softmax's weight for a score of x, at most 0, in powers of 2. In INT16 it is in levels, good to 1e-4.
+INLINE floats weight_of(Format format, floats x) {
+    if (format == FLOAT32) return power_of_2(x);
+    x = larger(splat(-30), x);
+    floats whole = x + 0x1.8p23f;  // rounds x, into the lowest bits
+    floats f = x - (whole - 0x1.8p23f);
+    floats series = ((0.055171669f * WEIGHT_LEVELS * f + 0.24261112f * WEIGHT_LEVELS) * f + 0.69326099f * WEIGHT_LEVELS) * f
+                    + 0.99992807f * WEIGHT_LEVELS;
+    return (floats)((ints)series + ((ints)whole << 23));
+}
+
 // Attends with up to `vectors * LANES` of a block's queries, from the one numbered `first`.
 INLINE void attend_tile(Format format, int vectors, const Step *step, const Block *block, i64 kv_head, i64 first,
                         const Context *context) {
     i64 group = step->heads / step->kv_heads, dims = context->dims, per_cell = format == INT16 ? 2 : 1;
     i64 count = MIN(vectors * LANES, block->length * group - first), places[VECTORS * LANES];
-    floats queries[dims][VECTORS], weighted[dims][VECTORS], scores[CHUNK][VECTORS], sums[STRIP][VECTORS];
+    _Alignas(64) floats queries[dims][VECTORS], weighted[dims][VECTORS], scores[CHUNK][VECTORS], sums[STRIP][VECTORS];
     floats scale[VECTORS], peak[VECTORS], total[VECTORS];
     ints last_seen[VECTORS] = {0};
     memset(queries, 0, sizeof queries), memset(weighted, 0, sizeof weighted);
@@ -130,11 +141,11 @@ INLINE void attend_tile(Format format, int vectors, const Step *step, const Bloc
             // Weights are relative to the chunk's own best score, so that 16 bits are spent on them in full.
             floats best = larger(even, odd), new_peak = larger(peak[v], best * scale[v]);
             for (i64 key = 0; key < keys; key += 2) {
-                even = power_of_2((scores[key][v] - best) * scale[v]);
-                odd = power_of_2((scores[key + 1][v] - best) * scale[v]);
+                even = weight_of(format, (scores[key][v] - best) * scale[v]);
+                odd = weight_of(format, (scores[key + 1][v] - best) * scale[v]);
                 sum += even + odd;
                 if (format == FLOAT32) scores[key][v] = even, scores[key + 1][v] = odd;
-                else scores[key / 2][v] = (floats)to_pairs(even * WEIGHT_LEVELS, odd * WEIGHT_LEVELS);
+                else scores[key / 2][v] = (floats)(rounded(even) | rounded(odd) << 16);
             }
             kept[v] = power_of_2(peak[v] - new_peak), added[v] = power_of_2(best * scale[v] - new_peak);
             total[v] = total[v] * kept[v] + sum * added[v], peak[v] = new_peak;
@@ -149,7 +160,7 @@ INLINE void attend_tile(Format format, int vectors, const Step *step, const Bloc
     }
 
     for (int v = 0; v < vectors; v++) {
-        floats factor = context->value_scale / (format == INT16 ? WEIGHT_LEVELS : 1) / total[v];
+        floats factor = context->value_scale / total[v];
         for (i64 dim = 0; dim < step->head_dim; dim++) weighted[dim][v] *= factor;
     }
     for (i64 i = 0; i < count; i++)
@@ -157,13 +168,13 @@ INLINE void attend_tile(Format format, int vectors, const Step *step, const Bloc
 }
 
 // Attends with the part numbered `part` of a block's queries.
-INLINE void attend_part(Format format, const Step *step, const Block *block, i64 kv_head, i64 part, i64 parts) {
+INLINE void attend_part(Format format, i64 dims, const Step *step, const Block *block, i64 kv_head, i64 part, i64 parts) {
     static __thread Scratch scratch;
     i64 vectors = CEIL_DIV(block->length * (step->heads / step->kv_heads), LANES);
     i64 first = part * vectors / parts, end = (part + 1) * vectors / parts;
     if (first == end) return;
     i64 count = MAX(block->start + block->length, block->open_end);
-    i64 dims = CEIL_DIV(step->head_dim, 2 * LANES) * 2 * LANES, size = CEIL_DIV(count, CHUNK) * CHUNK * dims;
+    i64 size = CEIL_DIV(count, CHUNK) * CHUNK * dims;
     float *memory = reserve(&scratch, 2 * size * sizeof(float));
     Context context = {.keys = memory, .values = memory + size, .dims = dims};
     gather(format, step, block, kv_head, count, &context);
@@ -176,15 +187,18 @@ INLINE void attend_part(Format format, const Step *step, const Block *block, i64
 
 // queries: [tokens, heads, head_dim]; pool: [pages, 2 * kv_heads, head_dim] -> out: [tokens, heads, head_dim]
 void attend(const float *queries, i64 query_stride, const float *pool, i64 page_stride, float *out, i64 heads,
-            i64 kv_heads, i64 head_dim, const Block *blocks, i64 block_count, const int32_t *page_table,
+            i64 kv_heads, i64 head_dim, const Block *blocks, const int32_t *page_table, i64 block_count,
             i64 table_stride, i64 in_16_bits) {
     Step step = {queries, pool, page_table, out, query_stride, page_stride, table_stride, heads, kv_heads, head_dim};
+    i64 dims = CEIL_DIV(head_dim, 2 * LANES) * 2 * LANES;
     i64 parts = CEIL_DIV(omp_get_max_threads(), MAX(block_count * kv_heads, 1));  // so that no thread is idle
 #pragma omp parallel for collapse(3) schedule(dynamic)
     for (i64 block = 0; block < block_count; block++)
         for (i64 kv_head = 0; kv_head < kv_heads; kv_head++)
             for (i64 part = 0; part < parts; part++) {
-                if (in_16_bits) attend_part(INT16, &step, blocks + block, kv_head, part, parts);
-                else attend_part(FLOAT32, &step, blocks + block, kv_head, part, parts);
+                // The usual size is a constant, which frees the registers that would hold addresses.
+                if (in_16_bits && dims == 64) attend_part(INT16, 64, &step, blocks + block, kv_head, part, parts);
+                else if (in_16_bits) attend_part(INT16, dims, &step, blocks + block, kv_head, part, parts);
+                else attend_part(FLOAT32, dims, &step, blocks + block, kv_head, part, parts);
             }
 }

@@ -1,5 +1,6 @@
 """The C kernels behind the interfaces that the models and the loop use. All tensors are float32."""
 
+import ctypes
 from ctypes import CDLL
 
 import torch
@@ -11,6 +12,13 @@ from engine.kernels.fused import Norm
 
 def _address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
+
+
+class _Product(ctypes.Structure):
+    _fields_ = [
+        ("packed", ctypes.c_void_p),
+        *((name, ctypes.c_int64) for name in ("outputs", "inputs", "in_8_bits", "gelu")),
+    ]
 
 
 class PackedLinear:
@@ -27,15 +35,16 @@ class PackedLinear:
         # False if the weights are neither asked for in 8 bits nor exact in float16.
         self.fits = bool(library.pack(weight.data_ptr(), _address(bias), outputs, inputs, int8, address))
         self._multiply, self._outputs, self._inputs = library.multiply, outputs, inputs
-        self._arguments = (address, outputs, inputs, int8, gelu)
+        self._product = ctypes.pointer(_Product(address, outputs, inputs, int8, gelu))
 
-    def __call__(self, x: Tensor) -> Tensor:
-        """[..., inputs] -> [..., outputs]"""
+    def __call__(self, x: Tensor, then: "PackedLinear | None" = None) -> Tensor:
+        """[..., inputs] -> [..., outputs]. `then` is applied to the result while that is in the cache."""
         *rows, inputs = x.shape
         if inputs != self._inputs or x.dtype != torch.float32:
             raise ValueError(f"expected float32 [..., {self._inputs}], not {x.dtype} {list(x.shape)}")
-        x, output = x.contiguous(), torch.empty(*rows, self._outputs)
-        self._multiply(x.data_ptr(), x.numel() // inputs, output.data_ptr(), *self._arguments)
+        x, output = x.contiguous(), torch.empty(*rows, (then or self)._outputs)
+        second = then and then._product
+        self._multiply(self._product, second, x.data_ptr(), x.numel() // inputs, output.data_ptr())
         return output
 
 
@@ -47,8 +56,10 @@ class CpuOps:
 
     def add_norm(self, hidden: Tensor, update: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
         total, normed = hidden if update is None else torch.empty_like(hidden), torch.empty_like(hidden)
-        tensors = (hidden, update, norm.weight, norm.bias, total, normed)
-        self._library.add_norm(*map(_address, tensors), *hidden.shape, norm.epsilon)
+        self._library.add_norm(
+            *(hidden.data_ptr(), _address(update), norm.weight.data_ptr(), _address(norm.bias)),
+            *(total.data_ptr(), normed.data_ptr(), *hidden.shape, norm.epsilon),
+        )
         return total, normed
 
     def swiglu(self, gate_up: Tensor) -> Tensor:
@@ -60,7 +71,7 @@ class CpuOps:
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         (tokens, all_heads, head_dim), stored = qkv.shape, pool.shape[1]
         sizes = (tokens, all_heads - stored, stored // 2, head_dim, rotary.shape[2])
-        self._library.rotate_and_store(*map(_address, (qkv, rotary, pool, pages)), *sizes)
+        self._library.rotate_and_store(*map(Tensor.data_ptr, (qkv, rotary, pool, pages)), *sizes)
         return qkv[:, :-stored]
 
 
@@ -74,14 +85,14 @@ class CpuAttention:
         self._attend, self._int16 = library.attend, int16
 
     def plan(self, blocks: Tensor, page_table: Tensor) -> Attend:
+        sizes = (blocks.shape[0], page_table.stride(0), self._int16)
+
         def attend(queries: Tensor, pool: Tensor) -> Tensor:
-            output = torch.empty(queries.shape)
-            _, heads, head_dim = queries.shape
+            tokens, heads, head_dim = queries.shape
+            output = torch.empty(tokens, heads, head_dim)
             self._attend(
                 *(queries.data_ptr(), queries.stride(0), pool.data_ptr(), pool.stride(0), output.data_ptr()),
-                *(heads, pool.shape[1] // 2, head_dim),
-                *(blocks.data_ptr(), blocks.shape[0], page_table.data_ptr(), page_table.stride(0)),
-                self._int16,
+                *(heads, pool.shape[1] // 2, head_dim, blocks.data_ptr(), page_table.data_ptr(), *sizes),
             )
             return output
 

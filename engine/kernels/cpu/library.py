@@ -17,8 +17,8 @@ _TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "d": ctypes.c_double}
 _ARGUMENTS = {
     "packed_bytes": "iii",
     "pack": "ppiiip",
-    "multiply": "pippiiii",
-    "attend": "pipipiiipipii",
+    "multiply": "pppip",
+    "attend": "pipipiiippiii",
     "add_norm": "ppppppiid",
     "swiglu": "ppii",
     "rotate_and_store": "ppppiiiii",

@@ -7,6 +7,7 @@
 #include "simd.h"
 
 #define PANEL (2 * LANES)
+#define BAND 24  // the rows that a thread takes at once, when there are many
 #define SPREAD (16 * LANES)  // the inputs that one Hadamard transform mixes
 
 // The rows of a block: as many as have their sums in registers.
@@ -126,7 +127,7 @@ INLINE void multiply_tile(Format format, int rows, const Tile *tile) {
     const char *weights = (const char *)(head + 6), *upcoming = tile->upcoming;
     const cell *x = tile->block;
     for (i64 left = tile->steps / LANES; left; left--, x += (block_rows(format) - 1) * LANES) {
-        _Pragma("GCC unroll 2") for (int step = 0; step < LANES; step++, x++, weights += step_bytes(format)) {
+        _Pragma("GCC unroll 4") for (int step = 0; step < LANES; step++, x++, weights += step_bytes(format)) {
             __builtin_prefetch(upcoming += 64, 0, 2);
             ints w[2];
             UNROLL for (int half = 0; half < 2; half++)
@@ -162,43 +163,93 @@ static void multiply_rows(int in_8_bits, i64 rows, const Tile *tile) {
     }
 }
 
-// x: [rows, inputs] -> out: [rows, outputs]
-void multiply(const float *x, i64 rows, float *out, const char *packed, i64 outputs, i64 inputs, i64 in_8_bits,
-              i64 gelu) {
+// Mirrors `_Product` in bindings.py.
+typedef struct {
+    const char *packed;
+    i64 outputs, inputs, in_8_bits, gelu;
+} Product;
+
+// Some rows of x in blocks, and after them their scales.
+typedef struct {
+    cell *cells;
+    float *scales;
+    i64 rows, steps, block_rows;
+} Staged;
+
+static Staged make_room(const Product *product, i64 rows, Scratch *scratch) {
+    Format format = product->in_8_bits ? INT8 : FLOAT32;
+    i64 steps = steps_of(format, product->inputs), each = block_rows(format), padded = CEIL_DIV(rows, each) * each;
+    cell *cells = reserve(scratch, 4 * padded * (steps + 1));
+    return (Staged){cells, (float *)(cells + padded * steps), rows, steps, each};
+}
+
+static void stage(const Product *product, const float *x, i64 row, const Staged *staged) {
+    i64 within = row % staged->block_rows, inputs = product->inputs;
+    ints *to = (ints *)(staged->cells + (row - within) * staged->steps) + within;
+    staged->scales[row] = product->in_8_bits ? stage_row(INT8, x + row * inputs, inputs, to)
+                                             : stage_row(FLOAT32, x + row * inputs, inputs, to);
+}
+
+static void multiply_panel(const Product *product, const Staged *staged, i64 panel, float *out) {
+    i64 bytes = panel_bytes(product->in_8_bits ? INT8 : FLOAT32, product->inputs), fetched = 0;
+    const char *own = product->packed + panel * bytes;
+    for (i64 row = 0; row < staged->rows; row += staged->block_rows, fetched += 64 * staged->steps) {
+        Tile tile = {
+            .block = staged->cells + row * staged->steps,
+            .scales = staged->scales + row,
+            .panel = own,
+            // A lone block looks ahead in its own panel. Several share the fetching of the next panel.
+            .upcoming = staged->rows <= staged->block_rows ? own + 4096 : fetched < bytes ? own + bytes + fetched : own,
+            .out = out + row * product->outputs + panel * PANEL,
+            .steps = staged->steps,
+            .out_stride = product->outputs,
+            .columns = product->outputs - panel * PANEL,
+            .gelu = product->gelu,
+        };
+        multiply_rows(product->in_8_bits, MIN(staged->block_rows, staged->rows - row), &tile);
+    }
+}
+
+// All threads work on all rows, each with some of the panels, so that the weights are read once.
+static void share_panels(const Product *product, const float *x, i64 rows, float *out) {
     static __thread Scratch scratch;
-    Format format = in_8_bits ? INT8 : FLOAT32;
-    i64 steps = steps_of(format, inputs), bytes = panel_bytes(format, inputs), each = block_rows(format);
-    i64 blocks = CEIL_DIV(rows, each), panels = CEIL_DIV(outputs, PANEL);
-    // A band is as many blocks as stay in the second-level cache while all panels pass over them.
-    i64 bands = CEIL_DIV(blocks, MAX((384 << 10) / (4 * steps * each), 1));
-    cell *staged = reserve(&scratch, 4 * blocks * each * (steps + 1));
-    float *scales = (float *)(staged + blocks * each * steps);
+    Staged staged = make_room(product, rows, &scratch);
+    if (rows == 1) stage(product, x, 0, &staged);
 #pragma omp parallel
     {
+        if (rows > 1) {
 #pragma omp for
-        for (i64 row = 0; row < rows; row++) {
-            ints *to = (ints *)(staged + row / each * each * steps) + row % each;
-            scales[row] = in_8_bits ? stage_row(INT8, x + row * inputs, inputs, to)
-                                    : stage_row(FLOAT32, x + row * inputs, inputs, to);
+            for (i64 row = 0; row < rows; row++) stage(product, x, row, &staged);
         }
-#pragma omp for collapse(2) nowait
-        for (i64 band = 0; band < bands; band++)
-            for (i64 panel = 0; panel < panels; panel++)
-                for (i64 first = band * blocks / bands, block = first; block < (band + 1) * blocks / bands; block++) {
-                    i64 row = block * each, fetched = (block - first) * steps * 64;
-                    const char *own = packed + panel * bytes;
-                    Tile tile = {
-                        .block = staged + row * steps,
-                        .scales = scales + row,
-                        .panel = own,
-                        .upcoming = blocks == 1 ? own + 4096 : fetched < bytes ? own + bytes + fetched : own,
-                        .out = out + row * outputs + panel * PANEL,
-                        .steps = steps,
-                        .out_stride = outputs,
-                        .columns = outputs - panel * PANEL,
-                        .gelu = gelu,
-                    };
-                    multiply_rows(in_8_bits, MIN(each, rows - row), &tile);
-                }
+#pragma omp for schedule(guided) nowait
+        for (i64 panel = 0; panel < CEIL_DIV(product->outputs, PANEL); panel++)
+            multiply_panel(product, &staged, panel, out);
+    }
+}
+
+static void multiply_alone(const Product *product, const float *x, i64 rows, float *out) {
+    static __thread Scratch scratch;
+    Staged staged = make_room(product, rows, &scratch);
+    for (i64 row = 0; row < rows; row++) stage(product, x, row, &staged);
+    for (i64 panel = 0; panel < CEIL_DIV(product->outputs, PANEL); panel++) multiply_panel(product, &staged, panel, out);
+}
+
+// Applies `first` to x, [rows, inputs], and then `second` unless that is NULL.
+void multiply(const Product *first, const Product *second, const float *x, i64 rows, float *out) {
+    static __thread Scratch scratch;  // for what lies between the two
+    if (rows < 5 * BAND * omp_get_max_threads()) {
+        float *between = second ? reserve(&scratch, 4 * rows * first->outputs) : out;
+        share_panels(first, x, rows, between);
+        if (second) share_panels(second, between, rows, out);
+        return;
+    }
+    // With many rows each thread takes a band of them through both products, within its own cache.
+#pragma omp parallel for schedule(dynamic)
+    for (i64 row = 0; row < rows; row += BAND) {
+        i64 count = MIN(BAND, rows - row);
+        float *end = out + row * (second ? second : first)->outputs;
+        float *between = second ? reserve(&scratch, 4 * count * first->outputs) : end;
+        multiply_alone(first, x + row * first->inputs, count, between);
+        if (second) multiply_alone(second, between, count, end);
     }
 }

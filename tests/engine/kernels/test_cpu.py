@@ -54,6 +54,17 @@ def test_a_row_does_not_depend_on_its_batch(library, int8):
     assert not together[3].any()
 
 
+@pytest.mark.parametrize("int8", [False, True])
+def test_two_products_in_one_call_equal_one_after_the_other(library, int8):
+    up, down = (
+        PackedLinear(library, torch.randn(shape).half().float(), None, gelu=gelu, int8=int8)
+        for shape, gelu in [((70, 48), True), ((40, 70), False)]
+    )
+    x = torch.randn(130 * torch.get_num_threads(), 48)  # so many that each thread takes bands of its own
+    assert torch.equal(up(x, then=down), torch.cat([down(up(rows)) for rows in x.split(7)]))
+    assert torch.equal(up(x[:3], then=down), down(up(x[:3])))
+
+
 def test_8_bits_survive_outliers_and_the_largest_sums(library):
     x, weight = torch.randn(8, 768), torch.randn(64, 768)
     x[:, 5] *= 100
