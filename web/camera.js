@@ -86,7 +86,8 @@ export class Camera {
       this.#video.requestVideoFrameCallback(again);
       callback();
     };
-    this.#video.requestVideoFrameCallback(again);
+    // Chromium shows a black frame before a camera's first, and the first answer would be about that.
+    this.#video.requestVideoFrameCallback(this.isFile ? again : () => this.#video.requestVideoFrameCallback(again));
   }
 
   /** The present picture, with its shorter side no longer than the `side` that the model sees. */

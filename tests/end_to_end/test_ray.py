@@ -91,6 +91,11 @@ def replica_on(node):
     return actor
 
 
+def test_health_names_the_replicas_way_of_running(server):
+    health = server.http.get("/healthz").json()
+    assert (health["graphs"], health["fallbacks"]) == (False, []) and health["kernels"]
+
+
 def test_replicas_and_their_engines_run_at_the_usual_priority(server, cluster):
     for actor in map(replica_on, cluster[1:]):
         assert {process.nice() for process in [actor, *actor.children()]} == {os.nice(0)}
