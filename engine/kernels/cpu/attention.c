@@ -95,23 +95,48 @@ INLINE floats weight_of(Format format, floats x) {
     return (floats)((ints)series + ((ints)whole << 23));
 }
 
+// Turns up to LANES rows of `size` floats into lanes[dim][0], whose other lanes and dimensions are zero.
+static void rows_to_lanes(const float *base, const i64 *offsets, i64 count, i64 size, i64 dims, floats (*lanes)[VECTORS]) {
+    for (i64 dim = 0; dim < dims; dim += LANES) {
+        floats x[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = i < count ? load(base + offsets[i] + dim, size - dim) : splat(0);
+        transpose(x);
+        UNROLL for (int i = 0; i < LANES; i++) lanes[dim + i][0] = x[i];
+    }
+}
+
+static void lanes_to_rows(floats (*lanes)[VECTORS], floats factor, float *base, const i64 *offsets, i64 count, i64 size) {
+    for (i64 dim = 0; dim < size; dim += LANES) {
+        floats x[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = lanes[dim + i][0] * factor;
+        transpose(x);
+        UNROLL for (int i = 0; i < LANES; i++)
+            if (i < count) store(base + offsets[i] + dim, x[i], size - dim);
+    }
+}
+
 // Attends with up to `vectors * LANES` of a block's queries, from the one numbered `first`.
 INLINE void attend_tile(Format format, int vectors, const Step *step, const Block *block, i64 kv_head, i64 first,
                         const Context *context) {
     i64 group = step->heads / step->kv_heads, dims = context->dims, per_cell = format == INT16 ? 2 : 1;
-    i64 count = MIN(vectors * LANES, block->length * group - first), places[VECTORS * LANES];
+    i64 count = MIN(vectors * LANES, block->length * group - first);
+    i64 sources[VECTORS * LANES], places[VECTORS * LANES];  // of each query, and of its output
     _Alignas(64) floats queries[dims][VECTORS], weighted[dims][VECTORS], scores[CHUNK][VECTORS], sums[STRIP][VECTORS];
     floats scale[VECTORS], peak[VECTORS], total[VECTORS];
     ints last_seen[VECTORS] = {0};
-    memset(queries, 0, sizeof queries), memset(weighted, 0, sizeof weighted);
+    memset(weighted, 0, sizeof weighted);
     for (i64 i = 0; i < count; i++) {
         i64 offset = (first + i) / group, head = kv_head * group + (first + i) % group;
-        const float *query = step->queries + (block->first_token + offset) * step->query_stride + head * step->head_dim;
-        for (i64 dim = 0; dim < step->head_dim; dim++) ((float *)queries[dim])[i] = query[dim];
+        sources[i] = (block->first_token + offset) * step->query_stride + head * step->head_dim;
         places[i] = ((block->first_token + offset) * step->heads + head) * step->head_dim;
+        for (i64 dim = 0; dim < step->head_dim; dim += 16) {
+            __builtin_prefetch(step->queries + sources[i] + dim, 0, 2);
+            __builtin_prefetch(step->out + places[i] + dim, 0, 2);
+        }
         ((cell *)last_seen)[i] = MAX(block->start + offset, block->open_end - 1);
     }
     for (int v = 0; v < vectors; v++) {
+        rows_to_lanes(step->queries, sources + v * LANES, count - v * LANES, step->head_dim, dims, (void *)&queries[0][v]);
         scale[v] = splat(context->key_scale * LOG2_E / sqrtf(step->head_dim));
         peak[v] = splat(HIDDEN), total[v] = splat(0);
         if (format == FLOAT32) continue;
@@ -159,12 +184,9 @@ INLINE void attend_tile(Format format, int vectors, const Step *step, const Bloc
         }
     }
 
-    for (int v = 0; v < vectors; v++) {
-        floats factor = context->value_scale / total[v];
-        for (i64 dim = 0; dim < step->head_dim; dim++) weighted[dim][v] *= factor;
-    }
-    for (i64 i = 0; i < count; i++)
-        for (i64 dim = 0; dim < step->head_dim; dim++) step->out[places[i] + dim] = ((float *)weighted[dim])[i];
+    for (int v = 0; v < vectors; v++)
+        lanes_to_rows((void *)&weighted[0][v], context->value_scale / total[v], step->out, places + v * LANES,
+                      count - v * LANES, step->head_dim);
 }
 
 // Attends with the part numbered `part` of a block's queries.

@@ -32,15 +32,13 @@ i64 packed_bytes(i64 outputs, i64 inputs, i64 in_8_bits) {
 // huge values, which would leave the rest only two or three bits. The transform shares them out. Done to the
 // weights as well, it multiplies the product by SPREAD and changes nothing else.
 INLINE float spread(const float *row, i64 inputs, floats *out) {
-    static const float numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    ints lanes = rounded(load(numbers, LANES));
     floats peak = {0};
     for (i64 first = 0; first < inputs; first += SPREAD, out += 16) {
         floats x[16];
         UNROLL for (int i = 0; i < 16; i++) {
             x[i] = load(row + first + i * LANES, inputs - first - i * LANES);
             UNROLL for (int distance = 1; distance < LANES; distance *= 2)
-                x[i] = x[i] * pick((lanes & distance) > 0, splat(-1), splat(1)) + partner(x[i], distance);
+                x[i] = x[i] * pick((lane_numbers() & distance) > 0, splat(-1), splat(1)) + partner(x[i], distance);
         }
         UNROLL for (int distance = 1; distance < 16; distance *= 2)
             UNROLL for (int i = 0; i < 16; i++)

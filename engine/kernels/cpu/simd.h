@@ -68,15 +68,28 @@ INLINE void store(float *to, floats x, i64 count) {
     else if (count > 0) memcpy(to, &x, 4 * count);
 }
 
+INLINE ints lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return *(const ints *)numbers;
+}
+
 // Each lane gets the value of the lane whose number differs in the bit `distance`.
 INLINE floats partner(floats x, int distance) {
 #if LANES == 16
-    ints lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return _mm512_permutexvar_ps((raw)(lanes ^ distance), x);
+    return _mm512_permutexvar_ps((raw)(lane_numbers() ^ distance), x);
 #else
-    ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
-    return _mm256_permutevar8x32_ps(x, (raw)(lanes ^ distance));
+    return _mm256_permutevar8x32_ps(x, (raw)(lane_numbers() ^ distance));
 #endif
+}
+
+INLINE void transpose(floats x[LANES]) {
+    UNROLL for (int distance = 1; distance < LANES; distance *= 2)
+        UNROLL for (int i = 0; i < LANES; i++)
+            if (!(i & distance)) {
+                ints is_upper = (lane_numbers() & distance) > 0;
+                floats a = x[i], b = x[i + distance];
+                x[i] = pick(is_upper, partner(b, distance), a), x[i + distance] = pick(is_upper, b, partner(a, distance));
+            }
 }
 
 INLINE float sum_of(floats x) {
