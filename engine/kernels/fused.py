@@ -15,7 +15,7 @@ class Norm(NamedTuple):
 
 class Ops(Protocol):
     def add_norm(self, hidden: Tensor, update: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
-        """The sum of two contiguous [tokens, width], and its norm."""
+        """Returns the sum of two contiguous [tokens, width], and its norm. It may overwrite the two."""
 
     def swiglu(self, gate_up: Tensor) -> Tensor:
         """[tokens, 2 * inner] -> [tokens, inner]"""

@@ -55,12 +55,12 @@ class CpuOps:
         self._library = library
 
     def add_norm(self, hidden: Tensor, update: Tensor | None, norm: Norm) -> tuple[Tensor, Tensor]:
-        total, normed = hidden if update is None else torch.empty_like(hidden), torch.empty_like(hidden)
+        normed = torch.empty_like(hidden) if update is None else update
         self._library.add_norm(
             *(hidden.data_ptr(), _address(update), norm.weight.data_ptr(), _address(norm.bias)),
-            *(total.data_ptr(), normed.data_ptr(), *hidden.shape, norm.epsilon),
+            *(normed.data_ptr(), *hidden.shape, norm.epsilon),
         )
-        return total, normed
+        return hidden, normed
 
     def swiglu(self, gate_up: Tensor) -> Tensor:
         tokens, width = gate_up.shape

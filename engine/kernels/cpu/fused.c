@@ -3,24 +3,25 @@
 
 #define WORTH_THREADS 8192  // floats
 
-// `update` may be NULL, and then `total` is `hidden`. With a bias it is a LayerNorm, and without an RMSNorm.
-void add_norm(const float *hidden, const float *update, const float *weight, const float *bias, float *total,
-              float *normed, i64 tokens, i64 width, double epsilon) {
+// Adds `update`, unless that is NULL, to `hidden` in place. `normed` may be `update`.
+// With a bias it is a LayerNorm, and without an RMSNorm.
+void add_norm(float *hidden, const float *update, const float *weight, const float *bias, float *normed, i64 tokens,
+              i64 width, double epsilon) {
 #pragma omp parallel for if (tokens * width > WORTH_THREADS)
     for (i64 token = 0; token < tokens; token++) {
         i64 row = token * width;
         floats sum = {0};
         for (i64 i = 0; i < width; i += LANES) {
             floats x = load(hidden + row + i, width - i);
-            if (update) store(total + row + i, x += load(update + row + i, width - i), width - i);
+            if (update) store(hidden + row + i, x += load(update + row + i, width - i), width - i);
             sum += x;
         }
         float mean = bias ? sum_of(sum) / width : 0, squares = 0;
 #pragma omp simd reduction(+ : squares)
-        for (i64 i = 0; i < width; i++) squares += (total[row + i] - mean) * (total[row + i] - mean);
+        for (i64 i = 0; i < width; i++) squares += (hidden[row + i] - mean) * (hidden[row + i] - mean);
         float scale = 1 / sqrtf(squares / width + (float)epsilon);
         for (i64 i = 0; i < width; i += LANES) {
-            floats x = (load(total + row + i, width - i) - mean) * scale * load(weight + i, width - i);
+            floats x = (load(hidden + row + i, width - i) - mean) * scale * load(weight + i, width - i);
             if (bias) x += load(bias + i, width - i);
             store(normed + row + i, x, width - i);
         }

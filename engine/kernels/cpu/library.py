@@ -19,7 +19,7 @@ _ARGUMENTS = {
     "pack": "ppiiip",
     "multiply": "pppip",
     "attend": "pipipiiippiii",
-    "add_norm": "ppppppiid",
+    "add_norm": "pppppiid",
     "swiglu": "ppii",
     "rotate_and_store": "ppppiiiii",
 }

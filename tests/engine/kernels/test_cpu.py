@@ -110,7 +110,11 @@ def test_the_small_operations(library, width):
     def results(ops):
         own = pool.clone()
         norms = [Norm(weight, bias, 0.1) for bias in (None, weight.flip(0))]
-        sums = [ops.add_norm(hidden, update, norm) for update in (None, hidden.flip(0)) for norm in norms]
+        sums = [
+            ops.add_norm(hidden.clone(), hidden.flip(0) if adds else None, norm)
+            for adds in (0, 1)
+            for norm in norms
+        ]
         return sums, ops.swiglu(hidden), ops.rotate_and_store(qkv.clone(), rotary, own, pages), own
 
     torch.testing.assert_close(results(CpuOps(library)), results(TorchOps()), atol=1e-5, rtol=1e-5)
