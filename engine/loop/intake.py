@@ -103,16 +103,16 @@ class Intake:
 
     def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[Image]:
         """A family either merges a picture's tiles into one run of embeddings, or gives each its own."""
-        shape = self._loaded.model.shape
-        places = [index for index, token in enumerate(tokens) if token == self._loaded.prompts.image_token]
-        positions, images = iter(places[:: shape.image_tokens]), []
+        shape, image_token = self._loaded.model.shape, self._loaded.prompts.image_token
+        images, end = [], 0
         for picture in pictures:
             merged = shape.merged_tiles > 1
             for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
                 key = None if picture.key is None else (picture.key, number)
                 stream = None if picture.stream is None else (picture.stream, number)
-                grid = cast(Grid, picture.grid)
-                images.append(Image(next(positions), tiles, grid, key, stream, picture.live))
+                position = tokens.index(image_token, end)
+                end = position + shape.image_tokens
+                images.append(Image(position, tiles, cast(Grid, picture.grid), key, stream, picture.live))
         return images
 
     def _constraint(self, branch: Branch) -> Constraint | None:
@@ -145,4 +145,6 @@ def _shared_length(turns: list[tuple[int, ...]]) -> int:
     """How far all turns agree, leaving each a token of its own to sample from."""
     most = min(map(len, turns)) - 1
     lowest, highest = min(turns), max(turns)  # what these two share, all between them share
-    return next((index for index in range(most) if lowest[index] != highest[index]), most)
+    if lowest[:most] == highest[:most]:
+        return most
+    return next(index for index in range(most) if lowest[index] != highest[index])

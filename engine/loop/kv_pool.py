@@ -23,7 +23,9 @@ class KvPool:
             return False
         for row in rows:
             row.index = self.free_rows.pop()
-            row.pages = [self.free_pages.pop() for _ in range(row.pages_needed)]
+            left = len(self.free_pages) - row.pages_needed
+            row.pages = self.free_pages[left:][::-1]
+            del self.free_pages[left:]
         return True
 
     def release(self, row: Row) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -89,10 +90,10 @@ class DecodeSlot:
 
     def write_tiles(self, step: Step, padded: int) -> None:
         entries: list[int] = []
-        first = 0
+        first, staged = 0, self.host.pixels.numpy()
         for image, slot, kept in step.encodings:
             for tile, (pixels, state) in enumerate(zip(image.tiles, kept, strict=True), first):
-                self.host.pixels.numpy()[tile] = corrected(pixels, state.exposure if state else None)
+                staged[tile] = corrected(pixels, state.exposure if state else None)
             places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]
             if len(kept) > 1:
                 places += [
@@ -128,18 +129,26 @@ class DecodeSlot:
         _fill(self.host.patch_blocks, blocks, padded_blocks)
 
     def write_tokens(self, step: Step, padded: int) -> None:
-        entries: list[int] = []
+        tokens: list[int] = []
+        pages: list[int] = []
+        segments: list[int] = []  # for each: its length, and the table's four middle entries less the index
         for row, start, length in step.segments:
-            index, shift = cast(int, row.index), row.shift(start)
-            is_spatial = isinstance(row, Sequence) and row.constraint and row.constraint.spatial
-            sampled = (LAST_SAMPLED, self._first_fed_back + index if is_spatial else 0)
-            for column in range(start, start + length):
-                offset = column - row.first
-                entries += (row.tokens[offset], 0) if offset < len(row.tokens) else sampled
-                entries += (index, column, column - shift, row.pages[offset])
-        _fill(self.host.tokens, entries, padded)
-        for slot, first, tokens in step.placements:
-            self.host.tokens.numpy()[first : first + len(tokens), 1] = tokens + slot * self._image_tokens
+            index, offset, column = cast(int, row.index), start - row.first, start - len(tokens)
+            known = row.tokens[offset : offset + length]  # all of a prefill, and none of a decoding row
+            is_fed_back = (
+                not known and isinstance(row, Sequence) and row.constraint and row.constraint.spatial
+            )
+            stored = self._first_fed_back + index if is_fed_back else 0
+            segments += (length, stored, index, column, column - row.shift(start))
+            tokens += known or (LAST_SAMPLED,)
+            pages += row.pages[offset : offset + length]
+        table, count, by_segment = self.host.tokens.numpy(), step.tokens, np.array(segments).reshape(-1, 5)
+        table[:count, 0], table[:count, 5] = tokens, pages
+        table[:count, 1:5] = by_segment[:, 1:].repeat(by_segment[:, 0], 0)
+        table[:count, 3:5] += np.arange(count)[:, None]
+        table[count:padded] = 0
+        for slot, first, placed in step.placements:
+            table[first : first + len(placed), 1] = placed + slot * self._image_tokens
 
     def write_copies(self, step: Step, padded_restores: int, padded_saves: int) -> None:
         """Lists the pages that token reuse copies. The streams' kept KV lies after the pool's own pages."""
