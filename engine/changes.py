@@ -1,5 +1,7 @@
 """Finds the parts of a picture that have changed. Free of torch, so the service's change gate can use it."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +10,18 @@ from engine.request import Pixels
 from engine.tiling import shrink
 
 CELLS = 4  # along a patch's side. Averaging a cell's pixels takes out most of a sensor's noise
-_MEAN_LEVELS = 4.5  # over a patch: a shadow, or a faint edge that moves. A codec's keyframe stays under it
-_PEAK_LEVELS = 14  # in one cell: a small object
 _CELL = np.ones((CELLS, CELLS * 3), np.uint8)
+
+
+class Noise(NamedTuple):
+    """The largest differences, in levels, that are not a change."""
+
+    mean: float  # over a patch: more is a change of light, or a faint edge that moves
+    peak: int  # in one cell: more is a small object
+
+
+SENSOR_NOISE = Noise(2.5, 12)
+CODEC_NOISE = Noise(4.5, 14)  # a codec's keyframe also stays under these
 
 
 def thumbnail(pixels: Pixels, rows: int, columns: int | None = None) -> Pixels:
@@ -18,11 +29,11 @@ def thumbnail(pixels: Pixels, rows: int, columns: int | None = None) -> Pixels:
     return shrink(pixels, rows * CELLS, (columns or rows) * CELLS)
 
 
-def patch_changes(before: Pixels, now: Pixels) -> NDArray[np.float32]:
+def patch_changes(before: Pixels, now: Pixels, noise: Noise = SENSOR_NOISE) -> NDArray[np.float32]:
     """Returns each patch's mean change in levels between two thumbnails, or 0 for noise: [rows, columns]."""
     rows, columns = len(now) // CELLS, now.shape[1] // CELLS
     difference = cv2.absdiff(before, now).reshape(len(now), -1)  # a patch is CELLS by 3 * CELLS of these
     peak = cv2.dilate(difference, _CELL, anchor=(0, 0))[::CELLS, :: CELLS * 3]
     sums = difference.reshape(rows, CELLS, -1).sum(1, np.uint16).reshape(rows, columns, -1).astype(np.float32)
     mean: NDArray[np.float32] = sums @ np.full(CELLS * 3, 1 / _CELL.size, np.float32)
-    return mean * ((peak > _PEAK_LEVELS) | (mean > _MEAN_LEVELS))
+    return mean * ((peak > noise.peak) | (mean > noise.mean))

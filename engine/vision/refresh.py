@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.changes import CELLS, patch_changes
+from engine.changes import CELLS, CODEC_NOISE, patch_changes
 from engine.request import Pixels
 from engine.vision.exposure import corrected, exposure_table
 from engine.vision.stillness import Flags, Stillness, is_minor
@@ -103,9 +103,9 @@ def plan_refresh(history: History | None, now: Pixels, merge: int) -> Refresh:
 
 def _compare(seen: Pixels, now: Pixels) -> tuple[Pixels | None, NDArray[np.float32]]:
     """Returns an exposure table, if one explains much of the difference, and the changes that are left."""
-    changes = patch_changes(seen, now)
+    changes = patch_changes(seen, now, CODEC_NOISE)
     if not is_minor(changes > 0) and (table := exposure_table(seen, now)) is not None:
-        left = patch_changes(seen, corrected(now, table))
+        left = patch_changes(seen, corrected(now, table), CODEC_NOISE)
         if np.count_nonzero(left) < 0.9 * np.count_nonzero(changes):
             return table, left
     return None, changes

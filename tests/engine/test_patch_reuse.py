@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from engine import Branch, Engine, EngineConfig, Picture, Request, Result, YesNo
-from tests.support.gpu_path import DenseAttention, simulated_engine
+from tests.support.gpu_path import engine_in_order
 from tests.support.oracle import noise
-from tests.support.simulated import ORDERS, SimulatedDevice
+from tests.support.simulated import ORDERS
 
 QUESTION = [Branch("Is it?", constraint=YesNo())]
 
@@ -56,10 +56,7 @@ def test_exact_keeps_nothing(tiny_model):
 @pytest.mark.parametrize("order", [*ORDERS, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_streams_never_affect_each_other(engine, tiny_model, order):
     """Three streams over two slots. Each answer is that of its stream alone, from its last whole encoding."""
-    if order in ORDERS:
-        shared = simulated_engine(tiny_model, SimulatedDevice(order), DenseAttention())
-    else:
-        shared = Engine(EngineConfig(model=tiny_model, device=order, dtype="float32", reused_tiles=2))
+    shared = engine_in_order(tiny_model, order)
     scenes = {name: wandering(seed, 99) for seed, name in enumerate("abc")}
     history = {name: [] for name in scenes}
     # `c` finds no slot until `a` has been idle; then `a` comes back, and takes the slot of `b`.

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from engine import Branch, Choice, Engine, EngineConfig, Json, Picture, Request, Result, Token, YesNo
-from tests.support.gpu_path import DenseAttention, simulated_engine
+from tests.support.gpu_path import engine_in_order
 from tests.support.oracle import noise
-from tests.support.simulated import ORDERS, SimulatedDevice
+from tests.support.simulated import ORDERS
 
 QUESTION = Branch("Is it?", constraint=YesNo())
 CAPTION = Branch("Describe it.", max_tokens=6, ignore_eos=True)
@@ -79,10 +79,7 @@ def test_what_a_window_encoded_is_prefilled_by_the_next_single_picture(engine):
 
 @pytest.mark.parametrize("order", [*ORDERS, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_later_picture_changes_no_answer_that_is_still_being_written(engine, tiny_model, order):
-    if order in ORDERS:
-        together = simulated_engine(tiny_model, SimulatedDevice(order), DenseAttention())
-    else:
-        together = Engine(EngineConfig(model=tiny_model, device=order, dtype="float32", reused_tiles=2))
+    together = engine_in_order(tiny_model, order)
     pictures, frames = [], {"a": noise(0), "b": noise(1)}
     for number, stream in enumerate("abaabbab"):
         frames[stream] = touched(frames[stream], number + 2, 8 * (number % 4), 8 * (number // 2))

@@ -12,6 +12,7 @@ from engine.kernels import Kernels
 from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity
 from tests.support.oracle import noise
+from tests.support.simulated import SimulatedDevice
 from tests.support.toy import visible_pages
 
 CAPACITY = Capacity(
@@ -69,6 +70,13 @@ def simulated_engine(model, device, attention, capacity=CAPACITY, ops=None, **op
     return engine_with(
         model, device, [KernelChoice("the test's kernels", kernels, True)], capacity, **options
     )
+
+
+def engine_in_order(model, order):
+    """An engine with two slots, on the simulated device in one of its orders, or on "cuda"."""
+    if order == "cuda":
+        return Engine(EngineConfig(model=model, device=order, dtype="float32", reused_tiles=2))
+    return simulated_engine(model, SimulatedDevice(order), DenseAttention())
 
 
 def engine_with(model, device, choices, capacity=CAPACITY, **options):
