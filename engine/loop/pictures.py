@@ -56,7 +56,9 @@ class PicturePlanner:
         if image.stream:
             started, (stream, first), earlier = time.thread_time(), image.stream, image.selections
             image.selections = [
-                self.tracker.select((stream, first + number), tile, earlier[number] if earlier else None)
+                self.tracker.select(
+                    (stream, first + number), tile, image.key, earlier[number] if earlier else None
+                )
                 for number, tile in enumerate(image.tiles)
             ]
             if not earlier:

@@ -27,6 +27,7 @@ class KeptTile:
     history: History | None = None
     version: int = 0  # a new number whenever a patch is encoded, never the same for two tiles
     used_at: int = 0
+    key: Hashable = None  # of its last picture, if that had one
     lead: tuple[int, ...] | None = None  # the tokens before the picture, when its KV was last saved
     stale_tokens: NDArray[np.bool_] | None = None  # [image tokens]: encoded again since then. None is all
     answers: dict[Hashable, Result] = field(default_factory=dict)  # given at this version
@@ -38,6 +39,7 @@ class Selection(NamedTuple):
     name: TileName
     base: History | None
     refresh: Refresh
+    key: Hashable
 
 
 class PatchTracker:
@@ -56,7 +58,9 @@ class PatchTracker:
     def find(self, name: TileName) -> KeptTile | None:
         return self._tiles.get(name)
 
-    def select(self, name: TileName, tile: Pixels, earlier: Selection | None = None) -> Selection:
+    def select(
+        self, name: TileName, tile: Pixels, key: Hashable = None, earlier: Selection | None = None
+    ) -> Selection:
         """Returns the patches to encode. It changes no state, because the step may have no room for them.
 
         `earlier` is a selection for the same pixels, whose work is used again as far as it still holds.
@@ -64,12 +68,14 @@ class PatchTracker:
         base = kept.history if (kept := self._tiles.get(name)) else None
         if earlier and earlier.base is base:
             return earlier
+        if kept and base and key is not None and key == kept.key:  # another request brings the same frame
+            return Selection(name, base, Refresh(np.zeros(base.debt.shape, np.bool_), None, base), key)
         if earlier:
             now = earlier.refresh.history.last
         else:
             rows, columns = (side // self._patch for side in tile.shape[:2])
             now = thumbnail(tile[: rows * self._patch, : columns * self._patch], rows, columns)
-        return Selection(name, base, plan_refresh(base, now, self._merge))
+        return Selection(name, base, plan_refresh(base, now, self._merge), key)
 
     def take(self, selection: Selection) -> tuple[KeptTile, Refresh] | None:
         """Records that a selection will be encoded. Returns where, and what: None if no slot is to spare.
@@ -77,7 +83,7 @@ class PatchTracker:
         The state that the selection was made against may have been evicted since, even by a tile of the
         same picture. A slot then holds another stream's patches, so the tile is encoded whole.
         """
-        name, base, refresh = selection
+        name, base, refresh, key = selection
         self._clock += 1
         if (kept := self._tiles.get(name)) is None:
             if (slot := self._spare_slot()) is None:
@@ -86,7 +92,7 @@ class PatchTracker:
         if kept.history is not base:
             refresh = encode_whole(refresh.history.last)
         self._tiles.move_to_end(name)
-        kept.history, kept.used_at = refresh.history, self._clock
+        kept.history, kept.key, kept.used_at = refresh.history, key, self._clock
         if refresh.encoded.any():
             kept.version, kept.answers = next(self._versions), {}
             if refresh.encoded.all() or kept.stale_tokens is None:

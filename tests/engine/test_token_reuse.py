@@ -172,3 +172,14 @@ def test_a_yes_no_from_the_shortlist_equals_one_from_the_whole_head(engine):
         assert short.tokens == whole.tokens and short.probability == pytest.approx(
             whole.probability, abs=1e-5
         )
+
+
+def test_a_frame_that_two_requests_bring_counts_once(engine):
+    """Otherwise it would pass for a repeated picture, which is owed a whole encoding."""
+    frames = [noise(0) ^ (number % 2) for number in range(3)]  # they differ by less than noise
+    results = [
+        engine.generate(Request([Picture(frame, key=f"twice {number}", stream="a")], [branch]))[0]
+        for number, frame in enumerate(frames)
+        for branch in (QUESTION, CAPTION)
+    ]
+    assert [work(result) == (0, 0) for result in results] == [False] * 2 + [True] * 4

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import platform
 import shlex
 import subprocess
 import tempfile
@@ -36,6 +37,8 @@ def cache_folder() -> Path:
 @cache
 def load_library(processor: str = "native") -> ctypes.CDLL:
     """Returns the kernels for a processor, as `-march` names it. Raises CompileError."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        raise CompileError(f"they are written for x86 processors, and this is {platform.machine()}")
     compiler = [*shlex.split(os.environ.get("CC") or "cc"), f"-march={processor}", *_FLAGS]
     try:
         # The compiler's macros name its version and the processor's features, so a shared cache is safe.

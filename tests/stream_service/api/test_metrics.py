@@ -19,8 +19,8 @@ def test_what_a_stream_did_stays_counted_and_its_name_is_no_label(server):
     with server.socket("passer-by") as socket:
         set_queries(socket, {"kind": "caption", "max_tokens": 8})
         total_ms = tokens = 0
-        for _ in range(3):
-            socket.send(encode(noise(0)))
+        for seed in range(3):
+            socket.send(encode(noise(seed)))
             result = next_event(socket, "result")
             total_ms += result["latency_ms"]["total"]
             tokens += result["work"]["tokens"]
