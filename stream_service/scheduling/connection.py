@@ -9,7 +9,7 @@ from stream_service.scheduling import events
 from stream_service.scheduling.outbox import Outbox
 from stream_service.scheduling.scheduler import Scheduler
 from stream_service.scheduling.stream import Stream
-from stream_service.sources.frame import Frame
+from stream_service.sources.frame import Frame, LocalPicture
 from stream_service.sources.images import image_picture
 
 
@@ -35,16 +35,25 @@ class Connection:
         self._scheduler = scheduler
         self._limits = limits
         self._images = 0
+        self._last: tuple[bytes, LocalPicture] | None = None  # the last image, and its picture
 
     def push_image(self, data: bytes, index: int | None = None, *, can_wait: bool = False) -> None:
         index = self._images if index is None else index
         self._images = index + 1
         try:
-            self.push(Frame(index=index, picture=image_picture(data, self._limits), can_wait=can_wait))
+            self.push(Frame(index=index, picture=self._picture(data), can_wait=can_wait))
         except InputError as error:
             if self._may_send:
                 self._stream.refuse(index)
             self.report(error, frame=index)
+
+    def _picture(self, data: bytes) -> LocalPicture:
+        """Returns the image's picture. One that is sent again and again is not decoded again and again."""
+        if self._last and self._last[0] == data:
+            self._last[1].keeps_tiles = True
+        else:
+            self._last = (data, image_picture(data, self._limits))
+        return self._last[1]
 
     @property
     def _may_send(self) -> bool:

@@ -16,6 +16,7 @@ from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
 
 State = Literal["connecting", "live", "offline", "ended"]
+_MOST_KEPT_TILES = 4
 
 
 class PictureLost(Exception):
@@ -50,12 +51,16 @@ class LocalPicture:
         self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
         self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
+        self.keeps_tiles = False  # set once the same picture has come again
+        self._tiles: dict[TileView, engine.Picture] = {}
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
         return in_thread(self._tile, view, lease)
 
     def _tile(self, view: TileView, lease: Lease | None) -> engine.Picture:
-        tile = view.make(self.pixels(view.enough, keep=view.has_siblings))
+        tile = self._tiles.get(view) or view.make(self.pixels(view.enough, keep=view.has_siblings))
+        if self.keeps_tiles and len(self._tiles) < _MOST_KEPT_TILES:
+            self._tiles[view] = tile
         if lease:
             lease.fill(tile)
         return tile

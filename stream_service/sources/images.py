@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -107,12 +106,4 @@ def to_rgb(image: Image.Image) -> Pixels:
         image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return _array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _array(image: Image.Image) -> Pixels:
-    """The same as `np.asarray(image)`, which would hold the GIL, and so the event loop, while it copies."""
-    image.load()
-    padded = np.empty((image.height, image.width, 4), np.uint8)  # as Pillow keeps RGB
-    Image.frombuffer("RGBX", image.size, padded, "raw", "RGBX", 0, 1).im.paste(image.im, (0, 0, *image.size))
-    return np.asarray(cv2.cvtColor(padded, cv2.COLOR_RGBA2RGB), np.uint8)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

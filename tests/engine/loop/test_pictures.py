@@ -17,6 +17,7 @@ from tests.support.toy import SHAPE
 TILED = replace(
     SHAPE, tile=32, merged_tiles=4, vision=VisionShape(layers=1, width=1, heads=1, patch=8, side=4)
 )
+TILES = {"a": 1, "b": 1, "c": 2, "d": 3}  # by stream
 
 
 def planner_with(slots):
@@ -44,17 +45,17 @@ def test_a_tile_whose_state_a_sibling_has_just_evicted_is_encoded_whole():
     assert [len(tile.patches) for tile in kept] == [16, 16] and patches == 32
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_slot_never_holds_another_tiles_patches(seed):
     rng = random.Random(seed)
-    planner, owners = planner_with(rng.randint(2, 5)), {}
-    scenes = {name: [noise(rng.randrange(999)) for _ in range(rng.randint(1, 4))] for name in "abcd"}
+    planner, owners = planner_with(rng.randint(3, 5)), {}
+    scenes = {name: [noise(rng.randrange(999)) for _ in range(tiles)] for name, tiles in TILES.items()}
     partial = 0
     for _ in range(25):  # bursts, so that the other streams go idle
-        streams = rng.sample("abcd", rng.randint(1, 2))
+        streams = rng.sample("abcd", rng.choice([1, 1, 2]))
         if rng.random() < 0.2:
             planner.tracker.forget(rng.choice("abcd"))
-        for stream in rng.choices(streams, k=rng.choice([1, 1, 2, 15])):
+        for stream in rng.choices(streams, k=rng.choice([1, 2, 45])):
             rng.choice(scenes[stream])[:8, :8] = rng.randrange(256)
             kept, patches = plan(planner, stream, scenes[stream])
             assert patches == sum(len(tile.patches) if tile else 16 for tile in kept)

@@ -1,6 +1,7 @@
 """What the scheduler makes of knowing that frames are video: the change gate, drafts and names for reuse."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import pytest
 from engine.tiling import SmolTiling
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
+from stream_service.sources import images
 from tests.support.hand_driven import INFO, ask, frame, heard, prepared
-from tests.support.pictures import flat
+from tests.support.pictures import encode, flat
 
 ROOM = flat(100, 720, 1280)
 pytestmark = pytest.mark.parametrize("engine", [replace(INFO, tiling=SmolTiling())], indirect=True)
@@ -101,3 +103,13 @@ async def test_no_two_cameras_crops_or_senders_share_a_name_and_none_is_left_beh
     hub.remove("kept")
     names = [picture.stream for (picture,) in engine.pictures]
     assert names[::2] == names[1::2] == engine.forgotten and len(set(names)) == 5
+
+
+async def test_an_image_that_is_sent_again_and_again_is_decoded_twice(engine, connect):
+    camera, levels = connect("a", "q"), [10, 10, 10, 10, 20]
+    with patch("stream_service.sources.images._decode", wraps=images._decode) as decode:
+        for level in levels:
+            camera.push_image(encode(flat(level)))
+            await prepared()
+            engine.answer()
+    assert [pictures[0].pixels.flat[0] for pictures in engine.pictures] == levels and decode.call_count == 3
