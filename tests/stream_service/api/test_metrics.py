@@ -20,7 +20,7 @@ def test_what_a_stream_did_stays_counted_and_its_name_is_no_label(server):
         set_queries(socket, {"kind": "caption", "max_tokens": 8})
         total_ms, tokens, picture = 0, 0, noise(0)
         for patch in range(3):
-            picture[:2, 8 * patch : 8 * patch + 2] ^= 128  # a little changes, so no answer is free
+            picture[:2, 8 * patch : 8 * patch + 2] = 255  # a little changes, so no answer is free
             socket.send(encode(picture))
             result = next_event(socket, "result")
             total_ms += result["latency_ms"]["total"]
