@@ -8,8 +8,8 @@ from engine.events import Box, Event, Point, Result, Reuse, Timing, Token
 from engine.request import Boxes, Branch, Choice, Json, Picture, Points, Request, Role, YesNo
 
 if TYPE_CHECKING:
-    from engine.detector import Detector
-    from engine.engine import Engine
+    from engine.runners.detector import Detector
+    from engine.runners.engine import Engine
 
 __all__ = [
     "Box",
@@ -45,11 +45,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def __getattr__(name: str) -> object:
     # These two bring in torch, which a process that only builds requests must not pay for.
     if name == "Engine":
-        from engine.engine import Engine
+        from engine.runners.engine import Engine
 
         return Engine
     if name == "Detector":
-        from engine.detector import Detector
+        from engine.runners.detector import Detector
 
         return Detector
     raise AttributeError(f"module 'engine' has no attribute {name!r}")

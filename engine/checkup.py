@@ -10,9 +10,9 @@ from huggingface_hub import constants, snapshot_download
 from engine.config import MOONDREAM, EngineConfig, LoadError
 from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_kernels
-from engine.engine import Engine
 from engine.models.files import PINNED
 from engine.models.products import Products
+from engine.runners.engine import Engine
 
 
 def check_device(name: str) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from engine.request import Branch, Locate
-from engine.tiling import NoTiling, SmolTiling, Tiling
+from engine.vision.tiling import NoTiling, SmolTiling, Tiling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DEFAULT_DETECTOR = "google/owlvit-base-patch32"

@@ -24,8 +24,8 @@ from engine.bench.baseline import Baseline
 from engine.bench.report import PeerRuns
 from engine.bench.trace import tracing
 from engine.bench.video import cold_picture, forget_cold
-from engine.engine import Engine
 from engine.request import Branch, Pixels, Request
+from engine.runners.engine import Engine
 
 Planes = NDArray[np.float32]  # [1, 3, side, side], normalised
 Encoder = Callable[[Planes], object]

@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from engine.config import EngineConfig, LoadError
-from engine.engine import Engine
 from engine.events import Box
 from engine.models.files import PINNED, weight_files
 from engine.request import Boxes, Branch, Pixels, Points, Request
+from engine.runners.engine import Engine
 
 _MAX_TOKENS, _MAX_OBJECTS = 24, 8
 _TOLERANCE = 0.01  # in 16 bits, a near-tie between neighbouring bins may fall either way

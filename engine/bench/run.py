@@ -20,9 +20,9 @@ from engine.bench.steps import step_parts, trace_answers
 from engine.bench.timeline import draw_timelines
 from engine.bench.video import cold_picture, forget_cold, read_clip, time_video
 from engine.config import EngineConfig, LoadError
-from engine.engine import Engine
 from engine.events import Result
 from engine.request import Branch, Grid, Pixels, Request, YesNo
+from engine.runners.engine import Engine
 
 PROMPT, QUESTION = "Describe this image.", "Is there a person in this image?"
 LONG_ANSWER = 24

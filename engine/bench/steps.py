@@ -6,8 +6,8 @@ from statistics import median
 from engine.bench.report import StepParts
 from engine.bench.trace import TracedStep, tracing
 from engine.bench.video import cold_picture, forget_cold
-from engine.engine import Engine
 from engine.request import Branch, Pixels, Request
+from engine.runners.engine import Engine
 
 _DEVICE_PARTS = ("vision", "forward", "sample")
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from engine.bench.report import VideoRun
 from engine.config import LoadError
-from engine.engine import Engine
 from engine.events import Result
 from engine.request import Branch, Picture, Pixels, Request
+from engine.runners.engine import Engine
 
 FORCED_ACCEPTANCE = 0.85
 

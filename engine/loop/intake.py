@@ -7,14 +7,14 @@ from itertools import islice, takewhile
 from typing import cast
 
 from engine.config import EngineInfo
-from engine.loop.ballot import Ballot, Spelling
-from engine.loop.constraints import MAX_PROBES, Constraint, YesNoConstraint, mask_of
-from engine.loop.regions import RegionConstraint, region_masks
+from engine.constraints.base import MAX_PROBES, Constraint, YesNoConstraint, mask_of
+from engine.constraints.choices import Ballot, Spelling
+from engine.constraints.regions import RegionConstraint, region_masks
+from engine.constraints.stops import StopStrings
 from engine.loop.sequence import Image, Prefix, Sequence
-from engine.loop.stops import StopStrings
 from engine.models.loading import LoadedModel
 from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
-from engine.tiling import check_pixels
+from engine.vision.tiling import check_pixels
 
 
 class Intake:
@@ -27,7 +27,7 @@ class Intake:
         self._region_masks = region_masks(model.regions, ends, model.shape.vocab) if model.regions else []
         self._grammars = None
         if find_spec("llguidance"):  # now, since indexing the vocabulary would stall a tick for half a second
-            from engine.loop.grammars import Grammars
+            from engine.constraints.grammars import Grammars
 
             self._grammars = Grammars(vocabulary.tokenizer, model.shape.vocab, ends)
 

@@ -5,17 +5,17 @@ import time
 from dataclasses import replace
 from typing import Any, cast
 
+from engine.constraints.base import Mask, Reading, masks_along
+from engine.constraints.choices import Ballot, pick
 from engine.devices.base import Device
 from engine.events import Event, Finish, Token, Usage
+from engine.execution.runner import Runner
+from engine.execution.slot import DecodeSlot
 from engine.kernels import Kernels
-from engine.loop.ballot import Ballot, pick
 from engine.loop.capacity import Capacity
-from engine.loop.constraints import Mask, Reading, masks_along
 from engine.loop.pacer import Pacer
 from engine.loop.planner import Planner
-from engine.loop.runner import Runner
 from engine.loop.sequence import Sequence
-from engine.loop.slot import DecodeSlot
 from engine.loop.step import Step
 from engine.models.base import Model
 

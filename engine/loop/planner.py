@@ -4,7 +4,7 @@ from collections import deque
 
 from engine.loop.capacity import Capacity
 from engine.loop.kv_pool import KvPool
-from engine.loop.pictures import PicturePlanner
+from engine.loop.picture_planner import PicturePlanner
 from engine.loop.sequence import Prefix, Row, Sequence
 from engine.loop.step import Step
 from engine.models.base import ModelShape

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from engine.constraints.base import Constraint
+from engine.constraints.choices import Ballot
+from engine.constraints.stops import StopStrings
 from engine.events import Finish, Result, Reuse, Timing
-from engine.loop.ballot import Ballot
-from engine.loop.constraints import Constraint
-from engine.loop.stops import StopStrings
 from engine.request import Branch, Grid, Pixels
 from engine.vision.scene import Scene
 from engine.vision.tracker import Selection, TileName

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.loop.ballot import Ballot
+from engine.constraints.choices import Ballot
 from engine.loop.sequence import Image, Prefix, Row, Sequence
 from engine.request import Pixels
 from engine.vision.tokens import TokenReuse

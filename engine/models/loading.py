@@ -24,7 +24,7 @@ from engine.models.prompts import MoondreamPrompts, Prompts, SmolPrompts
 from engine.models.vocabulary import Vocabulary
 from engine.models.weights import CheckpointWeights, RandomWeights, Weights
 from engine.request import Branch, Grid
-from engine.tiling import OverlapTiling, SmolTiling, Tiling
+from engine.vision.tiling import OverlapTiling, SmolTiling, Tiling
 
 _GPT2_END = 50256
 

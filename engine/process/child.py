@@ -31,8 +31,8 @@ from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 
 if TYPE_CHECKING:
-    from engine.detector import Detector
-    from engine.engine import Engine
+    from engine.runners.detector import Detector
+    from engine.runners.engine import Engine
 
 _QUIET_S = 0.25  # the longest that a busy child goes without telling of a tick
 
@@ -57,15 +57,15 @@ def _load(config: EngineConfig | DetectorConfig, parent: "_Parent", null_device:
     if isinstance(config, DetectorConfig):
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # its operations are long, so waking costs little
         with _importing():
-            from engine.detector import Detector
+            from engine.runners.detector import Detector
 
         return Detector(config)
     with _importing():
         from engine.devices.choose import leave_cores_for_ingest
-        from engine.engine import Engine
+        from engine.runners.engine import Engine
 
     leave_cores_for_ingest()
-    logging.getLogger("engine.engine").setLevel(logging.ERROR)  # the parent logs its fallbacks
+    logging.getLogger("engine.runners.engine").setLevel(logging.ERROR)  # the parent logs its fallbacks
     if null_device:
         from engine.process.null_engine import null_engine
 

@@ -16,12 +16,12 @@ from torch import Tensor
 from engine.config import EngineConfig, Progress
 from engine.devices.base import Marker, Timer, Work
 from engine.devices.choose import KernelChoice
-from engine.engine import Engine
 from engine.kernels import Kernels
 from engine.kernels.attention import TorchAttention
 from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity, choose_capacity
 from engine.models.base import ModelShape
+from engine.runners.engine import Engine
 
 _GPU_BYTES = 80 << 30
 
@@ -99,11 +99,14 @@ def _gpu_kernels(shape: ModelShape) -> Kernels:
 
 def null_engine(config: EngineConfig, on_progress: Callable[[Progress], None]) -> Engine:
     with (
-        patch("engine.engine.choose_device", return_value=NullDevice()),
+        patch("engine.runners.engine.choose_device", return_value=NullDevice()),
         patch("engine.models.loading.RandomWeights", _EmptyWeights),
-        patch("engine.ladder.choose_capacity", _gpu_capacity),
-        patch("engine.ladder.choose_kernels", return_value=[KernelChoice("no kernels", _gpu_kernels, True)]),
-        patch("engine.ladder.probe_attention"),
+        patch("engine.runners.ladder.choose_capacity", _gpu_capacity),
+        patch(
+            "engine.runners.ladder.choose_kernels",
+            return_value=[KernelChoice("no kernels", _gpu_kernels, True)],
+        ),
+        patch("engine.runners.ladder.probe_attention"),
     ):
         config = replace(config, device="cpu", dtype="bfloat16", random_weights=True)
         engine = Engine(config, on_progress=on_progress)

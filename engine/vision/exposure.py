@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from engine.changes import CELLS
 from engine.request import Pixels
+from engine.vision.changes import CELLS
 
 # A level may shift by this share of itself and this many levels more. A larger shift is a change of light.
 _MOST_SHARE, _MOST_LEVELS = 0.125, 6

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.changes import CELLS, CODEC_NOISE, patch_changes
 from engine.request import Pixels
+from engine.vision.changes import CELLS, CODEC_NOISE, patch_changes
 from engine.vision.exposure import corrected, exposure_table
 from engine.vision.stillness import Flags, Stillness, is_minor
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.changes import thumbnail
 from engine.events import Result
 from engine.request import Pixels
+from engine.vision.changes import thumbnail
 from engine.vision.refresh import History, Refresh, encode_whole, plan_refresh, token_sums
 
 TileName = tuple[str, int]  # a stream, and the tile's number in its pictures

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import httpx
 
-from stream_service.alerts.archive import Archive
-from stream_service.alerts.keeper import Alert
+from stream_service.alerts.sink import Alert
 from stream_service.errors import InputError
 from stream_service.settings.targets import Webhook
+from stream_service.storage.alerts import Archive
 
 log = logging.getLogger(__name__)
 

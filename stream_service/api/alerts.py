@@ -9,9 +9,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator
 from starlette.requests import HTTPConnection
 
-from stream_service.alerts.archive import Archive
-from stream_service.alerts.store import Search
 from stream_service.errors import InputError
+from stream_service.storage.alerts import Archive
+from stream_service.storage.database import Search
 from stream_service.validation import Document, Id, Integer, validate
 
 _SNAPSHOT_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/snapshot\.jpg")

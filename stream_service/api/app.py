@@ -16,9 +16,9 @@ from stream_service.api.page import PageFiles
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
 from stream_service.api.whip import whip_routes
-from stream_service.scheduling.backend import Backend
-from stream_service.scheduling.roster import Roster
+from stream_service.app.backend import Backend
 from stream_service.settings.model import Settings
+from stream_service.storage.streams import Roster
 
 
 def create_app(settings: Settings, backend: Backend, roster: Roster) -> FastAPI:

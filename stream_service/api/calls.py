@@ -15,9 +15,9 @@ from starlette.requests import ClientDisconnect
 from engine import Branch, Event, Result, Token
 from stream_service.api.errors import error_body, status_of
 from stream_service.api.streams import read_body
+from stream_service.app.backend import Asking, Backend
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.scheduling.backend import Asking, Backend
 from stream_service.scheduling.calls import Part
 from stream_service.sources.frame import LocalPicture
 from stream_service.sources.images import image_picture

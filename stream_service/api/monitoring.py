@@ -7,10 +7,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from stream_service.alerts.archive import Archive
 from stream_service.api.errors import error_body
-from stream_service.scheduling.backend import Backend
+from stream_service.app.backend import Backend
 from stream_service.settings.model import Settings
+from stream_service.storage.alerts import Archive
 
 _FACTS = (
     "model",

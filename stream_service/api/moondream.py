@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field, field_validator
 from engine import Boxes, Branch, Event, Points, Token
 from engine.request import CaptionLength, Locate
 from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
+from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.queries.answers import CAPTION_PROMPTS, places
-from stream_service.scheduling.backend import Backend
 from stream_service.scheduling.calls import Part
 from stream_service.sources.views import Crop
 from stream_service.validation import Integer

@@ -10,10 +10,10 @@ from pydantic import AliasChoices, Field, field_validator
 
 from engine import Event, Json, Result, Role, Token
 from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
+from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.schemas import check_user_schema
-from stream_service.scheduling.backend import Backend
 from stream_service.scheduling.calls import Part
 from stream_service.validation import Integer
 

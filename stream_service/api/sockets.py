@@ -7,10 +7,10 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
+from stream_service.app.backend import Backend, Socket
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.scheduling import events
-from stream_service.scheduling.backend import Backend, Socket
+from stream_service.streams import events
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
 

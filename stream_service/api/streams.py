@@ -4,10 +4,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from stream_service.app.backend import Backend
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
-from stream_service.scheduling.backend import Backend
-from stream_service.scheduling.roster import Roster
+from stream_service.storage.streams import Roster
 from stream_service.validation import parse_json
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from stream_service.api.streams import read_body
-from stream_service.scheduling.backend import Backend
+from stream_service.app.backend import Backend
 
 _SDP = "application/sdp"
 

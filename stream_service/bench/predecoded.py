@@ -6,11 +6,11 @@ from itertools import count
 
 from engine.process.parent import EngineProcess
 from engine.request import Pixels
-from stream_service.scheduling.backend import Local, Socket
-from stream_service.scheduling.connection import Connection
-from stream_service.scheduling.hub import Hub
+from stream_service.app.backend import Local, Socket
 from stream_service.sources.frame import Frame, LocalPicture
 from stream_service.sources.images import image_picture
+from stream_service.streams.connection import Connection
+from stream_service.streams.manager import Hub
 
 
 class Predecoded(Local):

@@ -17,22 +17,22 @@ import psutil
 
 from engine.process.parent import EngineProcess
 from engine.process.spawning import Decoder, spawned
-from stream_service.alerts.archive import Archive
-from stream_service.alerts.folder import open_store
 from stream_service.api.app import create_app
 from stream_service.api.server import bind, serve_on
+from stream_service.app.wiring import Models
 from stream_service.bench import cameras
 from stream_service.bench.predecoded import Predecoded
 from stream_service.bench.report import CAMERA_FPS, Figures, HostReport
 from stream_service.queries.spec import Query
-from stream_service.scheduling.hub import Hub
-from stream_service.scheduling.models import Models
-from stream_service.scheduling.roster import Roster
 from stream_service.settings.model import SERVING_ONLY, Settings
 from stream_service.soak.footage import Footage, prepare
 from stream_service.soak.plan import Plan
 from stream_service.sources.images import image_picture
 from stream_service.sources.views import Crop, TileView
+from stream_service.storage.alerts import Archive
+from stream_service.storage.folder import open_store
+from stream_service.storage.streams import Roster
+from stream_service.streams.manager import Hub
 from stream_service.tasks import first_to_end
 
 LEAST_ANSWERED = 0.98

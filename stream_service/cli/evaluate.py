@@ -11,9 +11,9 @@ from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
-from stream_service.scheduling.events import Event
-from stream_service.scheduling.hub import Hub
 from stream_service.settings.model import Settings
+from stream_service.streams.events import Event
+from stream_service.streams.manager import Hub
 from stream_service.validation import Document, parse_json, validate
 
 

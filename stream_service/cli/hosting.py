@@ -9,12 +9,12 @@ from typing import Any
 
 from engine import EngineInfo
 from engine.process.parent import EngineProcess
-from stream_service.alerts.keeper import Keeper
+from stream_service.alerts.sink import Keeper
+from stream_service.app.backend import Health
+from stream_service.app.wiring import Models
 from stream_service.cli.outcome import say
-from stream_service.scheduling.backend import Health
-from stream_service.scheduling.hub import Hub
-from stream_service.scheduling.models import Models
 from stream_service.settings.model import Settings
+from stream_service.streams.manager import Hub
 from stream_service.tasks import first_to_end
 
 Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]

@@ -17,24 +17,24 @@ from urllib.parse import quote
 import segno
 import uvloop
 
-from stream_service.alerts.archive import Archive
-from stream_service.alerts.folder import open_store
 from stream_service.alerts.home_assistant import HomeAssistant
 from stream_service.alerts.webhooks import WebhookSender
 from stream_service.api.app import create_app
 from stream_service.api.guard import is_loopback
 from stream_service.api.server import bind, serve_on
+from stream_service.app.backend import Backend, Local
+from stream_service.app.wiring import Models
 from stream_service.cli.hosting import follow_loading, until_signal
 from stream_service.cli.outcome import Exit, say
 from stream_service.cluster.launch import replica_actors
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
 from stream_service.queries.spec import StreamSpec, parse_stream
-from stream_service.scheduling.backend import Backend, Local
-from stream_service.scheduling.models import Models
-from stream_service.scheduling.roster import Roster
 from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
+from stream_service.storage.alerts import Archive
+from stream_service.storage.folder import open_store
+from stream_service.storage.streams import Roster
 from stream_service.tasks import first_to_end
 
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
@@ -75,7 +75,7 @@ async def _here(settings: Settings, bound: str, roster: Roster, run: Run) -> int
 
 
 async def _on_ray(settings: Settings, actors: list[Any], roster: Roster, run: Run) -> int:
-    from stream_service.cluster.front import Cluster
+    from stream_service.cluster.backend import Cluster
 
     cluster = Cluster(actors, roster, settings)
 

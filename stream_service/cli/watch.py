@@ -14,20 +14,20 @@ from pathlib import Path
 from typing import cast
 
 from engine.process.parent import EngineProcess
-from stream_service.alerts.keeper import Keeper
+from stream_service.alerts.sink import Keeper
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
 from stream_service.overlays.recorder import Recorder
 from stream_service.queries.spec import StreamSpec
-from stream_service.scheduling.connection import Connection
-from stream_service.scheduling.events import Event
-from stream_service.scheduling.hub import Hub
-from stream_service.scheduling.outbox import Outbox
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import follow, sample
+from stream_service.streams.connection import Connection
+from stream_service.streams.events import Event
+from stream_service.streams.manager import Hub
+from stream_service.streams.outbox import Outbox
 
 STREAM = "watch"
 _PROGRESS_EVERY_S = 10.0

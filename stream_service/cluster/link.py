@@ -11,14 +11,14 @@ from ray.exceptions import RayError
 
 import engine
 from engine import LoadError
-from stream_service.alerts.keeper import Alert
+from stream_service.alerts.sink import Alert
+from stream_service.app.backend import Health
 from stream_service.cluster.wire import Wire
 from stream_service.errors import InputError
-from stream_service.scheduling.backend import Health
-from stream_service.scheduling.events import Event
-from stream_service.scheduling.observer import Listing
-from stream_service.scheduling.outbox import Outbox
-from stream_service.scheduling.roster import Roster
+from stream_service.storage.streams import Roster
+from stream_service.streams.events import Event
+from stream_service.streams.listeners import Listing
+from stream_service.streams.outbox import Outbox
 from stream_service.tasks import first_to_end
 
 log = logging.getLogger(__name__)

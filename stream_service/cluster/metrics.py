@@ -5,7 +5,7 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from stream_service.scheduling.metrics import ProcessCensus
+from stream_service.app.metrics import ProcessCensus
 
 _FRONT = ProcessCensus({}, list)
 

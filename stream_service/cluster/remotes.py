@@ -9,7 +9,7 @@ from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.wire import Wire
 from stream_service.errors import InputError
 from stream_service.scheduling.calls import Part
-from stream_service.scheduling.outbox import Outbox
+from stream_service.streams.outbox import Outbox
 
 numbers = count()
 

@@ -10,18 +10,18 @@ from typing import Any
 import ray
 
 from engine import Branch, LoadError, Result
-from stream_service.alerts.keeper import Alert, Keeper
+from stream_service.alerts.sink import Alert, Keeper
+from stream_service.app.backend import Health, Local
+from stream_service.app.wiring import Models
 from stream_service.cluster.wire import Message, Wire
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
-from stream_service.scheduling.backend import Health, Local
 from stream_service.scheduling.calls import Part
-from stream_service.scheduling.connection import Connection
-from stream_service.scheduling.events import Event
-from stream_service.scheduling.hub import Hub
-from stream_service.scheduling.models import Models
-from stream_service.scheduling.observer import Listing, Observer
 from stream_service.settings.model import Settings
+from stream_service.streams.connection import Connection
+from stream_service.streams.events import Event
+from stream_service.streams.listeners import Listing, Observer
+from stream_service.streams.manager import Hub
 
 
 class Replica:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from engine.schema import check_schema
+from engine.constraints.schema import check_schema
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 

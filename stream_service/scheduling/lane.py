@@ -8,7 +8,7 @@ from engine import Branch, DetectorInfo, EngineInfo, Event, Request, Result
 from engine.events import Usage
 from engine.process.arena import Lease
 from stream_service.errors import InputError
-from stream_service.scheduling.turns import Turns
+from stream_service.scheduling.fair_queue import Turns
 
 ModelInfo = EngineInfo | DetectorInfo
 Preparation = Coroutine[Any, Any, None]  # ends by submitting one request, or none

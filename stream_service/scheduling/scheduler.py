@@ -6,18 +6,18 @@ from contextlib import closing, contextmanager
 from itertools import chain
 
 from engine import EngineInfo
-from stream_service.alerts.keeper import Keeper
+from stream_service.alerts.monitor import Alerting
+from stream_service.alerts.sink import Keeper
+from stream_service.app.metrics import Metrics
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
-from stream_service.scheduling.alerting import Alerting
 from stream_service.scheduling.calls import Call, CallShare
+from stream_service.scheduling.dispatcher import StreamShare
 from stream_service.scheduling.lane import Lane, ModelLink
-from stream_service.scheduling.metrics import Metrics
-from stream_service.scheduling.share import StreamShare
-from stream_service.scheduling.stream import Arrival, Standing, Stream
 from stream_service.sources.views import TileView
+from stream_service.streams.stream import Arrival, Standing, Stream
 
 
 class Scheduler:

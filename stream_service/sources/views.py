@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from engine import Picture
 from engine.request import Pixels
-from engine.tiling import Tiling
+from engine.vision.tiling import Tiling
 from stream_service.validation import Document, Number
 
 _JPEG_LONGEST_SIDE = 65_500

@@ -18,9 +18,9 @@ from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_client import *  # noqa: F403
 from tests.stream_service.api.test_existing_clients import *  # noqa: F403
 from tests.stream_service.api.test_guard import *  # noqa: F403
+from tests.stream_service.api.test_previews import *  # noqa: F403
 from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403
-from tests.stream_service.api.test_viewing import *  # noqa: F403
 from tests.support.cameras import MediaServer
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, write_clip

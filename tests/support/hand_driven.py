@@ -3,7 +3,7 @@
 import asyncio
 
 from engine import EngineInfo, Picture, Result, Timing, Token
-from engine.tiling import SmolTiling
+from engine.vision.tiling import SmolTiling
 from stream_service.sources.frame import Frame, LocalPicture
 from tests.support.pictures import flat
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from engine.constraints.base import Constraint, mask_of
+from engine.execution import sampling
 from engine.kernels import Kernels
-from engine.loop import sampling
-from engine.loop.constraints import Constraint, mask_of
 from engine.models.base import ModelShape, VisionShape
 
 VOCAB, EOS, IMAGE, PRIME = 13, 0, 12, 1_000_003

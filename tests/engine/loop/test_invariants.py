@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from engine import Result
-from engine.loop.slot import LAST_SAMPLED
+from engine.execution.slot import LAST_SAMPLED
 from tests.support.hidden_syncs import HiddenSyncs
 from tests.support.rig import Rig
 from tests.support.simulated import SimulatedDevice

@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from stream_service.alerts.trigger import Trigger
+from stream_service.alerts.timer import Trigger
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from stream_service.alerts import webhooks
-from stream_service.alerts.archive import Archive
 from stream_service.settings.model import Settings
+from stream_service.storage.alerts import Archive
 from tests.support.alerts import alert, ended
 from tests.support.network import free_port
 from tests.support.receivers import webhook_receiver

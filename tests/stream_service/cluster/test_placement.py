@@ -2,12 +2,12 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from stream_service.cluster.front import Cluster
+from stream_service.app.backend import Health
+from stream_service.cluster.backend import Cluster
 from stream_service.cluster.launch import share_out
 from stream_service.cluster.wire import Wire
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.scheduling.backend import Health
 
 READY, STARTING = Health(info=object(), has_been_ready=True), Health()
 RECOVERING = Health(has_been_ready=True)

@@ -5,8 +5,8 @@ import sys
 
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.scheduling.hub import Hub
-from stream_service.scheduling.turns import Turns
+from stream_service.scheduling.fair_queue import Turns
+from stream_service.streams.manager import Hub
 from tests.support.hand_driven import INFO, HandDrivenEngine, ask, frame, prepared
 
 

@@ -1,0 +1,60 @@
+"""Scores choices in the prefill, with no decoding.
+
+After the question, the row holds one run of tokens for each spelling of each choice. A run starts with the
+question's last token, sees the question and itself, and has the positions that it would have alone. Each of
+its tokens gives the probability of the next, and the last that of an ending. So "red" gains nothing from
+"red car".
+"""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.constraints.base import OVERFLOW
+
+
+class Spelling(NamedTuple):
+    choice: str
+    tokens: tuple[int, ...]
+    endings: tuple[int, ...]
+
+
+class Ballot:
+    def __init__(self, spellings: Sequence[Spelling], last_prompt_token: int) -> None:
+        self.tokens: list[int] = []
+        self.probes: list[tuple[int, ...]] = []  # by token, as are the next two
+        self.run_starts: list[int] = []
+        self.log_probabilities: list[float] = []  # those committed
+        self._spellings = spellings
+        for _, tokens, endings in spellings:
+            self.run_starts += [len(self.tokens)] * (1 + len(tokens))
+            self.tokens += [last_prompt_token, *tokens]
+            self.probes += [*((token,) for token in tokens), endings]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.log_probabilities) == len(self.tokens)
+
+    def probabilities(self) -> dict[str, float]:
+        """Of each being the answer, given that one of them is. Raises ValueError."""
+        scores = np.add.reduceat(self.log_probabilities, sorted(set(self.run_starts)))  # [spellings]
+        if not math.isfinite(scores.max()):
+            raise ValueError(OVERFLOW)
+        weights = np.exp(scores - scores.max())
+        shares = dict.fromkeys((spelling.choice for spelling in self._spellings), 0.0)
+        for spelling, share in zip(self._spellings, (weights / weights.sum()).tolist(), strict=True):
+            shares[spelling.choice] = min(shares[spelling.choice] + share, 1.0)
+        return shares
+
+
+def pick(shares: dict[str, float], temperature: float, top_p: float, rng: random.Random | None) -> str:
+    """As a token is drawn, but among whole choices."""
+    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+    if rng is None:
+        return ranked[0]
+    weights = np.array([shares[choice] / shares[ranked[0]] for choice in ranked]) ** (1 / temperature)
+    in_nucleus = weights.cumsum() - weights < top_p * weights.sum()
+    return rng.choices(ranked, weights * in_nucleus)[0]

@@ -1,0 +1,210 @@
+"""A step's tables, and the `DecodeSlot` in which the host writes and reads them.
+
+In every table, an entry of zeros is padding, and names the scratch row and the scratch page.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.constraints.base import MAX_PROBES, Mask, Reading, mask_bytes
+from engine.devices.base import Device, Marker
+from engine.kernels.attention import Block
+from engine.loop.capacity import Capacity
+from engine.loop.sequence import Prefix, Sequence
+from engine.loop.step import Kept, Step
+from engine.models.base import ModelShape, TilePlace
+from engine.vision.exposure import corrected
+
+LAST_SAMPLED = -1  # as a token: the row's newest, which only the device knows yet
+NO_PROBE = -1
+
+
+@dataclass(frozen=True)
+class Tables:
+    pixels: Tensor  # [tiles, tile, tile, 3]
+    tiles: Tensor  # [tiles, 2 + len(TilePlace)]: the slots of its embeddings and its features, and its place
+    whole_tiles: Tensor  # [tiles, 2]: tile, the slot of its features
+    patches: Tensor  # [patches, 3]: tile, patch, page
+    patch_blocks: Tensor  # [blocks, len(Block)]
+    tokens: Tensor  # [tokens, 6]: token, stored embedding (0 for none), row, column, position, page
+    blocks: Tensor  # [blocks, len(Block)]
+    restores: Tensor  # [columns, 3]: a page of kept KV, the page to copy it to, its cell of the page table
+    saves: Tensor  # [columns, 3]: a prefix's page, the page of kept KV to copy it to, and 0
+    samples: Tensor  # [samples, 2 + MAX_PROBES]: token index, row, probes
+    draws: Tensor  # [samples, 3]: temperature, top_p, a uniform random number
+    masks: Tensor  # [samples, mask_bytes]
+    results: Tensor  # [samples, len(Reading)]; a token is exact in float32
+
+    @classmethod
+    def allocate(
+        cls, zeros: Callable[[tuple[int, ...], torch.dtype], Tensor], capacity: Capacity, shape: ModelShape
+    ) -> "Tables":
+        patches = capacity.step_images * shape.vision.patches
+        columns = capacity.step_images * capacity.kept_columns
+        return cls(
+            pixels=zeros((capacity.step_images, shape.tile, shape.tile, 3), torch.uint8),
+            tiles=zeros((capacity.step_images, 2 + len(TilePlace._fields)), torch.int64),
+            whole_tiles=zeros((capacity.step_images, 2), torch.int64),
+            patches=zeros((patches, 3), torch.int64),
+            patch_blocks=zeros((patches, len(Block._fields)), torch.int32),
+            tokens=zeros((capacity.step_tokens, 6), torch.int64),
+            blocks=zeros((capacity.step_tokens, len(Block._fields)), torch.int32),
+            restores=zeros((columns, 3), torch.int64),
+            saves=zeros((columns, 3), torch.int64),
+            samples=zeros((capacity.rows, 2 + MAX_PROBES), torch.int64),
+            draws=zeros((capacity.rows, 3), torch.float32),
+            masks=zeros((capacity.rows, mask_bytes(shape.vocab)), torch.uint8),
+            results=zeros((capacity.rows, len(Reading._fields)), torch.float32),
+        )
+
+
+def first_fed_back(capacity: Capacity, shape: ModelShape) -> int:
+    """The stored embeddings are the pictures' slots, and from here one for each row: its last region's."""
+    return (1 + capacity.step_images + capacity.kept_images) * shape.image_tokens
+
+
+class DecodeSlot:
+    """A copy reads its source when it runs, so these buffers are one step's from launch to commit."""
+
+    def __init__(self, device: Device, capacity: Capacity, shape: ModelShape) -> None:
+        self.host = Tables.allocate(device.pinned, capacity, shape)
+        # The copy stream reads this while the compute stream is already sampling the next step.
+        self.device_results = torch.zeros_like(self.host.results, device=device.torch_device)
+        self.step: Step | None = None
+        self.copied: Marker | None = None
+        # Two, since the device may wait for the host between a step's forward and its sampling.
+        self.forward_timer, self.sampling_timer = device.timer(), device.timer()
+        self._image_tokens, self._context, self._capacity = shape.image_tokens, shape.context, capacity
+        self._patches, self._first_passing = shape.vision.patches, 1 + capacity.reused_tiles
+        self._first_fed_back = first_fed_back(capacity, shape)
+
+    def device_seconds(self, step: Step) -> float:
+        """How long the device worked on the step. Call once its results are copied."""
+        return self.forward_timer.seconds() + (self.sampling_timer.seconds() if step.samples else 0.0)
+
+    def write_tiles(self, step: Step, padded: int) -> None:
+        entries: list[int] = []
+        first, staged = 0, self.host.pixels.numpy()
+        for image, slot, kept in step.encodings:
+            for tile, (pixels, state) in enumerate(zip(image.tiles, kept, strict=True), first):
+                staged[tile] = corrected(pixels, state.exposure if state else None)
+            places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]
+            if len(kept) > 1:
+                places += [
+                    TilePlace(first, *image.grid, row, column, False)
+                    for row, column in product(*map(range, image.grid))
+                ]
+            for tile, (place, state) in enumerate(zip(places, kept, strict=True), first):
+                entries += (
+                    slot * (tile == first),
+                    state.slot if state else self._first_passing + tile,
+                    *place,
+                )
+            first += len(kept)
+        _fill(self.host.tiles, entries, padded)
+
+    def write_whole_tiles(self, tiles: list[int], padded: int) -> None:
+        _fill(
+            self.host.whole_tiles, [n for tile in tiles for n in (tile, self._first_passing + tile)], padded
+        )
+
+    def write_patches(self, kept: dict[int, Kept], padded: int, padded_blocks: int, max_length: int) -> None:
+        """`kept` has the patches to encode, by the index of their tile in the step."""
+        table, first = self.host.patches.numpy(), 0
+        blocks: list[int] = []
+        for tile, (slot, patches, _) in kept.items():
+            end = first + len(patches)
+            table[first:end, 0], table[first:end, 1] = tile, patches
+            table[first:end, 2] = slot * self._patches + patches
+            for start in range(first, end, max_length):
+                blocks += Block(start, min(max_length, end - start), 0, slot, slot, 0, open_end=self._patches)
+            first = end
+        table[first:padded] = 0
+        _fill(self.host.patch_blocks, blocks, padded_blocks)
+
+    def write_tokens(self, step: Step, padded: int) -> None:
+        tokens: list[int] = []
+        pages: list[int] = []
+        segments: list[int] = []  # for each: its length, and the table's four middle entries less the index
+        for row, start, length in step.segments:
+            index, offset, column = cast(int, row.index), start - row.first, start - len(tokens)
+            known = row.tokens[offset : offset + length]  # all of a prefill, and none of a decoding row
+            is_fed_back = (
+                not known and isinstance(row, Sequence) and row.constraint and row.constraint.spatial
+            )
+            stored = self._first_fed_back + index if is_fed_back else 0
+            segments += (length, stored, index, column, column - row.shift(start))
+            tokens += known or (LAST_SAMPLED,)
+            pages += row.pages[offset : offset + length]
+        table, count, by_segment = self.host.tokens.numpy(), step.tokens, np.array(segments).reshape(-1, 5)
+        table[:count, 0], table[:count, 5] = tokens, pages
+        table[:count, 1:5] = by_segment[:, 1:].repeat(by_segment[:, 0], 0)
+        table[:count, 3:5] += np.arange(count)[:, None]
+        table[count:padded] = 0
+        for slot, first, placed in step.placements:
+            table[first : first + len(placed), 1] = placed + slot * self._image_tokens
+
+    def write_copies(self, step: Step, padded_restores: int, padded_saves: int) -> None:
+        """Lists the pages that token reuse copies. The streams' kept KV lies after the pool's own pages."""
+        restores: list[int] = []
+        saves: list[int] = []
+        for slot, (prefix, (first, restored, saved)) in step.kept_tokens.items():
+            kept = 1 + self._capacity.pages + (slot - 1) * self._capacity.kept_columns - first
+            row = cast(int, prefix.index) * self._context
+            restores += (n for c in restored.tolist() for n in (kept + c, prefix.pages[c], row + c))
+            saves += (n for c in saved.tolist() for n in (prefix.pages[c], kept + c, 0))
+        _fill(self.host.restores, restores, padded_restores)
+        _fill(self.host.saves, saves, padded_saves)
+
+    def write_blocks(self, step: Step, padded: int, max_length: int) -> None:
+        entries: list[int] = []
+        first_token = 0
+        for row, start, length in step.segments:
+            prefix, fork = (row.prefix, row.fork) if isinstance(row, Sequence) else (cast(Prefix, row), 0)
+            shift = row.shift(start)
+            keys = (cast(int, row.index), cast(int, prefix.index), row.first, prefix.open_end, fork, shift)
+            for done in range(0, length, max_length):
+                entries += (first_token + done, min(max_length, length - done), start - shift + done, *keys)
+            first_token += length
+        _fill(self.host.blocks, entries, padded)
+
+    def write_samples(self, step: Step, padded: int) -> None:
+        entries: list[int] = []
+        for sequence, token_index, probes, _ in step.samples:
+            entries += (
+                token_index,
+                0 if sequence.ballot or sequence.verifying else cast(int, sequence.index),
+                *probes,
+            )
+            entries += [NO_PROBE] * (MAX_PROBES - len(probes))
+        _fill(self.host.samples, entries, padded)
+
+    def write_draws(self, step: Step, padded: int) -> None:
+        entries: list[float] = []
+        for sequence, *_ in step.samples:
+            rng = None if sequence.ballot else sequence.rng
+            entries += (sequence.temperature, sequence.top_p, rng.random()) if rng else (0.0, 1.0, 0.0)
+        _fill(self.host.draws, entries, padded)
+
+    def write_masks(self, masks: dict[int, Mask], padded: int) -> None:
+        """By sample index. A sample with no mask may say anything."""
+        table = self.host.masks.numpy()
+        table[:padded] = 0xFF
+        for index, mask in masks.items():
+            table[index] = mask
+
+    def read_results(self, step: Step) -> list[Reading]:
+        return list(map(Reading._make, self.host.results.numpy()[: len(step.samples)].tolist()))
+
+
+def _fill(table: Tensor, entries: list[int] | list[float], padded: int) -> None:
+    """Padding is zeroed on every launch: an older step's entry would write into pages that are in use."""
+    flat = table.numpy().reshape(-1)
+    flat[: len(entries)] = entries
+    flat[len(entries) : padded * table.shape[1]] = 0

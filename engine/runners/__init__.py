@@ -1,0 +1,1 @@
+"""What answers requests, behind one Protocol: the engine and the detector."""

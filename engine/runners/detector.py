@@ -1,0 +1,129 @@
+"""Boxes and points from a detection model, behind the same calls as `Engine`."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+
+from engine.config import DetectorConfig, DetectorInfo, object_name
+from engine.devices.choose import choose_device, choose_dtype
+from engine.events import Box, Event, Finish, Point, Result, Timing, Usage
+from engine.models.detection import load_detection_model
+from engine.request import Boxes, Branch, Locate, Picture, Pixels, Request, Role
+from engine.vision.tiling import check_pixels
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Job:
+    pixels: Pixels
+    branches: dict[int, Branch]
+    submitted: float = field(default_factory=time.perf_counter)
+
+
+class Detector:
+    """A request is one picture, with `Boxes` or `Points` branches. Raises LoadError if it cannot start."""
+
+    def __init__(self, config: DetectorConfig | None = None) -> None:
+        config = config or DetectorConfig()
+        device = choose_device(config.device).torch_device
+        is_plain = config.dtype == "auto" and device.type == "cpu"
+        dtype = choose_dtype("float32" if is_plain else config.dtype, device)
+        self._model = load_detection_model(config, device, dtype)
+        self.info = DetectorInfo(
+            model=config.model,
+            device=str(device),
+            dtype=str(dtype).removeprefix("torch."),
+            random_weights=config.random_weights,
+            min_score=self._model.min_score,
+            classes=self._model.classes,
+        )
+        self.fault: str | None = None
+        self.usage = Usage()  # of the last tick
+        self._jobs: dict[str, _Job] = {}
+        self._events: list[Event] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs or self._events)
+
+    @property
+    def credits(self) -> int:
+        return 0 if self._jobs else 1
+
+    def submit(self, request: Request) -> None:
+        """Bad input comes back as results with `finish="error"`."""
+        if request.id in self._jobs:
+            raise ValueError(f"the request {request.id!r} is still running")
+        pictures = [part for part in request.prefix if not isinstance(part, str | Role)]
+        for index, branch in enumerate(request.branches):
+            try:
+                self.info.check_pictures(len(pictures))
+                self.info.check_branch(branch)
+                self._model.check_name(object_name(branch.prompt))
+                pixels = check_pixels(pictures[0].pixels if isinstance(pictures[0], Picture) else pictures[0])
+                self._jobs.setdefault(request.id, _Job(pixels, {})).branches[index] = branch
+            except ValueError as error:
+                self._end(request.id, index, "error", error=str(error))
+
+    def cancel(self, request: str, branch: int | None = None) -> None:
+        if job := self._jobs.get(request):
+            for index in [index for index in job.branches if branch in (None, index)]:
+                del job.branches[index]
+                self._end(request, index, "cancelled")
+            if not job.branches:
+                del self._jobs[request]
+
+    def forget(self, stream: str) -> None:
+        """It keeps nothing of a stream."""
+
+    def tick(self) -> list[Event]:
+        """Answers the oldest request."""
+        self.usage = Usage()
+        if request := next(iter(self._jobs), None):
+            job = self._jobs.pop(request)
+            try:
+                with torch.inference_mode():
+                    self._answer(request, job)
+            except Exception as error:
+                log.exception("the detector failed")
+                self.fault = f"the detector failed: {type(error).__name__}: {error}"
+                for index in job.branches:
+                    self._end(request, index, "error", error=self.fault)
+        events, self._events = self._events, []
+        return events
+
+    def generate(self, request: Request) -> list[Result]:
+        """The request's results, in the order of its branches."""
+        self.submit(request)
+        results: list[Result] = []
+        while self.busy:
+            results += [cast(Result, event) for event in self.tick() if event.request == request.id]
+        return sorted(results, key=lambda result: result.branch)
+
+    def _answer(self, request: str, job: _Job) -> None:
+        started = time.perf_counter()
+        asked = {index: cast(Locate, branch.constraint) for index, branch in job.branches.items()}
+        searches = [
+            (object_name(job.branches[index].prompt), self.info.min_score if score is None else score)
+            for index, score in ((index, locate.min_score) for index, locate in asked.items())
+        ]
+        found = self._model.find(job.pixels, searches)
+        ms = (time.perf_counter() - started) * 1e3
+        self.usage = Usage(rows=len(asked), pictures=1, seconds=ms / 1e3)
+        timing = Timing(queue_ms=(started - job.submitted) * 1e3, prefill_ms=ms, device_ms=ms / len(asked))
+        for (index, locate), boxes in zip(asked.items(), found, strict=True):
+            finish: Finish = "length" if len(boxes) > locate.max_objects else "stop"
+            kept = tuple(boxes[: locate.max_objects])
+            places = {"boxes": kept} if isinstance(locate, Boxes) else {"points": tuple(map(_centre, kept))}
+            self._end(request, index, finish, timing=timing, **places)
+
+    def _end(self, request: str, branch: int, finish: Finish, **fields: Any) -> None:
+        self._events.append(Result(request=request, branch=branch, finish=finish, **fields))
+
+
+def _centre(box: Box) -> Point:
+    return Point((box.x_min + box.x_max) / 2, (box.y_min + box.y_max) / 2)

@@ -1,0 +1,164 @@
+"""The engine as a library: load a model, submit requests, tick."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from engine.config import EngineConfig, EngineInfo, Progress
+from engine.devices.arithmetic import choose_products
+from engine.devices.choose import choose_device, unused_gpu
+from engine.events import Event, Result, Usage
+from engine.kernels.fused import SwitchableOps
+from engine.loop.intake import Intake
+from engine.models.loading import load_model
+from engine.request import Request
+from engine.runners.ladder import start_pipeline
+from engine.vision.tiling import SmolTiling
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    """Not thread-safe: one thread submits, cancels and ticks. Raises LoadError if it cannot start."""
+
+    def __init__(
+        self, config: EngineConfig | None = None, *, on_progress: Callable[[Progress], None] | None = None
+    ) -> None:
+        config = config or EngineConfig()
+        device = choose_device(config.device)
+        place = device.torch_device
+        self._fallbacks: list[str] = []
+        if sentence := unused_gpu(config.device):
+            self._fall_back(sentence)
+        ops, products_for = SwitchableOps(), partial(choose_products, config, place, self._fall_back)
+        loaded = load_model(config, place, products_for, ops, on_progress or (lambda _: None))
+        shape, tiling, rounding = loaded.model.shape, loaded.tiling, loaded.products.rounding
+        self._pipeline = start_pipeline(config, loaded, ops, device, self._fall_back)
+        capacity = self._pipeline.capacity
+        shortcuts = {
+            "fast_resize": not config.exact,
+            f"{rounding}_encoder": rounding,
+            "patch_reuse": capacity.reused_tiles,
+            "token_reuse": capacity.kept_columns,
+            "free_answers": capacity.reused_tiles,
+        }
+        self.info = EngineInfo(
+            model=config.model,
+            device=str(place),
+            dtype=str(shape.dtype).removeprefix("torch."),
+            kernels=self._pipeline.kernels.attention.name,
+            graphs=self._pipeline.runner.graphs.enabled,
+            fallbacks=tuple(self._fallbacks),
+            shortcuts=tuple(name for name, is_used in shortcuts.items() if is_used),
+            draft=config.draft,
+            pipeline=config.pipeline,
+            random_weights=config.random_weights,
+            tile=shape.tile,
+            exact_resize_edge=tiling.longest_edge
+            if isinstance(tiling, SmolTiling) and config.exact
+            else None,
+            tiles=config.tiles,
+            tiling=tiling,
+            kv_tokens=capacity.pages,
+            locates=loaded.model.regions is not None,
+            one_picture=shape.bidirectional_image,
+        )
+        self._loaded = loaded
+        self._intake = Intake(loaded, self.info)
+        self._pipeline.runner.graphs.on_failure = self._lose_graphs
+
+    def _fall_back(self, sentence: str) -> None:
+        log.warning("%s", sentence)
+        self._fallbacks.append(sentence)
+
+    def _lose_graphs(self, sentence: str) -> None:
+        self._fall_back(sentence)
+        self.info = replace(self.info, graphs=False, fallbacks=tuple(self._fallbacks))
+
+    def warm_up(self) -> None:
+        """Captures the graphs of every size now. Otherwise each is captured after its first use."""
+        runner = self._pipeline.runner
+        if runner.graphs.enabled:
+            with torch.inference_mode():
+                runner.warm_up("all")
+                runner.graphs.capture_wanted()
+
+    @property
+    def busy(self) -> bool:
+        """Whether `tick` has work to do."""
+        return self._pipeline.busy
+
+    @property
+    def credits(self) -> int:
+        """How many more requests it wants now. More are accepted, but wait in a queue."""
+        return self._pipeline.credits
+
+    @property
+    def fault(self) -> str | None:
+        """Why the device failed, if it did. From then on every request fails."""
+        return self._pipeline.fault
+
+    @property
+    def usage(self) -> Usage:
+        """What the last tick did."""
+        return self._pipeline.usage
+
+    def submit(self, request: Request) -> None:
+        """Bad input comes back as results with `finish="error"`. Leave the pixels unchanged until then."""
+        if request.id in self._pipeline.open:
+            raise ValueError(f"the request {request.id!r} is still running")
+        try:
+            prefix, own_tokens = self._intake.prefix(request)
+        except ValueError as error:
+            for branch in range(len(request.branches)):
+                self._refuse(request, branch, error)
+            return
+        self._pipeline.planner.pictures.look(prefix)
+        for branch, tokens in enumerate(own_tokens):
+            try:
+                self._pipeline.submit(self._intake.sequence(request, branch, prefix, tokens))
+            except ValueError as error:
+                self._refuse(request, branch, error)
+
+    def _refuse(self, request: Request, branch: int, error: ValueError) -> None:
+        self._pipeline.events.append(
+            Result(request=request.id, branch=branch, finish="error", error=str(error))
+        )
+
+    def cancel(self, request: str, branch: int | None = None) -> None:
+        """Ends one branch, or all, with `finish="cancelled"`. Does nothing to what has already ended."""
+        self._pipeline.cancel(request, branch)
+
+    def forget(self, stream: str) -> None:
+        """Drops what is kept of a stream's pictures."""
+        self._pipeline.planner.pictures.tracker.forget(stream)
+
+    def tick(self) -> list[Event]:
+        """Advances every running branch, and returns what happened since the last tick."""
+        with torch.inference_mode():
+            return self._pipeline.tick()
+
+    def stream(self, *requests: Request) -> Iterator[Event]:
+        """Runs the requests together and yields their events. Leaving early cancels them.
+
+        Events of requests given to `submit` are not kept meanwhile: use one way or the other.
+        """
+        ids = {request.id for request in requests}
+        try:
+            for request in requests:
+                self.submit(request)
+            while self.busy:
+                yield from (event for event in self.tick() if event.request in ids)
+        finally:
+            for request in requests:
+                self.cancel(request.id)
+            events = self._pipeline.events  # no one will read these cancellations
+            events[:] = [event for event in events if event.request not in ids]
+
+    def generate(self, request: Request) -> list[Result]:
+        """The request's results, in the order of its branches."""
+        results = [event for event in self.stream(request) if isinstance(event, Result)]
+        return sorted(results, key=lambda result: result.branch)

@@ -1,0 +1,39 @@
+"""Finds the parts of a picture that have changed. Free of torch, so the service's change gate can use it."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.request import Pixels
+from engine.vision.tiling import shrink
+
+CELLS = 4  # along a patch's side. Averaging a cell's pixels takes out most of a sensor's noise
+_CELL = np.ones((CELLS, CELLS * 3), np.uint8)
+
+
+class Noise(NamedTuple):
+    """The largest differences, in levels, that are not a change."""
+
+    mean: float  # over a patch: more is a change of light, or a faint edge that moves
+    peak: int  # in one cell: more is a small object
+
+
+SENSOR_NOISE = Noise(2.5, 12)
+CODEC_NOISE = Noise(4.5, 14)  # a codec's keyframe also stays under these
+
+
+def thumbnail(pixels: Pixels, rows: int, columns: int | None = None) -> Pixels:
+    """Shrinks a picture of so many patches to [rows * CELLS, columns * CELLS, 3]. By default it is square."""
+    return shrink(pixels, rows * CELLS, (columns or rows) * CELLS)
+
+
+def patch_changes(before: Pixels, now: Pixels, noise: Noise = SENSOR_NOISE) -> NDArray[np.float32]:
+    """Returns each patch's mean change in levels between two thumbnails, or 0 for noise: [rows, columns]."""
+    rows, columns = len(now) // CELLS, now.shape[1] // CELLS
+    difference = cv2.absdiff(before, now).reshape(len(now), -1)  # a patch is CELLS by 3 * CELLS of these
+    peak = cv2.dilate(difference, _CELL, anchor=(0, 0))[::CELLS, :: CELLS * 3]
+    sums = difference.reshape(rows, CELLS, -1).sum(1, np.uint16).reshape(rows, columns, -1).astype(np.float32)
+    mean: NDArray[np.float32] = sums @ np.full(CELLS * 3, 1 / _CELL.size, np.float32)
+    return mean * ((peak > noise.peak) | (mean > noise.mean))

@@ -1,0 +1,258 @@
+"""The backend over replicas: which has each stream, and moving those of one that is lost."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from prometheus_client import Metric
+
+from stream_service.alerts.sink import Alert
+from stream_service.app.backend import Health
+from stream_service.cluster.link import ReplicaLink
+from stream_service.cluster.metrics import merged
+from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
+from stream_service.cluster.wire import LOST, Wire
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.spec import StreamSpec, parse_stored
+from stream_service.storage.streams import Roster
+from stream_service.streams import events
+from stream_service.streams.manager import check_new_stream, no_such_stream
+from stream_service.streams.stream import Standing, Stream
+from stream_service.tasks import first_to_end
+
+log = logging.getLogger(__name__)
+
+_GATHER_S = 30.0
+
+
+@dataclass(eq=False)
+class _Place:
+    link: ReplicaLink
+    wire: Wire  # cut, while the stream waits for another replica
+    sockets: list[RemoteSocket] = field(default_factory=list)
+    users: int = 0  # sockets and requests that count on it, whether or not the stream is there
+    is_told: bool = False  # of its replica's loss
+
+
+class Cluster:
+    def __init__(self, actors: list[Any], roster: Roster, limits: Limits) -> None:
+        self.limits = limits
+        self._roster = roster
+        self._links = [
+            ReplicaLink(n, actor, roster, self._publish, self._forget_if_unused)
+            for n, actor in enumerate(actors)
+        ]
+        self._places: dict[str, _Place] = {}
+        self._changed = asyncio.Event()
+        self._open_calls = self._refused_calls = 0
+
+    async def run(self) -> int:
+        """Until cancelled. Raises LoadError."""
+
+        def has_any_loaded() -> bool:
+            return any(link.health.has_been_ready for link in self._links)
+
+        return await first_to_end(
+            self._move_streams(), *(link.run(self._changed.set, has_any_loaded) for link in self._links)
+        )
+
+    async def gather(self) -> None:
+        """Waits for all replicas, so that streams spread evenly; or, after a while, for one."""
+        deadline = time.monotonic() + _GATHER_S
+        while not all(present := [link.wire for link in self._links]):
+            if any(present) and time.monotonic() > deadline:
+                return
+            await asyncio.sleep(0.05)
+
+    def health(self) -> Health:
+        return max((link.health for link in self._links), key=lambda h: (bool(h.info), h.has_been_ready))
+
+    def replicas(self) -> list[dict[str, Any]]:
+        loads = self._loads()
+        return [
+            {"replica": link.number, "node": link.node, "streams": loads[link], "losses": link.losses}
+            | {"status": link.health.status if link.wire else "absent"}
+            for link in self._links
+        ]
+
+    async def metrics(self) -> list[Metric]:
+        return merged(await self._ask_all("metrics"), self.replicas(), self._refused_calls)
+
+    async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
+        with self._using(stream_id, make=True) as place:
+            return {
+                **await place.wire.call("put", stream_id, spec, from_settings),
+                "replica": place.link.number,
+            }
+
+    async def remove(self, stream_id: str) -> None:
+        await self._call("remove", stream_id)
+
+    async def describe(self, stream_id: str) -> dict[str, Any]:
+        with self._using(stream_id) as place:
+            if place.wire.is_cut:
+                return self._describe_waiting(stream_id)
+            return {**await place.wire.call("describe", stream_id), "replica": place.link.number}
+
+    async def describe_all(self) -> list[dict[str, Any]]:
+        replies = await self._ask_all("describe_all")
+        found = {s["id"]: s | {"replica": number} for number, streams in replies.items() for s in streams}
+        waiting = {name for name, place in self._places.items() if place.wire.is_cut}
+        listed = (name for name in self._roster.listings if name in found or name in waiting)
+        return [found.get(name) or self._describe_waiting(name) for name in listed]
+
+    async def snapshot(self, stream_id: str) -> tuple[events.Event, bytes]:
+        tag, jpeg = await self._call("snapshot", stream_id)
+        return tag, jpeg
+
+    async def preview(self, stream_id: str) -> AsyncGenerator[events.Event | bytes, None]:
+        with self._using(stream_id) as place:
+            number, wire = next(numbers), place.wire
+        try:
+            while (item := await wire.call("next_preview", number, stream_id)) is not None:
+                yield item
+        finally:
+            wire.cast("close", number)
+
+    @asynccontextmanager
+    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[RemoteSocket]:
+        with self._using(stream_id, make=True) as place, closing(RemoteSocket(tokens=tokens)) as socket:
+            place.sockets.append(socket)
+            try:
+                await socket.open(stream_id, place.link, place.wire)
+                yield socket
+            finally:
+                place.sockets.remove(socket)
+
+    async def accept_peer(self, stream_id: str, offer: str) -> tuple[str, str]:
+        with self._using(stream_id, make=True) as place:
+            answer, session = await place.wire.call("accept_peer", stream_id, offer)
+            return answer, session
+
+    async def end_peer(self, stream_id: str, session: str) -> None:
+        await self._call("end_peer", stream_id, session)
+
+    @contextmanager
+    def call(self) -> Iterator[RemoteCall]:
+        """`max_calls` is for the whole service, since every body passes through here."""
+        self._refused_calls += self._open_calls >= self.limits.max_calls
+        self.limits.admit_call(self._open_calls)
+        self._open_calls += 1
+        try:
+            with closing(RemoteCall(self._least_loaded)) as call:
+                yield call
+        finally:
+            self._open_calls -= 1
+
+    @contextmanager
+    def _using(self, stream_id: str, *, make: bool = False) -> Iterator[_Place]:
+        if stream_id not in self._places:
+            if not make:
+                raise no_such_stream(stream_id)
+            check_new_stream(stream_id, len(self._places), self.limits)
+            self._places[stream_id] = _Place(*self._replica_for(stream_id))
+        place = self._places[stream_id]
+        place.users += 1
+        try:
+            yield place
+        finally:
+            place.users -= 1
+            self._forget_if_unused(stream_id)
+
+    def _forget_if_unused(self, stream_id: str) -> None:
+        place = self._places.get(stream_id)
+        if place and not (place.users or stream_id in self._roster.listings):
+            del self._places[stream_id]
+
+    def _loads(self) -> Counter[ReplicaLink]:
+        return Counter(place.link for place in self._places.values() if not place.wire.is_cut)
+
+    def _least_loaded(self, *, can_wait: bool = False) -> tuple[ReplicaLink, Wire]:
+        """A new stream waits out a replica's first load, or the first that is ready would keep them all."""
+
+        def rank(link: ReplicaLink) -> tuple[bool, int]:
+            is_starting = not (link.health.has_been_ready or link.losses)
+            return not (link.health.info or (can_wait and is_starting)), loads[link] + len(link.calls)
+
+        loads = self._loads()
+        present = [(link, link.wire) for link in self._links if link.wire and not link.wire.is_cut]
+        if not present:
+            raise InputError("not_ready", "no replica is running; /healthz says more")
+        return min(present, key=lambda pair: rank(pair[0]))
+
+    def _replica_for(self, stream_id: str) -> tuple[ReplicaLink, Wire]:
+        link, wire = self._least_loaded(can_wait=stream_id not in self._places)
+        wire.cast("adopt", stream_id, self._open_alerts(stream_id))
+        return link, wire
+
+    def _open_alerts(self, stream_id: str) -> list[Alert]:
+        return [alert for alert in self._roster.archive.open.values() if alert["stream"] == stream_id]
+
+    async def _move_streams(self) -> int:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            # A link lets go of its wire once all its alerts are stored, and only then may another adopt them.
+            lost = {name: place for name, place in self._places.items() if place.wire is not place.link.wire}
+            for stream_id, place in lost.items():
+                if not place.is_told:
+                    self._publish(events.error(stream_id, "engine_failed", LOST))
+                    self._publish(events.status(stream_id, "connecting", LOST))
+                place.is_told = True
+            for stream_id in lost:
+                try:
+                    await self._move(stream_id)
+                except InputError as error:
+                    log.warning("%s waits for a replica: %s", stream_id, error)
+
+    async def _move(self, stream_id: str) -> None:
+        listing = self._roster.listings.get(stream_id)
+        with self._using(stream_id) as place:
+            place.link, place.wire = self._replica_for(stream_id)
+            place.is_told = False
+            if listing:
+                place.wire.cast(
+                    "resume", stream_id, listing.origin, parse_stored(listing.written, self.limits)
+                )
+            # One more socket for the while: when it leaves, a peer's stream ends, and so do its alerts.
+            async with self.connect(stream_id) as ours:
+                for socket in list(place.sockets):
+                    if socket is not ours and socket in place.sockets:
+                        await socket.open(stream_id, place.link, place.wire)
+        log.info("%s has moved to replica %d", stream_id, place.link.number)
+
+    def _publish(self, event: events.Event) -> None:
+        self._roster.hear(event)
+        for socket in place.sockets if (place := self._places.get(event["stream"])) else []:
+            socket.events.put(event)
+
+    def _describe_waiting(self, stream_id: str) -> dict[str, Any]:
+        if not (listing := self._roster.listings.get(stream_id)):
+            raise no_such_stream(stream_id)
+        spec = parse_stored(listing.written, self.limits)
+        stream = Stream(stream_id, listing.origin, spec.origin, change_gate=spec.change_gate, reason=LOST)
+        stream.standing = {query.id: Standing(query) for query in spec.queries}
+        alerting = [alert["query"] for alert in self._open_alerts(stream_id)]
+        return stream.describe() | {"alerting": alerting, "replica": None}
+
+    async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:
+        with self._using(stream_id) as place:
+            return await place.wire.call(method, stream_id, *arguments)
+
+    async def _ask_all(self, method: str) -> dict[int, Any]:
+        """By replica, without those that are lost."""
+        replies = {}
+
+        async def ask(link: ReplicaLink) -> None:
+            with suppress(InputError):
+                if link.wire:
+                    replies[link.number] = await link.wire.call(method)
+
+        await asyncio.gather(*map(ask, self._links))
+        return replies

@@ -1,0 +1,1 @@
+"""The data folder: the SQLite database, its migrations, alerts' pictures, and retention."""

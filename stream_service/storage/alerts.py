@@ -1,0 +1,115 @@
+"""The store, as the event loop uses it: alerts with their links, streams, and retention."""
+
+import asyncio
+import hmac
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from stream_service.alerts.sink import Alert, Keeper
+from stream_service.errors import InputError
+from stream_service.settings.model import Settings
+from stream_service.storage.database import Search, Store
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PRUNE_EACH_S, _PRUNE_AT_MOST_EACH_S = 600.0, 5.0
+
+
+class Archive(Keeper):
+    is_patient = True
+
+    def __init__(self, store: Store, settings: Settings, url: str) -> None:
+        self.store = store
+        self.failure: str | None = None  # why the last write failed
+        self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
+        self.has_mail = {webhook.key: asyncio.Event() for webhook in settings.webhooks}
+        self._settings, self._url = settings, url
+        self.open = {alert["id"]: self.linked(alert) for alert in store.unended()}
+        self._thread = ThreadPoolExecutor(1)  # one, so that writes keep their order
+        self._grown = asyncio.Event()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    async def read(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Raises InputError."""
+        try:
+            return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *arguments)))
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise InputError("storage_failed", f"the data folder cannot be used: {cause}") from None
+
+    async def write(self, work: Callable[..., object], *arguments: Any) -> None:
+        """Raises InputError."""
+        try:
+            await self.read(work, *arguments)
+        except InputError as error:
+            if self.failure is None:
+                log.error("%s; answers go on, and alerts wait until they can be stored", error)
+            self.failure = str(error)
+            raise
+        if self.failure:
+            log.info("the data folder can be used again")
+        self.failure = None
+
+    def signature(self, alert_id: str) -> str:
+        return hmac.new(self.store.link_secret, alert_id.encode(), "sha256").hexdigest()[:32]
+
+    def linked(self, alert: Alert) -> Alert:
+        link = f"{self._url}/v1/alerts/{alert['id']}/snapshot.jpg?signature={self.signature(alert['id'])}"
+        return alert | {"snapshot": link if alert["snapshot"] else None}
+
+    def unended(self) -> list[Alert]:
+        return [dict(alert) for alert in self.open.values()]
+
+    async def start(self, alert: Alert, jpeg: bytes | None, cooldown_s: float) -> str | None:
+        alert = self.linked(alert | {"snapshot": jpeg})
+        self.incomplete.add(alert["id"])
+        await self.write(self.store.start, alert, jpeg, cooldown_s, list(self.has_mail))
+        self.open[alert["id"]] = alert
+        self._grown.set()
+        return str(alert["snapshot"]) if jpeg else None
+
+    async def complete(self, alert: Alert) -> None:
+        if alert["description"] is not None:
+            await self.write(self.store.describe, alert)
+        self.open[alert["id"]] = dict(alert)
+        self.incomplete.discard(alert["id"])
+        self._wake_senders()
+
+    async def end(self, alert: Alert) -> None:
+        await self.write(self.store.end, alert, list(self.has_mail))
+        self.open.pop(alert["id"], None)
+        self._grown.set()
+        self._wake_senders()
+
+    async def find(self, search: Search) -> tuple[list[Alert], tuple[float, int] | None]:
+        alerts, end = await self.read(self.store.find, search)
+        return list(map(self.linked, alerts)), end
+
+    async def picture(self, alert_id: str) -> bytes | None:
+        file = self.store.picture(alert_id)
+        return await self.read(lambda: file.read_bytes() if file.exists() else None)
+
+    async def keep_within_limits(self) -> NoReturn:
+        with suppress(InputError):
+            await self.read(self.store.remove_stray_pictures)
+        while True:
+            self._grown.clear()
+            oldest = time.time() - self._settings.retention_days * 86400
+            with suppress(InputError):
+                if expired := await self.read(self.store.prune, oldest, self._settings.retention_mb * 1e6):
+                    log.warning("%d webhook calls were given up, being older than retention_days", expired)
+            await asyncio.sleep(_PRUNE_AT_MOST_EACH_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._grown.wait(), _PRUNE_EACH_S)
+
+    def _wake_senders(self) -> None:
+        for event in self.has_mail.values():
+            event.set()

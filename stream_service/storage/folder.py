@@ -1,0 +1,50 @@
+"""Chooses a service's data folder, and holds it against other services."""
+
+import fcntl
+import logging
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from stream_service.errors import InputError
+from stream_service.settings.model import Settings
+from stream_service.storage.database import FILE, Store
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_store(settings: Settings) -> Iterator[Store]:
+    """Raises InputError."""
+    folder = settings.data_folder
+    with ExitStack() as stack:
+        try:
+            if not _lock(folder, stack):  # two on one file would pull each camera, and send each alert, twice
+                log.warning("another service uses %s, so this one uses port-%d in it", folder, settings.port)
+                folder /= f"port-{settings.port}"
+                if not _lock(folder, stack):
+                    raise InputError(
+                        "bad_settings", f"another service uses {folder}: give this one a --data-dir"
+                    )
+            store = Store(folder)
+        except (OSError, sqlite3.Error) as error:
+            if settings.data_dir or os.path.isfile(folder / FILE):  # noqa: PTH113 (Path's own may raise)
+                raise InputError("bad_settings", f"cannot use {folder / FILE}: {error}") from None
+            log.warning("nothing will outlast this run, for want of a --data-dir: %s", error)
+            store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vlmstream-"))))
+        with closing(store):
+            yield store
+
+
+def _lock(folder: Path, stack: ExitStack) -> bool:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Streams: their state, their senders and listeners, and their previews."""

@@ -1,0 +1,78 @@
+"""The events that one consumer has yet to read. A slow consumer loses old news and delays no one."""
+
+import asyncio
+import time
+from collections import deque
+
+from stream_service.streams.events import Event
+
+MAX_WAITING = 4096
+MAX_WAIT_S = 2.0
+
+
+class Outbox:
+    def __init__(self, *, tokens: bool) -> None:
+        self.has_overflowed = False
+        self.wants_tokens = tokens
+        self._events: deque[Event] = deque()
+        self._waiting_since = 0.0  # when the consumer last caught up, or was last made to
+        self._cut_answers: dict[str, int] = {}  # by query, the frame whose further tokens are dropped
+        self._closed = False
+        self._changed = asyncio.Event()
+
+    def put(self, event: Event) -> None:
+        if self._closed:
+            return
+        now = time.monotonic()
+        if not self._events:
+            self._waiting_since = now
+        elif len(self._events) >= MAX_WAITING or now - self._waiting_since > MAX_WAIT_S:
+            self._keep_newest()
+            self._waiting_since = now
+        if event["type"] == "token":
+            if not self.wants_tokens or self._cut_answers.get(event["query"]) == event["frame"]:
+                return
+        elif "query" in event and event["type"] != "alert":
+            self._cut_answers.pop(event["query"], None)
+        self._events.append(event)
+        self._changed.set()
+
+    def _keep_newest(self) -> None:
+        newest: dict[tuple[str, str, str], Event] = {}
+        for event in self._events:
+            if event["type"] == "token":
+                self._cut_answers[event["query"]] = event["frame"]
+                continue
+            if event["type"] == "alert":
+                subject = ("alert", event["id"], event["state"])
+            else:
+                self._cut_answers.pop(event.get("query", ""), None)
+                subject = (event["type"], event.get("query", ""), event.get("code", ""))
+            newest.pop(subject, None)  # so that the newest takes its place in the order
+            newest[subject] = event
+        spare = len(newest) - MAX_WAITING // 2
+        for subject in [subject for subject in newest if subject[0] != "alert"][: max(spare, 0)]:
+            del newest[subject]
+        self._events = deque(newest.values())
+        if len(newest) > MAX_WAITING // 2:  # it is closed, rather than lose an alert unawares
+            self.has_overflowed = self._closed = True
+
+    def close(self) -> None:
+        """What is waiting can still be read."""
+        self._closed = True
+        self._changed.set()
+
+    def take_all(self) -> list[Event]:
+        events, self._events = self._events, deque()
+        return list(events)
+
+    def __aiter__(self) -> "Outbox":
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            if self._closed:
+                raise StopAsyncIteration
+            self._changed.clear()
+            await self._changed.wait()
+        return self._events.popleft()

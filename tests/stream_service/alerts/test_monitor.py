@@ -1,0 +1,158 @@
+import asyncio
+from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from stream_service.alerts import monitor as alerting
+from stream_service.app.backend import Local
+from stream_service.errors import InputError
+from stream_service.ingest.pool import Ingest
+from stream_service.limits import Limits
+from stream_service.queries.spec import parse_stream
+from stream_service.settings.model import Settings
+from stream_service.storage.alerts import Archive
+from stream_service.storage.database import Search, Store
+from stream_service.storage.streams import Roster
+from stream_service.streams.manager import Hub
+from tests.support.hand_driven import frame, heard
+from tests.support.pictures import decode
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def archive(tmp_path):
+    with closing(Store(tmp_path)) as store, closing(Archive(store, Settings(), "http://us")) as archive:
+        yield archive
+
+
+@pytest.fixture
+def start(engine, detector, archive):
+    async def start(**from_settings):
+        roster, ingest = Roster(archive), Ingest(Limits(), host="127.0.0.1", max_workers=1)
+        hub = Hub(engine, detector, ingest, Limits(), archive, roster)
+        await roster.start(backend := Local(hub, engine), from_settings)
+        return SimpleNamespace(
+            hub=hub, roster=roster, put=partial(roster.put, backend), remove=partial(roster.remove, backend)
+        )
+
+    return start
+
+
+@pytest.fixture
+async def service(start):
+    return await start()
+
+
+@pytest.fixture
+def hub(service):
+    return service.hub
+
+
+def query(prompt="Is it?", **rule):
+    return {"id": "q", "kind": "yes_no", "prompt": prompt, "alert": rule}
+
+
+async def show(camera, engine, readings, *, settle=True):
+    """`readings` maps seconds, which are also the frames' numbers and levels, to yes or no."""
+    for second, is_yes in readings.items():
+        camera.push(frame(second, received=second))
+        await until(lambda: engine.running)
+        engine.answer(probability=0.9 if is_yes else 0.1)
+        if settle:
+            await camera.settled()
+
+
+def turns(camera):
+    return [(event["state"], event["frame"]) for event in heard(camera, "alert")]
+
+
+async def test_the_picture_and_description_are_of_the_frame_that_set_it_off(engine, connect, archive):
+    (camera := connect("a")).set_queries([query(describe=True) | {"max_fps": 0.001}])
+    camera.push(frame(70, received=0))
+    await until(lambda: engine.running)
+    camera.push(frame(200, received=1))
+    engine.answer(probability=0.9)
+    await until(lambda: engine.running)
+    (stored,), _ = await archive.find(Search())
+    assert turns(camera) == [] and stored["description"] is None
+    engine.answer()
+    await camera.settled()
+    (event,) = heard(camera, "alert")
+    assert (event["frame"], event["description"], event["probability"]) == (70, "70", 0.9)
+    assert (await archive.find(Search()))[0] == [event | {"end_time": None}]
+    assert decode(await archive.picture(event["id"])).mean() == 70
+
+
+async def test_timers_stand_still_through_an_outage_and_an_engines_restart(engine, hub, connect):
+    hub.put("a", parse_stream({"queries": [query(for_s=1, clear_s=3)]}, Limits()))
+    listener = connect("a")
+    with hub.connect("a") as camera:
+        await show(camera, engine, {0: True, 1: True, 2: False, 3: False})
+    assert turns(listener) == [("started", 1)] and hub.describe("a")["alerting"] == ["q"]
+    with hub.connect("a") as camera:
+        await show(camera, engine, {100: False, 101: False})
+        engine.restarts += 1
+        engine.listener([])
+        await show(camera, engine, {200: False, 201: False})
+    assert turns(listener) == [("ended", 201)]
+
+
+async def test_an_alert_outlasts_new_numbers_but_not_a_new_question(engine, connect):
+    (camera := connect("a")).set_queries([query()])
+    await show(camera, engine, {0: True})
+    camera.set_queries([query(min_probability=0.6)])
+    await until(lambda: engine.running)
+    engine.answer(probability=0.9)
+    await camera.settled()
+    assert turns(camera) == [("started", 0)]
+    camera.set_queries([])
+    await camera.settled()
+    assert turns(camera) == [("ended", None)]
+
+
+async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, hub, service, start, archive):
+    await service.put("kept", parse_stream({"queries": [query(clear_s=0)]}, Limits()))
+    hub.put("dropped", parse_stream({"queries": [query()]}, Limits()), from_settings=True)
+    for name in ("kept", "dropped"):
+        with hub.connect(name) as camera:
+            await show(camera, engine, {0: True})
+    await hub.aclose()
+    hub = (await start()).hub
+    with hub.connect("kept") as camera:
+        await show(camera, engine, {0: True, 1: False})
+        assert turns(camera) == [("ended", 1)]
+    assert [alert["state"] for alert in (await archive.find(Search()))[0]] == ["ended"] * 2
+
+
+async def test_what_is_stored_follows_puts_sockets_and_deletes(hub, service, start):
+    long_login = {"source": f"rtsp://{'u' * 300}:p%40ss@127.0.0.1:1/a b?token=1"}
+    await service.put("a", parse_stream(long_login, Limits()))
+    await asyncio.gather(service.put("b", parse_stream({}, Limits())), service.remove("b"))
+    with hub.connect("a") as socket:
+        socket.set_queries([query()])
+    before = hub.describe_all(), hub._streams["a"].source
+    await service.roster.aclose()
+    await hub.aclose()
+    hub = (await start()).hub
+    assert (hub.describe_all(), hub._streams["a"].source) == before
+    await hub.aclose()
+
+
+async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, connect, archive, monkeypatch):
+    monkeypatch.setattr(alerting, "RETRY_S", 0.01)
+    await archive.read(archive.store._one, "PRAGMA max_page_count = 1")  # as many as it has
+    (camera := connect("a")).set_queries([query("x" * 4000, clear_s=0)])
+    await show(camera, engine, {0: True, 1: False, 2: True}, settle=False)
+    await until(lambda: archive.failure)
+    with pytest.raises(InputError, match=r"only until a restart.*disk is full"):
+        await service.put("b", parse_stream({"queries": [query("\u732b" * 4000)]}, Limits()))
+    events = camera.events.take_all()
+    assert [event.get("code", event["type"]) for event in events if event["type"] != "result"][2:] == [
+        "storage_failed"
+    ]
+    assert sum(event["type"] == "result" for event in events) == 3
+    await archive.read(archive.store._one, "PRAGMA max_page_count = 1000")
+    await camera.settled()
+    assert turns(camera) == [("started", 0), ("ended", 1), ("started", 2)] and archive.failure is None

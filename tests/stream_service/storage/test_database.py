@@ -1,0 +1,105 @@
+import random
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.spec import parse_stream
+from stream_service.settings.model import Settings
+from stream_service.storage.database import FILE, Search, Store
+from stream_service.storage.folder import open_store
+from tests.support.alerts import alert, ended
+
+
+def numbers(store, **search):
+    return [int(found["id"], 16) for found in store.find(Search(**search))[0]]
+
+
+def test_pages_give_each_alert_once_newest_first(store):
+    rng = random.Random(0)
+    times = {number: rng.randrange(8) + 0.1 for number in range(30)}
+    for number, seconds in times.items():
+        store.start(alert(number, seconds), None, 0, [])
+    found, after = store.find(Search(limit=7))
+    while after:
+        store.start(alert(100 + len(found)), None, 0, [])  # new ones come meanwhile
+        page, after = store.find(Search(limit=7, after=after))
+        found += page
+    assert [int(each["id"], 16) for each in found] == sorted(times, key=lambda n: (times[n], n))[::-1]
+
+
+def test_search(store):
+    store.start(alert(1, prompt="Is there a package?"), None, 0, [])
+    store.start(alert(2, stream="yard", value="100% wet"), None, 0, [])
+    store.start(alert(3, query="p"), None, 0, [])
+    store.describe(alert(3, query="p", description="A man in the CAFÉ with a package."))
+    assert numbers(store, words=["PACKAGE"]) == [3, 1] and numbers(store, words=["café", "man"]) == [3]
+    assert (
+        numbers(store, words=["%"])
+        == numbers(store, stream="yard")
+        == numbers(store, since=2, until=3)
+        == [2]
+    )
+    assert numbers(store, query="p") == [3] and numbers(store, words=["' OR 1=1 --"]) == []
+
+
+def test_a_cooldown_mutes_both_ends_of_an_alert_and_keeps_it(store):
+    for number in (10, 30, 69, 70):
+        store.start(alert(number), None, 60, ["hook"])
+        store.end(ended(alert(number)), ["hook"])
+    assert [int(event["id"], 16) for _, event in store.letters("hook", 0)] == [10, 10, 70, 70]
+    assert numbers(store) == [70, 69, 30, 10]
+
+
+def test_retention_by_age_and_size_spares_what_is_open(store):
+    for number in range(1, 7):
+        store.start(alert(number), bytes(100_000), 0, ["hook"])
+        if number != 1:
+            store.end(ended(alert(number)), [])
+    store.prune(oldest=3, most_bytes=1e9)
+    assert numbers(store) == [6, 5, 4, 3, 1]
+    store.prune(oldest=0, most_bytes=250_000)
+    assert numbers(store) == [6, 5, 1] and len(store.letters("hook", 0)) == 6
+    folder = store.picture("").parent
+    store.picture("f" * 32).touch()
+    (folder / "mine.jpg").touch()
+    store.remove_stray_pictures()
+    assert {file.stem.lstrip("0") for file in folder.iterdir()} == {"6", "5", "1", "mine"}
+
+
+def test_format_1_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE)) as db:
+        db.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    with closing(Store(tmp_path)) as store:
+        door = parse_stream(store.streams()["door"], Limits())
+        assert (door.origin.password, door.queries[0].alert.for_s, door.change_gate) == ("p@ss", 1, True)
+        newer, older = store.find(Search())[0]
+        assert (newer["state"], older["state"], older["description"]) == ("started", "ended", "A cat.")
+        assert [each["id"] for each in store.unended()] == [newer["id"]] and numbers(
+            store, words=["cat"]
+        ) == [1]
+        assert [event["state"] for _, event in store.letters("hook", 0)] == ["started", "ended", "started"]
+        assert store.link_secret == b"not a secret"
+
+
+def test_the_folder_is_the_owners_and_one_services(tmp_path):
+    settings = Settings(data_dir=tmp_path / "data", port=9000)
+    with open_store(settings) as first, open_store(settings) as second:
+        first.put_stream("a", {})
+        assert second.streams() == {}
+    assert (tmp_path / "data/port-9000" / FILE).exists()
+    assert all(stat.S_IMODE(path.stat().st_mode) & 0o77 == 0 for path in tmp_path.rglob("*"))
+
+
+def test_a_later_format_or_a_damaged_file_is_refused_and_left_alone(tmp_path):
+    with closing(sqlite3.connect(file := tmp_path / FILE)) as db:
+        db.execute("PRAGMA user_version = 99")
+    for data, cause in [(file.read_bytes(), "from a later vlmstream"), (b"x" * 999, "not a database")]:
+        file.write_bytes(data)
+        with pytest.raises(InputError, match=cause), open_store(Settings(data_dir=tmp_path)):
+            pass
+        assert file.read_bytes() == data
