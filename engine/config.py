@@ -1,7 +1,9 @@
-"""What to load, and what was loaded. Free of torch."""
+"""Configs, which say what to load, and infos, which say what was loaded. This module imports no torch."""
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
 
 from engine.request import Branch, Locate
 from engine.vision.tiling import NoTiling, SmolTiling, Tiling
@@ -16,8 +18,42 @@ class LoadError(Exception):
     """The model or the device cannot be had. The message names the cause."""
 
 
+class ModelConfig(Protocol):
+    """What to load. `runner` is a key of `RUNNERS` in `engine/runners/registry.py`."""
+
+    runner: ClassVar[str]
+
+    @property
+    def model(self) -> str: ...
+
+
+class ModelInfo(ABC):
+    """What a loaded model is, and what it can do. A service needs no more than this to use it."""
+
+    model: str
+    device: str
+    dtype: str
+    random_weights: bool
+    tiling: Tiling  # how a frame is cut for it
+    locates: bool  # it gives boxes and points
+    counts_work: bool = False  # its results say how many patches and tokens they cost
+    kv_tokens: int = 0  # positions in its KV pool, if it has one
+    fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
+
+    @abstractmethod
+    def check_pictures(self, count: int) -> None:
+        """Raises ValueError unless a request may have this many pictures."""
+
+    @abstractmethod
+    def check_branch(self, branch: Branch) -> None:
+        """Raises ValueError unless the model can answer this branch."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:
+    """What an `Engine` loads, and how it runs."""
+
+    runner: ClassVar[str] = "engine"
     model: str = DEFAULT_MODEL
     device: str = "auto"
     dtype: str = "auto"
@@ -28,9 +64,7 @@ class EngineConfig:
     kv_tokens: int | None = None  # positions in the KV pool; by default chosen for the device
     tiles: bool = False  # the model's own tiling, for fine detail
     draft: bool = True  # verify a branch's draft
-    reused_tiles: int | None = (
-        None  # the streams' tiles whose patches are kept; by default chosen for the device
-    )
+    reused_tiles: int | None = None  # tiles whose patches are kept; by default chosen for the device
     eager: bool = False  # torch's own operators, with no compiled kernels and no graphs
 
     def __post_init__(self) -> None:
@@ -49,7 +83,11 @@ class EngineConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineInfo:
+class EngineInfo(ModelInfo):
+    """What an `Engine` has loaded."""
+
+    counts_work = True
+
     model: str
     device: str
     dtype: str
@@ -63,10 +101,10 @@ class EngineInfo:
     tiling: Tiling = field(default_factory=SmolTiling)
     kv_tokens: int = 0
     draft: bool = False
-    locates: bool = False  # it gives boxes and points
-    one_picture: bool = False  # in a request, at most
+    locates: bool = False
+    one_picture: bool = False  # a request may have only one
     graphs: bool = False  # steps are replayed as graphs
-    fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
+    fallbacks: tuple[str, ...] = ()
 
     def check_pictures(self, count: int) -> None:
         if self.one_picture and count > 1:
@@ -81,17 +119,24 @@ class EngineInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorConfig:
+    """What a `Detector` loads."""
+
+    runner: ClassVar[str] = "detector"
     model: str = DEFAULT_DETECTOR
     device: str = "auto"
     dtype: str = "auto"
     random_weights: bool = False
 
     def __post_init__(self) -> None:
-        EngineConfig(device=self.device, dtype=self.dtype)  # the same names hold
+        EngineConfig(device=self.device, dtype=self.dtype)  # checks the two names
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectorInfo:
+class DetectorInfo(ModelInfo):
+    """What a `Detector` has loaded."""
+
+    locates = True
+
     model: str
     device: str
     dtype: str
@@ -115,13 +160,15 @@ class DetectorInfo:
 
 
 def object_name(typed: str) -> str:
-    """As a detector knows it: "A  Stop_Sign" is "stop sign"."""
+    """Returns a typed name as a detector knows it: "A  Stop_Sign" is "stop sign"."""
     name = re.sub(r"^(an?|the) ", "", " ".join(typed.lower().replace("_", " ").split()))
     return "person" if name in ("people", "persons") else name
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a model's loading has come."""
+
     stage: str  # "downloading" or "loading"
     done_bytes: int = 0
     total_bytes: int = 0

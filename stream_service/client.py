@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, NotRequired, Self, TypedDict
+from typing import Any, Self
 from urllib.parse import quote
 
 import numpy as np
@@ -15,6 +15,8 @@ from PIL import Image, ImageOps
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
+from stream_service.events import AlertEvent, ErrorEvent, ResultEvent, StatusEvent, TokenEvent
+from stream_service.events import StreamEvent as Event
 from stream_service.sources.images import to_rgb
 
 __all__ = [
@@ -27,70 +29,6 @@ __all__ = [
     "StatusEvent",
     "TokenEvent",
 ]
-
-
-class StatusEvent(TypedDict):
-    type: Literal["status"]
-    stream: str
-    state: Literal["connecting", "live", "offline", "ended"]
-    reason: str | None
-
-
-class TokenEvent(TypedDict):
-    type: Literal["token"]
-    stream: str
-    query: str
-    frame: int
-    text: str
-
-
-class ResultEvent(TypedDict):
-    type: Literal["result"]
-    stream: str
-    query: str
-    kind: str
-    prompt: str | None
-    frame: int
-    frames: NotRequired[list[int]]
-    pts: float | None
-    time: str
-    rtp_timestamp: NotRequired[int]
-    value: Any
-    probability: float | None
-    probabilities: NotRequired[dict[str, float]]
-    finish: Literal["stop", "length"]
-    reused: bool
-    work: dict[str, int] | None
-    latency_ms: dict[str, float]
-
-
-class AlertEvent(TypedDict):
-    type: Literal["alert"]
-    stream: str
-    id: str
-    query: str
-    kind: str
-    prompt: str | None
-    state: Literal["started", "ended"]
-    frame: int | None
-    pts: float | None
-    time: str
-    value: Any
-    probability: float | None
-    description: str | None
-    snapshot: str | None
-
-
-class ErrorEvent(TypedDict):
-    type: Literal["error"]
-    stream: str
-    code: str
-    message: str
-    query: NotRequired[str]
-    frame: NotRequired[int]
-
-
-Event = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent
 
 
 class ClientError(Exception):

@@ -1,19 +1,15 @@
-"""The engine's own process: one thread that polls its socket, ticks, and writes one message."""
+"""A model's own process: one thread that polls its socket, ticks, and writes one message for each tick."""
 
 import gc
-import logging
-import os
 import select
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 from tqdm import tqdm
 
-from engine.config import DetectorConfig, EngineConfig, LoadError
+from engine.config import LoadError, ModelConfig
 from engine.events import Result
 from engine.process.arena import view
 from engine.process.messages import (
@@ -29,92 +25,60 @@ from engine.process.messages import (
 from engine.process.outgoing import Outgoing
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
+from engine.runners.base import Runner
+from engine.runners.registry import StartRunner
 
-if TYPE_CHECKING:
-    from engine.runners.detector import Detector
-    from engine.runners.engine import Engine
-
-_QUIET_S = 0.25  # the longest that a busy child goes without telling of a tick
+_QUIET_S = 0.25  # the longest that a busy child goes without sending a tick
 
 
-def main(connection: socket.socket, config: EngineConfig | DetectorConfig, null_device: bool = False) -> None:
+def main(connection: socket.socket, config: ModelConfig, start: StartRunner) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a named semaphore, which a killed process would leak
     parent = _Parent(connection)
     with suppress(ConnectionError):
         try:
-            engine = _load(config, parent, null_device)
+            runner = start(config, parent.send)
             gc.collect()
             gc.freeze()
-            _serve(engine, parent)
+            _serve(runner, parent)
         except LoadError as error:
-            parent.say_last(Failed(str(error)))
+            parent.send_last(Failed(str(error)))
         except MemoryError:
-            parent.say_last(Failed("the engine ran out of memory"))
+            parent.send_last(Failed(f"the {config.runner} ran out of memory"))
 
 
-def _load(config: EngineConfig | DetectorConfig, parent: "_Parent", null_device: bool) -> "Engine | Detector":
-    # Threads that spin for a core that another process holds make both several times slower.
-    if isinstance(config, DetectorConfig):
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # its operations are long, so waking costs little
-        with _importing():
-            from engine.runners.detector import Detector
-
-        return Detector(config)
-    with _importing():
-        from engine.devices.choose import leave_cores_for_ingest
-        from engine.runners.engine import Engine
-
-    leave_cores_for_ingest()
-    logging.getLogger("engine.runners.engine").setLevel(logging.ERROR)  # the parent logs its fallbacks
-    if null_device:
-        from engine.process.null_engine import null_engine
-
-        return null_engine(config, parent.send)
-    return Engine(config, on_progress=parent.send)
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Collections over torch's objects would slow the start, and later stop the loop for tens of ms each."""
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
-
-
-def _serve(engine: "Engine | Detector", parent: "_Parent") -> None:
-    outgoing, received, told_limit, told_at = Outgoing(), 0, -1, 0.0
+def _serve(runner: Runner, parent: "_Parent") -> None:
+    outgoing, received, sent_limit, sent_at = Outgoing(), 0, -1, 0.0
     info = None
     while True:
-        if engine.info is not info:  # at the start, and after a later fallback
-            parent.send(info := engine.info)
-        events, released = outgoing.sift(engine.tick())
-        usage, limit, busy, now = engine.usage, received + engine.credits, engine.busy, time.monotonic()
-        if engine.fault:  # the parent fails what is in flight, as it does after a crash
-            sound = [event for event in events if not (isinstance(event, Result) and event.error)]
-            parent.send(Tick(sound, received, usage))
-            return parent.say_last(Failed(engine.fault))
-        # A tick that only launched a step has no news, and waking the parent costs both sides.
-        if events or released or usage.seconds or limit != told_limit or not busy or now > told_at + _QUIET_S:
+        if runner.info is not info:  # at the start, and after a later fallback
+            parent.send(info := runner.info)
+        events, released = outgoing.sift(runner.tick())
+        usage, limit, busy, now = runner.usage, received + runner.credits, runner.busy, time.monotonic()
+        if runner.fault:  # the parent fails what is in flight, as it does after a crash
+            good = [event for event in events if not (isinstance(event, Result) and event.error)]
+            parent.send(Tick(good, received, usage))
+            return parent.send_last(Failed(runner.fault))
+        # A tick that only launched a step has nothing to say, and waking the parent costs both sides.
+        if events or released or usage.seconds or limit != sent_limit or not busy or now > sent_at + _QUIET_S:
             parent.send(Tick(events, limit, usage, released))
-            told_limit, told_at = limit, now
+            sent_limit, sent_at = limit, now
         for message in parent.receive(wait=not busy):
             if isinstance(message, tuple):
                 request, parts, branches, wants_tokens = message
                 prefix = [view(part) if isinstance(part, tuple) else part for part in parts]
                 outgoing.add(request, len(branches), wants_tokens)
-                engine.submit(Request(prefix, list(map(unpickle_branch, branches)), id=request))
+                runner.submit(Request(prefix, list(map(unpickle_branch, branches)), id=request))
                 received += 1
             elif isinstance(message, WantTokens):
                 outgoing.want_tokens(message.request)
             elif isinstance(message, Cancel):
-                engine.cancel(message.request, message.branch)
+                runner.cancel(message.request, message.branch)
             elif isinstance(message, Forget):
-                engine.forget(message.stream)
+                runner.forget(message.stream)
 
 
 class _Parent:
-    """Never blocks on a write. Raises ConnectionError once the parent is gone."""
+    """The child's end of the socket. No write blocks. It raises ConnectionError once the parent is gone."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)
@@ -126,7 +90,7 @@ class _Parent:
         self._unsent += encode(message)
         self._flush()
 
-    def say_last(self, message: Message) -> None:
+    def send_last(self, message: Message) -> None:
         self._socket.setblocking(True)
         self._socket.sendall(self._unsent + encode(message))
 

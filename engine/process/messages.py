@@ -1,11 +1,11 @@
-"""What parent and child say to each other."""
+"""The messages between a model's process and its parent."""
 
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from engine.config import DetectorInfo, EngineInfo, Progress
+from engine.config import ModelInfo, Progress
 from engine.events import Event, Usage
 from engine.process.arena import PlainPicture
 from engine.request import Branch, Role
@@ -38,7 +38,7 @@ unpickle_branch: Callable[[bytes], Branch] = lru_cache(_KEPT_BRANCHES)(pickle.lo
 
 @dataclass(frozen=True)
 class WantTokens:
-    """From now on, since a listener has joined."""
+    """Turns on the tokens of a running request."""
 
     request: str
 
@@ -56,6 +56,8 @@ class Forget:
 
 @dataclass(frozen=True)
 class Tick:
+    """What one tick produced."""
+
     events: list[Event]
     # A total since the child started, so that requests still on their way are not credited twice.
     submit_limit: int
@@ -65,9 +67,9 @@ class Tick:
 
 @dataclass(frozen=True)
 class Failed:
-    """The child's last words."""
+    """Why the child cannot go on. It is the child's last message."""
 
     reason: str
 
 
-Message = Submit | WantTokens | Cancel | Forget | Progress | EngineInfo | DetectorInfo | Tick | Failed
+Message = Submit | WantTokens | Cancel | Forget | Progress | ModelInfo | Tick | Failed

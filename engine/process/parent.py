@@ -1,4 +1,4 @@
-"""The serving side of the engine's process: starts it, talks to it, and replaces it. Free of torch."""
+"""Starts a model's process, talks to it, and replaces it when it fails. This module imports no torch."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NoReturn, TypeVar, cast
 
-from engine.config import DetectorConfig, DetectorInfo, EngineConfig, EngineInfo, LoadError, Progress
+from engine.config import EngineInfo, LoadError, ModelConfig, ModelInfo, Progress
 from engine.events import Event, Result, Usage
 from engine.process import child
 from engine.process.arena import Arena, Lease, PlainPicture, Slot, describe
@@ -15,13 +15,14 @@ from engine.process.messages import BranchPickler, Cancel, Failed, Forget, Messa
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.watchdog import HANG_S, Watchdog
 from engine.request import Picture, Request, Role
+from engine.runners.registry import RUNNERS, StartRunner
 
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
 
-Info = TypeVar("Info", EngineInfo, DetectorInfo)
+Info = TypeVar("Info", bound=ModelInfo)
 
 
 @dataclass
@@ -30,14 +31,20 @@ class _InFlight:
     slots: list[Slot]  # of its pictures, until the child is done with them
 
 
-class _Process(Generic[Info]):
-    """`listener` gets each tick's events, and is also called when only the credits or the state changed.
+class ModelProcess(Generic[Info]):
+    """A model in a child process.
 
-    With `null_device`, an engine does only the host's part of the work, for `bench --host`.
+    `on_output` gets each tick's events, and is also called when only the credits or the state have changed.
+    With `on_demand`, the model is loaded only when it is first wanted. `start` replaces the config's runner.
     """
 
     def __init__(
-        self, config: EngineConfig | DetectorConfig, *, hang_s: float = HANG_S, null_device: bool = False
+        self,
+        config: ModelConfig,
+        *,
+        hang_s: float = HANG_S,
+        on_demand: bool = False,
+        start: StartRunner | None = None,
     ) -> None:
         self.config = config
         self.info: Info | None = None  # None unless it is ready
@@ -45,12 +52,13 @@ class _Process(Generic[Info]):
         self.progress = Progress("loading")
         self.has_been_ready = False
         self.pid: int | None = None
-        self.listener: Callable[[list[Event]], None] = lambda _: None
-        self.usage_listener: Callable[[Usage], None] = lambda _: None
+        self.on_output: Callable[[list[Event]], None] = lambda _: None
+        self.on_usage: Callable[[Usage], None] = lambda _: None
         self.restarts = 0
         self.last_fault: str | None = None  # why the last child ended
-        self._hang_s, self._null_device = hang_s, null_device
-        self._has_answered = False  # the present child
+        self._hang_s, self._on_demand, self._start = hang_s, on_demand, start or RUNNERS[config.runner]
+        self._wanted = asyncio.Event()
+        self._has_answered = False  # whether the present child has
         self._in_flight: dict[str, _InFlight] = {}
         self._branches = BranchPickler()
         self._arena: Arena | None = None
@@ -59,23 +67,28 @@ class _Process(Generic[Info]):
 
     @property
     def credits(self) -> int:
+        """How many more requests the model can start now."""
         return max(0, self._submit_limit - self._submitted)
 
     @property
     def pictures_held(self) -> int:
         return self._arena.taken if self._arena else 0
 
+    def want(self) -> None:
+        """Starts a model that loads on demand."""
+        self._wanted.set()
+
     def lease(self) -> Lease | None:
-        """Room for one picture of a coming request. None unless it is ready."""
+        """Returns shared memory for one picture of a coming request, or None unless the model is ready."""
         return self._arena.lease() if self._arena else None
 
     def submit(self, request: Request, *, lease: Lease | None = None, tokens: bool = True) -> None:
-        """Its pictures come from `info.tiling`. Call only while it is ready, and with a credit.
+        """Sends a request whose pictures come from `info.tiling`. The model must be ready and have a credit.
 
         A picture that was copied into `lease` is not copied again. Without `tokens`, only results come back.
         """
         if not (self._arena and self._writer):
-            raise RuntimeError("the engine is not ready")
+            raise RuntimeError(f"the {self.config.runner} is not ready")
         prefix: list[str | Role | PlainPicture] = []
         slots = []
         for part in request.prefix:
@@ -108,7 +121,24 @@ class _Process(Generic[Info]):
             self._writer.write(encode(message))
 
     async def run(self) -> NoReturn:
-        """Keeps a child running until cancelled. Raises LoadError if the first one cannot load."""
+        """Keeps a child running until cancelled. Raises LoadError if the first one cannot load.
+
+        A model that loads on demand sets `failure` instead, and is tried again when it is wanted later.
+        """
+        if not self._on_demand:
+            await self._keep_running()
+        while True:
+            await self._wanted.wait()
+            try:
+                await self._keep_running()
+            except LoadError as error:
+                self.failure = str(error)
+            self.on_output([])
+            await asyncio.sleep(_LONGEST_BACKOFF_S)
+            self.failure = None
+            self._wanted.clear()
+
+    async def _keep_running(self) -> NoReturn:
         backoff = _FIRST_BACKOFF_S
         while True:
             reason = await self._run_child()
@@ -118,14 +148,14 @@ class _Process(Generic[Info]):
                 backoff = _FIRST_BACKOFF_S
             log.error("%s; starting it again in %g s", reason, backoff)
             self.restarts, self.last_fault, self._has_answered = self.restarts + 1, reason, False
-            self.usage_listener(Usage())
+            self.on_usage(Usage())
             self._fail_in_flight(reason)
             await asyncio.sleep(backoff)
             backoff = min(2 * backoff, _LONGEST_BACKOFF_S)
 
     async def _run_child(self) -> str:
-        """Returns why it ended. Each child has its own socket and memory, so a former one is never heard."""
-        async with spawned(child.main, self.config, self._null_device) as (process, reader, self._writer):
+        """Runs one child, with its own socket and shared memory. Returns why it ended."""
+        async with spawned(child.main, self.config, self._start) as (process, reader, self._writer):
             self.pid = process.pid
             try:
                 reason = await self._listen(reader, Watchdog(cast(int, process.pid), self._hang_s))
@@ -136,15 +166,15 @@ class _Process(Generic[Info]):
                 self.info = self.pid = self._arena = self._writer = None
                 self.progress = Progress("loading")
                 self._submitted = self._submit_limit = 0
-        return reason or f"the engine's process {process.ending}"
+        return reason or f"the {self.config.runner}'s process {process.ending}"
 
     def _fail_in_flight(self, reason: str) -> None:
         lost = [(request, branch) for request, work in self._in_flight.items() for branch in work.branches]
         self._in_flight.clear()
-        self.listener([Result(request=r, branch=b, finish="error", error=reason) for r, b in lost])
+        self.on_output([Result(request=r, branch=b, finish="error", error=reason) for r, b in lost])
 
     async def _listen(self, reader: asyncio.StreamReader, watchdog: Watchdog) -> str | None:
-        """Returns why the child is given up, or None if it ended by itself."""
+        """Handles the child's messages. Returns why it is given up, or None if it ended by itself."""
         decoder, was_heard = Decoder(), False
         reason: str | None = None
 
@@ -157,7 +187,7 @@ class _Process(Generic[Info]):
                     watchdog.feed()
                 # A first load is waited for, however long: it may be a download.
                 elif self.has_been_ready and watchdog.gives_up(self.info.device if self.info else None):
-                    reason = f"the engine did not answer for {watchdog.silent_s:g} s"
+                    reason = f"the {self.config.runner} did not answer for {watchdog.silent_s:g} s"
             reader.set_exception(ConnectionAbortedError())
 
         watching = asyncio.create_task(watch())
@@ -178,7 +208,7 @@ class _Process(Generic[Info]):
         if isinstance(message, Tick):
             self._submit_limit, events = message.submit_limit, message.events
             self._has_answered |= bool(events or message.released)
-            self.usage_listener(message.usage)
+            self.on_usage(message.usage)
             for request in message.released:
                 self._release(self._in_flight[request])
             for event in events:
@@ -189,17 +219,17 @@ class _Process(Generic[Info]):
                         self._release(self._in_flight.pop(event.request))
         elif isinstance(message, Progress):
             self.progress = message
-        elif isinstance(message, EngineInfo | DetectorInfo):
-            self._note_info(cast(Info, message))
-        self.listener(events)
+        elif isinstance(message, ModelInfo):
+            self._set_info(cast(Info, message))
+        self.on_output(events)
 
-    def _note_info(self, info: Info) -> None:
-        """It comes when the child is ready, and again if it has had to fall back since."""
+    def _set_info(self, info: Info) -> None:
+        """Takes the child's info, which comes when it is ready, and again after a later fallback."""
         if not self.info:
             if self.has_been_ready:
                 log.info("%s is ready again", self.config.model)
             self._arena = Arena(info.tiling.max_bytes)
-        for sentence in getattr(info, "fallbacks", ())[len(getattr(self.info, "fallbacks", ())) :]:
+        for sentence in info.fallbacks[len(self.info.fallbacks) if self.info else 0 :]:
             log.warning("%s", sentence)
         self.info, self.has_been_ready = info, True
 
@@ -209,28 +239,4 @@ class _Process(Generic[Info]):
         work.slots = []
 
 
-class EngineProcess(_Process[EngineInfo]):
-    def want(self) -> None:
-        """It loads from the start."""
-
-
-class DetectorProcess(_Process[DetectorInfo]):
-    def __init__(self, config: DetectorConfig, *, hang_s: float = HANG_S) -> None:
-        super().__init__(config, hang_s=hang_s)
-        self._wanted = asyncio.Event()
-
-    def want(self) -> None:
-        self._wanted.set()
-
-    async def run(self) -> NoReturn:
-        """Starts when it is first wanted. One that cannot load is tried again when it is wanted later."""
-        while True:
-            await self._wanted.wait()
-            try:
-                await super().run()
-            except LoadError as error:
-                self.failure = str(error)
-            self.listener([])
-            await asyncio.sleep(_LONGEST_BACKOFF_S)
-            self.failure = None
-            self._wanted.clear()
+EngineProcess = ModelProcess[EngineInfo]

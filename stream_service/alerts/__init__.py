@@ -1,1 +1,1 @@
-"""From results to alerts, and from there to the disk, webhooks and MQTT."""
+"""Alert rules, and one file for each way of telling someone."""

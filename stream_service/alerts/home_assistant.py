@@ -1,13 +1,19 @@
-"""Streams as MQTT topics, and as Home Assistant devices by its discovery."""
+"""Publishes streams as MQTT topics, and as devices that Home Assistant discovers."""
 
+import asyncio
 import json
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
 from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker
+from stream_service.errors import InputError
+from stream_service.events import AlertEvent, ResultEvent, StatusEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.targets import Mqtt
+from stream_service.streams.listeners import Listener, StreamSummary
 
 _LONGEST_STATE = 255  # Home Assistant refuses more
 _UNKNOWN = "None"  # its word for no value; an empty payload would remove the topic
@@ -22,14 +28,65 @@ class _Device:
     states: dict[str, str] = field(default_factory=dict)  # by query, as last published
 
 
-class HomeAssistant:
-    def __init__(self, settings: Mqtt, url: str) -> None:
+class HomeAssistant(Listener):
+    """Has a device for each stream that `PUT` or the settings made. `last_picture` takes a stream's id."""
+
+    def __init__(
+        self, settings: Mqtt, url: str, last_picture: Callable[[str], Awaitable[bytes | None]]
+    ) -> None:
+        self._last_picture = last_picture
+        self._tasks: set[asyncio.Task[None]] = set()
         self._prefix, self._discovery, self._url = settings.prefix, settings.discovery_prefix, url
         self.broker = Broker(settings, self._config_topic("+", "+"))
         self._devices: dict[str, _Device] = {}
         self._origin = {"name": "vlmstream", "sw_version": version("vlmstream")}
 
-    def show(self, stream: str, queries: list[Query], alerting: set[str], *, is_live: bool) -> None:
+    def on_summary(self, summary: StreamSummary) -> None:
+        if summary.is_removed:
+            for topic in self._devices.pop(summary.id, _Device()).topics:
+                self.broker.retain(topic, b"")
+        elif summary.config.origin != "socket":
+            if summary.id not in self._devices:
+                self._tasks.add(task := asyncio.create_task(self._show_last_picture(summary.id)))
+                task.add_done_callback(self._tasks.discard)
+            self._show(summary.id, summary.config.queries, set(summary.alerting))
+            self._set_availability(summary.id, is_live=summary.is_live)
+
+    def on_status(self, event: StatusEvent) -> None:
+        if event["stream"] in self._devices:
+            self._set_availability(event["stream"], is_live=event["state"] == "live")
+
+    def on_result(self, event: ResultEvent) -> None:
+        if not (
+            (device := self._devices.get(event["stream"])) and (query := device.queries.get(event["query"]))
+        ):
+            return
+        base = f"{self._prefix}/{event['stream']}/{query.id}"
+        if (state := _state(event)) != device.states.get(query.id):
+            device.states[query.id] = state
+            self.broker.retain(f"{base}/value", state.encode(errors="replace"))
+            self.broker.retain(f"{base}/result", json.dumps(event).encode())
+        # A sensor goes from unknown to off only with a result that does not meet the rule.
+        if query.alert and (query.id in device.alerting or query.alert.is_met(event) is False):
+            self._set_sensor(event["stream"], query.id)
+
+    def on_alert(self, event: AlertEvent) -> None:
+        # The event is announced even if its stream has no device, or no longer has one.
+        self.broker.announce(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
+        if device := self._devices.get(event["stream"]):
+            (device.alerting.add if event["state"] == "started" else device.alerting.discard)(event["query"])
+            if (query := device.queries.get(event["query"])) and query.alert:
+                self._set_sensor(event["stream"], query.id)
+
+    def on_alert_picture(self, stream_id: str, jpeg: bytes) -> None:
+        if stream_id in self._devices:
+            self.broker.retain(f"{self._prefix}/{stream_id}/snapshot", jpeg)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._tasks)
+
+    def _show(self, stream: str, queries: Sequence[Query], alerting: set[str]) -> None:
+        """Publishes a stream's device, and removes the topics of queries that it no longer has."""
         device, base = self._devices.setdefault(stream, _Device()), f"{self._prefix}/{stream}"
         configs = self._configs(stream, queries)
         topics = {*configs, f"{base}/availability", f"{base}/snapshot"}
@@ -44,43 +101,26 @@ class HomeAssistant:
         for topic, config in configs.items():
             self.broker.retain(topic, json.dumps(config).encode())
         for query_id in alerting & device.queries.keys():
-            self.broker.retain(f"{base}/{query_id}/alert", b"ON", each_change=True)
-        self.broker.retain(f"{base}/availability", ONLINE if is_live else OFFLINE, each_change=True)
+            self._set_sensor(stream, query_id)
 
-    def remove(self, stream: str) -> None:
-        for topic in self._devices.pop(stream, _Device()).topics:
-            self.broker.retain(topic, b"")
+    async def _show_last_picture(self, stream: str) -> None:
+        with suppress(InputError):
+            if jpeg := await self._last_picture(stream):
+                self.on_alert_picture(stream, jpeg)
 
-    def show_picture(self, stream: str, jpeg: bytes) -> None:
-        if stream in self._devices:
-            self.broker.retain(f"{self._prefix}/{stream}/snapshot", jpeg)
+    def _set_availability(self, stream: str, *, is_live: bool) -> None:
+        self.broker.retain(
+            f"{self._prefix}/{stream}/availability", ONLINE if is_live else OFFLINE, each_change=True
+        )
 
-    def hear(self, event: dict[str, Any]) -> None:
-        if event["type"] == "alert":  # also of a stream that has no device, or no longer
-            self.broker.announce(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
-        if not (device := self._devices.get(event["stream"])):
-            return
-        base, query = f"{self._prefix}/{event['stream']}", device.queries.get(event.get("query", ""))
-        if event["type"] == "status":
-            self.broker.retain(
-                f"{base}/availability", ONLINE if event["state"] == "live" else OFFLINE, each_change=True
-            )
-        elif event["type"] == "alert":
-            (device.alerting.add if event["state"] == "started" else device.alerting.discard)(event["query"])
-        elif event["type"] == "result" and query and (state := _state(event)) != device.states.get(query.id):
-            device.states[query.id] = state
-            self.broker.retain(f"{base}/{query.id}/value", state.encode(errors="replace"))
-            self.broker.retain(f"{base}/{query.id}/result", json.dumps(event).encode())
-        # Off takes a result to say so. One that is about to start an alert does not.
-        if query and query.alert and event["type"] in ("alert", "result"):
-            is_on = query.id in device.alerting
-            if is_on or event["type"] == "alert" or query.alert.is_met(event) is False:
-                self.broker.retain(f"{base}/{query.id}/alert", b"ON" if is_on else b"OFF", each_change=True)
+    def _set_sensor(self, stream: str, query_id: str) -> None:
+        state = b"ON" if query_id in self._devices[stream].alerting else b"OFF"
+        self.broker.retain(f"{self._prefix}/{stream}/{query_id}/alert", state, each_change=True)
 
     def _config_topic(self, component: str, name: str) -> str:
         return f"{self._discovery}/{component}/{self._prefix}/{name}/config"
 
-    def _configs(self, stream: str, queries: list[Query]) -> dict[str, dict[str, Any]]:
+    def _configs(self, stream: str, queries: Sequence[Query]) -> dict[str, dict[str, Any]]:
         base, entities = f"{self._prefix}/{stream}", []
         for query in queries:
             name = f"{stream}_{query.id}_{len(stream)}"  # the length tells a_b, c from a, b_c
@@ -116,7 +156,7 @@ class HomeAssistant:
         }
 
 
-def _state(result: dict[str, Any]) -> str:
+def _state(result: ResultEvent) -> str:
     value = len(result["value"]) if result["kind"] in ("detect", "point") else result["value"]
     text = value if isinstance(value, str) or value is None else json.dumps(value, ensure_ascii=False)
     return (text or _UNKNOWN)[:_LONGEST_STATE]

@@ -1,4 +1,4 @@
-"""Applies rules to results. An alert gets its picture, is stored, is described, and only then announced."""
+"""Applies rules to results. An alert gets its picture, is stored, is described, and is then announced."""
 
 import asyncio
 import logging
@@ -6,88 +6,105 @@ import uuid
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
 from engine import Result
-from stream_service.alerts.sink import Alert, Keeper
-from stream_service.app.metrics import Metrics
+from stream_service.alerts.sink import AlertSink
+from stream_service.alerts.timer import RuleTimer
 from stream_service.errors import InputError
+from stream_service.events import AlertEvent, ResultEvent, StatusEvent
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call
-from stream_service.sources.frame import Picture, PictureLost
-from stream_service.sources.images import image_picture
+from stream_service.sources.frame import FrameImage, ImageLost
+from stream_service.sources.images import encoded_image
 from stream_service.sources.views import JpegView
 from stream_service.streams import events
-from stream_service.streams.stream import Run, Stream
+from stream_service.streams.listeners import Answer, Listeners, LocalListener
+from stream_service.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-RuleName = tuple[str, str]  # a stream's id, and a query's
 
 RETRY_S = 2.0
 _DESCRIBE_S = 60.0
 _CLOSING_S = 2.0
-_MOST_WAITING_A_RULE, _MOST_WAITING = 16, 512  # beyond these, timers stand still
+_MOST_WAITING_A_RULE, _MOST_WAITING = 16, 512  # unannounced starts and ends; beyond these, timers stand still
 _SNAPSHOT = JpegView(longest_side=1920, quality=85)
 _CAPTION = Query(kind="caption")
 
 
 @dataclass(eq=False)
-class _Chain:
-    """One rule's changes, which are dealt with in order."""
+class _Backlog:
+    """One rule's unannounced starts and ends. Each is a task that waits for the one before it."""
 
     last: asyncio.Task[None]
     length: int
 
 
-class Alerting:
+class AlertMonitor(LocalListener):
+    """Owns the rules' timers and the open alerts."""
+
     def __init__(
-        self, keeper: Keeper, new_call: Callable[[], Call], limits: Limits, metrics: Metrics
+        self, sink: AlertSink, new_call: Callable[[], Call], limits: Limits, listeners: Listeners
     ) -> None:
-        self.on_picture: Callable[[str, bytes], None] = lambda *_: None
-        self._metrics = metrics
-        self._keeper, self._new_call, self._limits = keeper, new_call, limits
-        self._open: dict[str, dict[str, Alert]] = {}  # by stream and query
-        for alert in keeper.unended():
+        self._sink, self._new_call, self._limits, self._listeners = sink, new_call, limits, listeners
+        self._timers: dict[str, dict[str, tuple[Query, RuleTimer]]] = {}  # by stream and query
+        self._open: dict[str, dict[str, AlertEvent]] = {}  # likewise
+        for alert in sink.unended():
             self._open.setdefault(alert["stream"], {})[alert["query"]] = alert
-        self._chains: dict[RuleName, _Chain] = {}
+        self._backlogs: dict[tuple[str, str], _Backlog] = {}  # likewise
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def adopt(self, stream_id: str, alerts: list[Alert]) -> None:
+    def adopt(self, stream_id: str, alerts: list[AlertEvent]) -> None:
+        """Takes over the open alerts of a stream that is about to come to this replica."""
         self._open.pop(stream_id, None)
         if alerts:
             self._open[stream_id] = {alert["query"]: alert for alert in alerts}
 
-    def open_queries(self, stream_id: str) -> set[str]:
-        return set(self._open.get(stream_id, {}))
+    def alerting(self, stream_id: str) -> frozenset[str]:
+        """Returns the ids of the stream's queries that have an open alert."""
+        return frozenset(self._open.get(stream_id, ()))
 
-    def see(self, stream: Stream, run: Run, result: events.Event) -> None:
-        query, trigger = run.standing.query, run.standing.trigger
-        if not (query.alert and trigger):
-            return None
-        chain = self._chains.get((stream.id, query.id))
-        is_full = len(self._tasks) >= _MOST_WAITING or (chain and chain.length >= _MOST_WAITING_A_RULE)
-        if is_full or (is_met := query.alert.is_met(result)) is None:
-            return trigger.pause()
-        is_active = query.id in self._open.get(stream.id, {})
-        if not trigger.flips(is_active, is_met, run.arrival.frame.moment):
-            return None
-        if is_active:
-            return self._close(stream, query.id, result)
-        alert = self._open.setdefault(stream.id, {})[query.id] = events.alert(uuid.uuid4().hex, result)
-        jpeg = asyncio.ensure_future(_jpeg(run.arrival.kept))
-        return self._enqueue(stream, query.id, partial(self._start, stream, alert, jpeg, query.alert))
-
-    def end_those_without_a_rule(self, stream: Stream) -> None:
-        """An alert outlasts a change of its rule's numbers, but not of its question."""
+    def on_stream(self, stream: Stream) -> None:
+        """Gives new rules their timers. An alert outlasts a change of its rule, but not of its question."""
+        former, timers = self._timers.pop(stream.id, {}), {}
+        for query in stream.config.queries:
+            if query.id in former and former[query.id][0] is query:
+                timers[query.id] = former[query.id]
+            elif query.alert:
+                timers[query.id] = (query, RuleTimer(query.alert))
+        if timers:
+            self._timers[stream.id] = timers
+        questions = {(query.id, query.kind, query.prompt) for query, _ in timers.values()}
         for query_id, alert in list(self._open.get(stream.id, {}).items()):
-            query = stream.standing[query_id].query if query_id in stream.standing else None
-            if not (query and query.alert and (query.kind, query.prompt) == (alert["kind"], alert["prompt"])):
+            if (query_id, alert["kind"], alert["prompt"]) not in questions:
                 self._close(stream, query_id, None)
+
+    def on_status(self, event: StatusEvent) -> None:
+        if event["state"] == "offline":
+            self._pause(event["stream"])
+
+    def on_model_restart(self) -> None:
+        for stream_id in self._timers:
+            self._pause(stream_id)
+
+    def on_answer(self, answer: Answer) -> None:
+        stream, query = answer.stream, answer.query
+        if not (rule := query.alert):
+            return
+        _, timer = self._timers[stream.id][query.id]
+        backlog = self._backlogs.get((stream.id, query.id))
+        is_full = len(self._tasks) >= _MOST_WAITING or (backlog and backlog.length >= _MOST_WAITING_A_RULE)
+        is_open = query.id in self._open.get(stream.id, {})
+        if is_full or (is_met := rule.is_met(answer.event)) is None:
+            timer.pause()
+        elif timer.flips(is_open, is_met, answer.received.frame.moment):
+            self._close(stream, query.id, answer.event) if is_open else self._begin(answer, rule)
 
     async def aclose(self) -> None:
         if self._tasks:
@@ -96,67 +113,77 @@ class Alerting:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _close(self, stream: Stream, query_id: str, result: events.Event | None) -> None:
+    def _pause(self, stream_id: str) -> None:
+        for _, timer in self._timers.get(stream_id, {}).values():
+            timer.pause()
+
+    def _begin(self, answer: Answer, rule: Rule) -> None:
+        stream, query_id = answer.stream, answer.query.id
+        alert = events.alert_start(uuid.uuid4().hex, answer.event)
+        self._open.setdefault(stream.id, {})[query_id] = alert
+        jpeg = asyncio.ensure_future(_jpeg(answer.received.kept_image))
+        self._enqueue(stream, query_id, partial(self._announce_start, stream, alert, jpeg, rule))
+
+    def _close(self, stream: Stream, query_id: str, result: ResultEvent | None) -> None:
         started = self._open[stream.id].pop(query_id)
         if not self._open[stream.id]:
             del self._open[stream.id]
-        self._enqueue(stream, query_id, partial(self._end, stream, started, events.alert_end(result)))
+        self._enqueue(
+            stream, query_id, partial(self._announce_end, stream, started, result, datetime.now(UTC))
+        )
 
     def _enqueue(self, stream: Stream, query_id: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         name = (stream.id, query_id)
-        chain = self._chains.get(name)
-        earlier = chain.last if chain else None
+        backlog = self._backlogs.get(name)
+        earlier = backlog.last if backlog else None
 
         async def in_turn() -> None:
             try:
                 if earlier:
                     await asyncio.wait([earlier])
-                with suppress(InputError):  # it has been reported
+                with suppress(InputError):  # `_record` has reported it
                     await work()
             finally:
                 self._tasks.discard(task)
-                self._chains[name].length -= 1
-                if not self._chains[name].length:
-                    del self._chains[name]
-                stream.unannounced -= 1
-                stream.progressed.set()
+                self._backlogs[name].length -= 1
+                if not self._backlogs[name].length:
+                    del self._backlogs[name]
 
         self._tasks.add(task := asyncio.create_task(in_turn()))
-        self._chains[name] = _Chain(task, 1 + (chain.length if chain else 0))
-        stream.unannounced += 1
+        self._backlogs[name] = _Backlog(task, 1 + (backlog.length if backlog else 0))
+        stream.add_task(task)
 
-    async def _start(self, stream: Stream, alert: Alert, making: Awaitable[bytes | None], rule: Rule) -> None:
+    async def _announce_start(
+        self, stream: Stream, alert: AlertEvent, making: Awaitable[bytes | None], rule: Rule
+    ) -> None:
         jpeg = await making
-        alert["snapshot"] = await self._kept(
-            stream, alert, partial(self._keeper.start, alert, jpeg, rule.cooldown_s)
-        )
+        start = partial(self._sink.start, alert, jpeg, rule.cooldown_s)
+        alert["snapshot"] = await self._record(stream, alert, start)
         if rule.describe and jpeg:
             alert["description"] = await self._describe(stream, jpeg)
-        await self._kept(stream, alert, partial(self._keeper.complete, alert))
+        await self._record(stream, alert, partial(self._sink.complete, alert))
         if jpeg:
-            self.on_picture(stream.id, jpeg)
-        self._announce(stream, dict(alert))
+            self._listeners.alert_picture(stream.id, jpeg)
+        _announce(stream, alert.copy())
 
-    async def _end(self, stream: Stream, started: Alert, end: events.Event) -> None:
-        await self._kept(stream, started, partial(self._keeper.end, started | end))
-        self._announce(stream, started | end)
+    async def _announce_end(
+        self, stream: Stream, started: AlertEvent, result: ResultEvent | None, now: datetime
+    ) -> None:
+        ended = events.alert_end(started, result, now)  # only now does `started` have its picture's link
+        await self._record(stream, ended, partial(self._sink.end, ended))
+        _announce(stream, ended)
 
-    def _announce(self, stream: Stream, alert: Alert) -> None:
-        log.info("%s: the alert %r %s", stream.id, alert["query"], alert["state"])
-        self._metrics.alerts.labels(alert["state"]).inc()
-        stream.publish(alert)
-
-    async def _kept(self, stream: Stream, alert: Alert, keep: Callable[[], Awaitable[T]]) -> T:
+    async def _record(self, stream: Stream, alert: AlertEvent, write: Callable[[], Awaitable[T]]) -> T:
+        """Writes to the sink, again and again if that is worth it. The first failure is reported."""
         is_reported = False
         while True:
             try:
-                return await keep()
+                return await write()
             except InputError as error:
                 if not is_reported:
-                    self._metrics.errors.labels(error.code).inc()
-                    stream.report(error, query=alert["query"])
+                    stream.publish_error(error, alert["query"])
                 is_reported = True
-                if not self._keeper.is_patient:
+                if not self._sink.retries:
                     raise
             await asyncio.sleep(RETRY_S)
 
@@ -164,7 +191,7 @@ class Alerting:
         try:
             async with asyncio.timeout(_DESCRIBE_S):
                 with closing(self._new_call()) as call:
-                    await call.ask([image_picture(jpeg, Limits())], to_branch(_CAPTION, self._limits))
+                    await call.ask([encoded_image(jpeg, Limits())], to_branch(_CAPTION, self._limits))
                     while not isinstance(event := await call.next_event(), Result):
                         pass
                     return event.text
@@ -173,8 +200,13 @@ class Alerting:
             return None
 
 
-async def _jpeg(picture: Picture | None) -> bytes | None:
-    """None if its worker has died meanwhile: an alert without a picture is better than none."""
-    with suppress(InputError, PictureLost, MemoryError):
-        return await picture.jpeg(_SNAPSHOT) if picture else None
+def _announce(stream: Stream, alert: AlertEvent) -> None:
+    log.info("%s: the alert %r %s", stream.id, alert["query"], alert["state"])
+    stream.publish(alert)
+
+
+async def _jpeg(image: FrameImage | None) -> bytes | None:
+    """Returns an alert's picture, or None if its worker has died. The alert then goes without one."""
+    with suppress(InputError, ImageLost, MemoryError):
+        return await image.jpeg(_SNAPSHOT) if image else None
     return None

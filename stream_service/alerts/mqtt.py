@@ -22,7 +22,10 @@ _MOST_WAITING = 1000
 
 
 class Broker:
-    """`ours` matches topics on which a retained message that we do not have is from a former run."""
+    """A connection to an MQTT broker.
+
+    `ours` is a topic filter. What is retained under it, and not by this run, is removed.
+    """
 
     def __init__(self, settings: Mqtt, ours: str) -> None:
         self.status_topic = f"{settings.prefix}/status"
@@ -32,7 +35,7 @@ class Broker:
         self._in_order: deque[tuple[str, bytes, bool]] = deque(maxlen=_MOST_WAITING)
 
     def retain(self, topic: str, payload: bytes, *, each_change: bool = False) -> None:
-        """An empty payload removes the topic."""
+        """Sets a retained topic. An empty payload removes it, and `each_change` sends every state in turn."""
         if self._retained.get(topic, b"") == payload:
             return
         if payload:
@@ -45,6 +48,7 @@ class Broker:
             self._changed[topic] = None
 
     def announce(self, topic: str, payload: bytes) -> None:
+        """Publishes a message that is not retained."""
         self._in_order.append((topic, payload, False))
 
     async def run(self, is_ready: Callable[[], bool]) -> NoReturn:
@@ -56,7 +60,7 @@ class Broker:
                     retry_s, trouble = _FIRST_RETRY_S, None
                     try:
                         await first_to_end(self._send(client, is_ready), self._remove_leftovers(client))
-                    except asyncio.CancelledError:  # after a clean end, a broker keeps the will to itself
+                    except asyncio.CancelledError:  # after a clean end, a broker does not publish the will
                         with suppress(aiomqtt.MqttError):
                             await client.publish(self.status_topic, OFFLINE, qos=1, retain=True, timeout=1)
                         raise

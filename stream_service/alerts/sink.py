@@ -1,28 +1,43 @@
-"""Where an alert goes before it is announced."""
+"""Where an alert is recorded before it is announced."""
 
 import asyncio
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 from stream_service.errors import InputError
+from stream_service.events import AlertEvent
 
-Alert = dict[str, Any]  # an `alert` event
+
+class AlertSink(Protocol):
+    """Records alerts. Its methods raise InputError."""
+
+    retries: bool  # whether an alert that cannot be recorded waits until it can, or is dropped
+
+    def unended(self) -> list[AlertEvent]:
+        """Returns the alerts that a former run left open."""
+
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
+        """Records an alert's start and its picture. Returns where the picture can be had."""
+
+    async def complete(self, alert: AlertEvent) -> None:
+        """Records that a started alert is ready to be announced, with its description if it has one."""
+
+    async def end(self, alert: AlertEvent) -> None:
+        """Records an alert's end."""
 
 
-class Keeper:
-    """This one keeps only pictures, and those only if it has a folder. Methods raise InputError."""
+class FolderSink:
+    """The sink of a command that has no database. It saves alerts' pictures, if it is given a folder."""
 
-    is_patient = False  # whether an alert that cannot be kept waits until it can
+    retries = False
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
 
-    def unended(self) -> list[Alert]:
-        """Those that a former run left open."""
+    def unended(self) -> list[AlertEvent]:
         return []
 
-    async def start(self, alert: Alert, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        """Returns where the picture is."""
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
         if not (self._folder and jpeg):
             return None
         file = self._folder / f"{alert['query']}-{alert['frame']}-{alert['id']}.jpg"
@@ -32,8 +47,8 @@ class Keeper:
             raise InputError("storage_failed", f"cannot write {file}: {error.strerror}") from None
         return str(file)
 
-    async def complete(self, alert: Alert) -> None:
-        """It has its description, if it is to get one."""
+    async def complete(self, alert: AlertEvent) -> None:
+        pass
 
-    async def end(self, alert: Alert) -> None:
-        """`alert` is the event of its end."""
+    async def end(self, alert: AlertEvent) -> None:
+        pass

@@ -1,17 +1,18 @@
-"""A rule's timers."""
+"""The timer behind a rule's `for_s` and `clear_s`."""
 
 from stream_service.queries.rule import Rule
 
 _SLACK_S = 1e-6  # as floats, ten tenths are under one
 
 
-class Trigger:
+class RuleTimer:
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._contrary_s: float | None = None  # for how long results have been against the present state
         self._last_moment: float | None = None
 
     def flips(self, is_active: bool, is_met: bool, moment: float) -> bool:
+        """Takes one result, and returns whether the alert is to start or end with it."""
         passed = 0.0 if self._last_moment is None else max(moment - self._last_moment, 0.0)
         self._last_moment = moment
         if is_met == is_active:
@@ -24,5 +25,5 @@ class Trigger:
         return True
 
     def pause(self) -> None:
-        """The time from the last result to the next does not count."""
+        """Leaves out the time from the last result to the next."""
         self._last_moment = None

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 import httpx
 
-from stream_service.alerts.sink import Alert
 from stream_service.errors import InputError
+from stream_service.events import AlertEvent
 from stream_service.settings.targets import Webhook
-from stream_service.storage.alerts import Archive
+from stream_service.storage.alerts import AlertStore
 
 log = logging.getLogger(__name__)
 
@@ -21,47 +21,50 @@ FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 60.0
 
 
 class _Down(Exception):
-    """The receiver would fail the next event too."""
+    """The receiver is down, so the next event would fail too."""
 
 
 class WebhookSender:
-    def __init__(self, webhook: Webhook, archive: Archive) -> None:
-        self._webhook, self._archive = webhook, archive
+    def __init__(self, webhook: Webhook, alerts: AlertStore) -> None:
+        self._webhook, self._alerts = webhook, alerts
         self._trouble: str | None = None
 
     async def run(self) -> NoReturn:
-        has_mail, retry_s = self._archive.has_mail[self._webhook.key], FIRST_RETRY_S
+        has_unsent, retry_s = self._alerts.has_unsent[self._webhook.key], FIRST_RETRY_S
         async with httpx.AsyncClient(timeout=None) as http:
             while True:
-                has_mail.clear()
+                has_unsent.clear()
                 try:
-                    self._note(await self._send_all(http))
+                    self._log_trouble(await self._send_all(http))
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(has_mail.wait(), retry_s if self._trouble else None)
+                        await asyncio.wait_for(has_unsent.wait(), retry_s if self._trouble else None)
                 except (_Down, InputError) as error:
-                    self._note(str(error))
+                    self._log_trouble(str(error))
                     await asyncio.sleep(retry_s)
                 retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if self._trouble else FIRST_RETRY_S
 
     async def _send_all(self, http: httpx.AsyncClient) -> str | None:
-        """Says why, if any was rejected. That holds back its own alert's end, and no other alert."""
-        archive, after, rejection = self._archive, 0, None
+        """Sends all that is unsent, and returns why if any was rejected.
+
+        A rejected start holds back its own alert's end, and no other alert.
+        """
+        alerts, after, rejection = self._alerts, 0, None
         held = set()
         while True:
-            undescribed = set(archive.incomplete)  # also one that is completed while this reads
-            if not (letters := await archive.read(archive.store.letters, self._webhook.key, after)):
+            undescribed = set(alerts.incomplete)  # also one that is completed while this reads
+            if not (rows := await alerts.read(alerts.database.unsent, self._webhook.key, after)):
                 return rejection
-            held |= undescribed | archive.incomplete
-            for after, event in letters:
+            held |= undescribed | alerts.incomplete
+            for after, event in rows:
                 if event["id"] in held:
                     continue
-                if (status := await self._post(http, archive.linked(event))) < 300:
-                    await archive.write(archive.store.discard_letter, after)
+                if (status := await self._post(http, alerts.linked(event))) < 300:
+                    await alerts.write(alerts.database.discard_unsent, after)
                 else:
                     held.add(event["id"])
                     rejection = f"it rejected an alert with {status}"
 
-    async def _post(self, http: httpx.AsyncClient, event: Alert) -> int:
+    async def _post(self, http: httpx.AsyncClient, event: AlertEvent) -> int:
         body = json.dumps(event).encode()
         headers = {"Content-Type": "application/json", "X-Vlmstream-Alert": event["id"]}
         if secret := self._webhook.secret:
@@ -82,7 +85,7 @@ class WebhookSender:
             raise _Down(f"it answered {status}")
         return status
 
-    def _note(self, trouble: str | None) -> None:
+    def _log_trouble(self, trouble: str | None) -> None:
         if trouble and trouble != self._trouble:
             log.warning(
                 "the webhook at %s: %s; its alerts are kept and sent again", self._webhook.host, trouble

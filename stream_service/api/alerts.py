@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from starlette.requests import HTTPConnection
 
 from stream_service.errors import InputError
-from stream_service.storage.alerts import Archive
+from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Search
 from stream_service.validation import Document, Id, Integer, validate
 
@@ -50,25 +50,25 @@ class Filters(Document):
         )
 
 
-def is_signed_link(connection: HTTPConnection, archive: Archive) -> bool:
+def is_signed_link(connection: HTTPConnection, store: AlertStore) -> bool:
     if not (path := _SNAPSHOT_PATH.fullmatch(connection.scope["path"])):
         return False
     given = connection.query_params.get("signature", "")
-    return hmac.compare_digest(given.encode(), archive.signature(path[1]).encode())
+    return hmac.compare_digest(given.encode(), store.signature(path[1]).encode())
 
 
-def alert_routes(archive: Archive) -> APIRouter:
+def alert_routes(store: AlertStore) -> APIRouter:
     router = APIRouter(prefix="/v1/alerts")
 
     @router.get("")
     async def list_alerts(request: Request) -> dict[str, Any]:
         given = {name: value for name, value in request.query_params.items() if value}
-        alerts, end = await archive.find(validate(Filters, given, "bad_request").search)
+        alerts, end = await store.find(validate(Filters, given, "bad_request").search)
         return {"alerts": alerts, "next": end and f"{end[0]!r}_{end[1]}"}
 
     @router.api_route("/{alert_id}/snapshot.jpg", methods=["GET", "HEAD"])
     async def snapshot(alert_id: str) -> Response:
-        if not (re.fullmatch("[0-9a-f]{32}", alert_id) and (jpeg := await archive.picture(alert_id))):
+        if not (re.fullmatch("[0-9a-f]{32}", alert_id) and (jpeg := await store.picture(alert_id))):
             raise InputError("not_found", "there is no such picture; it may have passed the retention limits")
         return Response(jpeg, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/jpeg")
 

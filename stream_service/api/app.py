@@ -17,26 +17,26 @@ from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
 from stream_service.api.whip import whip_routes
 from stream_service.app.backend import Backend
+from stream_service.app.front import Front
 from stream_service.settings.model import Settings
-from stream_service.storage.streams import Roster
 
 
-def create_app(settings: Settings, backend: Backend, roster: Roster) -> FastAPI:
+def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app = FastAPI(
         openapi_url=None,  # its pages load scripts from other hosts
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    files, archive = PageFiles(), roster.archive
+    files, store = PageFiles(), front.alerts
 
     @app.api_route("/", methods=["GET", "HEAD"])
     async def page(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
     key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
-    app.include_router(monitoring_routes(settings, backend, archive))
+    app.include_router(monitoring_routes(settings, backend, store))
     app.include_router(session_routes(key))
-    app.include_router(stream_routes(backend, roster))
-    app.include_router(alert_routes(archive))
+    app.include_router(stream_routes(backend, front))
+    app.include_router(alert_routes(store))
     app.include_router(whip_routes(backend, settings.public_url))
     app.include_router(socket_routes(backend))
     app.include_router(openai_routes(backend, settings.model))
@@ -44,7 +44,7 @@ def create_app(settings: Settings, backend: Backend, roster: Roster) -> FastAPI:
     app.mount("/static", files)
     install_error_handlers(app)
     if key:  # the last added is outermost: a browser's preflight carries no key
-        app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed_link, archive=archive))
+        app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed_link, store=store))
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.origins,

@@ -15,12 +15,12 @@ from starlette.requests import ClientDisconnect
 from engine import Branch, Event, Result, Token
 from stream_service.api.errors import error_body, status_of
 from stream_service.api.streams import read_body
-from stream_service.app.backend import Asking, Backend
+from stream_service.app.backend import Backend, CallHandle
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.scheduling.calls import Part
-from stream_service.sources.frame import LocalPicture
-from stream_service.sources.images import image_picture
+from stream_service.sources.frame import LocalImage
+from stream_service.sources.images import encoded_image
 from stream_service.tasks import first_to_end
 from stream_service.validation import Document, Integer, Number, parse_json, validate
 
@@ -56,7 +56,7 @@ B = TypeVar("B", bound=Body)
 class Exchange:
     """One HTTP request, and the call that answers it."""
 
-    def __init__(self, request: Request, call: Asking, limits: Limits) -> None:
+    def __init__(self, request: Request, call: CallHandle, limits: Limits) -> None:
         self._request, self._call, self._limits = request, call, limits
 
     async def read(self, model: type[B]) -> B:
@@ -74,7 +74,7 @@ class Exchange:
         self._limits.enforce("max_prompt_chars", len(text), f"characters in {param}", param=param)
         return text
 
-    def picture(self, url: str, param: str) -> LocalPicture:
+    def picture(self, url: str, param: str) -> LocalImage:
         header, _, encoded = url.strip().partition(",")
         try:
             if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
@@ -87,7 +87,7 @@ class Exchange:
                 data = base64.urlsafe_b64decode(encoded + "==")  # either alphabet, padded or not
             except ValueError as error:
                 raise InputError("bad_frame", f"the image is not valid base64: {error}") from None
-            return image_picture(data, self._limits)
+            return encoded_image(data, self._limits)
         except InputError as error:
             raise InputError(error.code, f"{param}: {error}", param=param) from None
 

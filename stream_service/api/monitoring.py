@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from stream_service.api.errors import error_body
 from stream_service.app.backend import Backend
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Archive
+from stream_service.storage.alerts import AlertStore
 
 _FACTS = (
     "model",
@@ -28,7 +28,7 @@ _FACTS = (
 )
 
 
-def monitoring_routes(settings: Settings, backend: Backend, archive: Archive) -> APIRouter:
+def monitoring_routes(settings: Settings, backend: Backend, store: AlertStore) -> APIRouter:
     router = APIRouter()
 
     @router.api_route("/healthz", methods=["GET", "HEAD"])
@@ -38,9 +38,7 @@ def monitoring_routes(settings: Settings, backend: Backend, archive: Archive) ->
         if info := health.info:
             facts = {name: getattr(info, name) for name in _FACTS}
             facts["detector"] = None if info.locates else settings.detector
-            return JSONResponse(
-                common | facts | {"target_ms": settings.target_ms, "storage": archive.failure}
-            )
+            return JSONResponse(common | facts | {"target_ms": settings.target_ms, "storage": store.failure})
         progress = {"done_bytes": health.progress.done_bytes, "total_bytes": health.progress.total_bytes}
         error = error_body(
             503, health.status, f"the model is not ready: {health.last_fault or health.status}"

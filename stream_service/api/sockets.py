@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from stream_service.app.backend import Backend, Socket
+from stream_service.app.backend import Backend, SocketHandle
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.streams import events
@@ -60,7 +60,7 @@ async def _show(socket: WebSocket, backend: Backend, stream_id: str) -> None:
     await socket.close()
 
 
-async def _listen(socket: WebSocket, connection: Socket, limits: Limits) -> None:
+async def _listen(socket: WebSocket, connection: SocketHandle, limits: Limits) -> None:
     while (message := await socket.receive())["type"] != "websocket.disconnect":
         if (image := message.get("bytes")) is not None:
             connection.push_image(image)
@@ -80,7 +80,7 @@ def _queries_in(text: str, limits: Limits) -> object:
     raise InputError("bad_message", 'a text message must be {"type": "queries", "queries": [...]}')
 
 
-async def _speak(socket: WebSocket, connection: Socket) -> None:
+async def _speak(socket: WebSocket, connection: SocketHandle) -> None:
     async for event in connection.events:
         await socket.send({"type": "websocket.send", "text": _to_json(event)})
     if connection.events.has_overflowed:

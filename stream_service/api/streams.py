@@ -5,13 +5,13 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from stream_service.app.backend import Backend
+from stream_service.app.front import Front
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
-from stream_service.storage.streams import Roster
 from stream_service.validation import parse_json
 
 
-def stream_routes(backend: Backend, roster: Roster) -> APIRouter:
+def stream_routes(backend: Backend, front: Front) -> APIRouter:
     router = APIRouter(prefix="/v1/streams")
 
     @router.get("")
@@ -21,7 +21,7 @@ def stream_routes(backend: Backend, roster: Roster) -> APIRouter:
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> dict[str, Any]:
         written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
-        return await roster.put(backend, stream_id, parse_stream(written, backend.limits))
+        return await front.put(backend, stream_id, parse_stream(written, backend.limits))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def stream_routes(backend: Backend, roster: Roster) -> APIRouter:
 
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str) -> Response:
-        await roster.remove(backend, stream_id)
+        await front.remove(backend, stream_id)
         return Response(status_code=204)
 
     @router.get("/{stream_id}/snapshot.jpg")

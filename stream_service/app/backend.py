@@ -1,4 +1,4 @@
-"""All that the API knows of streams and models: they may be in this process, or on Ray."""
+"""The interface through which the API reaches streams and models, in this process or on Ray."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
@@ -9,16 +9,18 @@ from prometheus_client import Metric
 import engine
 from engine import Branch, EngineInfo, Progress
 from engine.process.parent import EngineProcess
+from stream_service.app.node import Node
 from stream_service.errors import InputError
+from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.limits import Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.scheduling.calls import Part
-from stream_service.streams.events import Event
-from stream_service.streams.manager import Hub
 from stream_service.streams.outbox import Outbox
 
 
 class Health(NamedTuple):
+    """The default model's state."""
+
     info: EngineInfo | None = None  # None unless it is ready
     progress: Progress = Progress("loading")
     has_been_ready: bool = False
@@ -33,8 +35,8 @@ class Health(NamedTuple):
         return "ready" if self.info else "recovering" if self.has_been_ready else self.progress.stage
 
 
-class Socket(Protocol):
-    """See `Connection`."""
+class SocketHandle(Protocol):
+    """What a WebSocket needs of a `Connection`."""
 
     events: Outbox
 
@@ -45,8 +47,8 @@ class Socket(Protocol):
     def report(self, error: InputError) -> None: ...
 
 
-class Asking(Protocol):
-    """See `Call`."""
+class CallHandle(Protocol):
+    """What a route needs of a `Call`."""
 
     async def ask(self, parts: Sequence[Part], branch: Branch) -> None: ...
 
@@ -54,7 +56,7 @@ class Asking(Protocol):
 
 
 class Backend(Protocol):
-    """The methods are `Hub`'s, and raise InputError."""
+    """`StreamManager` and `Scheduler.call` describe the methods, which raise InputError."""
 
     limits: Limits
 
@@ -72,31 +74,29 @@ class Backend(Protocol):
 
     async def describe_all(self) -> list[dict[str, Any]]: ...
 
-    async def snapshot(self, stream_id: str) -> tuple[Event, bytes]: ...
+    async def snapshot(self, stream_id: str) -> tuple[PreviewEvent, bytes]: ...
 
-    def preview(self, stream_id: str) -> AsyncGenerator[Event | bytes, None]: ...
+    def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]: ...
 
-    def connect(self, stream_id: str, *, tokens: bool = False) -> AbstractAsyncContextManager[Socket]: ...
+    def connect(
+        self, stream_id: str, *, tokens: bool = False
+    ) -> AbstractAsyncContextManager[SocketHandle]: ...
 
     async def accept_peer(self, stream_id: str, offer: str) -> tuple[str, str]: ...
 
     async def end_peer(self, stream_id: str, session: str) -> None: ...
 
-    def call(self) -> AbstractContextManager[Asking]: ...
+    def call(self) -> AbstractContextManager[CallHandle]: ...
 
 
-class Local:
-    """A hub in this process."""
+class LocalBackend:
+    """The backend of a node in this process."""
 
-    def __init__(self, hub: Hub, process: EngineProcess) -> None:
-        self.limits = hub.limits
-        self.snapshot, self.preview, self.accept_peer, self.call = (
-            hub.snapshot,
-            hub.preview,
-            hub.accept_peer,
-            hub.call,
-        )
-        self._hub, self._process = hub, process
+    def __init__(self, node: Node, process: EngineProcess) -> None:
+        self._node, self._streams, self._process = node, node.streams, process
+        self.limits, self.call = node.streams.limits, node.scheduler.call
+        self.snapshot, self.preview = node.streams.snapshot, node.streams.preview
+        self.accept_peer = node.streams.accept_peer
 
     def health(self) -> Health:
         return Health.of(self._process)
@@ -105,24 +105,24 @@ class Local:
         return None
 
     async def metrics(self) -> list[Metric]:
-        return self._hub.metrics()
+        return self._node.metrics.collect()
 
     async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
-        return self._hub.put(stream_id, spec, from_settings=from_settings)
+        return self._streams.put(stream_id, spec, from_settings=from_settings)
 
     async def remove(self, stream_id: str) -> None:
-        self._hub.remove(stream_id)
+        self._streams.remove(stream_id)
 
     async def describe(self, stream_id: str) -> dict[str, Any]:
-        return self._hub.describe(stream_id)
+        return self._streams.describe(stream_id)
 
     async def describe_all(self) -> list[dict[str, Any]]:
-        return self._hub.describe_all()
+        return self._streams.describe_all()
 
     @asynccontextmanager
-    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[Socket]:
-        with self._hub.connect(stream_id, tokens=tokens) as connection:
+    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[SocketHandle]:
+        with self._streams.connect(stream_id, tokens=tokens) as connection:
             yield connection
 
     async def end_peer(self, stream_id: str, session: str) -> None:
-        self._hub.end_peer(stream_id, session)
+        self._streams.end_peer(stream_id, session)

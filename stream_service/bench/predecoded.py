@@ -6,23 +6,23 @@ from itertools import count
 
 from engine.process.parent import EngineProcess
 from engine.request import Pixels
-from stream_service.app.backend import Local, Socket
-from stream_service.sources.frame import Frame, LocalPicture
-from stream_service.sources.images import image_picture
+from stream_service.app.backend import LocalBackend, SocketHandle
+from stream_service.app.node import Node
+from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.images import encoded_image
 from stream_service.streams.connection import Connection
-from stream_service.streams.manager import Hub
 
 
-class Predecoded(Local):
+class Predecoded(LocalBackend):
     """While `pictures` has any, new sockets' images are checked as usual, and then those take their place."""
 
-    def __init__(self, hub: Hub, process: EngineProcess) -> None:
-        super().__init__(hub, process)
+    def __init__(self, node: Node, process: EngineProcess) -> None:
+        super().__init__(node, process)
         self.pictures: list[Pixels] = []
 
     @asynccontextmanager
-    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[Socket]:
-        with self._hub.connect(stream_id, tokens=tokens) as connection:
+    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[SocketHandle]:
+        with self._streams.connect(stream_id, tokens=tokens) as connection:
             yield _Swapping(connection, self) if self.pictures else connection
 
 
@@ -36,6 +36,6 @@ class _Swapping:
         self._push, self._backend, self._indices = connection.push, backend, count()
 
     def push_image(self, data: bytes) -> None:
-        image_picture(data, self._backend.limits)
+        encoded_image(data, self._backend.limits)
         index, pictures = next(self._indices), self._backend.pictures
-        self._push(Frame(index=index, picture=LocalPicture(lambda: pictures[index % len(pictures)])))
+        self._push(Frame(index=index, image=LocalImage(lambda: pictures[index % len(pictures)])))

@@ -17,9 +17,11 @@ import psutil
 
 from engine.process.parent import EngineProcess
 from engine.process.spawning import Decoder, spawned
+from engine.runners.registry import start_null_engine
 from stream_service.api.app import create_app
 from stream_service.api.server import bind, serve_on
-from stream_service.app.wiring import Models
+from stream_service.app.front import Front
+from stream_service.app.models import Models
 from stream_service.bench import cameras
 from stream_service.bench.predecoded import Predecoded
 from stream_service.bench.report import CAMERA_FPS, Figures, HostReport
@@ -27,12 +29,11 @@ from stream_service.queries.spec import Query
 from stream_service.settings.model import SERVING_ONLY, Settings
 from stream_service.soak.footage import Footage, prepare
 from stream_service.soak.plan import Plan
-from stream_service.sources.images import image_picture
+from stream_service.sources.images import encoded_image
 from stream_service.sources.views import Crop, TileView
-from stream_service.storage.alerts import Archive
+from stream_service.storage.alerts import AlertStore
 from stream_service.storage.folder import open_store
-from stream_service.storage.streams import Roster
-from stream_service.streams.manager import Hub
+from stream_service.streams.manager import StreamManager
 from stream_service.tasks import first_to_end
 
 LEAST_ANSWERED = 0.98
@@ -62,12 +63,13 @@ async def run_host_bench(
         settings = Settings(**given, port=0, data_dir=Path(folder))
         with bind(settings) as listener, open_store(settings) as store:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            with closing(Archive(store, settings, url)) as archive:
-                models, roster = Models(settings, null_device=True), Roster(archive)
-                async with aclosing(roster), aclosing(models.hub("127.0.0.1", archive, roster)) as hub:
-                    backend = Predecoded(hub, models.engine)
-                    bench = _Bench(hub, models.engine, backend, url, plan, footage, seconds, say)
-                    serving = serve_on(listener, create_app(settings, backend, roster), settings)
+            with closing(AlertStore(store, settings, url)) as alerts:
+                models, front = Models(settings, start=start_null_engine), Front(settings, alerts, url)
+                node = models.node("127.0.0.1", alerts, front.listeners)
+                async with aclosing(front), aclosing(node):
+                    backend = Predecoded(node, models.default)
+                    bench = _Bench(node.streams, models.default, backend, url, plan, footage, seconds, say)
+                    serving = serve_on(listener, create_app(settings, backend, front), settings)
                     gc.freeze()  # as `serve` does
                     if report := await first_to_end(models.run(), serving, bench.run()):
                         return report
@@ -84,7 +86,7 @@ class _Reading(NamedTuple):
 
 @dataclass
 class _Bench:
-    hub: Hub
+    streams: StreamManager
     engine: EngineProcess
     backend: Predecoded
     url: str
@@ -100,7 +102,8 @@ class _Bench:
         view, jpegs, cores = TileView(info.tiling, Crop()), self.footage.frames, os.cpu_count() or 1
         started = time.process_time()
         tiles = [
-            view.make(image_picture(jpeg, self.hub.limits).pixels(view.enough)).pixels[0] for jpeg in jpegs
+            view.make(encoded_image(jpeg, self.streams.limits).pixels(view.enough)).pixels[0]
+            for jpeg in jpegs
         ]
         decodes_a_second = cores * len(jpegs) / (time.process_time() - started)
         paced = await self._measure(min(_DECODING_LOAD * decodes_a_second / self.plan.streams, CAMERA_FPS))
@@ -123,7 +126,7 @@ class _Bench:
             self.say(f"Sending {plan.fps:.3g} frames a second on each stream{', in bursts' * together}")
             async with spawned(cameras.main, self.url, plan, self.footage, together) as (_, reader, _):
                 spent = await first_to_end(self._window(plan.fps), _until_lost(reader))
-            while self.hub.describe_all():  # noqa: ASYNC110 (the streams end as their sockets close)
+            while self.streams.describe_all():  # noqa: ASYNC110 (the streams end as their sockets close)
                 await asyncio.sleep(0.05)
             if spent.answered >= LEAST_ANSWERED * spent.received:
                 break
@@ -151,7 +154,7 @@ class _Bench:
         return _Reading._make(now - then for now, then in zip(after, before, strict=True))
 
     def _counts(self, name: str) -> list[int]:
-        return [stream["counters"][name] for stream in self.hub.describe_all()]
+        return [stream["counters"][name] for stream in self.streams.describe_all()]
 
     def _read(self) -> _Reading:
         engine_s = sum(psutil.Process(self.engine.pid).cpu_times()[:2])

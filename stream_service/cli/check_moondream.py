@@ -8,14 +8,14 @@ from engine.config import MOONDREAM
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
-from stream_service.sources.images import image_picture
+from stream_service.sources.images import encoded_image
 
 
 def check_moondream(settings: Settings, photos: list[Path], name: str) -> int:
     pictures = {}
     for photo in photos:
         try:
-            pictures[str(photo)] = image_picture(photo.read_bytes(), settings).pixels()
+            pictures[str(photo)] = encoded_image(photo.read_bytes(), settings).pixels()
         except InputError as error:
             raise InputError(error.code, f"{photo}: {error}") from None
     model = settings.model if "model" in settings.model_fields_set else MOONDREAM

@@ -16,7 +16,7 @@ from stream_service.errors import InputError
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
-from stream_service.sources.frame import Frame, LocalPicture
+from stream_service.sources.frame import Frame, LocalImage
 from stream_service.sources.reader import follow
 
 _DECODERS, _ENCODERS = ("h264", "hevc", "mjpeg", "vp8", "vp9"), ("libx264", "libvpx-vp9")
@@ -74,5 +74,5 @@ def _check_source(source: Source, settings: Settings) -> str:
         timer.cancel()
     if not frame:
         raise InputError("bad_source", "it gave no picture")
-    height, width, _ = cast(LocalPicture, frame.picture).pixels().shape
+    height, width, _ = cast(LocalImage, frame.image).pixels().shape
     return f"{source.shown} gave a {width}x{height} picture after {time.monotonic() - started:.1f} s"

@@ -9,11 +9,11 @@ from engine.process.parent import EngineProcess
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
+from stream_service.events import ErrorEvent, ResultEvent
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
-from stream_service.streams.events import Event
-from stream_service.streams.manager import Hub
+from stream_service.streams.manager import StreamManager
 from stream_service.validation import Document, parse_json, validate
 
 
@@ -35,13 +35,13 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
     for question in questions:
         by_photo.setdefault(question.photo, []).append(question)
 
-    async def work(hub: Hub, engine: EngineProcess) -> int:
+    async def work(streams: StreamManager, engine: EngineProcess) -> int:
         info = await wait_until_ready(engine)
         correct = 0
         for photo, asked in by_photo.items():
             for first in range(0, len(asked), settings.max_queries):
                 batch = asked[first : first + settings.max_queries]
-                for question, event in zip(batch, await _ask(hub, folder / photo, batch), strict=True):
+                for question, event in zip(batch, await _ask(streams, folder / photo, batch), strict=True):
                     if event["type"] == "error":
                         say(f"error: {photo}: {event['message']}")
                         return Exit.BAD_INPUT if event["code"] == "bad_query" else Exit.FAILED
@@ -57,15 +57,18 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
     return host(settings, work)
 
 
-async def _ask(hub: Hub, photo: Path, questions: list[Question]) -> list[Event]:
+async def _ask(
+    streams: StreamManager, photo: Path, questions: list[Question]
+) -> list[ResultEvent | ErrorEvent]:
     """For each question, its result or its error."""
-    with hub.connect("eval") as connection:
+    with streams.connect("eval") as connection:
         connection.set_queries([question.query | {"id": str(n)} for n, question in enumerate(questions)])
         connection.push_image(await asyncio.to_thread(photo.read_bytes), can_wait=True)
         await connection.settled()
-        events = [event for event in connection.events.take_all() if event["type"] != "status"]
-    if bad := next((event for event in events if "query" not in event), None):
-        raise InputError("bad_frame", f"{photo}: {bad['message']}")
+        events = [e for e in connection.events.take_all() if e["type"] == "result" or e["type"] == "error"]
+    for event in events:
+        if event["type"] == "error" and "query" not in event:
+            raise InputError("bad_frame", f"{photo}: {event['message']}")
     return sorted(events, key=lambda event: int(event["query"]))
 
 

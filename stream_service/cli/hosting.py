@@ -9,24 +9,24 @@ from typing import Any
 
 from engine import EngineInfo
 from engine.process.parent import EngineProcess
-from stream_service.alerts.sink import Keeper
+from stream_service.alerts.sink import AlertSink
 from stream_service.app.backend import Health
-from stream_service.app.wiring import Models
+from stream_service.app.models import Models
 from stream_service.cli.outcome import say
 from stream_service.settings.model import Settings
-from stream_service.streams.manager import Hub
+from stream_service.streams.manager import StreamManager
 from stream_service.tasks import first_to_end
 
-Work = Callable[[Hub, EngineProcess], Coroutine[Any, Any, int]]
+Work = Callable[[StreamManager, EngineProcess], Coroutine[Any, Any, int]]
 
 
-def host(settings: Settings, work: Work, keeper: Keeper | None = None) -> int:
+def host(settings: Settings, work: Work, sink: AlertSink | None = None) -> int:
     """The work's exit code."""
 
     async def main() -> int:
         models = Models(settings)
-        async with aclosing(models.hub("127.0.0.1", keeper, None)) as hub:
-            return await first_to_end(until_signal(), models.run(), work(hub, models.engine))
+        async with aclosing(models.node("127.0.0.1", sink)) as node:
+            return await first_to_end(until_signal(), models.run(), work(node.streams, models.default))
 
     return asyncio.run(main())
 

@@ -17,13 +17,12 @@ from urllib.parse import quote
 import segno
 import uvloop
 
-from stream_service.alerts.home_assistant import HomeAssistant
-from stream_service.alerts.webhooks import WebhookSender
 from stream_service.api.app import create_app
 from stream_service.api.guard import is_loopback
 from stream_service.api.server import bind, serve_on
-from stream_service.app.backend import Backend, Local
-from stream_service.app.wiring import Models
+from stream_service.app.backend import Backend, LocalBackend
+from stream_service.app.front import Front
+from stream_service.app.models import Models
 from stream_service.cli.hosting import follow_loading, until_signal
 from stream_service.cli.outcome import Exit, say
 from stream_service.cluster.launch import replica_actors
@@ -32,9 +31,8 @@ from stream_service.logs import log_as_a_service
 from stream_service.queries.spec import StreamSpec, parse_stream
 from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Archive
+from stream_service.storage.alerts import AlertStore
 from stream_service.storage.folder import open_store
-from stream_service.storage.streams import Roster
 from stream_service.tasks import first_to_end
 
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
@@ -57,34 +55,35 @@ def serve(settings: Settings, sources: list[str]) -> int:
             update={"port": port}
         )
         links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
-        with open_store(settings) as store, closing(Archive(store, settings, links)) as archive:
-            roster = Roster(archive, HomeAssistant(settings.mqtt, links) if settings.mqtt else None)
-            run = partial(_run, settings, streams, listener, roster)
-            with replica_actors(settings, bound) if settings.ray else nullcontext() as actors:
+        with open_store(settings) as database, closing(AlertStore(database, settings, links)) as alerts:
+            front = Front(settings, alerts, links)
+            run = partial(_run, settings, streams, listener, front)
+            # Alerts need no relay: the front announces those itself.
+            relayed = [name for name in ("result", "status", "error") if front.listeners.wants(name)]
+            with replica_actors(settings, bound, relayed) if settings.ray else nullcontext() as actors:
                 _announce(settings, address, show_key=not given_key)
-                work = (
-                    _on_ray(settings, actors, roster, run) if actors else _here(settings, bound, roster, run)
-                )
+                work = _on_ray(settings, actors, front, run) if actors else _here(settings, bound, front, run)
                 return uvloop.run(first_to_end(until_signal(Exit.DONE), work))
 
 
-async def _here(settings: Settings, bound: str, roster: Roster, run: Run) -> int:
+async def _here(settings: Settings, bound: str, front: Front, run: Run) -> int:
     models = Models(settings)
-    async with aclosing(roster), aclosing(models.hub(bound, roster.archive, roster)) as hub:
-        return await first_to_end(models.run(), run(Local(hub, models.engine)))
+    node = models.node(bound, front.alerts, front.listeners)
+    async with aclosing(front), aclosing(node):
+        return await first_to_end(models.run(), run(LocalBackend(node, models.default)))
 
 
-async def _on_ray(settings: Settings, actors: list[Any], roster: Roster, run: Run) -> int:
-    from stream_service.cluster.backend import Cluster
+async def _on_ray(settings: Settings, actors: list[Any], front: Front, run: Run) -> int:
+    from stream_service.cluster.backend import ClusterBackend
 
-    cluster = Cluster(actors, roster, settings)
+    cluster = ClusterBackend(actors, front, settings)
 
     async def run_when_gathered() -> int:
         say(f"Waiting for Ray to start replicas: {len(actors)}")
         await cluster.gather()
         return await run(cluster)
 
-    async with aclosing(roster):
+    async with aclosing(front):
         return await first_to_end(cluster.run(), run_when_gathered())
 
 
@@ -92,18 +91,15 @@ async def _run(
     settings: Settings,
     streams: dict[str, StreamSpec],
     listener: socket.socket,
-    roster: Roster,
+    front: Front,
     backend: Backend,
 ) -> int:
-    await roster.start(backend, streams)
-    app = create_app(settings, backend, roster)
+    await front.start_streams(backend, streams)
+    app = create_app(settings, backend, front)
     async with asyncio.TaskGroup() as group:
         group.create_task(follow_loading(settings.model, backend.health))
-        group.create_task(roster.archive.keep_within_limits())
-        for webhook in settings.webhooks:
-            group.create_task(WebhookSender(webhook, roster.archive).run())
-        if roster.home:
-            group.create_task(roster.home.broker.run(lambda: backend.health().info is not None))
+        for job in front.jobs(backend):
+            group.create_task(job)
         gc.freeze()  # a full collection over all that was imported would show in the latency's tail
         await serve_on(listener, app, settings)
     return Exit.DONE

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import cast
 
 from engine.process.parent import EngineProcess
-from stream_service.alerts.sink import Keeper
+from stream_service.alerts.sink import FolderSink
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, say
 from stream_service.errors import InputError
+from stream_service.events import ResultEvent
 from stream_service.overlays.recorder import Recorder
 from stream_service.queries.spec import StreamSpec
 from stream_service.settings.model import Settings
@@ -25,8 +26,7 @@ from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import follow, sample
 from stream_service.streams.connection import Connection
-from stream_service.streams.events import Event
-from stream_service.streams.manager import Hub
+from stream_service.streams.manager import StreamManager
 from stream_service.streams.outbox import Outbox
 
 STREAM = "watch"
@@ -45,20 +45,20 @@ def watch(
     source, stop = cast(Source, spec.origin), threading.Event()
     news = follow(source, settings, stop, live=live, patient=False)
     recorder = Recorder(out, source, spec.queries) if out else None
-    latest: dict[str, Event] = {}
+    latest: dict[str, ResultEvent] = {}
 
-    async def work(hub: Hub, engine: EngineProcess) -> int:
+    async def work(streams: StreamManager, engine: EngineProcess) -> int:
         info = await wait_until_ready(engine)
         if not info.locates and any(query.locates for query in spec.queries):
             say(f"Loading {settings.detector}")
-        hub.put(STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate))
-        with hub.connect(STREAM) as connection:
+        streams.put(STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate))
+        with streams.connect(STREAM) as connection:
 
             async def record(frame: Frame) -> None:
                 if recorder:
                     if frame.can_wait:  # so that it is drawn under its own answers
                         await connection.settled()
-                    answers = hub.describe(STREAM)["latest"]
+                    answers = streams.describe(STREAM)["latest"]
                     await asyncio.wrap_future(reader.submit(recorder.write, frame, answers))
 
             playing = asyncio.create_task(_play(sample(news, rate), reader, connection, record))
@@ -67,7 +67,7 @@ def watch(
                 return await _print_events(connection.events) or await playing
             finally:
                 playing.cancel()
-                latest.update(hub.describe(STREAM)["latest"])
+                latest.update(streams.describe(STREAM)["latest"])
 
     # FFmpeg may crash unless one thread opens, reads and closes a source.
     with ThreadPoolExecutor(1) as reader:
@@ -77,7 +77,7 @@ def watch(
             rate = Fraction(first.can_wait and not live) if fps is None else fps
             if snapshots:
                 snapshots.mkdir(parents=True, exist_ok=True)
-            return host(settings, work, keeper=Keeper(snapshots))
+            return host(settings, work, sink=FolderSink(snapshots))
         finally:
             stop.set()
             reader.submit(news.close)

@@ -1,4 +1,4 @@
-"""The backend over replicas: which has each stream, and moving those of one that is lost."""
+"""The backend on Ray. It places each stream on a replica, and moves the streams of one that is lost."""
 
 import asyncio
 import logging
@@ -11,19 +11,19 @@ from typing import Any
 
 from prometheus_client import Metric
 
-from stream_service.alerts.sink import Alert
 from stream_service.app.backend import Health
+from stream_service.app.front import Front
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.metrics import merged
 from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
 from stream_service.cluster.wire import LOST, Wire
 from stream_service.errors import InputError
+from stream_service.events import AlertEvent, PreviewEvent, PreviewMessage, StreamEvent
 from stream_service.limits import Limits
-from stream_service.queries.spec import StreamSpec, parse_stored
-from stream_service.storage.streams import Roster
+from stream_service.queries.spec import StreamSpec
 from stream_service.streams import events
 from stream_service.streams.manager import check_new_stream, no_such_stream
-from stream_service.streams.stream import Standing, Stream
+from stream_service.streams.stream import Stream
 from stream_service.tasks import first_to_end
 
 log = logging.getLogger(__name__)
@@ -33,19 +33,21 @@ _GATHER_S = 30.0
 
 @dataclass(eq=False)
 class _Place:
+    """Where a stream runs."""
+
     link: ReplicaLink
     wire: Wire  # cut, while the stream waits for another replica
     sockets: list[RemoteSocket] = field(default_factory=list)
     users: int = 0  # sockets and requests that count on it, whether or not the stream is there
-    is_told: bool = False  # of its replica's loss
+    is_told: bool = False  # its sockets know that its replica is lost
 
 
-class Cluster:
-    def __init__(self, actors: list[Any], roster: Roster, limits: Limits) -> None:
+class ClusterBackend:
+    def __init__(self, actors: list[Any], front: Front, limits: Limits) -> None:
         self.limits = limits
-        self._roster = roster
+        self._front, self._summaries = front, front.streams.summaries
         self._links = [
-            ReplicaLink(n, actor, roster, self._publish, self._forget_if_unused)
+            ReplicaLink(n, actor, front, self._publish, self._forget_if_unused)
             for n, actor in enumerate(actors)
         ]
         self._places: dict[str, _Place] = {}
@@ -53,7 +55,7 @@ class Cluster:
         self._open_calls = self._refused_calls = 0
 
     async def run(self) -> int:
-        """Until cancelled. Raises LoadError."""
+        """Keeps the links and moves streams until cancelled. Raises LoadError."""
 
         def has_any_loaded() -> bool:
             return any(link.health.has_been_ready for link in self._links)
@@ -104,14 +106,14 @@ class Cluster:
         replies = await self._ask_all("describe_all")
         found = {s["id"]: s | {"replica": number} for number, streams in replies.items() for s in streams}
         waiting = {name for name, place in self._places.items() if place.wire.is_cut}
-        listed = (name for name in self._roster.listings if name in found or name in waiting)
+        listed = (name for name in self._summaries if name in found or name in waiting)
         return [found.get(name) or self._describe_waiting(name) for name in listed]
 
-    async def snapshot(self, stream_id: str) -> tuple[events.Event, bytes]:
+    async def snapshot(self, stream_id: str) -> tuple[PreviewEvent, bytes]:
         tag, jpeg = await self._call("snapshot", stream_id)
         return tag, jpeg
 
-    async def preview(self, stream_id: str) -> AsyncGenerator[events.Event | bytes, None]:
+    async def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]:
         with self._using(stream_id) as place:
             number, wire = next(numbers), place.wire
         try:
@@ -140,7 +142,7 @@ class Cluster:
 
     @contextmanager
     def call(self) -> Iterator[RemoteCall]:
-        """`max_calls` is for the whole service, since every body passes through here."""
+        """Opens a call. `max_calls` is for the whole service, since every body passes through here."""
         self._refused_calls += self._open_calls >= self.limits.max_calls
         self.limits.admit_call(self._open_calls)
         self._open_calls += 1
@@ -167,14 +169,17 @@ class Cluster:
 
     def _forget_if_unused(self, stream_id: str) -> None:
         place = self._places.get(stream_id)
-        if place and not (place.users or stream_id in self._roster.listings):
+        if place and not (place.users or stream_id in self._summaries):
             del self._places[stream_id]
 
     def _loads(self) -> Counter[ReplicaLink]:
         return Counter(place.link for place in self._places.values() if not place.wire.is_cut)
 
     def _least_loaded(self, *, can_wait: bool = False) -> tuple[ReplicaLink, Wire]:
-        """A new stream waits out a replica's first load, or the first that is ready would keep them all."""
+        """Returns the replica with the least to do.
+
+        With `can_wait`, one in its first load counts too, or the first to be ready would get every stream.
+        """
 
         def rank(link: ReplicaLink) -> tuple[bool, int]:
             is_starting = not (link.health.has_been_ready or link.losses)
@@ -191,8 +196,8 @@ class Cluster:
         wire.cast("adopt", stream_id, self._open_alerts(stream_id))
         return link, wire
 
-    def _open_alerts(self, stream_id: str) -> list[Alert]:
-        return [alert for alert in self._roster.archive.open.values() if alert["stream"] == stream_id]
+    def _open_alerts(self, stream_id: str) -> list[AlertEvent]:
+        return [alert for alert in self._front.alerts.open.values() if alert["stream"] == stream_id]
 
     async def _move_streams(self) -> int:
         while True:
@@ -212,41 +217,38 @@ class Cluster:
                     log.warning("%s waits for a replica: %s", stream_id, error)
 
     async def _move(self, stream_id: str) -> None:
-        listing = self._roster.listings.get(stream_id)
+        summary = self._summaries.get(stream_id)
         with self._using(stream_id) as place:
             place.link, place.wire = self._replica_for(stream_id)
             place.is_told = False
-            if listing:
-                place.wire.cast(
-                    "resume", stream_id, listing.origin, parse_stored(listing.written, self.limits)
-                )
-            # One more socket for the while: when it leaves, a peer's stream ends, and so do its alerts.
+            if summary:
+                place.wire.cast("restore", stream_id, summary.config)
+            # We connect too, for a moment. When we leave, a peer's stream ends, and so do its alerts.
             async with self.connect(stream_id) as ours:
                 for socket in list(place.sockets):
                     if socket is not ours and socket in place.sockets:
                         await socket.open(stream_id, place.link, place.wire)
         log.info("%s has moved to replica %d", stream_id, place.link.number)
 
-    def _publish(self, event: events.Event) -> None:
-        self._roster.hear(event)
+    def _publish(self, event: StreamEvent) -> None:
+        self._front.listeners.publish(event)
         for socket in place.sockets if (place := self._places.get(event["stream"])) else []:
             socket.events.put(event)
 
     def _describe_waiting(self, stream_id: str) -> dict[str, Any]:
-        if not (listing := self._roster.listings.get(stream_id)):
+        if not (summary := self._summaries.get(stream_id)):
             raise no_such_stream(stream_id)
-        spec = parse_stored(listing.written, self.limits)
-        stream = Stream(stream_id, listing.origin, spec.origin, change_gate=spec.change_gate, reason=LOST)
-        stream.standing = {query.id: Standing(query) for query in spec.queries}
+        stream = Stream(stream_id)
+        stream.configure(summary.config)
         alerting = [alert["query"] for alert in self._open_alerts(stream_id)]
-        return stream.describe() | {"alerting": alerting, "replica": None}
+        return stream.describe() | {"reason": LOST, "alerting": alerting, "replica": None}
 
     async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:
         with self._using(stream_id) as place:
             return await place.wire.call(method, stream_id, *arguments)
 
     async def _ask_all(self, method: str) -> dict[int, Any]:
-        """By replica, without those that are lost."""
+        """Calls a method on every replica that is there, and returns the replies by replica."""
         replies = {}
 
         async def ask(link: ReplicaLink) -> None:

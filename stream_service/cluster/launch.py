@@ -16,8 +16,8 @@ _AT_FULL_PRIORITY = {"env_vars": {"RAY_worker_niceness": "0"}}
 
 
 @contextmanager
-def replica_actors(settings: Settings, bound: str) -> Iterator[list[Any]]:
-    """Raises InputError."""
+def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterator[list[Any]]:
+    """Yields the replicas' actors, which send the front events of the `relayed` types. Raises InputError."""
     is_local = settings.ray == "local"
     # Ray reads these when it is imported.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -46,14 +46,14 @@ def replica_actors(settings: Settings, bound: str) -> Iterator[list[Any]]:
         actor: Any = ray.remote(
             max_restarts=-1, scheduling_strategy="SPREAD", runtime_env=_AT_FULL_PRIORITY, **needs
         )(Replica)
-        here, relays = ray.util.get_node_ip_address(), settings.mqtt is not None
-        yield [actor.remote(theirs, here, bound, relays_events=relays) for _ in range(count)]
+        here = ray.util.get_node_ip_address()
+        yield [actor.remote(theirs, here, bound, relayed) for _ in range(count)]
     finally:
         ray.shutdown()
 
 
 def share_out(nodes: list[dict[str, float]], replicas: int | None, device: str) -> tuple[int, dict[str, Any]]:
-    """How many replicas, and what each asks for: a GPU, or the most cores with which all still fit."""
+    """Returns the number of replicas, and what each asks for: a GPU, or the most cores that let all fit."""
     gpus = 0 if device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
     if gpus or device == "cuda":
         if (replicas or 1) > gpus:

@@ -1,4 +1,4 @@
-"""The front's end of one replica: it carries the wire while the actor lives, and takes the replica's news."""
+"""The front's link to one replica. It carries the wire's messages while the actor lives."""
 
 import asyncio
 import logging
@@ -11,13 +11,12 @@ from ray.exceptions import RayError
 
 import engine
 from engine import LoadError
-from stream_service.alerts.sink import Alert
 from stream_service.app.backend import Health
+from stream_service.app.front import Front
 from stream_service.cluster.wire import Wire
 from stream_service.errors import InputError
-from stream_service.storage.streams import Roster
-from stream_service.streams.events import Event
-from stream_service.streams.listeners import Listing
+from stream_service.events import AlertEvent, StreamEvent
+from stream_service.streams.listeners import StreamSummary
 from stream_service.streams.outbox import Outbox
 from stream_service.tasks import first_to_end
 
@@ -28,35 +27,42 @@ _RETRY_S, _RELOAD_S = 1.0, 30.0
 
 
 class ReplicaLink:
+    """The replica calls the `note_` and `_alert` methods over the wire."""
+
     def __init__(
         self,
         number: int,
         actor: Any,
-        roster: Roster,
-        announce: Callable[[Alert], None],
+        front: Front,
+        announce: Callable[[AlertEvent], None],
         on_removal: Callable[[str], None],
     ) -> None:
         self.number = number
-        self.wire: Wire | None = None  # while it is there
+        self.wire: Wire | None = None  # None while the replica is absent
         self.health = Health()
         self.node: str | None = None
         self.losses = 0
         self.outboxes: dict[int, Outbox] = {}  # by socket
         self.calls: dict[int, asyncio.Queue[engine.Event | InputError]] = {}
-        self.note_event = roster.hear
-        self._actor, self._roster, self._archive, self._announce = actor, roster, roster.archive, announce
+        self.note_event = front.listeners.publish
+        self._actor, self._listeners, self._alerts, self._announce = (
+            actor,
+            front.listeners,
+            front.alerts,
+            announce,
+        )
         self._on_removal = on_removal
-        self._unannounced: dict[str, Alert] = {}
+        self._unannounced: dict[str, AlertEvent] = {}
 
     async def run(self, on_change: Callable[[], None], has_any_loaded: Callable[[], bool]) -> NoReturn:
-        """Ray starts the actor again wherever it has room. Raises LoadError if no replica can load."""
+        """Stays linked to the actor, which Ray restarts. Raises LoadError if no replica can load."""
         while True:
             pause_s = _RETRY_S
             try:
                 self.node = await self._actor.begin.remote()
                 self.wire = Wire()
                 on_change()
-                await first_to_end(self._speak(self.wire), self._listen(self.wire))
+                await first_to_end(self._send(self.wire), self._receive(self.wire))
             except (RayError, TimeoutError, LoadError) as error:
                 if isinstance(error, LoadError) and not has_any_loaded():
                     raise
@@ -77,45 +83,45 @@ class ReplicaLink:
     def note_failure(self, reason: str) -> None:
         raise LoadError(reason)
 
-    def note_listing(self, listing: Listing, is_edit: bool) -> None:
-        self._roster.show(listing, is_edit=is_edit)
-        if listing.removed:
-            self._on_removal(listing.id)
+    def note_summary(self, summary: StreamSummary) -> None:
+        self._listeners.summary(summary)
+        if summary.is_removed:
+            self._on_removal(summary.id)
 
-    def note_for_socket(self, number: int, event: Event | None) -> None:
+    def note_for_socket(self, number: int, event: StreamEvent | None) -> None:
         if outbox := self.outboxes.get(number):
             outbox.put(event) if event else outbox.close()
 
-    def note_for_call(self, number: int, news: engine.Event | InputError) -> None:
+    def note_for_call(self, number: int, output: engine.Event | InputError) -> None:
         if number in self.calls:
-            self.calls[number].put_nowait(news)
+            self.calls[number].put_nowait(output)
 
-    async def start_alert(self, alert: Alert, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        link = await self._archive.start(alert, jpeg, cooldown_s)
-        self._unannounced[alert["id"]] = alert | {"snapshot": link}
+    async def start_alert(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
+        link = await self._alerts.start(alert, jpeg, cooldown_s)
+        self._unannounced[alert["id"]] = {**alert, "snapshot": link}
         if jpeg:
-            self._roster.show_picture(alert["stream"], jpeg)
+            self._listeners.alert_picture(alert["stream"], jpeg)
         return link
 
-    async def complete_alert(self, alert: Alert) -> None:
-        await self._archive.complete(alert)
+    async def complete_alert(self, alert: AlertEvent) -> None:
+        await self._alerts.complete(alert)
         del self._unannounced[alert["id"]]
         self._announce(alert)
 
-    async def end_alert(self, alert: Alert) -> None:
-        if alert["id"] in self._archive.open:  # a stream's name may have gone to another replica meanwhile
-            await self._archive.end(alert)
+    async def end_alert(self, alert: AlertEvent) -> None:
+        if alert["id"] in self._alerts.open:  # a stream's name may have gone to another replica meanwhile
+            await self._alerts.end(alert)
             self._announce(alert)
 
-    async def _speak(self, wire: Wire) -> None:
+    async def _send(self, wire: Wire) -> None:
         while True:
             if batch := await wire.outgoing():
-                await self._actor.tell.remote(batch)
+                await self._actor.put_messages.remote(batch)
 
-    async def _listen(self, wire: Wire) -> None:
+    async def _receive(self, wire: Wire) -> None:
         while True:
             async with asyncio.timeout(_SILENT_S):
-                batch = await self._actor.news.remote()
+                batch = await self._actor.take_messages.remote()
             await wire.incoming(batch, self)
 
     async def _lose(self, wire: Wire, reason: str) -> None:
@@ -126,6 +132,6 @@ class ReplicaLink:
         for alert in list(self._unannounced.values()):  # stored, and still waiting for a description
             with suppress(InputError):
                 await self.complete_alert(alert)
-        for news in self.calls.values():
-            news.put_nowait(InputError("engine_failed", "the replica that was answering was lost"))
+        for output in self.calls.values():
+            output.put_nowait(InputError("engine_failed", "the replica that was answering was lost"))
         self.wire = None

@@ -5,9 +5,9 @@ from typing import Any
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from stream_service.app.metrics import ProcessCensus
+from stream_service.app.polled_metrics import ProcessMetrics
 
-_FRONT = ProcessCensus({}, list)
+_FRONT = ProcessMetrics({}, list)
 
 
 def merged(

@@ -1,4 +1,4 @@
-"""A socket and a call at the front, whose other halves are on a replica."""
+"""The front's halves of a connection and of a call. Their other halves are on a replica."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _MOST_UNSENT_BYTES, _MOST_UNSENT_IMAGES = 8 << 20, 8  # of a socket; its older f
 
 
 class RemoteSocket:
-    """It outlasts its replica, and its frames go on counting."""
+    """A connection to a stream on a replica. It outlasts the replica, and its frames go on counting."""
 
     def __init__(self, *, tokens: bool) -> None:
         self.events = Outbox(tokens=tokens)
@@ -58,18 +58,18 @@ class RemoteSocket:
 class RemoteCall:
     def __init__(self, choose: Callable[[], tuple[ReplicaLink, Wire]]) -> None:
         self._number, self._choose = next(numbers), choose
-        self._news: asyncio.Queue[Event | InputError] = asyncio.Queue()
+        self._output: asyncio.Queue[Event | InputError] = asyncio.Queue()
         self._place: tuple[ReplicaLink, Wire] | None = None
 
     async def ask(self, parts: Sequence[Part], branch: Branch) -> None:
         link, wire = self._place = self._choose()
-        link.calls[self._number] = self._news
+        link.calls[self._number] = self._output
         wire.cast("ask", self._number, parts, branch)
 
     async def next_event(self) -> Event:
-        if isinstance(news := await self._news.get(), InputError):
-            raise news
-        return news
+        if isinstance(output := await self._output.get(), InputError):
+            raise output
+        return output
 
     def close(self) -> None:
         if self._place:

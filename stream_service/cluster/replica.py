@@ -1,57 +1,61 @@
-"""A hub with its own models and ingest workers, in a Ray actor. It stores and announces nothing."""
+"""A replica: a node with its own models and ingest workers, in a Ray actor. It stores nothing."""
 
 import asyncio
 import gc
 import os
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import ray
 
 from engine import Branch, LoadError, Result
-from stream_service.alerts.sink import Alert, Keeper
-from stream_service.app.backend import Health, Local
-from stream_service.app.wiring import Models
+from stream_service.app.backend import Health, LocalBackend
+from stream_service.app.models import Models
+from stream_service.app.node import Node
 from stream_service.cluster.wire import Message, Wire
 from stream_service.errors import InputError
+from stream_service.events import AlertEvent, PreviewMessage
 from stream_service.logs import log_as_a_service
 from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
 from stream_service.streams.connection import Connection
-from stream_service.streams.events import Event
-from stream_service.streams.listeners import Listing, Observer
-from stream_service.streams.manager import Hub
+from stream_service.streams.listeners import Listeners
 
 
 class Replica:
-    """The actor."""
+    """The Ray actor. `relayed` names the types of event that the front's listeners want."""
 
-    def __init__(self, settings: Settings, front_node: str, bound: str, *, relays_events: bool) -> None:
-        self._node = ray.util.get_node_ip_address()
-        self._settings, self._relays_events = settings, relays_events
-        self._media_host = bound if self._node == front_node else self._node
+    def __init__(self, settings: Settings, front_node: str, bound: str, relayed: list[str]) -> None:
+        self._address = ray.util.get_node_ip_address()
+        self._settings, self._relayed = settings, relayed
+        self._media_host = bound if self._address == front_node else self._address
         self._running: asyncio.Task[None] | None = None
 
     async def begin(self) -> str:
-        """Its node's address."""
+        """Starts the replica, and returns its machine's address."""
         if self._running:  # the front gave it up and moved its streams, so Ray is to start it afresh
             os._exit(1)
         log_as_a_service()
-        self._wire, self._told = Wire(), Health()
-        self._models, front = Models(self._settings), _Front(self._wire, self._relays_events)
-        self._requests = _Requests(self._models.hub(self._media_host, front, front), self._models, self._wire)
+        self._wire, self._sent_health = Wire(), Health()
+        self._models, listeners = Models(self._settings), Listeners()
+        listeners.subscribe("summary", partial(self._wire.cast, "note_summary"))
+        for event_type in self._relayed:
+            listeners.subscribe(event_type, partial(self._wire.cast, "note_event"))
+        node = self._models.node(self._media_host, _FrontSink(self._wire), listeners)
+        self._requests = _Requests(node, self._models, self._wire)
         self._running = asyncio.create_task(self._run())
         gc.freeze()
-        return str(self._node)
+        return str(self._address)
 
-    async def tell(self, batch: list[Message]) -> None:
+    async def put_messages(self, batch: list[Message]) -> None:
         await self._wire.incoming(batch, self._requests)
 
-    async def news(self) -> list[Message]:
+    async def take_messages(self) -> list[Message]:
         batch = await self._wire.outgoing()
-        if self._told != (health := self._requests.health()):
-            self._told = health
+        if self._sent_health != (health := self._requests.health()):
+            self._sent_health = health
             batch.insert(0, Message("note_health", (health,)))
         return batch
 
@@ -62,48 +66,44 @@ class Replica:
             self._wire.cast("note_failure", str(error))
 
 
-class _Front(Keeper, Observer):
-    """The front, as the hub sees it."""
+class _FrontSink:
+    """An `AlertSink` that passes alerts to the front's."""
 
-    is_patient = True
+    retries = True
 
-    def __init__(self, wire: Wire, relays_events: bool) -> None:
-        self._wire, self._relays_events = wire, relays_events
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
 
-    async def start(self, alert: Alert, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        link: str | None = await self._wire.call("start_alert", dict(alert), jpeg, cooldown_s)
+    def unended(self) -> list[AlertEvent]:
+        return []  # each stream's come with the stream, through `adopt`
+
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
+        link: str | None = await self._wire.call("start_alert", alert.copy(), jpeg, cooldown_s)
         return link
 
-    async def complete(self, alert: Alert) -> None:
-        await self._wire.call("complete_alert", dict(alert))
+    async def complete(self, alert: AlertEvent) -> None:
+        await self._wire.call("complete_alert", alert.copy())
 
-    async def end(self, alert: Alert) -> None:
+    async def end(self, alert: AlertEvent) -> None:
         await self._wire.call("end_alert", alert)
 
-    def show(self, listing: Listing, *, is_edit: bool = False) -> None:
-        self._wire.cast("note_listing", listing, is_edit)
 
-    def hear(self, event: Event) -> None:
-        if self._relays_events and event["type"] in ("status", "result"):
-            self._wire.cast("note_event", event)
+class _Requests(LocalBackend):
+    """The methods that the front calls over the wire. It gives each socket, preview and call a number."""
 
-
-class _Requests(Local):
-    """What the front may ask. Sockets, previews and calls go by the front's numbers."""
-
-    def __init__(self, hub: Hub, models: Models, wire: Wire) -> None:
-        super().__init__(hub, models.engine)
-        self.adopt, self.resume = hub.adopt, hub.resume
+    def __init__(self, node: Node, models: Models, wire: Wire) -> None:
+        super().__init__(node, models.default)
+        self.adopt, self.restore = node.monitor.adopt, node.streams.restore
         self._wire = wire
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._closings: dict[int, ExitStack] = {}
         self._sockets: dict[int, Connection] = {}
-        self._previews: dict[int, AsyncGenerator[Event | bytes, None]] = {}
+        self._previews: dict[int, AsyncGenerator[PreviewMessage, None]] = {}
 
     async def open_socket(self, number: int, stream_id: str, tokens: bool) -> None:
         self._closings[number] = closing = ExitStack()
         connection = self._sockets[number] = closing.enter_context(
-            self._hub.connect(stream_id, tokens=tokens)
+            self._streams.connect(stream_id, tokens=tokens)
         )
 
         async def relay() -> None:
@@ -129,8 +129,8 @@ class _Requests(Local):
         if connection := self._sockets.get(number):
             connection.report(error)
 
-    async def next_preview(self, number: int, stream_id: str) -> Event | bytes | None:
-        """Asked for one at a time, so that a slow viewer gets fewer."""
+    async def next_preview(self, number: int, stream_id: str) -> PreviewMessage | None:
+        """Returns a preview's next message. They are fetched one at a time, so a slow viewer gets fewer."""
         if number not in self._previews:
             self._previews[number] = self.preview(stream_id)
         self._tasks[number] = task = asyncio.ensure_future(anext(self._previews[number], None))

@@ -1,6 +1,6 @@
 """Calls between the front and one replica, in order. Ray carries them, a batch at a time in each direction.
 
-An async actor runs its calls in any order, and cannot call its driver: hence one batch in flight, and this.
+An async actor runs its calls in any order, and cannot call its driver. So one batch is in flight at a time.
 """
 
 import asyncio
@@ -34,11 +34,11 @@ class Wire:
         self._serving: set[asyncio.Task[None]] = set()
 
     def cast(self, method: str, *arguments: Any) -> None:
-        """For a plain method."""
+        """Calls a plain method on the other side, without waiting."""
         self._send(Message(method, arguments))
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        """For a coroutine, which runs to its end even if this is cancelled. Raises InputError."""
+        """Awaits a coroutine on the other side, which runs on if this is cancelled. Raises InputError."""
         if self.is_cut:
             raise InputError("engine_failed", LOST)
         reply = self._replies[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
@@ -49,7 +49,7 @@ class Wire:
             del self._replies[ticket]
 
     async def outgoing(self) -> list[Message]:
-        """An empty batch is a heartbeat."""
+        """Returns the next batch to send. An empty one is a heartbeat."""
         with suppress(TimeoutError):
             async with asyncio.timeout(HEARTBEAT_S):
                 await self._has_unsent.wait()
@@ -72,7 +72,7 @@ class Wire:
                 reply.set_exception(error) if error else reply.set_result(result)
 
     async def cut(self) -> None:
-        """Fails our calls, and lets the other side's end."""
+        """Ends the wire. Our calls fail, and those that we are serving run to their end."""
         self.is_cut = True
         for reply in self._replies.values():
             if not reply.done():

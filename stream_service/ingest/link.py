@@ -17,7 +17,7 @@ from stream_service.ingest import messages as m
 from stream_service.ingest import worker
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
-from stream_service.sources.frame import Frame, PictureLost, Status
+from stream_service.sources.frame import Frame, ImageLost, Status
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
 
@@ -74,11 +74,11 @@ class WorkerLink:
             self._orders[ticket] = _Order(made, lease, onward)
             self._send(m.Render(feed, serial, ticket, view, lease.slot if lease else None))
         else:
-            made.set_exception(PictureLost())
+            made.set_exception(ImageLost())
         return made
 
-    def keep(self, feed: int, serial: int) -> "_HeldPicture":
-        picture, loop = _HeldPicture(self, feed, serial), asyncio.get_running_loop()
+    def keep(self, feed: int, serial: int) -> "_WorkerImage":
+        picture, loop = _WorkerImage(self, feed, serial), asyncio.get_running_loop()
 
         def drop() -> None:
             self._kept.remove((feed, serial))
@@ -113,7 +113,7 @@ class WorkerLink:
             for listener in list(self.feeds.values()):
                 listener(m.Over(reason))
             for order in self._orders.values():
-                order.settle(None, PictureLost())
+                order.settle(None, ImageLost())
             self._orders.clear()
 
     async def _listen(self, reader: asyncio.StreamReader) -> bool:
@@ -136,7 +136,7 @@ class WorkerLink:
             case m.Announce(feed, serial, fields) if feed in self.feeds:
                 self._newest[feed] = serial
                 self._send(m.Seen(feed, serial))
-                self.feeds[feed](Frame(picture=_HeldPicture(self, feed, serial), **fields))
+                self.feeds[feed](Frame(image=_WorkerImage(self, feed, serial), **fields))
             case m.Tell(feed, news) if feed in self.feeds:
                 self.feeds[feed](news)
             case m.Rendered(ticket, rendered, error):
@@ -175,7 +175,7 @@ def _copy_out(lease: Lease, shared: SharedPicture, onward: Lease | None) -> Pict
 
 
 @dataclass(frozen=True)
-class _HeldPicture:
+class _WorkerImage:
     link: WorkerLink
     feed: int
     serial: int
@@ -186,5 +186,5 @@ class _HeldPicture:
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return self.link.render(self.feed, self.serial, view)
 
-    def keep(self) -> "_HeldPicture":
+    def keep(self) -> "_WorkerImage":
         return self.link.keep(self.feed, self.serial)

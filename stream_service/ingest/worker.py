@@ -59,7 +59,7 @@ class _Feed:
         if frame := self._waiting:
             self._announced += 1
             self.held[self._announced], self._waiting = frame, None
-            fields = {name: value for name, value in vars(frame).items() if name != "picture"}
+            fields = {name: value for name, value in vars(frame).items() if name != "image"}
             self._send(m.Announce(self._number, self._announced, fields))
 
 
@@ -101,7 +101,7 @@ class _Worker:
             case m.Seen(number, serial):
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):
-                picture = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).picture
+                picture = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).image
                 making = picture.tile(view) if isinstance(view, TileView) else picture.jpeg(view)
                 making.add_done_callback(partial(self._deliver, message))
             case m.Keep(number, serial):

@@ -14,7 +14,7 @@ from stream_service.errors import InputError
 from stream_service.overlays.drawing import draw_results
 from stream_service.queries.spec import Query
 from stream_service.sources.address import Source
-from stream_service.sources.frame import Frame, LocalPicture
+from stream_service.sources.frame import Frame, LocalImage
 
 _H264 = ("libx264", {"preset": "veryfast", "crf": "20"})
 _CODECS = {".mp4": _H264, ".mkv": _H264, ".mov": _H264}
@@ -37,7 +37,7 @@ class Recorder:
 
     def write(self, frame: Frame, latest: Mapping[str, Any]) -> None:
         with suppress(InputError):  # a bad frame is reported where it is asked about
-            image = Image.fromarray(cast(LocalPicture, frame.picture).pixels())
+            image = Image.fromarray(cast(LocalImage, frame.image).pixels())
             if self._path.suffix.lower() in _PICTURES:
                 self._last = image
             else:

@@ -1,1 +1,1 @@
-"""Standing questions: how users write them, and what the engine makes of them."""
+"""StandingQuery questions: how users write them, and what the engine makes of them."""

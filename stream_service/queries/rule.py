@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, field_validator
 
+from stream_service.events import ResultEvent
 from stream_service.validation import Document, Integer, Number
 
 _YEAR_S = 366 * 86400
@@ -48,16 +49,17 @@ class Rule(Document):
             raise ValueError(f"for the kind {kind!r}, equals is the text that sets it off; or use 'yes_no'")
         return self.model_copy(update={"equals": equals})
 
-    def is_met(self, result: dict[str, Any]) -> bool | None:
-        """None for a result that says nothing."""
+    def is_met(self, result: ResultEvent) -> bool | None:
+        """Returns whether a result meets the rule, or None if the result says nothing."""
         kind, value, probability = result["kind"], result["value"], result["probability"]
         least = 0.5 if self.min_probability is None else self.min_probability
         if value is None:
             return None
         if kind == "yes_no":
-            return bool((probability if self.equals else 1 - probability) >= least)
+            yes = float(value) if probability is None else probability
+            return (yes if self.equals else 1 - yes) >= least
         if kind == "choice":
-            return bool(value == self.equals and probability >= least)
+            return bool(value == self.equals and (probability is None or probability >= least))
         if kind in ("detect", "point"):  # a detector's scores are far under 0.5 even when it is right
             found = sum(place.get("score", 1) >= (self.min_probability or 0) for place in value)
             return bool((found >= self.min_count) == self.equals)

@@ -50,6 +50,11 @@ class Query(Document):
         return self.kind in _LOCATING_KINDS
 
     @property
+    def keeps_image(self) -> bool:
+        """Whether a frame must stay readable until its result is out, as for an alert's picture."""
+        return self.alert is not None
+
+    @property
     def written(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True, by_alias=True)
 

@@ -1,1 +1,1 @@
-"""Streams, and which of their frames the engine sees. Others come in through `hub.py` alone."""
+"""Decides which query or call gets which model next."""

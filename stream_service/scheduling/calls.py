@@ -1,23 +1,26 @@
-"""One-off questions, from the HTTP routes. All of a lane's calls together are one participant in it."""
+"""Calls: one-off questions, as the OpenAI and Moondream routes ask them."""
 
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from engine import Branch, EngineInfo, Event, Picture, Request, Result, Role
+from engine import Branch, Event, Picture, Request, Result, Role
+from engine.config import ModelInfo
 from engine.request import Locate
 from stream_service.errors import InputError
-from stream_service.scheduling.lane import Lane, ModelInfo, Preparation
-from stream_service.sources.frame import LocalPicture
+from stream_service.scheduling.lane import Lane, Preparation
+from stream_service.sources.frame import LocalImage
 from stream_service.sources.views import Crop, TileView
 
-Part = str | Role | LocalPicture
+Part = str | Role | LocalImage
 
 _KV_TOKENS_A_CALL = 2048  # about twice what one reserves, so that calls leave streams half of the pool
 
 
-class CallShare:
+class CallQueue:
+    """A lane's calls, first come first served. Together they get one stream's share of the model."""
+
     def __init__(self, lane: Lane) -> None:
         self.device_ms = 0.0
         self.lane = lane
@@ -44,7 +47,7 @@ class CallShare:
             self.lane.spend_credits()
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
-        most = info.kv_tokens // _KV_TOKENS_A_CALL if isinstance(info, EngineInfo) else 1
+        most = info.kv_tokens // _KV_TOKENS_A_CALL
         if not self._waiting or self.running >= max(most, 1):
             return None
         call = self._waiting.popleft()
@@ -54,18 +57,18 @@ class CallShare:
 
     def give_up(self, reason: str) -> None:
         while self._waiting:
-            self._waiting.popleft().news.put_nowait(InputError("model_failed", reason))
+            self._waiting.popleft().output.put_nowait(InputError("model_failed", reason))
 
     async def _submit(self, call: "Call") -> None:
         if call not in self._running:
             return
         if self.lane.link.info:
-            self.lane.submit(self, call.request, [partial(self._hear, call)])
+            self.lane.submit(self, call.request, [partial(self._on_output, call)])
         else:
-            call.news.put_nowait(InputError("engine_failed", "the engine stopped, and is starting again"))
+            call.output.put_nowait(InputError("engine_failed", "the engine stopped, and is starting again"))
 
-    def _hear(self, call: "Call", event: Event) -> None:
-        call.news.put_nowait(
+    def _on_output(self, call: "Call", event: Event) -> None:
+        call.output.put_nowait(
             self.lane.error_of(event) if isinstance(event, Result) and event.error else event
         )
         if isinstance(event, Result):
@@ -74,35 +77,37 @@ class CallShare:
 
 
 class Call:
+    """One question and its answer. `queue_for` takes whether the question is for boxes or points."""
+
     request: Request
 
-    def __init__(self, share_for: Callable[[bool], CallShare]) -> None:
-        self.news: asyncio.Queue[Event | InputError] = asyncio.Queue()
-        self._share_for = share_for
-        self._share: CallShare | None = None
+    def __init__(self, queue_for: Callable[[bool], CallQueue]) -> None:
+        self.output: asyncio.Queue[Event | InputError] = asyncio.Queue()
+        self._queue_for = queue_for
+        self._queue: CallQueue | None = None
 
     async def ask(self, parts: Sequence[Part], branch: Branch) -> None:
-        """Raises InputError."""
-        share = self._share_for(isinstance(branch.constraint, Locate))
-        info = await share.lane.loaded()
-        share.lane.check(branch, sum(isinstance(part, LocalPicture) for part in parts))
+        """Prepares the pictures and queues the question. Raises InputError."""
+        queue = self._queue_for(isinstance(branch.constraint, Locate))
+        info = await queue.lane.loaded()
+        queue.lane.check(branch, sum(isinstance(part, LocalImage) for part in parts))
         prefix: list[str | Role | Picture] = []
         for part in parts:
-            if isinstance(part, LocalPicture):
-                async with share.decoding:
+            if isinstance(part, LocalImage):
+                async with queue.decoding:
                     prefix.append(await part.tile(TileView(info.tiling, Crop())))
             else:
                 prefix.append(part)
-        self.request, self._share = Request(prefix, [branch]), share
-        share.add(self)
+        self.request, self._queue = Request(prefix, [branch]), queue
+        queue.add(self)
 
     async def next_event(self) -> Event:
-        """Tokens, and then one result. Raises InputError."""
-        news = await self.news.get()
-        if isinstance(news, InputError):
-            raise news
-        return news
+        """Returns the next token, or at last the result. Raises InputError."""
+        output = await self.output.get()
+        if isinstance(output, InputError):
+            raise output
+        return output
 
     def close(self) -> None:
-        if self._share:
-            self._share.remove(self)
+        if self._queue:
+            self._queue.remove(self)

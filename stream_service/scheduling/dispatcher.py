@@ -1,28 +1,30 @@
-"""A stream's part in one lane: from its due queries to a request, and from the answers to events."""
+"""Turns a stream's due queries into requests to one model, and that model's output into events."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from operator import attrgetter
 
-from engine import DetectorInfo, Event, Picture, Request, Result, Timing, Token
+from engine import Event, Picture, Request, Result, Timing, Token
+from engine.config import ModelInfo
 from engine.events import Reuse
 from engine.process.arena import Lease
-from stream_service.alerts.monitor import Alerting
-from stream_service.app.metrics import Metrics
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query
-from stream_service.scheduling.change_gate import Answered, thumbnails
-from stream_service.scheduling.lane import Lane, ModelInfo, Preparation
-from stream_service.scheduling.window import Shot
-from stream_service.sources.frame import PictureLost
+from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
+from stream_service.scheduling.lane import Lane, Preparation
+from stream_service.scheduling.standing import Run, StandingQuery
+from stream_service.scheduling.window import FrameTile
+from stream_service.sources.frame import ImageLost
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import Crop, TileView
 from stream_service.streams import events
-from stream_service.streams.stream import Arrival, Run, Standing, Stream
+from stream_service.streams.listeners import Answer, Listeners
+from stream_service.streams.received import ReceivedFrame
+from stream_service.streams.stream import Stream
 
 _REPEAT_FAILURE_S = 5.0
 _LAST_SERIAL = attrgetter("last_serial")
@@ -36,187 +38,250 @@ class _CropState:
     crop: Crop
     has_window: bool = False
     view: TileView | None = None
-    name: str | None = None  # under which the engine keeps its pictures' patches
-    token: str | None = None  # the stream's, when it got that name
+    name: str | None = None  # the name under which the engine keeps this crop's patches
 
 
-class StreamShare:
+class StreamDispatcher:
+    """One stream's part in one lane. It owns the standing queries that go to that lane's model.
+
+    `on_progress` is called whenever a run ends or the queries change.
+    """
+
     def __init__(
         self,
         stream: Stream,
         lane: Lane,
-        lane_of: Callable[[Query], Lane],
         limits: Limits,
-        metrics: Metrics,
-        alerting: Alerting,
+        listeners: Listeners,
+        on_progress: Callable[[], None],
     ) -> None:
         self.device_ms = 0.0
         self.lane = lane
-        self._stream = stream
-        self._lane_of = lane_of
-        self._limits, self._metrics, self._alerting = limits, metrics, alerting
-        self.standing: list[Standing] = []  # the stream's queries that go down this lane
-        self._crops: dict[Standing, _CropState] = {}
+        self._stream, self._limits, self._listeners, self._on_progress = (
+            stream,
+            limits,
+            listeners,
+            on_progress,
+        )
+        self._standing: list[StandingQuery] = []
+        self._crops: dict[StandingQuery, _CropState] = {}
+        self._scene = stream.scene
+        self._has_siblings = False
 
-    def note_queries(self) -> None:
-        """Call when the stream's queries, or their lanes, have changed."""
-        self.standing = [s for s in self._stream.standing.values() if self._lane_of(s.query) is self.lane]
+    def set_queries(self, queries: Sequence[Query], *, has_siblings: bool) -> None:
+        """Replaces the queries. Those that did not change run on, and the others' runs are cancelled.
+
+        `has_siblings` says that the stream's frames are cut more than once, in this lane or another.
+        """
+        former = {id(standing.query): standing for standing in self._standing}
+        self._standing = [former.pop(id(q)) if id(q) in former else StandingQuery(q) for q in queries]
+        for standing in former.values():
+            run, standing.run = standing.run, None
+            if run and run.branch:
+                self.lane.link.cancel(*run.branch)
+        self._has_siblings = has_siblings
+        self._group_by_crop()
+        if not self._standing:
+            self.lane.withdraw(self)
+        self._on_progress()
+
+    def _group_by_crop(self) -> None:
         former = {state.crop: state for state in self._crops.values()}
-        states = {s.crop: former.get(s.crop) or _CropState(s.crop) for s in self.standing}
-        self._crops = {standing: states[standing.crop] for standing in self.standing}
+        states = {s.crop: former.get(s.crop) or _CropState(s.crop) for s in self._standing}
+        self._crops = {standing: states[standing.crop] for standing in self._standing}
         for crop, state in states.items():
-            state.has_window, state.view = any(s.window and s.crop == crop for s in self.standing), None
+            state.has_window, state.view = any(s.window and s.crop == crop for s in self._standing), None
         for crop, state in former.items():
-            if state.name and crop not in states:
-                self.lane.link.forget(state.name)
+            if crop not in states:
+                self._forget(state)
+
+    def _forget(self, state: _CropState) -> None:
+        if state.name:
+            self.lane.link.forget(state.name)
+        state.name = None
+
+    def _start_new_scene(self) -> None:
+        """Drops what was kept from before an outage."""
+        self._scene = self._stream.scene
+        for standing, state in self._crops.items():
+            standing.forget_scene()
+            self._forget(state)
 
     @property
     def running(self) -> int:
-        return len([standing for standing in self.standing if standing.run])
+        return len([standing for standing in self._standing if standing.run])
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a query is running, or has yet to take the newest frame."""
+        newest = self._stream.newest
+        return any(standing.run or (newest and standing.wants(newest)) for standing in self._standing)
+
+    def offer(self) -> None:
+        """Asks the lane for a credit, since the stream may have a new frame."""
+        if self._standing:
+            if self._stream.newest:
+                self.offer_to_windows(self._stream.newest)
+            self.lane.link.want()
+            self.lane.nominate(self)
+            self.lane.spend_credits()
+
+    def offer_to_windows(self, received: ReceivedFrame) -> None:
+        """Lets windows take this frame now, since it can be read only while it is the newest."""
+        if self._scene != self._stream.scene:
+            self._start_new_scene()
+        for standing in self._standing:
+            window = standing.window
+            if window and (info := self.lane.link.info) and window.wants(received.frame.moment):
+                window.keep(tile := FrameTile.of(received, self._view(self._crops[standing], info)))
+                # No one may ever await it, and asyncio would then log its error.
+                tile.making.add_done_callback(lambda making: making.cancelled() or making.exception())
+
+    def want_tokens(self) -> None:
+        for standing in self._standing:
+            if standing.run and standing.run.branch:
+                self.lane.link.want_tokens(standing.run.branch[0])
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
-        """A request takes the due queries that see the same pictures as the one that has waited longest."""
-        arrival = self._stream.newest
-        due = [standing for standing in self.standing if arrival and standing.wants(arrival)]
-        if not (arrival and due):
+        """Starts a request for the query that has waited longest, and those that see the same pictures."""
+        received = self._stream.newest
+        due = [standing for standing in self._standing if received and standing.wants(received)]
+        if not (received and due):
             return None
+        if self._scene != self._stream.scene:
+            self._start_new_scene()
         first = min(due, key=_LAST_SERIAL)
-        state, earlier, runs = self._crops[first], first.earlier(arrival), []
+        state, earlier, runs = self._crops[first], first.earlier(received), []
         for standing in due:
-            if standing is first or (self._crops[standing] is state and standing.earlier(arrival) == earlier):
-                standing.take(arrival)
-                standing.run = Run(standing, arrival)
+            if standing is first or (
+                self._crops[standing] is state and standing.earlier(received) == earlier
+            ):
+                standing.take(received)
+                standing.run = Run(standing, received)
                 runs.append(standing.run)
         if len(runs) < len(due):
             self.lane.nominate(self)
-        if state.view is None or state.view.tiling is not info.tiling:
-            state.view = TileView(info.tiling, state.crop, self._stream.has_several_views)
         started, lease = time.monotonic(), self.lane.link.lease()  # the tile may be done before the task runs
-        return self._submit_when_ready(runs, [*earlier, arrival.shot(state.view, lease)], lease, started)
+        newest = FrameTile.of(received, self._view(state, info), lease)
+        return self._submit_when_ready(runs, [*earlier, newest], lease, started)
+
+    def _view(self, state: _CropState, info: ModelInfo) -> TileView:
+        if state.view is None or state.view.tiling is not info.tiling:
+            state.view = TileView(info.tiling, state.crop, self._has_siblings)
+        return state.view
 
     def give_up(self, reason: str) -> None:
-        if arrival := self._stream.newest:
-            for standing in self.standing:
-                if standing.wants(arrival):
-                    standing.take(arrival)
-                    standing.due_at = max(standing.due_at, arrival.frame.moment + _REPEAT_FAILURE_S)
-                    self._report(Run(standing, arrival), InputError("model_failed", reason))
-        self._stream.progressed.set()
+        if received := self._stream.newest:
+            for standing in self._standing:
+                if standing.wants(received):
+                    standing.take(received)
+                    standing.due_at = max(standing.due_at, received.frame.moment + _REPEAT_FAILURE_S)
+                    self._stream.publish_error(
+                        InputError("model_failed", reason), standing.query.id, received
+                    )
+        self._on_progress()
 
     async def _submit_when_ready(
-        self, runs: list[Run], wanted: list[Shot], lease: Lease | None, started: float
+        self, runs: list[Run], wanted: list[FrameTile], lease: Lease | None, started: float
     ) -> None:
-        shots = []
-        for shot in wanted:
+        tiles = []
+        for tile in wanted:
             try:
-                await shot.making
-                shots.append(shot)
+                await tile.making
+                tiles.append(tile)
             except Exception:  # a window does without that frame; the newest one's fault is reported below
                 continue
         try:
-            is_readable = self._is_readable(runs[0].arrival, wanted[-1])
+            is_readable = self._is_readable(runs[0].received, wanted[-1])
             small = None
-            if self._stream.change_gate:
-                small = await in_thread(thumbnails, [shot.making.result() for shot in shots])
-            runs = [run for run in runs if run.wanted]
+            if self._stream.config.change_gate:
+                small = await in_thread(thumbnails, [tile.making.result() for tile in tiles])
+            runs = [run for run in runs if run.is_wanted]
             for run in runs:
                 run.preprocess_ms = (time.monotonic() - started) * 1e3
-                run.frames, run.thumbnails = [shot.frame for shot in shots], small
+                run.frames, run.thumbnails = [tile.frame for tile in tiles], small
             if asking := self._still_asking(runs, wanted[-1], is_readable):
-                self._submit(asking, shots, lease)
+                self._submit(asking, tiles, lease)
         finally:
             if lease:
                 lease.release()
 
-    def _still_asking(self, runs: list[Run], newest: Shot, is_readable: bool) -> list[Run]:
+    def _is_readable(self, received: ReceivedFrame, tile: FrameTile) -> bool:
+        try:
+            tile.making.result()
+            return True
+        except ImageLost:  # its source reports that
+            self._stream.discard(received, None)
+        except (InputError, ValueError, MemoryError) as error:
+            self._stream.discard(received, str(error) or "there is not enough memory for the frame")
+        return False
+
+    def _still_asking(self, runs: list[Run], newest: FrameTile, is_readable: bool) -> list[Run]:
         """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""
         asking = []
         for run in runs:
-            answered, small = run.standing.answered, run.thumbnails
+            gated, small = run.standing.gated, run.thumbnails
             if not is_readable or self.lane.link.info is None:  # nothing was asked, so the query is due again
                 run.standing.last_serial, run.standing.due_at = -1, newest.moment
                 self._end(run)
-            elif small and answered and answered.stands(newest.moment, small):
-                self._publish(run, replace(answered.result, timing=Timing(), reuse=Reuse()), reused=True)
+            elif small and gated and gated.stands(newest.moment, small):
+                self._publish(run, replace(gated.result, timing=Timing(), reuse=Reuse()), reused=True)
                 self.lane.charge(self, 0.0)
                 self._end(run)
             else:
                 asking.append(run)
         return asking
 
-    def _submit(self, runs: list[Run], shots: list[Shot], lease: Lease | None) -> None:
-        state, link, token = self._crops[runs[0].standing], self.lane.link, self._stream.token
-        if state.token != token:
-            if state.name:
-                link.forget(state.name)
-            state.token, state.name = token, f"{token} {state.crop}"
-        live, pictures = not runs[0].arrival.frame.can_wait, []
-        for shot in shots:
+    def _submit(self, runs: list[Run], tiles: list[FrameTile], lease: Lease | None) -> None:
+        state = self._crops[runs[0].standing]
+        state.name = state.name or f"{self._scene} {state.crop}"
+        live, pictures = not runs[0].received.frame.can_wait, []
+        for tile in tiles:
             # Only what a window may hold gets a key, or every frame would push those out of the engine.
-            tile, key = shot.making.result(), f"{state.name} {shot.serial}" if state.has_window else None
-            pictures.append(Picture(tile.pixels, key, tile.grid, state.name, live))
+            made, key = tile.making.result(), f"{state.name} {tile.serial}" if state.has_window else None
+            pictures.append(Picture(made.pixels, key, made.grid, state.name, live))
         branches = [run.standing.branch(self._limits) for run in runs]
-        request, listeners = Request(pictures, branches, id=str(next(_request_numbers))), []
-        for branch, run in enumerate(runs):
-            run.request, run.cancel = request.id, partial(link.cancel, request.id, branch)
-            listeners.append(partial(self._hear, run))
-        self.lane.submit(self, request, listeners, lease=lease, tokens=self._stream.wants_tokens)
+        request, callbacks = Request(pictures, branches, id=str(next(_request_numbers))), []
+        for index, run in enumerate(runs):
+            run.branch = (request.id, index)
+            callbacks.append(partial(self._on_output, run))
+        self.lane.submit(self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens)
 
-    def _is_readable(self, arrival: Arrival, shot: Shot) -> bool:
-        stream = self._stream
+    def _on_output(self, run: Run, output: Event) -> None:
+        stream, standing, frame = self._stream, run.standing, run.received.frame
+        if not run.is_wanted:
+            return
+        if isinstance(output, Token):
+            stream.publish(events.token(stream.id, standing.query, frame, output.text), run.received)
+            return
         try:
-            shot.making.result()
-            return True
-        except PictureLost:
-            pass
-        except (InputError, ValueError, MemoryError) as error:
-            if not arrival.is_bad:  # said once, however many crops it has
-                stream.counters.frames_bad += 1
-                message = str(error) or "there is not enough memory for the frame"
-                stream.publish(events.error(stream.id, "bad_frame", message, frame=shot.frame), arrival)
-        arrival.is_bad = True
-        if stream.newest is arrival:
-            stream.newest = None
-        return False
+            if output.error:
+                stream.publish_error(self.lane.error_of(output), standing.query.id, run.received)
+            else:
+                standing.draft = output.tokens
+                standing.gated = GatedAnswer(frame.moment, run.thumbnails, output) if run.thumbnails else None
+                self._publish(run, output, reused=False)
+        finally:
+            self._end(run)
 
-    def _hear(self, run: Run, news: Event) -> None:
-        stream, query, frame = self._stream, run.standing.query, run.arrival.frame
-        if not run.wanted:
-            return
-        if isinstance(news, Token):
-            stream.publish(events.token(stream.id, query, frame, news.text), run.arrival)
-            return
-        if news.error:
-            self._report(run, self.lane.error_of(news))
-        else:
-            run.standing.draft = news.tokens
-            run.standing.answered = Answered(frame.moment, run.thumbnails, news) if run.thumbnails else None
-            self._publish(run, news, reused=False)
-        self._end(run)
-
-    def _publish(self, run: Run, answer: Result, *, reused: bool) -> None:
-        stream, query, frame = self._stream, run.standing.query, run.arrival.frame
-        # A detector counts no patches or tokens, and zeros would say that its answer was free.
-        is_counted = reused or not isinstance(self.lane.link.info, DetectorInfo)
-        work = events.work(answer) if is_counted else None
-        result = events.result(
-            stream.id, query, frame, answer, run.preprocess_ms, run.frames, reused=reused, work=work
+    def _publish(self, run: Run, output: Result, *, reused: bool) -> None:
+        stream, query, info = self._stream, run.standing.query, self.lane.link.info
+        # Zeros from a model that counts no work would say that its answer was free.
+        work = events.work(output) if reused or not info or info.counts_work else None
+        event = events.result(
+            stream.id,
+            query,
+            run.received.frame,
+            output,
+            run.preprocess_ms,
+            run.frames,
+            reused=reused,
+            work=work,
         )
-        stream.latest[query.id] = result
-        stream.counters.results += 1
-        stream.counters.results_reused += reused
-        stream.publish(result, run.arrival)
-        if not reused:
-            self._metrics.count_result(result, answer)
-        self._alerting.see(stream, run, result)
-
-    def _report(self, run: Run, error: InputError) -> None:
-        query, frame = run.standing.query.id, run.arrival.frame.index
-        event = events.error(self._stream.id, error.code, str(error), query=query, frame=frame)
-        self._stream.publish(event, run.arrival)
-        self._metrics.errors.labels(error.code).inc()
+        stream.publish_result(event, run.received)
+        self._listeners.answer(Answer(stream, query, run.received, event, output))
 
     def _end(self, run: Run) -> None:
         run.standing.run = None
-        self._stream.progressed.set()
+        self._on_progress()
         self.lane.nominate(self)

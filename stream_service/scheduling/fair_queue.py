@@ -1,4 +1,4 @@
-"""Whose turn it is, found without looking at everyone who waits."""
+"""A priority queue whose items can change their rank."""
 
 import heapq
 from itertools import count
@@ -7,13 +7,13 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Turns(Generic[T]):
-    """The lowest rank goes first, and among equals the one that asked first."""
+class FairQueue(Generic[T]):
+    """The lowest rank goes first, and among equals the item that was put first."""
 
     def __init__(self) -> None:
         self._places: dict[T, tuple[float, int]] = {}  # a rank and a ticket
         self._holders: dict[int, T] = {}  # by ticket
-        self._heap: list[tuple[float, int]] = []  # also places that were given up
+        self._heap: list[tuple[float, int]] = []  # it also holds outdated places, which `pop` skips
         self._tickets = count()
 
     def __len__(self) -> int:

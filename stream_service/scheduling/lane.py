@@ -1,26 +1,33 @@
-"""Spends one model's credits fairly: each goes to the participant that has had the least device time."""
+"""A lane shares one model among streams and calls.
+
+The model gives a credit for each request that it can start. Each credit goes to the participant that has had
+the least device time.
+"""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol
 
-from engine import Branch, DetectorInfo, EngineInfo, Event, Request, Result
+from engine import Branch, Event, Request, Result
+from engine.config import ModelInfo
 from engine.events import Usage
 from engine.process.arena import Lease
 from stream_service.errors import InputError
-from stream_service.scheduling.fair_queue import Turns
+from stream_service.scheduling.fair_queue import FairQueue
 
-ModelInfo = EngineInfo | DetectorInfo
+log = logging.getLogger(__name__)
+
 Preparation = Coroutine[Any, Any, None]  # ends by submitting one request, or none
 
 _SMOOTHING = 0.1
 
 
 class ModelLink(Protocol):
-    """What is needed of `EngineProcess` and `DetectorProcess`."""
+    """What a lane needs of a model. `ModelProcess` describes each member."""
 
-    listener: Callable[[list[Event]], None]
-    usage_listener: Callable[[Usage], None]
+    on_output: Callable[[list[Event]], None]
+    on_usage: Callable[[Usage], None]
     failure: str | None
     pid: int | None
     restarts: int
@@ -48,41 +55,47 @@ class ModelLink(Protocol):
 
 
 class Participant(Protocol):
-    device_ms: float  # on the lane's fair clock
+    """A stream's dispatcher, or the queue of all calls."""
+
+    device_ms: float  # the device time that it has been charged
 
     @property
-    def running(self) -> int: ...
+    def running(self) -> int:
+        """How many answers it is waiting for."""
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
-        """None if it has nothing to ask."""
+        """Returns the work that prepares and submits its next request, or None if it has none."""
 
     def give_up(self, reason: str) -> None:
-        """The model cannot be loaded."""
+        """Fails what it was going to ask, because the model cannot be loaded."""
 
 
 class Lane:
-    def __init__(self, link: ModelLink, on_news: Callable[[], None]) -> None:
+    """`on_change` is called whenever the model has sent anything, before its output is passed on."""
+
+    def __init__(self, link: ModelLink, on_change: Callable[[], None]) -> None:
         self.link = link
-        self._on_news = on_news
-        self._candidates: Turns[Participant] = Turns()  # those that may have work
+        self._on_change = on_change
+        self._candidates: FairQueue[Participant] = FairQueue()  # those that may have work
         self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
         self._submitted: dict[tuple[str, int], tuple[Participant, Callable[[Event], None]]] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
         self._usual_ms = 1.0  # of an answer that used the device
-        self._heard = asyncio.Event()
-        link.listener = self._hear
+        self._changed = asyncio.Event()
+        link.on_output = self._on_output
 
     async def loaded(self) -> ModelInfo:
-        """Raises InputError."""
+        """Waits until the model is ready, starting it if need be. Raises InputError."""
         while not self.link.info:
             if self.link.failure:
                 raise InputError("model_failed", self.link.failure)
             self.link.want()
-            self._heard.clear()
-            await self._heard.wait()
+            self._changed.clear()
+            await self._changed.wait()
         return self.link.info
 
     def nominate(self, participant: Participant) -> None:
+        """Puts a participant in line for a credit."""
         # Time spent idle is not saved up, or a participant that wakes would shut the others out.
         if not (running := participant.running):
             participant.device_ms = max(participant.device_ms, self._fair_ms)
@@ -117,14 +130,14 @@ class Lane:
         self,
         by: Participant,
         request: Request,
-        listeners: Sequence[Callable[[Event], None]],
+        callbacks: Sequence[Callable[[Event], None]],
         *,
         lease: Lease | None = None,
         tokens: bool = True,
     ) -> None:
-        """A listener for each branch."""
-        for branch, listener in enumerate(listeners):
-            self._submitted[request.id, branch] = (by, listener)
+        """Sends a request to the model. Each branch's output goes to its callback."""
+        for branch, callback in enumerate(callbacks):
+            self._submitted[request.id, branch] = (by, callback)
         self.link.submit(request, lease=lease, tokens=tokens)
 
     def check(self, branch: Branch, pictures: int) -> None:
@@ -143,15 +156,18 @@ class Lane:
         self._preparing.remove(task)
         if not task.cancelled():
             self.spend_credits()
-            task.result()  # a fault of ours belongs in the log
+            task.result()  # raises a fault of ours, which asyncio logs
 
-    def _hear(self, news: list[Event]) -> None:
-        self._on_news()
-        self._heard.set()
-        for event in news:
-            participant, listener = self._submitted[event.request, event.branch]
+    def _on_output(self, output: list[Event]) -> None:
+        self._on_change()
+        self._changed.set()
+        for event in output:
+            participant, callback = self._submitted[event.request, event.branch]
             if isinstance(event, Result):
                 del self._submitted[event.request, event.branch]
                 self.charge(participant, event.timing.device_ms)
-            listener(event)
+            try:
+                callback(event)
+            except Exception:  # it must not cost the other answers of this tick, or end the service
+                log.exception("an answer could not be delivered")
         self.spend_credits()

@@ -1,4 +1,4 @@
-"""The earlier frames that a question about time is shown."""
+"""The earlier frames that a query with `frames` shows the model."""
 
 import asyncio
 import math
@@ -6,49 +6,59 @@ from collections import deque
 from typing import NamedTuple
 
 from engine import Picture
+from engine.process.arena import Lease
+from stream_service.sources.views import TileView
+from stream_service.streams.received import ReceivedFrame
 
 
-class Shot(NamedTuple):
-    """A frame as the model sees it. It holds no full-size picture."""
+class FrameTile(NamedTuple):
+    """A frame as the model sees it. It holds no full-size image."""
 
     serial: int
     frame: int
     moment: float
     making: asyncio.Future[Picture]
 
+    @classmethod
+    def of(cls, received: ReceivedFrame, view: TileView, lease: Lease | None = None) -> "FrameTile":
+        return cls(received.serial, received.frame.index, received.frame.moment, received.tile(view, lease))
+
 
 class Window:
-    """Keeps two frames for each gap. Few enough that later windows hold the same ones, already encoded."""
+    """A query's recent frames: two for each gap between the frames that it shows.
+
+    That is few enough for later requests to hold the same ones, which the engine has already encoded.
+    """
 
     def __init__(self, frames: int, span_s: float) -> None:
         self._ages = [span_s * step / (frames - 1) for step in range(frames - 1, 0, -1)]
         self._period = self._ages[-1] / 2
         self._oldest_age = span_s + self._period / 2
-        self._kept: deque[Shot] = deque()
+        self._kept: deque[FrameTile] = deque()
 
     def wants(self, moment: float) -> bool:
-        return not self._kept or self._beat(moment) != self._beat(self._kept[-1].moment)
+        return not self._kept or self._interval(moment) != self._interval(self._kept[-1].moment)
 
-    def _beat(self, moment: float) -> int:
+    def _interval(self, moment: float) -> int:
         return math.floor(moment / self._period + 1e-6)  # as floats, 0.3 is not three times 0.1
 
-    def keep(self, shot: Shot) -> None:
-        self._kept.append(shot)
-        while shot.moment - self._kept[0].moment > self._oldest_age:
+    def keep(self, tile: FrameTile) -> None:
+        self._kept.append(tile)
+        while tile.moment - self._kept[0].moment > self._oldest_age:
             self._kept.popleft()
 
     def clear(self) -> None:
         self._kept.clear()
 
-    def before(self, serial: int, moment: float) -> list[Shot]:
-        """Oldest first: the nearest to each of the evenly spread moments. Fewer where there are no more."""
+    def before(self, serial: int, moment: float) -> list[FrameTile]:
+        """Returns the kept frames that are nearest to evenly spread earlier moments, oldest first."""
         earlier = [s for s in self._kept if s.serial < serial and moment - s.moment <= self._oldest_age]
         if len(earlier) <= len(self._ages):
             return earlier
         chosen = []
         for left, age in zip(range(len(self._ages) - 1, -1, -1), self._ages, strict=True):
             candidates = range(len(earlier) - left)  # leaves one for each later moment
-            nearest = min(candidates, key=[abs(moment - age - shot.moment) for shot in earlier].__getitem__)
+            nearest = min(candidates, key=[abs(moment - age - tile.moment) for tile in earlier].__getitem__)
             chosen.append(earlier[nearest])
             del earlier[: nearest + 1]
         return chosen

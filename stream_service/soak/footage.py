@@ -19,7 +19,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.soak.plan import Plan
 from stream_service.sources.address import Source
-from stream_service.sources.frame import Frame, LocalPicture
+from stream_service.sources.frame import Frame, LocalImage
 from stream_service.sources.reader import follow, sample
 from stream_service.sources.views import JpegView
 
@@ -73,7 +73,7 @@ def _read(video: Path, fps: float, limits: Limits) -> Iterator[Pixels]:
         sampled = sample(news, Fraction(fps).limit_denominator(1000))
         frames = (item for item, is_due in sampled if is_due and isinstance(item, Frame))
         for frame in islice(frames, _MOST_FRAMES):
-            yield cast(LocalPicture, frame.picture).pixels()
+            yield cast(LocalImage, frame.image).pixels()
 
 
 def _made_up(size: Size) -> Iterator[Pixels]:

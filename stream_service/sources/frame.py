@@ -7,35 +7,35 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Protocol
+from typing import Protocol
 
 import engine
 from engine.process.arena import Lease
 from engine.request import Pixels
+from stream_service.events import State
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
 
-State = Literal["connecting", "live", "offline", "ended"]
 _MOST_KEPT_TILES = 4
 
 
-class PictureLost(Exception):
+class ImageLost(Exception):
     """The process that held the picture is gone. That is the source's news, not the frame's fault."""
 
 
-class Picture(Protocol):
-    """Ask while its frame is the stream's newest. The futures raise InputError or PictureLost."""
+class FrameImage(Protocol):
+    """Ask while its frame is the stream's newest. The futures raise InputError or ImageLost."""
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
         """A thread also copies the tile into `lease`."""
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]: ...
 
-    def keep(self) -> "Picture":
+    def keep(self) -> "FrameImage":
         """One that can be asked later too, for as long as it is referred to."""
 
 
-class LocalPicture:
+class LocalImage:
     """A picture in this process.
 
     `load_smaller` loads it at a half, a quarter or an eighth, where that leaves enough of `shortest_side`.
@@ -51,15 +51,19 @@ class LocalPicture:
         self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
         self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
-        self.keeps_tiles = False  # set once the same picture has come again
+        self._keeps_tiles = False
         self._tiles: dict[TileView, engine.Picture] = {}
+
+    def keep_tiles(self) -> None:
+        """Keeps the tiles that are made from now on, for an image that is sent again and again."""
+        self._keeps_tiles = True
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
         return in_thread(self._tile, view, lease)
 
     def _tile(self, view: TileView, lease: Lease | None) -> engine.Picture:
         tile = self._tiles.get(view) or view.make(self.pixels(view.enough, keep=view.has_siblings))
-        if self.keeps_tiles and len(self._tiles) < _MOST_KEPT_TILES:
+        if self._keeps_tiles and len(self._tiles) < _MOST_KEPT_TILES:
             self._tiles[view] = tile
         if lease:
             lease.fill(tile)
@@ -70,9 +74,9 @@ class LocalPicture:
 
     def __reduce__(self) -> tuple[object, ...]:
         """A lock cannot go to a replica."""
-        return LocalPicture, (self.load, self._load_smaller, self._shortest_side)
+        return LocalImage, (self.load, self._load_smaller, self._shortest_side)
 
-    def keep(self) -> "LocalPicture":
+    def keep(self) -> "LocalImage":
         return self
 
     def pixels(self, enough: float = math.inf, *, keep: bool = False) -> Pixels:
@@ -90,7 +94,7 @@ class LocalPicture:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Frame:
     index: int  # from 0 at each connection, skipped and bad frames included
-    picture: Picture
+    image: FrameImage
     pts: float | None = None
     rtp_timestamp: int | None = None
     lag_ms: float = 0.0  # how far its reader was behind the source

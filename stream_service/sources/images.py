@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from engine.request import Pixels
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.frame import LocalPicture
+from stream_service.sources.frame import LocalImage
 
 # Pillow knows more, among them formats that start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
@@ -27,7 +27,7 @@ _OTHER_SEGMENTS = frozenset([0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFF
 _MOST_SEGMENTS = 32
 
 
-def image_picture(data: bytes, limits: Limits) -> LocalPicture:
+def encoded_image(data: bytes, limits: Limits) -> LocalImage:
     """Raises InputError for what the header shows to be wrong. No pixel is decoded."""
     limits.enforce("max_image_bytes", len(data), "bytes in the image")
     if not (size := _plain_jpeg_size(data)):
@@ -35,7 +35,7 @@ def image_picture(data: bytes, limits: Limits) -> LocalPicture:
             size = image.size
     check_size(*size, limits)
     decode = partial(_decode, data)
-    return LocalPicture(decode, decode, min(size))
+    return LocalImage(decode, decode, min(size))
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:

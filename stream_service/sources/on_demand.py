@@ -20,7 +20,7 @@ import av
 from engine.request import Pixels
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.frame import LocalPicture
+from stream_service.sources.frame import LocalImage
 from stream_service.sources.groups import CodedFrame, Group, GroupDecoder
 from stream_service.sources.video import upright_pixels
 
@@ -34,7 +34,7 @@ _MOST_REORDERED = 32  # a frame that is not shown within so many packets never w
 class Due(NamedTuple):
     """A frame whose turn to be shown has come."""
 
-    picture: LocalPicture | None  # None if it builds on packets that were lost
+    picture: LocalImage | None  # None if it builds on packets that were lost
     stamp: Fraction | None  # in seconds
 
 
@@ -81,7 +81,7 @@ class OnDemandDecoder:
             self._pending += due
             return None
         return [
-            Due(None if each.is_lost else LocalPicture(partial(self._load, each.frame)), each.stamp)
+            Due(None if each.is_lost else LocalImage(partial(self._load, each.frame)), each.stamp)
             for each in due
         ]
 

@@ -12,11 +12,11 @@ from av.container import InputContainer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
-from stream_service.sources.frame import Frame, Picture, Status
-from stream_service.sources.images import check_size, image_picture
+from stream_service.sources.frame import Frame, FrameImage, Status
+from stream_service.sources.images import check_size, encoded_image
 from stream_service.sources.lag import Lag
 from stream_service.sources.on_demand import OnDemandDecoder
-from stream_service.sources.video import decoder_options, video_picture
+from stream_service.sources.video import decoder_options, video_image
 
 _ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
 
@@ -77,7 +77,7 @@ class Playback:
         for packet in self._packets():
             if packet.size:
                 try:
-                    yield self._frame(image_picture(bytes(packet), self._limits), None)
+                    yield self._frame(encoded_image(bytes(packet), self._limits), None)
                 except InputError as error:
                     if error.code == "limit_exceeded" or not self.count:
                         raise
@@ -136,7 +136,7 @@ class Playback:
             check_size(self._stream.width, self._stream.height, self._limits)
             self.damage = self.damage or str(error.strerror)
             return None
-        return [self._frame(video_picture(each, self._limits), self._time(_stamp(each))) for each in decoded]
+        return [self._frame(video_image(each, self._limits), self._time(_stamp(each))) for each in decoded]
 
     def _defer(self, camera: OnDemandDecoder, packet: "av.Packet[Any]") -> list[Frame] | None:
         """Like `_decode`, but a frame may be decoded only when its picture is used."""
@@ -159,10 +159,10 @@ class Playback:
         self._last_stamp = stamp
         return float(self._seconds)
 
-    def _frame(self, picture: Picture, pts: float | None) -> Frame:
+    def _frame(self, picture: FrameImage, pts: float | None) -> Frame:
         self.count += 1
         lag_ms = max(self._lag.seconds, 0.0) * 1e3
-        return Frame(index=self.count - 1, picture=picture, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)
+        return Frame(index=self.count - 1, image=picture, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)
 
 
 def _stamp(frame: av.VideoFrame) -> Fraction | None:

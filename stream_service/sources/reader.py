@@ -14,7 +14,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
-from stream_service.sources.images import image_picture, is_still
+from stream_service.sources.images import encoded_image, is_still
 from stream_service.sources.opening import explained, open_container
 from stream_service.sources.playback import Playback
 
@@ -54,7 +54,7 @@ def _connection(source: Source, limits: Limits, stop: threading.Event, live: boo
     with explained(source):
         if source.scheme == "file" and is_still(path := Path(source.location)):
             limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path}")
-            yield Frame(index=0, picture=image_picture(path.read_bytes(), limits), can_wait=not live)
+            yield Frame(index=0, image=encoded_image(path.read_bytes(), limits), can_wait=not live)
             return
         count = 0
         while not stop.is_set():

@@ -8,7 +8,7 @@ from PIL import Image
 from engine.request import Pixels
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.frame import LocalPicture
+from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import check_size, to_rgb
 
 
@@ -17,10 +17,10 @@ def decoder_options(limits: Limits) -> dict[str, str]:
     return {"max_pixels": str(min(limits.max_image_pixels + 2**21, 2**31 - 1))}
 
 
-def video_picture(frame: av.VideoFrame, limits: Limits) -> LocalPicture:
+def video_image(frame: av.VideoFrame, limits: Limits) -> LocalImage:
     """Raises InputError for a frame over the limit."""
     check_size(frame.width, frame.height, limits)
-    return LocalPicture(lambda: upright_pixels(frame))
+    return LocalImage(lambda: upright_pixels(frame))
 
 
 def upright_pixels(frame: av.VideoFrame) -> Pixels:

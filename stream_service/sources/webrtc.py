@@ -17,7 +17,7 @@ from aiortc.mediastreams import MediaStreamError
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame
-from stream_service.sources.video import decoder_options, video_picture
+from stream_service.sources.video import decoder_options, video_image
 from stream_service.tasks import first_to_end
 
 _RTP_CLOCK = 90_000
@@ -116,10 +116,10 @@ async def _read(receiver: Any, limits: Limits, push: Callable[[Frame], None]) ->
         pts = frame.pts or 0
         lag_ms = undecoded.qsize() * max(pts - last_pts, 0) / _RTP_CLOCK * 1e3
         rtp_timestamp = (stamps._origin + pts) % 2**32  # aiortc counts from the sender's first
-        picture = video_picture(frame, limits)
+        picture = video_image(frame, limits)
         push(
             Frame(
-                index=index, picture=picture, pts=pts / _RTP_CLOCK, rtp_timestamp=rtp_timestamp, lag_ms=lag_ms
+                index=index, image=picture, pts=pts / _RTP_CLOCK, rtp_timestamp=rtp_timestamp, lag_ms=lag_ms
             )
         )
         index, last_pts = index + 1, pts

@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stream_service.alerts.sink import Alert
 from stream_service.errors import InputError
+from stream_service.events import AlertEvent
 
 FILE = "vlmstream.sqlite3"
 # Each step takes a file to the next format version. A released step never changes.
@@ -37,13 +37,17 @@ MIGRATIONS = [
 ]
 
 
-class Letter(NamedTuple):
+class OutboxRow(NamedTuple):
+    """An alert event that a webhook has yet to accept."""
+
     number: int
-    event: Alert
+    event: AlertEvent
 
 
 @dataclass(frozen=True, kw_only=True)
 class Search:
+    """Which alerts to list."""
+
     stream: str | None = None
     query: str | None = None
     since: float | None = None
@@ -53,8 +57,8 @@ class Search:
     limit: int = 50
 
 
-class Store:
-    """An event's `snapshot` is stored as whether there is one: the service's address may change."""
+class Database:
+    """Reads and writes a data folder. It stores no links, since the service's address may change."""
 
     def __init__(self, folder: Path) -> None:
         self._pictures = folder / "snapshots"
@@ -93,7 +97,7 @@ class Store:
     def picture(self, alert_id: str) -> Path:
         return self._pictures / f"{alert_id}.jpg"
 
-    def start(self, alert: Alert, jpeg: bytes | None, cooldown_s: float, targets: list[str]) -> None:
+    def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float, targets: list[str]) -> None:
         if jpeg:
             self._write_picture(self.picture(alert["id"]), jpeg)
         rule, moment = (alert["stream"], alert["query"]), datetime.fromisoformat(alert["time"]).timestamp()
@@ -102,28 +106,28 @@ class Store:
         row = (alert["id"], *rule, moment, _text(alert), _words(alert), is_muted, len(jpeg or b""))
         with self._db:
             self._db.execute("INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?)", row)
-            self._post(alert, [] if is_muted else targets)
+            self._add_to_outbox(alert, [] if is_muted else targets)
 
-    def describe(self, alert: Alert) -> None:
+    def describe(self, alert: AlertEvent) -> None:
         with self._db:
             values = (_text(alert), _words(alert), alert["id"])
             self._db.execute("UPDATE alerts SET started = ?, words = ? WHERE id = ?", values)
             self._db.execute("UPDATE outbox SET event = ? WHERE alert = ?", (_text(alert), alert["id"]))
 
-    def end(self, alert: Alert, targets: list[str]) -> None:
+    def end(self, alert: AlertEvent, targets: list[str]) -> None:
         with self._db:
             self._db.execute("UPDATE alerts SET ended = ? WHERE id = ?", (_text(alert), alert["id"]))
-            self._post(
+            self._add_to_outbox(
                 alert, [] if self._one("SELECT muted FROM alerts WHERE id = ?", alert["id"]) else targets
             )
 
-    def unended(self) -> list[Alert]:
+    def unended(self) -> list[AlertEvent]:
         return [
             json.loads(text) for (text,) in self._db.execute("SELECT started FROM alerts WHERE ended IS NULL")
         ]
 
-    def find(self, search: Search) -> tuple[list[Alert], tuple[float, int] | None]:
-        """Newest first; and if there are more, where they go on."""
+    def find(self, search: Search) -> tuple[list[AlertEvent], tuple[float, int] | None]:
+        """Returns a page of alerts, newest first, and where the next page begins if there is one."""
         tests: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
         tests += [("time >= ?", search.since), ("time < ?", search.until)]
         tests += [("instr(words, ?)", word.casefold()) for word in search.words]
@@ -141,20 +145,20 @@ class Store:
         ]
         return page, rows[-2][2:] if len(rows) > search.limit else None
 
-    def letters(self, target: str, after: int) -> list[Letter]:
+    def unsent(self, target: str, after: int) -> list[OutboxRow]:
         statement = (
             "SELECT number, event FROM outbox WHERE target = ? AND number > ? ORDER BY number LIMIT 100"
         )
         return [
-            Letter(number, json.loads(event))
+            OutboxRow(number, json.loads(event))
             for number, event in self._db.execute(statement, (target, after))
         ]
 
-    def discard_letter(self, number: int) -> None:
+    def discard_unsent(self, number: int) -> None:
         self._write("DELETE FROM outbox WHERE number = ?", number)
 
     def prune(self, oldest: float, most_bytes: float) -> int:
-        """The oldest go first, but never one that is open. Returns how many letters expired unsent."""
+        """Deletes the oldest ended alerts. Returns how many webhook calls expired unsent."""
         statement = """
             SELECT id FROM (
                 SELECT id, time, ended,
@@ -169,12 +173,12 @@ class Store:
             return self._db.execute("DELETE FROM outbox WHERE time < ?", (oldest,)).rowcount
 
     def remove_stray_pictures(self) -> None:
-        """A kill between a picture and its row leaves one."""
+        """Deletes pictures that have no alert, as after a kill between writing the two."""
         for file in self._pictures.glob(f"{'[0-9a-f]' * 32}.jpg"):
             if not self._one("SELECT 1 FROM alerts WHERE id = ?", file.stem):
                 file.unlink()
 
-    def _post(self, alert: Alert, targets: list[str]) -> None:
+    def _add_to_outbox(self, alert: AlertEvent, targets: list[str]) -> None:
         rows = [(target, alert["id"], time.time(), _text(alert)) for target in targets]
         self._db.executemany("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", rows)
 
@@ -196,11 +200,11 @@ class Store:
             self._db.execute(statement, values)
 
 
-def _text(alert: Alert) -> str:
-    return json.dumps(alert | {"snapshot": bool(alert["snapshot"])})
+def _text(alert: AlertEvent) -> str:
+    return json.dumps({**alert, "snapshot": bool(alert["snapshot"])})
 
 
-def _words(alert: Alert) -> str:
+def _words(alert: AlertEvent) -> str:
     value = alert["value"]
     said = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
     parts = [alert["stream"], alert["query"], alert["prompt"], alert["description"], said]

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
-from stream_service.storage.database import FILE, Store
+from stream_service.storage.database import FILE, Database
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_store(settings: Settings) -> Iterator[Store]:
+def open_store(settings: Settings) -> Iterator[Database]:
     """Raises InputError."""
     folder = settings.data_folder
     with ExitStack() as stack:
@@ -29,12 +29,12 @@ def open_store(settings: Settings) -> Iterator[Store]:
                     raise InputError(
                         "bad_settings", f"another service uses {folder}: give this one a --data-dir"
                     )
-            store = Store(folder)
+            store = Database(folder)
         except (OSError, sqlite3.Error) as error:
             if settings.data_dir or os.path.isfile(folder / FILE):  # noqa: PTH113 (Path's own may raise)
                 raise InputError("bad_settings", f"cannot use {folder / FILE}: {error}") from None
             log.warning("nothing will outlast this run, for want of a --data-dir: %s", error)
-            store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vlmstream-"))))
+            store = Database(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vlmstream-"))))
         with closing(store):
             yield store
 

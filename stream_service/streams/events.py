@@ -1,59 +1,84 @@
-"""The JSON objects that consumers get, the same on a socket and from `watch`."""
+"""Builds a stream's events. `stream_service/events.py` has their types."""
 
 import time
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
 
 from engine import Result
+from stream_service.events import (
+    AlertEvent,
+    ErrorEvent,
+    PreviewEvent,
+    ResultEvent,
+    State,
+    StatusEvent,
+    TokenEvent,
+)
 from stream_service.queries.answers import to_value
 from stream_service.queries.spec import Query
-from stream_service.sources.frame import Frame, State
+from stream_service.sources.frame import Frame
 
-Event = dict[str, Any]
 NO_WORK = {"patches": 0, "tokens": 0}
 
 
-def status(stream: str, state: State, reason: str | None) -> Event:
+def status(stream: str, state: State, reason: str | None) -> StatusEvent:
     return {"type": "status", "stream": stream, "state": state, "reason": reason}
 
 
-def token(stream: str, query: Query, frame: Frame, text: str) -> Event:
+def token(stream: str, query: Query, frame: Frame, text: str) -> TokenEvent:
     return {"type": "token", "stream": stream, "query": query.id, "frame": frame.index, "text": text}
 
 
 def error(
     stream: str, code: str, message: str, *, query: str | None = None, frame: int | None = None
-) -> Event:
-    about = {name: value for name, value in [("query", query), ("frame", frame)] if value is not None}
-    return {"type": "error", "stream": stream, "code": code, "message": message, **about}
+) -> ErrorEvent:
+    event: ErrorEvent = {"type": "error", "stream": stream, "code": code, "message": message}
+    if query is not None:
+        event["query"] = query
+    if frame is not None:
+        event["frame"] = frame
+    return event
 
 
-def preview(stream: str, frame: Frame) -> Event:
-    return {"type": "preview", "stream": stream, **_about(frame)}
+def preview(stream: str, frame: Frame) -> PreviewEvent:
+    event = PreviewEvent(
+        type="preview", stream=stream, frame=frame.index, pts=frame.pts, time=_rfc_3339(frame.time)
+    )
+    if frame.rtp_timestamp is not None:
+        event["rtp_timestamp"] = frame.rtp_timestamp
+    return event
 
 
-def alert(alert_id: str, result: Event) -> Event:
-    """Its start."""
-    question = {name: result[name] for name in ("query", "kind", "prompt")}
-    head = {"type": "alert", "stream": result["stream"], "id": alert_id, **question}
-    return head | alert_end(result) | {"state": "started", "description": None, "snapshot": None}
-
-
-def alert_end(result: Event | None) -> Event:
-    """What differs from its start. Without a result, it ends because its rule is gone."""
-    seen = result or {"time": _rfc_3339(datetime.now(UTC))}
-    return {"state": "ended"} | {
-        name: seen.get(name) for name in ("frame", "pts", "time", "value", "probability")
+def alert_start(alert_id: str, result: ResultEvent) -> AlertEvent:
+    """Returns the start of the alert that this result sets off, without its picture and description."""
+    return {
+        "type": "alert",
+        "stream": result["stream"],
+        "id": alert_id,
+        "query": result["query"],
+        "kind": result["kind"],
+        "prompt": result["prompt"],
+        "state": "started",
+        "frame": result["frame"],
+        "pts": result["pts"],
+        "time": result["time"],
+        "value": result["value"],
+        "probability": result["probability"],
+        "description": None,
+        "snapshot": None,
     }
 
 
-def _rfc_3339(time: datetime) -> str:
-    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _about(frame: Frame) -> Event:
-    rtp = {} if frame.rtp_timestamp is None else {"rtp_timestamp": frame.rtp_timestamp}
-    return {"frame": frame.index, "pts": frame.pts, "time": _rfc_3339(frame.time), **rtp}
+def alert_end(started: AlertEvent, result: ResultEvent | None, now: datetime) -> AlertEvent:
+    """Returns an alert's end. Without a result, the alert ends at `now` because its rule is gone."""
+    return {
+        **started,
+        "state": "ended",
+        "frame": result["frame"] if result else None,
+        "pts": result["pts"] if result else None,
+        "time": result["time"] if result else _rfc_3339(now),
+        "value": result["value"] if result else None,
+        "probability": result["probability"] if result else None,
+    }
 
 
 def work(answer: Result) -> dict[str, int]:
@@ -70,7 +95,7 @@ def result(
     *,
     reused: bool,
     work: dict[str, int] | None = None,
-) -> Event:
+) -> ResultEvent:
     total = (time.monotonic() - frame.received) * 1e3
     stages = {
         "preprocess": preprocess_ms,
@@ -79,19 +104,30 @@ def result(
     }
     # Every wait counts as queue, wherever it was spent, so that the parts add up.
     latency = {"total": total, "queue": max(0.0, total - sum(stages.values())), **stages}
-    return {
+    event: ResultEvent = {
         "type": "result",
         "stream": stream,
         "query": query.id,
         "kind": query.kind,
         "prompt": query.prompt,
-        **_about(frame),
-        **({"frames": frames} if query.frames else {}),
+        "frame": frame.index,
+        "pts": frame.pts,
+        "time": _rfc_3339(frame.time),
         "value": to_value(query, answer),
         "probability": answer.probability,
-        **({"probabilities": answer.probabilities} if answer.probabilities else {}),
-        "finish": answer.finish,
+        "finish": "length" if answer.finish == "length" else "stop",
         "reused": reused,
         "work": work,
         "latency_ms": {name: round(ms, 2) for name, ms in latency.items()},
     }
+    if frame.rtp_timestamp is not None:
+        event["rtp_timestamp"] = frame.rtp_timestamp
+    if query.frames:
+        event["frames"] = frames
+    if answer.probabilities:
+        event["probabilities"] = dict(answer.probabilities)
+    return event
+
+
+def _rfc_3339(time: datetime) -> str:
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,31 +1,136 @@
-"""What a hub tells of its streams, for storing them and showing them elsewhere."""
+"""Listeners: how rules, storage, MQTT and metrics learn what happens on streams.
 
+To add one, subclass `Listener`, override the hooks that you need, and add it to the list in `app/front.py`.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from engine import Result
+from stream_service.events import AlertEvent, ErrorEvent, ResultEvent, StatusEvent, StreamEvent
 from stream_service.queries.spec import Query
-from stream_service.streams.events import Event
-from stream_service.streams.stream import Origin
+from stream_service.streams.config import StreamConfig
+from stream_service.streams.received import ReceivedFrame
+from stream_service.streams.stream import Stream
+
+log = logging.getLogger(__name__)
+
+_LOG_EACH_S = 60.0  # for one hook, which may fail at every frame
 
 
 @dataclass(frozen=True)
-class Listing:
+class StreamSummary:
+    """A stream as it was when it was made, changed or removed. Unlike a `Stream`, it can be pickled."""
+
     id: str
-    origin: Origin
-    written: dict[str, Any]  # what makes it again, secrets included
-    queries: list[Query]
-    alerting: set[str]
+    config: StreamConfig
+    alerting: frozenset[str]  # the queries that have an open alert
     is_live: bool
-    removed: bool
+    is_removed: bool
+    is_socket_edit: bool = False  # a socket has just replaced its queries
 
 
-class Observer:
-    """This one does nothing."""
+class Answer(NamedTuple):
+    """A result, with what only its own process has: the stream, the frame and the model's output."""
 
-    def show(self, listing: Listing, *, is_edit: bool = False) -> None:
-        """`is_edit`: its queries were replaced over a socket."""
+    stream: Stream
+    query: Query
+    received: ReceivedFrame
+    event: ResultEvent
+    output: Result
 
-    def hear(self, event: Event) -> None: ...
 
-    def show_picture(self, stream_id: str, jpeg: bytes) -> None:
-        """Of an alert that is about to be announced."""
+class Listener:
+    """Hears of every stream, on Ray too. Its hooks run on the event loop, so they must not block.
+
+    Events are shared with other listeners and with sockets, so a hook must not change them.
+    """
+
+    def on_result(self, event: ResultEvent) -> None:
+        """A query was answered."""
+
+    def on_alert(self, event: AlertEvent) -> None:
+        """An alert has started or ended, and is stored."""
+
+    def on_status(self, event: StatusEvent) -> None:
+        """A stream's state has changed."""
+
+    def on_error(self, event: ErrorEvent) -> None:
+        """A query or a frame has failed."""
+
+    def on_summary(self, summary: StreamSummary) -> None:
+        """A stream was made, changed or removed."""
+
+    def on_alert_picture(self, stream_id: str, jpeg: bytes) -> None:
+        """An alert with this picture is about to be announced."""
+
+
+class LocalListener(Listener):
+    """A listener that needs frames or live streams. It runs beside the scheduler: on Ray, in each replica.
+
+    `app/node.py` adds these.
+    """
+
+    def on_answer(self, answer: Answer) -> None:
+        """A query was answered, and its result has been published."""
+
+    def on_stream(self, stream: Stream) -> None:
+        """A stream was changed or removed. This comes before its summary."""
+
+    def on_model_restart(self) -> None:
+        """A model's process has failed, so answers were missed."""
+
+
+class Listeners:
+    """Calls the hooks of several listeners. A hook that raises is logged, and affects nothing else."""
+
+    def __init__(self, *listeners: Listener) -> None:
+        self._hooks: dict[str, list[Callable[..., None]]] = defaultdict(list)  # by name, without `on_`
+        self._logged_at: dict[Callable[..., None], float] = {}
+        self.add(*listeners)
+
+    def add(self, *listeners: Listener) -> None:
+        """Subscribes the hooks that these override, so that the others cost nothing."""
+        for listener in listeners:
+            for name in (name for name in dir(LocalListener) if name.startswith("on_")):
+                if getattr(type(listener), name, None) not in (None, getattr(LocalListener, name)):
+                    self.subscribe(name.removeprefix("on_"), getattr(listener, name))
+
+    def subscribe(self, name: str, hook: Callable[..., None]) -> None:
+        self._hooks[name].append(hook)
+
+    def wants(self, name: str) -> bool:
+        return bool(self._hooks[name])
+
+    def publish(self, event: StreamEvent) -> None:
+        self._call(event["type"], event)
+
+    def summary(self, summary: StreamSummary) -> None:
+        self._call("summary", summary)
+
+    def alert_picture(self, stream_id: str, jpeg: bytes) -> None:
+        self._call("alert_picture", stream_id, jpeg)
+
+    def answer(self, answer: Answer) -> None:
+        self._call("answer", answer)
+
+    def stream(self, stream: Stream) -> None:
+        self._call("stream", stream)
+
+    def model_restart(self) -> None:
+        self._call("model_restart")
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        for hook in self._hooks[name]:
+            try:
+                hook(*arguments)
+            except Exception:
+                if (now := time.monotonic()) > self._logged_at.get(hook, -_LOG_EACH_S) + _LOG_EACH_S:
+                    self._logged_at[hook] = now
+                    log.exception(
+                        "the listener %s failed; answers go on", getattr(hook, "__qualname__", hook)
+                    )

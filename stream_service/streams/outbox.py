@@ -1,26 +1,28 @@
-"""The events that one consumer has yet to read. A slow consumer loses old news and delays no one."""
+"""The events that one consumer has yet to read. A slow consumer loses old events, and delays no one."""
 
 import asyncio
 import time
 from collections import deque
 
-from stream_service.streams.events import Event
+from stream_service.events import StreamEvent
 
 MAX_WAITING = 4096
 MAX_WAIT_S = 2.0
 
 
 class Outbox:
+    """A bounded queue of events, read with `async for`."""
+
     def __init__(self, *, tokens: bool) -> None:
         self.has_overflowed = False
         self.wants_tokens = tokens
-        self._events: deque[Event] = deque()
+        self._events: deque[StreamEvent] = deque()
         self._waiting_since = 0.0  # when the consumer last caught up, or was last made to
         self._cut_answers: dict[str, int] = {}  # by query, the frame whose further tokens are dropped
         self._closed = False
         self._changed = asyncio.Event()
 
-    def put(self, event: Event) -> None:
+    def put(self, event: StreamEvent) -> None:
         if self._closed:
             return
         now = time.monotonic()
@@ -32,21 +34,23 @@ class Outbox:
         if event["type"] == "token":
             if not self.wants_tokens or self._cut_answers.get(event["query"]) == event["frame"]:
                 return
-        elif "query" in event and event["type"] != "alert":
-            self._cut_answers.pop(event["query"], None)
+        elif event["type"] == "result" or event["type"] == "error":
+            self._cut_answers.pop(event.get("query", ""), None)
         self._events.append(event)
         self._changed.set()
 
     def _keep_newest(self) -> None:
-        newest: dict[tuple[str, str, str], Event] = {}
+        """Drops every token, and every event that a newer one replaces. Alerts stay."""
+        newest: dict[tuple[str, object, object], StreamEvent] = {}
         for event in self._events:
             if event["type"] == "token":
                 self._cut_answers[event["query"]] = event["frame"]
                 continue
+            subject: tuple[str, object, object]
             if event["type"] == "alert":
                 subject = ("alert", event["id"], event["state"])
             else:
-                self._cut_answers.pop(event.get("query", ""), None)
+                self._cut_answers.pop(str(event.get("query", "")), None)
                 subject = (event["type"], event.get("query", ""), event.get("code", ""))
             newest.pop(subject, None)  # so that the newest takes its place in the order
             newest[subject] = event
@@ -54,22 +58,22 @@ class Outbox:
         for subject in [subject for subject in newest if subject[0] != "alert"][: max(spare, 0)]:
             del newest[subject]
         self._events = deque(newest.values())
-        if len(newest) > MAX_WAITING // 2:  # it is closed, rather than lose an alert unawares
+        if len(newest) > MAX_WAITING // 2:  # closing tells the consumer that it has missed alerts
             self.has_overflowed = self._closed = True
 
     def close(self) -> None:
-        """What is waiting can still be read."""
+        """Takes no more events. Those that are waiting can still be read."""
         self._closed = True
         self._changed.set()
 
-    def take_all(self) -> list[Event]:
+    def take_all(self) -> list[StreamEvent]:
         events, self._events = self._events, deque()
         return list(events)
 
     def __aiter__(self) -> "Outbox":
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> StreamEvent:
         while not self._events:
             if self._closed:
                 raise StopAsyncIteration

@@ -2,11 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.storage.database import Store
-from stream_service.streams.manager import Hub
-from tests.support.hand_driven import INFO, HandDrivenEngine, ask
+from stream_service.storage.database import Database
+from tests.support.hand_driven import INFO, HandDrivenEngine, ask, node_over
 
 
 @pytest.fixture
@@ -20,16 +18,21 @@ def engine(request):
 
 
 @pytest.fixture
-def hub(engine, detector):
-    return Hub(engine, detector, Ingest(Limits(), host="127.0.0.1", max_workers=1), Limits(max_streams=8))
+def node(engine, detector):
+    return node_over(engine, detector, Limits(max_streams=8))
 
 
 @pytest.fixture
-async def connect(hub):
+def streams(node):
+    return node.streams
+
+
+@pytest.fixture
+async def connect(streams):
     with ExitStack() as stack:
 
         def connect(stream, *prompts, **options):
-            connection = stack.enter_context(hub.connect(stream))
+            connection = stack.enter_context(streams.connect(stream))
             if prompts:
                 connection.set_queries([ask(prompt, **options) for prompt in prompts])
             return connection
@@ -39,5 +42,5 @@ async def connect(hub):
 
 @pytest.fixture
 def store(tmp_path):
-    with closing(Store(tmp_path)) as store:
+    with closing(Database(tmp_path)) as store:
         yield store

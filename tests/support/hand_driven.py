@@ -4,7 +4,10 @@ import asyncio
 
 from engine import EngineInfo, Picture, Result, Timing, Token
 from engine.vision.tiling import SmolTiling
-from stream_service.sources.frame import Frame, LocalPicture
+from stream_service.app.node import Node
+from stream_service.ingest.pool import Ingest
+from stream_service.limits import Limits
+from stream_service.sources.frame import Frame, LocalImage
 from tests.support.pictures import flat
 
 INFO = EngineInfo(
@@ -67,12 +70,17 @@ class HandDrivenEngine:
         del self.running[request, branch]
         common = {"request": request, "branch": branch, "text": str(level)}
         finish = "error" if error else "stop"
-        self.listener(
+        self.on_output(
             [
                 *[Token(**common)] * (request in self.with_tokens),
-                Result(**common, finish=finish, error=error, timing=Timing(device_ms=device_ms), **found),
+                Result(**common | found, finish=finish, error=error, timing=Timing(device_ms=device_ms)),
             ]
         )
+
+
+def node_over(engine, detector=None, limits=None, *wiring):
+    links = {"default": engine, "detector": detector or HandDrivenEngine(None)}
+    return Node(links, Ingest(Limits(), host="127.0.0.1", max_workers=1), limits or Limits(), *wiring)
 
 
 def ask(prompt, **options):
@@ -80,7 +88,7 @@ def ask(prompt, **options):
 
 
 def frame(index, load=None, **options):
-    return Frame(index=index, picture=LocalPicture(load or (lambda: flat(index % 256))), **options)
+    return Frame(index=index, image=LocalImage(load or (lambda: flat(index % 256))), **options)
 
 
 async def prepared():

@@ -28,7 +28,7 @@ async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
         heard.extend(events)
         results.update({event.request: event for event in events if isinstance(event, Result)})
 
-    process.listener = listen
+    process.on_output = listen
     running = asyncio.create_task(process.run())
     expected = Engine(config).generate(Request([noise(1)], [Branch("Hello")]))[0].tokens
 

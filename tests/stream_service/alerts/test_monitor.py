@@ -6,35 +6,33 @@ from types import SimpleNamespace
 import pytest
 
 from stream_service.alerts import monitor as alerting
-from stream_service.app.backend import Local
+from stream_service.app.backend import LocalBackend
+from stream_service.app.front import Front
 from stream_service.errors import InputError
-from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Archive
-from stream_service.storage.database import Search, Store
-from stream_service.storage.streams import Roster
-from stream_service.streams.manager import Hub
-from tests.support.hand_driven import frame, heard
+from stream_service.storage.alerts import AlertStore
+from stream_service.storage.database import Database, Search
+from tests.support.hand_driven import frame, heard, node_over
 from tests.support.pictures import decode
 from tests.support.waiting import until
 
 
 @pytest.fixture
 def archive(tmp_path):
-    with closing(Store(tmp_path)) as store, closing(Archive(store, Settings(), "http://us")) as archive:
+    with closing(Database(tmp_path)) as store, closing(AlertStore(store, Settings(), "http://us")) as archive:
         yield archive
 
 
 @pytest.fixture
 def start(engine, detector, archive):
     async def start(**from_settings):
-        roster, ingest = Roster(archive), Ingest(Limits(), host="127.0.0.1", max_workers=1)
-        hub = Hub(engine, detector, ingest, Limits(), archive, roster)
-        await roster.start(backend := Local(hub, engine), from_settings)
+        front = Front(Settings(), archive, "http://us")
+        node = node_over(engine, detector, None, archive, front.listeners)
+        await front.start_streams(backend := LocalBackend(node, engine), from_settings)
         return SimpleNamespace(
-            hub=hub, roster=roster, put=partial(roster.put, backend), remove=partial(roster.remove, backend)
+            node=node, front=front, put=partial(front.put, backend), remove=partial(front.remove, backend)
         )
 
     return start
@@ -46,8 +44,8 @@ async def service(start):
 
 
 @pytest.fixture
-def hub(service):
-    return service.hub
+def node(service):
+    return service.node
 
 
 def query(prompt="Is it?", **rule):
@@ -85,16 +83,16 @@ async def test_the_picture_and_description_are_of_the_frame_that_set_it_off(engi
     assert decode(await archive.picture(event["id"])).mean() == 70
 
 
-async def test_timers_stand_still_through_an_outage_and_an_engines_restart(engine, hub, connect):
-    hub.put("a", parse_stream({"queries": [query(for_s=1, clear_s=3)]}, Limits()))
+async def test_timers_stand_still_through_an_outage_and_an_engines_restart(engine, streams, connect):
+    streams.put("a", parse_stream({"queries": [query(for_s=1, clear_s=3)]}, Limits()))
     listener = connect("a")
-    with hub.connect("a") as camera:
+    with streams.connect("a") as camera:
         await show(camera, engine, {0: True, 1: True, 2: False, 3: False})
-    assert turns(listener) == [("started", 1)] and hub.describe("a")["alerting"] == ["q"]
-    with hub.connect("a") as camera:
+    assert turns(listener) == [("started", 1)] and streams.describe("a")["alerting"] == ["q"]
+    with streams.connect("a") as camera:
         await show(camera, engine, {100: False, 101: False})
         engine.restarts += 1
-        engine.listener([])
+        engine.on_output([])
         await show(camera, engine, {200: False, 201: False})
     assert turns(listener) == [("ended", 201)]
 
@@ -112,37 +110,37 @@ async def test_an_alert_outlasts_new_numbers_but_not_a_new_question(engine, conn
     assert turns(camera) == [("ended", None)]
 
 
-async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, hub, service, start, archive):
+async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, streams, service, start, archive):
     await service.put("kept", parse_stream({"queries": [query(clear_s=0)]}, Limits()))
-    hub.put("dropped", parse_stream({"queries": [query()]}, Limits()), from_settings=True)
+    streams.put("dropped", parse_stream({"queries": [query()]}, Limits()), from_settings=True)
     for name in ("kept", "dropped"):
-        with hub.connect(name) as camera:
+        with streams.connect(name) as camera:
             await show(camera, engine, {0: True})
-    await hub.aclose()
-    hub = (await start()).hub
-    with hub.connect("kept") as camera:
+    await service.node.aclose()
+    streams = (service := await start()).node.streams
+    with streams.connect("kept") as camera:
         await show(camera, engine, {0: True, 1: False})
         assert turns(camera) == [("ended", 1)]
     assert [alert["state"] for alert in (await archive.find(Search()))[0]] == ["ended"] * 2
 
 
-async def test_what_is_stored_follows_puts_sockets_and_deletes(hub, service, start):
+async def test_what_is_stored_follows_puts_sockets_and_deletes(streams, service, start):
     long_login = {"source": f"rtsp://{'u' * 300}:p%40ss@127.0.0.1:1/a b?token=1"}
     await service.put("a", parse_stream(long_login, Limits()))
     await asyncio.gather(service.put("b", parse_stream({}, Limits())), service.remove("b"))
-    with hub.connect("a") as socket:
+    with streams.connect("a") as socket:
         socket.set_queries([query()])
-    before = hub.describe_all(), hub._streams["a"].source
-    await service.roster.aclose()
-    await hub.aclose()
-    hub = (await start()).hub
-    assert (hub.describe_all(), hub._streams["a"].source) == before
-    await hub.aclose()
+    before = streams.describe_all(), streams._streams["a"].config.source
+    await service.front.aclose()
+    await service.node.aclose()
+    streams = (service := await start()).node.streams
+    assert (streams.describe_all(), streams._streams["a"].config.source) == before
+    await service.node.aclose()
 
 
 async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, connect, archive, monkeypatch):
     monkeypatch.setattr(alerting, "RETRY_S", 0.01)
-    await archive.read(archive.store._one, "PRAGMA max_page_count = 1")  # as many as it has
+    await archive.read(archive.database._one, "PRAGMA max_page_count = 1")  # as many as it has
     (camera := connect("a")).set_queries([query("x" * 4000, clear_s=0)])
     await show(camera, engine, {0: True, 1: False, 2: True}, settle=False)
     await until(lambda: archive.failure)
@@ -153,6 +151,6 @@ async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, con
         "storage_failed"
     ]
     assert sum(event["type"] == "result" for event in events) == 3
-    await archive.read(archive.store._one, "PRAGMA max_page_count = 1000")
+    await archive.read(archive.database._one, "PRAGMA max_page_count = 1000")
     await camera.settled()
     assert turns(camera) == [("started", 0), ("ended", 1), ("started", 2)] and archive.failure is None

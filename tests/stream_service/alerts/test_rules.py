@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from stream_service.alerts.timer import Trigger
+from stream_service.alerts.timer import RuleTimer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule
@@ -77,7 +77,7 @@ def test_a_state_turns_once_a_run_against_it_is_long_enough(seed):
         if met != is_active and (late := [index for index, _ in run][hold if met else clear :]):
             expected.append(late[0])
             is_active = met
-    trigger, turns = Trigger(Rule(for_s=hold / 10, clear_s=clear / 10)), []
+    trigger, turns = RuleTimer(Rule(for_s=hold / 10, clear_s=clear / 10)), []
     for index, met in enumerate(readings):
         turns += [index] * trigger.flips(len(turns) % 2 == 1, met, index / 10)
     assert turns == expected != []

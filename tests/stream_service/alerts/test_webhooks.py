@@ -6,7 +6,7 @@ import pytest
 
 from stream_service.alerts import webhooks
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Archive
+from stream_service.storage.alerts import AlertStore
 from tests.support.alerts import alert, ended
 from tests.support.network import free_port
 from tests.support.receivers import webhook_receiver
@@ -19,7 +19,7 @@ PORT = free_port()
 async def archive(store, monkeypatch):
     monkeypatch.setattr(webhooks, "FIRST_RETRY_S", 0.01)
     settings = Settings(webhooks=[{"url": f"http://127.0.0.1:{PORT}/token"}])
-    with closing(Archive(store, settings, "http://us")) as archive:
+    with closing(AlertStore(store, settings, "http://us")) as archive:
         sending = asyncio.create_task(webhooks.WebhookSender(settings.webhooks[0], archive).run())
         yield archive
         sending.cancel()

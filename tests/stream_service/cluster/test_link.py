@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 from ray.exceptions import ActorDiedError
 
+from stream_service.app.front import Front
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.wire import Message
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Archive
-from stream_service.storage.database import Store
-from stream_service.storage.streams import Roster
+from stream_service.storage.alerts import AlertStore
+from stream_service.storage.database import Database
 from tests.support.alerts import alert, ended
 from tests.support.waiting import until
 
@@ -22,10 +22,14 @@ async def test_an_alert_whose_replica_dies_before_announcing_it_is_announced_onc
             raise ActorDiedError
         return batches.pop()
 
-    methods = {"begin": lambda: asyncio.sleep(0, "node"), "tell": lambda _: asyncio.sleep(0), "news": news}
+    methods = {
+        "begin": lambda: asyncio.sleep(0, "node"),
+        "put_messages": lambda _: asyncio.sleep(0),
+        "take_messages": news,
+    }
     actor = SimpleNamespace(**{name: SimpleNamespace(remote=call) for name, call in methods.items()})
-    with closing(Store(tmp_path)) as store, closing(Archive(store, Settings(), "http://us")) as archive:
-        link = ReplicaLink(0, actor, Roster(archive), announced.append, print)
+    with closing(Database(tmp_path)) as store, closing(AlertStore(store, Settings(), "http://us")) as archive:
+        link = ReplicaLink(0, actor, Front(Settings(), archive, "http://us"), announced.append, print)
         running = asyncio.create_task(link.run(lambda: None, lambda: True))
         await until(lambda: link.losses == 2)
         running.cancel()

@@ -3,7 +3,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from stream_service.app.backend import Health
-from stream_service.cluster.backend import Cluster
+from stream_service.cluster.backend import ClusterBackend
 from stream_service.cluster.launch import share_out
 from stream_service.cluster.wire import Wire
 from stream_service.errors import InputError
@@ -15,8 +15,8 @@ RECOVERING = Health(has_been_ready=True)
 
 @pytest.mark.parametrize(("second", "expected"), [(READY, [2, 2]), (STARTING, [2, 2]), (RECOVERING, [4, 0])])
 async def test_new_streams_spread_while_a_replica_starts(second, expected):
-    roster = Mock(listings=dict.fromkeys("abcd"), archive=Mock(open={}))
-    cluster = Cluster([None, None], roster, Limits())
+    front = Mock(streams=Mock(summaries=dict.fromkeys("abcd")), alerts=Mock(open={}))
+    cluster = ClusterBackend([None, None], front, Limits())
     for link, health in zip(cluster._links, [READY, second], strict=True):
         link.wire, link.health = Wire(), health
         link.wire.call = AsyncMock(return_value={})

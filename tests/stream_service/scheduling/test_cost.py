@@ -3,18 +3,15 @@
 import random
 import sys
 
-from stream_service.ingest.pool import Ingest
-from stream_service.limits import Limits
-from stream_service.scheduling.fair_queue import Turns
-from stream_service.streams.manager import Hub
-from tests.support.hand_driven import INFO, HandDrivenEngine, ask, frame, prepared
+from stream_service.scheduling.fair_queue import FairQueue
+from tests.support.hand_driven import INFO, HandDrivenEngine, ask, frame, node_over, prepared
 
 
 async def calls_for_each_answer(streams):
     """Overloaded, so that every stream is always waiting."""
     engine, calls = HandDrivenEngine(INFO), 0
-    hub = Hub(engine, HandDrivenEngine(None), Ingest(Limits(), host="127.0.0.1", max_workers=1), Limits())
-    entered = [hub.connect(f"s{number}") for number in range(streams)]
+    manager = node_over(engine).streams
+    entered = [manager.connect(f"s{number}") for number in range(streams)]
     cameras = [each.__enter__() for each in entered]
     for camera in cameras:
         camera.set_queries([ask("q")])
@@ -33,7 +30,7 @@ async def calls_for_each_answer(streams):
     finally:
         sys.setprofile(None)
     await prepared()
-    answers = [stream["counters"]["results"] for stream in hub.describe_all()]
+    answers = [stream["counters"]["results"] for stream in manager.describe_all()]
     assert max(answers) - min(answers) <= 2  # overload lowers all rates alike
     return calls / 600
 
@@ -43,7 +40,7 @@ async def test_an_answer_costs_the_same_among_60_streams_as_among_6():
 
 
 def test_turns_go_as_a_search_of_all_would_give_them():
-    rng, turns, ranks = random.Random(0), Turns(), {}
+    rng, turns, ranks = random.Random(0), FairQueue(), {}
     for _ in range(5000):
         item, action = rng.randrange(20), rng.random()
         if action < 0.7:

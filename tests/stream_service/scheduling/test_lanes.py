@@ -26,7 +26,7 @@ async def test_the_detector_loads_on_first_use_and_holds_no_other_query_back(eng
         engine.answer()
     assert detector.wanted and [result["frame"] for result in heard(camera)] == [0, 1, 2]
     detector.info = DETECTOR
-    detector.listener([])
+    detector.on_output([])
     await prepared()
     detector.answer(boxes=(Box(0.2, 0.4, 0.6, 1.0, 0.5),))
     (result,) = heard(camera)
@@ -38,43 +38,43 @@ async def test_the_detector_loads_on_first_use_and_holds_no_other_query_back(eng
 
 @pytest.mark.parametrize("locates", [True, False])
 @pytest.mark.parametrize("engine", [None], indirect=True)
-async def test_a_search_waits_to_learn_whether_the_model_can_do_it(engine, detector, hub, connect, locates):
+async def test_a_search_waits_to_learn_whether_the_model_can_do_it(engine, detector, node, connect, locates):
     camera = connect("a")
     camera.set_queries([CAT])
     camera.push(frame(0))
-    with hub.call() as call, pytest.raises(InputError, match="not ready"):
+    with node.scheduler.call() as call, pytest.raises(InputError, match="not ready"):
         await call.ask([], Branch("Hi"))
     assert not detector.wanted
     engine.info = replace(INFO, locates=locates)
-    engine.listener([])
+    engine.on_output([])
     await prepared()
     assert (engine.requests, detector.wanted) == ([["cat"]] * locates, not locates)
 
 
-async def test_a_detector_that_cannot_load_is_reported_but_not_at_every_frame(detector, hub, connect):
+async def test_a_detector_that_cannot_load_is_reported_but_not_at_every_frame(detector, node, connect):
     camera = connect("a")
     camera.set_queries([CAT])
     camera.push(frame(0, received=0.0))
     detector.failure = "no such model"
-    detector.listener([])
+    detector.on_output([])
     for index in range(1, 70):
         camera.push(frame(index, received=index / 10))
     assert [(e["code"], e["frame"]) for e in heard(camera, "error")] == [
         ("model_failed", 0),
         ("model_failed", 50),
     ]
-    with hub.call() as call, pytest.raises(InputError, match="no such model"):
-        await call.ask([frame(0).picture], Branch("cat", constraint=Boxes()))
+    with node.scheduler.call() as call, pytest.raises(InputError, match="no such model"):
+        await call.ask([frame(0).image], Branch("cat", constraint=Boxes()))
 
 
 @pytest.mark.parametrize("room", [1, 3])
-async def test_many_calls_together_get_one_streams_share(engine, hub, connect, room):
+async def test_many_calls_together_get_one_streams_share(engine, node, connect, room):
     engine.room, spent, costs = room, Counter(), {"a": 1, "b": 1, "call": 5}
     cameras = [connect(name, name) for name in "ab"]
     with ExitStack() as stack:
         for _ in range(32):
-            await stack.enter_context(hub.call()).ask([frame(0).picture], Branch("call"))
-        with pytest.raises(InputError, match="max_calls"), hub.call():
+            await stack.enter_context(node.scheduler.call()).ask([frame(0).image], Branch("call"))
+        with pytest.raises(InputError, match="max_calls"), node.scheduler.call():
             pass
         for turn in range(90):
             for camera in cameras:
@@ -87,10 +87,10 @@ async def test_many_calls_together_get_one_streams_share(engine, hub, connect, r
     assert room > 1 or max(spent.values()) - min(spent.values()) <= 6  # spare room goes to whoever can use it
 
 
-async def test_a_call_that_is_left_is_cancelled_or_never_runs(engine, hub):
-    with hub.call() as running, hub.call() as waiting:
+async def test_a_call_that_is_left_is_cancelled_or_never_runs(engine, node):
+    with node.scheduler.call() as running, node.scheduler.call() as waiting:
         for call, prompt in [(running, "first"), (waiting, "second")]:
-            await call.ask([frame(0).picture], Branch(prompt))
+            await call.ask([frame(0).image], Branch(prompt))
             await prepared()
     engine.answer()
     await prepared()

@@ -18,10 +18,10 @@ pytestmark = pytest.mark.parametrize("engine", [replace(INFO, tiling=SmolTiling(
 
 
 @pytest.fixture
-def gated(engine, hub, connect):
+def gated(engine, streams, connect):
     async def play(pictures, *, rate=10, gate=True, **options):
         """The frames that the model answered."""
-        hub.put("a", parse_stream({"change_gate": gate, "queries": [ask("q", **options)]}, Limits()))
+        streams.put("a", parse_stream({"change_gate": gate, "queries": [ask("q", **options)]}, Limits()))
         camera = connect("a")
         for index, picture in enumerate(pictures):
             camera.push(frame(index, load=lambda picture=picture: picture, received=index / rate))
@@ -32,7 +32,9 @@ def gated(engine, hub, connect):
         assert [result["frame"] for result in results] == list(range(index + 1))
         asked = [result["frame"] for result in results if not result["reused"]]
         assert (
-            len(asked) == len(engine.requests) == index + 1 - hub.describe("a")["counters"]["results_reused"]
+            len(asked)
+            == len(engine.requests)
+            == index + 1 - streams.describe("a")["counters"]["results_reused"]
         )
         return asked
 
@@ -82,16 +84,16 @@ async def test_a_querys_last_answer_is_its_next_draft(engine, connect):
     assert engine.drafts == [(), (), (1, 2), (3,)]
 
 
-async def test_no_two_cameras_crops_or_senders_share_a_name_and_none_is_left_behind(engine, hub):
+async def test_no_two_cameras_crops_or_senders_share_a_name_and_none_is_left_behind(engine, streams):
     async def send(stream, **options):
-        with hub.connect(stream) as sender:
+        with streams.connect(stream) as sender:
             sender.set_queries([ask("q", **options)])
             for index in range(2):
                 sender.push(frame(index))
                 await prepared()
                 engine.answer()
 
-    hub.put("kept", parse_stream({}, Limits()))
+    streams.put("kept", parse_stream({}, Limits()))
     for stream, options in [
         ("a", {}),
         ("a", {}),
@@ -100,7 +102,7 @@ async def test_no_two_cameras_crops_or_senders_share_a_name_and_none_is_left_beh
         ("kept", {"crop": {"x_max": 0.5}}),
     ]:
         await send(stream, **options)
-    hub.remove("kept")
+    streams.remove("kept")
     names = [picture.stream for (picture,) in engine.pictures]
     assert names[::2] == names[1::2] == engine.forgotten and len(set(names)) == 5
 

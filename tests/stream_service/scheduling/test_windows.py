@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from stream_service.scheduling.window import Shot, Window
+from stream_service.scheduling.window import FrameTile, Window
 from tests.support.hand_driven import ask, frame, heard, prepared
 
 
@@ -25,7 +25,7 @@ def test_frames_are_spread_over_the_span_at_any_rate():
         for serial in range(int(2 * span * rate) + 2):
             now = 1000 + (serial + rng.uniform(-0.1, 0.1)) / rate
             if window.wants(now):
-                window.keep(Shot(serial, serial, now, None))
+                window.keep(FrameTile(serial, serial, now, None))
         ages = [now - shot.moment for shot in window.before(serial, now)]
         assert len(window._kept) <= 2 * frames + 1 and len(ages) < frames
         assert all(a > b for a, b in pairwise([span + gap / 3, *ages, 0]))
@@ -40,7 +40,7 @@ async def test_a_window_holds_frames_that_passed_while_the_engine_was_busy(engin
     assert [int(picture.pixels.flat[0]) for picture in engine.pictures[2]] == [10, 20, 30]
 
 
-async def test_a_frame_has_one_name_in_all_windows_and_none_elsewhere(engine, hub, connect):
+async def test_a_frame_has_one_name_in_all_windows_and_none_elsewhere(engine, streams, connect):
     camera, plain = connect("a"), connect("plain", "q")
     windows = [ask("two", frames=2), ask("three", frames=3), ask("left", frames=2, crop={"x_max": 0.5})]
     camera.set_queries([*windows, ask("now")])
@@ -56,14 +56,14 @@ async def test_a_frame_has_one_name_in_all_windows_and_none_elsewhere(engine, hu
     ) == 12
     await play(engine, plain, [0])
     assert engine.pictures[-1][0].key is None
-    hub.remove("a")
+    streams.remove("a")
     await play(engine, connect("a", "two", frames=2), [0])
     assert engine.pictures[-1][0].key not in set.union(*names.values())
 
 
-async def test_a_window_forgets_a_former_sender_and_passes_over_a_bad_frame(engine, hub, connect):
+async def test_a_window_forgets_a_former_sender_and_passes_over_a_bad_frame(engine, streams, connect):
     viewer = connect("a", "q", frames=3)
-    with hub.connect("a") as first:
+    with streams.connect("a") as first:
         await play(engine, first, [0, 1], rate=1)
     second = connect("a")
     second.push(frame(2, load=lambda: int("bad"), received=2.0))

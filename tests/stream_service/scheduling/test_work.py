@@ -16,12 +16,16 @@ ZERO = {"patches": 0, "tokens": 0}
 PASS = Reuse(patches=1024, patches_encoded=40, tokens_prefilled=21)
 
 
-def total(hub, name):
-    return next(metric for metric in hub.metrics() if metric.name == f"vlmstream_{name}").samples[0].value
+def total(node, name):
+    return (
+        next(metric for metric in node.metrics.collect() if metric.name == f"vlmstream_{name}")
+        .samples[0]
+        .value
+    )
 
 
-async def test_a_pass_a_free_answer_and_a_repeat_each_say_what_they_cost(engine, hub, connect):
-    hub.put("a", parse_stream({"change_gate": True, "queries": [ask("q")]}, Limits()))
+async def test_a_pass_a_free_answer_and_a_repeat_each_say_what_they_cost(engine, streams, node, connect):
+    streams.put("a", parse_stream({"change_gate": True, "queries": [ask("q")]}, Limits()))
     camera = connect("a")
     for index, level, reuse in [(0, 0, Reuse(patches=1024)), (1, 99, PASS), (2, 99, None)]:
         camera.push(frame(index, load=lambda level=level: flat(level)))
@@ -30,10 +34,10 @@ async def test_a_pass_a_free_answer_and_a_repeat_each_say_what_they_cost(engine,
             engine.answer(reuse=reuse)
     costs = [(result["work"], result["reused"]) for result in heard(camera)]
     assert costs == [(ZERO, False), ({"patches": 40, "tokens": 21}, False), (ZERO, True)]
-    assert (total(hub, "results_free"), total(hub, "tokens_prefilled")) == (1, 21)
+    assert (total(node, "results_free"), total(node, "tokens_prefilled")) == (1, 21)
 
 
-async def test_a_detectors_answer_does_not_look_free(detector, hub, connect):
+async def test_a_detectors_answer_does_not_look_free(detector, node, connect):
     detector.info = DetectorInfo(
         model="d", device="cpu", dtype="float32", random_weights=False, min_score=0.1, classes=("cat",)
     )
@@ -42,7 +46,7 @@ async def test_a_detectors_answer_does_not_look_free(detector, hub, connect):
     camera.push(frame(0))
     await prepared()
     detector.answer()
-    assert [result["work"] for result in heard(camera)] == [None] and total(hub, "results_free") == 0
+    assert [result["work"] for result in heard(camera)] == [None] and total(node, "results_free") == 0
 
 
 async def test_free_answers_do_not_shut_out_a_camera_where_things_move(engine, connect):
@@ -73,12 +77,12 @@ def test_shared_memory_carries_all_of_a_pictures_fields():
     arena.close()
 
 
-async def test_tokens_are_asked_for_once_a_listener_for_them_has_joined(engine, hub, connect):
+async def test_tokens_are_asked_for_once_a_listener_for_them_has_joined(engine, streams, connect):
     camera = connect("a", "q")
     camera.push(frame(0))
     await prepared()
     assert not engine.with_tokens
-    with hub.connect("a", tokens=True) as listener:
+    with streams.connect("a", tokens=True) as listener:
         camera.push(frame(1))
         for _ in range(2):
             engine.answer()
@@ -94,4 +98,4 @@ async def test_a_frame_is_converted_once_for_all_its_crops(engine, connect, edge
     for _ in edges:
         await prepared()
         engine.answer()
-    assert (len(heard(camera)), len(loads), len(shown.picture._loaded)) == (len(edges), 1, kept)
+    assert (len(heard(camera)), len(loads), len(shown.image._loaded)) == (len(edges), 1, kept)

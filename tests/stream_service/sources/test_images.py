@@ -11,13 +11,13 @@ from PIL import Image
 from engine.vision.tiling import SmolTiling
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.sources.images import FORMATS, _plain_jpeg_size, image_picture, to_rgb
+from stream_service.sources.images import FORMATS, _plain_jpeg_size, encoded_image, to_rgb
 from stream_service.sources.views import Crop, TileView
 from tests.support.pictures import QUARTERS, encode, flat, looks_like
 
 
 def decode(data, **limits):
-    return image_picture(data, Limits(**limits)).load()
+    return encoded_image(data, Limits(**limits)).load()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -78,9 +78,9 @@ def test_limits_are_checked_on_the_header_alone():
     header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + small[24:29]
     huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
     with pytest.raises(InputError, match=r"50000x50000 .* 64,000,000 \(max_image_pixels\)"):
-        image_picture(huge, Limits())
+        encoded_image(huge, Limits())
     with pytest.raises(InputError, match="max_image_bytes"):
-        image_picture(small, Limits(max_image_bytes=len(small) - 1))
+        encoded_image(small, Limits(max_image_bytes=len(small) - 1))
     assert decode(small, max_image_bytes=len(small), max_image_pixels=64 * 48).shape == (48, 64, 3)
 
 
@@ -119,7 +119,7 @@ async def test_a_large_jpeg_is_decoded_no_larger_than_its_crop_needs():
     exif = Image.Exif()
     exif[0x0112] = 6
     upright = QUARTERS.repeat(50, 0).repeat(50, 1)
-    picture = image_picture(encode(np.rot90(upright), "JPEG", exif=exif), Limits())
+    picture = encoded_image(encode(np.rot90(upright), "JPEG", exif=exif), Limits())
     views = [TileView(SmolTiling(), Crop()), TileView(SmolTiling(), Crop(x_min=0.55))]
     views.append(TileView(SmolTiling(exact=True), Crop()))
     assert [len(picture.pixels(view.enough)) for view in views] == [600, 1200, 2400]
@@ -156,9 +156,9 @@ async def test_a_tile_does_not_depend_on_which_crops_were_cut_before_it():
     pixels = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
     data, crops = encode(pixels, "JPEG"), [Crop(x_max=edge / 10) for edge in range(1, 11)]
     random.Random(0).shuffle(crops)
-    shared = image_picture(data, Limits())
+    shared = encoded_image(data, Limits())
     for crop in crops:
         view = TileView(SmolTiling(side=22), crop, has_siblings=True)
-        alone = await image_picture(data, Limits()).tile(view)
+        alone = await encoded_image(data, Limits()).tile(view)
         assert np.array_equal((await shared.tile(view)).pixels, alone.pixels)
     assert sorted(shared._loaded) == [1, 2, 4, 8]

@@ -62,9 +62,7 @@ def test_a_still_picture_is_polled(format, path):
 
     with http_camera(respond) as url:
         frames = take(url + path, 4, stop=stop, poll_s=600)
-    assert [(frame.index, frame.picture.load()[0, 0, 0]) for frame in frames] == [
-        (n, 50 * n) for n in range(4)
-    ]
+    assert [(frame.index, frame.image.load()[0, 0, 0]) for frame in frames] == [(n, 50 * n) for n in range(4)]
     assert paths == {path} and stop.waits == pytest.approx([600] * 3, abs=100)
 
 
@@ -73,7 +71,7 @@ def test_all_eight_orientations_are_upright(footage, as_stream):
     photos = [photo.read_bytes() for photo in sorted(footage.glob("orientation/*.jpg"))]
     waiting = iter(photos)
     with http_camera(lambda _: multipart(photos) if as_stream else ("image/jpeg", next(waiting))) as url:
-        first, *others = [frame.picture.load() for frame in take(url, 8)]
+        first, *others = [frame.image.load() for frame in take(url, 8)]
     assert first.shape[1] > first.shape[0] and all(looks_like(other, first) for other in others)
 
 
@@ -89,7 +87,7 @@ def test_mjpeg_behind_a_login_with_a_bad_frame_and_a_new_size():
         *frames, offline, again = take(url.replace("//", "//cam:a%40b%23c%2Fd%3Fe%2B%2520@"), 6)
         (refused,) = take(url.replace("//", "//cam:wrong@"), 1)
     assert [frame.index for frame in [*frames, again]] == [0, 1, 2, 4, 0]
-    assert looks_like(frames[0].picture.load(), QUARTERS) and looks_like(frames[-1].picture.load(), large)
+    assert looks_like(frames[0].image.load(), QUARTERS) and looks_like(frames[-1].image.load(), large)
     assert offline.state == "offline" and "closed" in offline.reason
     assert refused == Status("offline", "the login was refused: check the username and password")
 
@@ -147,7 +145,7 @@ def test_a_playlist_played_live_is_paced_and_ends(playlist):
 def test_a_live_playlist_is_joined_near_its_end(playlist, tmp_path):
     (tmp_path / "live.m3u8").write_text((tmp_path / "live.m3u8").read_text().replace("#EXT-X-ENDLIST", ""))
     (frame,) = take(playlist, 1, live=False)
-    assert looks_like(frame.picture.load(), flat(100)) and not frame.can_wait
+    assert looks_like(frame.image.load(), flat(100)) and not frame.can_wait
 
 
 @pytest.mark.parametrize("kind", ["hls", "concat"])
@@ -169,7 +167,7 @@ def test_nothing_is_decoded_before_a_keyframe(tmp_path):
     ) as url:
         waiting, frame = take(url, 2)
     assert "waits for a keyframe" in waiting.reason
-    assert frame.index > 0 and looks_like(frame.picture.load(), pictures[10], tolerance=12)
+    assert frame.index > 0 and looks_like(frame.image.load(), pictures[10], tolerance=12)
 
 
 def test_a_reader_that_pauses_reports_its_lag_and_skips_to_a_keyframe(tmp_path):
@@ -182,7 +180,7 @@ def test_a_reader_that_pauses_reports_its_lag_and_skips_to_a_keyframe(tmp_path):
         behind, frame = next(news), next(news)
     assert behind.state == "live" and behind.lag_ms > 1000 and "skips to a keyframe" in behind.reason
     assert frame.index == 10 * frame.pts and frame.index in range(10, 250, 10)
-    assert looks_like(frame.picture.load(), flat(frame.index), 3)
+    assert looks_like(frame.image.load(), flat(frame.index), 3)
 
 
 def test_an_absent_device_is_waited_for_unless_the_caller_is_impatient():

@@ -215,7 +215,7 @@ def frames_over_http(data):
 
 
 def is_true(frame, data):
-    return frame.pts == frame.index / RATE and np.array_equal(frame.picture.load(), truth(data)[frame.index])
+    return frame.pts == frame.index / RATE and np.array_equal(frame.image.load(), truth(data)[frame.index])
 
 
 @pytest.mark.parametrize("name", WITH_KEYFRAMES)
@@ -241,6 +241,6 @@ def test_a_damaged_packet_costs_the_rest_of_its_group(monkeypatch):
         seen[frame.index] = frame
         if frame.index == 90:
             with pytest.raises(InputError, match="damaged"):
-                frame.picture.load()
+                frame.image.load()
     assert list(seen) == [*range(91), *range(100, 160)]
     assert all(is_true(seen[index], data) for index in (84, 100, 159))

@@ -41,7 +41,7 @@ def read(path, fps=0, **limits):
 def test_the_first_frame_at_or_after_each_interval(tmp_path, name, first_pts, fps, indices):
     frames = read(write_clip(tmp_path / name, RAMP, first_pts=first_pts), fps)
     assert [(frame.index, frame.pts) for frame in frames] == [(index, index / 10) for index in indices]
-    assert all(looks_like(frame.picture.load(), RAMP[frame.index], tolerance=4) for frame in frames)
+    assert all(looks_like(frame.image.load(), RAMP[frame.index], tolerance=4) for frame in frames)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.h264", "libx264"), ("a.mjpeg", "mjpeg")])
@@ -55,7 +55,7 @@ def test_a_bare_stream_without_stamps(tmp_path, name, codec):
 def test_a_phones_rotation(tmp_path, turns, mirrored):
     stored = np.rot90(QUARTERS[:, ::-1] if mirrored else QUARTERS, -turns)
     clip = write_clip(tmp_path / "a.mp4", [stored], rotation=90 * turns, mirrored=mirrored)
-    assert looks_like(read(clip)[0].picture.load(), QUARTERS)
+    assert looks_like(read(clip)[0].image.load(), QUARTERS)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_phones_rotation(tmp_path, turns, mirrored):
 def test_any_size_and_pixel_format(tmp_path, codec, pixel_format, size):
     picture = flat(40, *size) if "gray" in pixel_format else QUARTERS[: size[0], : size[1]] // 2 + 20
     clip = write_clip(tmp_path / "a.mkv", [picture], codec=codec, pixel_format=pixel_format)
-    assert looks_like(read(clip)[0].picture.load(), picture, tolerance=4)
+    assert looks_like(read(clip)[0].image.load(), picture, tolerance=4)
 
 
 def test_a_size_that_changes_midway(tmp_path):
@@ -81,20 +81,20 @@ def test_a_size_that_changes_midway(tmp_path):
     (tmp_path / "a.ts").write_bytes(b"".join(parts))
     frames = list(islice(read_frames(tmp_path / "a.ts", Fraction(0), Limits()), 6))
     assert [frame.pts for frame in frames] == [index / 10 for index in range(6)]
-    assert all(looks_like(frame.picture.load(), pictures[frame.index // 3]) for frame in frames)
+    assert all(looks_like(frame.image.load(), pictures[frame.index // 3]) for frame in frames)
 
 
 def test_an_image_is_one_frame_whatever_its_name(tmp_path):
     (tmp_path / "photo.mp4").write_bytes(encode(QUARTERS, "JPEG"))
     (frame,) = read(tmp_path / "photo.mp4")
-    assert frame.pts is None and looks_like(frame.picture.load(), QUARTERS)
+    assert frame.pts is None and looks_like(frame.image.load(), QUARTERS)
 
 
 def test_an_animated_gif_is_a_video(tmp_path):
     first, *rest = map(Image.fromarray, RAMP[::10])
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=500)
     frames = read(tmp_path / "a.gif")
-    assert [(frame.pts, frame.picture.load()[0, 0, 0]) for frame in frames] == [(0, 0), (0.5, 80), (1, 160)]
+    assert [(frame.pts, frame.image.load()[0, 0, 0]) for frame in frames] == [(0, 0), (0.5, 80), (1, 160)]
 
 
 def test_a_file_cut_short_gives_its_frames_and_then_says_so(tmp_path):
@@ -136,7 +136,7 @@ def test_a_frame_far_over_the_limit_is_never_decoded(tmp_path, monkeypatch, smal
     parts = [write_clip(tmp_path / "part.ts", [picture] * 3).read_bytes() for picture in pictures]
     (tmp_path / "a.ts").write_bytes(b"".join(parts))
     decoded = set()
-    monkeypatch.setattr(playback, "video_picture", lambda frame, _: decoded.add(frame.width))
+    monkeypatch.setattr(playback, "video_image", lambda frame, _: decoded.add(frame.width))
     with pytest.raises(InputError, match=r"2048x2048.*max_image_pixels"):
         read(tmp_path / "a.ts", max_image_pixels=100_000)
     assert decoded == ({64} if small_first else set())

@@ -10,7 +10,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
-from stream_service.storage.database import FILE, Search, Store
+from stream_service.storage.database import FILE, Database, Search
 from stream_service.storage.folder import open_store
 from tests.support.alerts import alert, ended
 
@@ -51,7 +51,7 @@ def test_a_cooldown_mutes_both_ends_of_an_alert_and_keeps_it(store):
     for number in (10, 30, 69, 70):
         store.start(alert(number), None, 60, ["hook"])
         store.end(ended(alert(number)), ["hook"])
-    assert [int(event["id"], 16) for _, event in store.letters("hook", 0)] == [10, 10, 70, 70]
+    assert [int(event["id"], 16) for _, event in store.unsent("hook", 0)] == [10, 10, 70, 70]
     assert numbers(store) == [70, 69, 30, 10]
 
 
@@ -63,7 +63,7 @@ def test_retention_by_age_and_size_spares_what_is_open(store):
     store.prune(oldest=3, most_bytes=1e9)
     assert numbers(store) == [6, 5, 4, 3, 1]
     store.prune(oldest=0, most_bytes=250_000)
-    assert numbers(store) == [6, 5, 1] and len(store.letters("hook", 0)) == 6
+    assert numbers(store) == [6, 5, 1] and len(store.unsent("hook", 0)) == 6
     folder = store.picture("").parent
     store.picture("f" * 32).touch()
     (folder / "mine.jpg").touch()
@@ -74,7 +74,7 @@ def test_retention_by_age_and_size_spares_what_is_open(store):
 def test_format_1_opens_whole(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE)) as db:
         db.executescript(Path(__file__).with_name("format_1.sql").read_text())
-    with closing(Store(tmp_path)) as store:
+    with closing(Database(tmp_path)) as store:
         door = parse_stream(store.streams()["door"], Limits())
         assert (door.origin.password, door.queries[0].alert.for_s, door.change_gate) == ("p@ss", 1, True)
         newer, older = store.find(Search())[0]
@@ -82,7 +82,7 @@ def test_format_1_opens_whole(tmp_path):
         assert [each["id"] for each in store.unended()] == [newer["id"]] and numbers(
             store, words=["cat"]
         ) == [1]
-        assert [event["state"] for _, event in store.letters("hook", 0)] == ["started", "ended", "started"]
+        assert [event["state"] for _, event in store.unsent("hook", 0)] == ["started", "ended", "started"]
         assert store.link_secret == b"not a secret"
 
 

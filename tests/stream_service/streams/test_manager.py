@@ -73,17 +73,17 @@ async def test_each_distinct_crop_is_cut_from_the_full_frame_and_encoded_once(en
     }
 
 
-async def test_pictures_are_made_only_for_viewers_and_once_for_all(hub, connect):
+async def test_pictures_are_made_only_for_viewers_and_once_for_all(streams, connect):
     camera, loads = connect("a"), []
     for index in range(3):
         camera.push(frame(index, load=lambda index=index: loads.append(index) or QUARTERS))
     assert loads == []
-    viewers = [hub.preview("a") for _ in range(3)]
+    viewers = [streams.preview("a") for _ in range(3)]
     for viewer in viewers:
         status, tag, jpeg = [await anext(viewer) for _ in range(3)]
         assert (status["state"], tag["frame"]) == ("live", 2) and looks_like(decode(jpeg), QUARTERS)
     assert loads == [2]
-    hub.remove("a")
+    streams.remove("a")
     assert [[event["state"] async for event in viewer] for viewer in viewers] == [["ended"]] * 3
 
 
@@ -113,7 +113,7 @@ async def test_max_fps_holds_under_jitter(engine, connect, max_fps, answers):
     assert len(engine.requests) == answers
 
 
-async def test_new_queries_cancel_only_those_that_changed(engine, hub, connect):
+async def test_new_queries_cancel_only_those_that_changed(engine, streams, connect):
     camera = connect("a", "kept", "edited", "dropped")
     camera.push(frame(7))
     await prepared()
@@ -126,7 +126,7 @@ async def test_new_queries_cancel_only_those_that_changed(engine, hub, connect):
         engine.answer()
         await prepared()
     assert [(r["query"], r["prompt"]) for r in heard(camera)] == [("kept", "kept"), ("edited", "new words")]
-    assert list(hub.describe("a")["latest"]) == ["kept", "edited"]
+    assert list(streams.describe("a")["latest"]) == ["kept", "edited"]
 
 
 async def test_a_query_dropped_while_its_frame_is_prepared_never_runs(engine, connect):
@@ -137,7 +137,7 @@ async def test_a_query_dropped_while_its_frame_is_prepared_never_runs(engine, co
     assert engine.requests == [["other"]]
 
 
-async def test_bad_frames_are_counted_and_cost_no_good_one(engine, hub, connect):
+async def test_bad_frames_are_counted_and_cost_no_good_one(engine, streams, connect):
     camera = connect("a", "q", "r", max_fps=0.001)
     for data in (b"junk", encode(QUARTERS, "JPEG")[:-99]):
         camera.push_image(data)
@@ -150,12 +150,12 @@ async def test_bad_frames_are_counted_and_cost_no_good_one(engine, hub, connect)
     assert [(r["frame"], r["value"]) for r in heard(camera)] == [(2, "9")]
     counters = {"frames_received": 4, "frames_skipped": 0, "frames_bad": 3, "results": 1}
     counters["results_reused"] = 0
-    assert hub.describe("a")["counters"] == counters
+    assert streams.describe("a")["counters"] == counters
 
 
-async def test_one_sender_at_a_time_and_each_hears_only_of_its_own_frames(engine, hub, connect):
+async def test_one_sender_at_a_time_and_each_hears_only_of_its_own_frames(engine, streams, connect):
     viewer, second = connect("a", "q"), connect("a")
-    with hub.connect("a") as first:
+    with streams.connect("a") as first:
         first.push(frame(5))
         second.push(frame(0))
         await prepared()
@@ -169,27 +169,27 @@ async def test_one_sender_at_a_time_and_each_hears_only_of_its_own_frames(engine
     assert news == ["connecting", "live", "offline", "live", 5, 1]
 
 
-async def test_a_departed_senders_picture_is_not_given_to_new_queries(engine, hub, connect):
+async def test_a_departed_senders_picture_is_not_given_to_new_queries(engine, streams, connect):
     viewer = connect("a")
-    with hub.connect("a") as sender:
+    with streams.connect("a") as sender:
         sender.push(frame(0))
     viewer.set_queries([ask("q")])
     await prepared()
     assert engine.requests == []
 
 
-async def test_how_streams_end(engine, hub, connect):
-    hub.put("kept", StreamSpec())
-    with hub.connect("kept"), hub.connect("passing") as camera:
+async def test_how_streams_end(engine, streams, connect):
+    streams.put("kept", StreamSpec())
+    with streams.connect("kept"), streams.connect("passing") as camera:
         camera.set_queries([ask("q")])
         camera.push(frame(0))
         await prepared()
-    assert [stream["id"] for stream in hub.describe_all()] == ["kept"] and engine.cancelled == ["q"]
+    assert [stream["id"] for stream in streams.describe_all()] == ["kept"] and engine.cancelled == ["q"]
     viewer = connect("kept")
-    hub.remove("kept")
+    streams.remove("kept")
     assert [event["state"] async for event in viewer.events] == ["connecting", "ended"]
     for number in range(8):
-        hub.put(f"s{number}", StreamSpec())
+        streams.put(f"s{number}", StreamSpec())
     with pytest.raises(InputError, match="max_streams"):
         connect("ninth")
 
@@ -206,7 +206,7 @@ async def test_a_frame_waits_for_an_engine_that_restarts(engine, connect):
     ]
     for info in (INFO, None, INFO):  # it goes away again while the frame is prepared
         engine.info = info
-        engine.listener([])
+        engine.on_output([])
         if info is None:
             await prepared()
     await prepared()

@@ -1,4 +1,4 @@
-from stream_service.scheduling import outbox as module
+from stream_service.streams import outbox as module
 from stream_service.streams.outbox import MAX_WAITING, Outbox
 
 

@@ -1,0 +1,56 @@
+"""How each kind of runner is started in a process of its own. Torch is imported only then."""
+
+import gc
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from engine.config import DetectorConfig, EngineConfig, Progress
+from engine.runners.base import Runner
+
+OnProgress = Callable[[Progress], None]
+StartRunner = Callable[[Any, OnProgress], Runner]  # takes its own kind of config, and raises LoadError
+
+
+def start_engine(config: EngineConfig, on_progress: OnProgress) -> Runner:
+    with _importing():
+        from engine.devices.choose import leave_cores_for_ingest
+        from engine.runners.engine import Engine
+
+    leave_cores_for_ingest()
+    logging.getLogger(Engine.__module__).setLevel(logging.ERROR)  # the parent logs its fallbacks
+    return Engine(config, on_progress=on_progress)
+
+
+def start_null_engine(config: EngineConfig, on_progress: OnProgress) -> Runner:
+    """Starts an engine that does only the host's part of the work, for `bench --host`."""
+    with _importing():
+        from engine.devices.choose import leave_cores_for_ingest
+        from engine.runners.null_engine import null_engine
+
+    leave_cores_for_ingest()
+    return null_engine(config, on_progress)
+
+
+def start_detector(config: DetectorConfig, on_progress: OnProgress) -> Runner:
+    # Threads that spin for a core that the engine holds make both several times slower. The detector's
+    # operations are long, so waking its threads costs little.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    with _importing():
+        from engine.runners.detector import Detector
+
+    return Detector(config)
+
+
+RUNNERS: dict[str, StartRunner] = {"engine": start_engine, "detector": start_detector}
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Hides torch's objects from the collector, which would otherwise stop the loop for tens of ms."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()

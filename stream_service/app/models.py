@@ -1,0 +1,38 @@
+"""The models' processes, as the settings ask for them."""
+
+import os
+from typing import Any, NoReturn
+
+from engine.process.parent import EngineProcess, ModelProcess
+from engine.runners.registry import StartRunner
+from stream_service.alerts.sink import AlertSink
+from stream_service.app.node import Node
+from stream_service.ingest.pool import Ingest
+from stream_service.scheduling.scheduler import DEFAULT, DETECTOR
+from stream_service.settings.model import Settings
+from stream_service.streams.listeners import Listeners
+from stream_service.tasks import first_to_end
+
+
+class Models:
+    """`start` replaces the default model's runner."""
+
+    def __init__(self, settings: Settings, *, start: StartRunner | None = None) -> None:
+        self.default = EngineProcess(settings.engine, hang_s=settings.hang_s, start=start)
+        self.processes: dict[str, ModelProcess[Any]] = {
+            DEFAULT: self.default,
+            DETECTOR: ModelProcess(settings.detection, hang_s=settings.hang_s, on_demand=True),
+        }
+        self._settings = settings
+
+    def node(
+        self, media_host: str, sink: AlertSink | None = None, listeners: Listeners | None = None
+    ) -> Node:
+        """Returns a node over these models. WebRTC peers reach it at `media_host`."""
+        workers = self._settings.ingest_workers or os.cpu_count() or 1
+        ingest = Ingest(self._settings, host=media_host, max_workers=workers)
+        return Node(self.processes, ingest, self._settings, sink, listeners)
+
+    async def run(self) -> NoReturn:
+        """Keeps the processes running until cancelled. Raises LoadError."""
+        await first_to_end(*(process.run() for process in self.processes.values()))

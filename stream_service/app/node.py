@@ -1,0 +1,41 @@
+"""A node: streams, their scheduler, their rules and their metrics, wired together.
+
+A plain service has one node, in its own process. On Ray, each replica is one.
+"""
+
+from collections.abc import Mapping
+
+from stream_service.alerts.monitor import AlertMonitor
+from stream_service.alerts.sink import AlertSink, FolderSink
+from stream_service.app.metrics import Metrics
+from stream_service.ingest.pool import Ingest
+from stream_service.limits import Limits
+from stream_service.scheduling.lane import ModelLink
+from stream_service.scheduling.scheduler import Scheduler
+from stream_service.streams.listeners import Listeners
+from stream_service.streams.manager import StreamManager
+
+
+class Node:
+    """`links` maps models' names to their processes. The node adds its own listeners to `listeners`."""
+
+    def __init__(
+        self,
+        links: Mapping[str, ModelLink],
+        ingest: Ingest,
+        limits: Limits,
+        sink: AlertSink | None = None,
+        listeners: Listeners | None = None,
+    ) -> None:
+        listeners = listeners or Listeners()
+        self.scheduler = Scheduler(links, limits, listeners)
+        self.monitor = AlertMonitor(sink or FolderSink(), self.scheduler.new_call, limits, listeners)
+        self.streams = StreamManager(self.scheduler, ingest, limits, listeners, self.monitor.alerting)
+        self.metrics = Metrics(links, self.scheduler, self.streams, ingest)
+        listeners.add(self.metrics, self.monitor)
+        self._ingest = ingest
+
+    async def aclose(self) -> None:
+        self.streams.close()
+        await self.monitor.aclose()
+        await self._ingest.aclose()

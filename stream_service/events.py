@@ -1,0 +1,92 @@
+"""The types of a stream's events, which are the same on a socket, in `watch` and in the Python client."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+State = Literal["connecting", "live", "offline", "ended"]
+
+
+class StatusEvent(TypedDict):
+    """A stream's state has changed."""
+
+    type: Literal["status"]
+    stream: str
+    state: State
+    reason: str | None
+
+
+class TokenEvent(TypedDict):
+    """More text of an answer that is still being written."""
+
+    type: Literal["token"]
+    stream: str
+    query: str
+    frame: int
+    text: str
+
+
+class FrameFields(TypedDict):
+    """The fields that say which frame an event is about."""
+
+    frame: int
+    pts: float | None
+    time: str
+    rtp_timestamp: NotRequired[int]
+
+
+class ResultEvent(FrameFields):
+    """One query's answer for one frame."""
+
+    type: Literal["result"]
+    stream: str
+    query: str
+    kind: str
+    prompt: str | None
+    frames: NotRequired[list[int]]
+    value: Any
+    probability: float | None
+    probabilities: NotRequired[dict[str, float]]
+    finish: Literal["stop", "length"]
+    reused: bool
+    work: dict[str, int] | None
+    latency_ms: dict[str, float]
+
+
+class AlertEvent(TypedDict):
+    """An alert has started or ended. Both of its events have the same `id`."""
+
+    type: Literal["alert"]
+    stream: str
+    id: str
+    query: str
+    kind: str
+    prompt: str | None
+    state: Literal["started", "ended"]
+    frame: int | None
+    pts: float | None
+    time: str
+    value: Any
+    probability: float | None
+    description: str | None
+    snapshot: str | None
+
+
+class ErrorEvent(TypedDict):
+    """A frame, a query or a message has failed. The stream goes on."""
+
+    type: Literal["error"]
+    stream: str
+    code: str
+    message: str
+    query: NotRequired[str]
+    frame: NotRequired[int]
+
+
+class PreviewEvent(FrameFields):
+    """The next message on a preview socket is this frame, as a JPEG."""
+
+    type: Literal["preview"]
+    stream: str
+
+
+StreamEvent = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent
+PreviewMessage = StatusEvent | PreviewEvent | bytes

@@ -1,0 +1,38 @@
+"""What a stream was told to do, apart from how it is doing."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stream_service.queries.spec import Query
+from stream_service.sources.address import Source
+
+Origin = Literal["socket", "api", "settings"]  # a stream that a socket made ends with its last connection
+
+
+@dataclass(frozen=True)
+class StreamConfig:
+    origin: Origin = "socket"
+    source: Source | None = None  # without one, frames are pushed
+    change_gate: bool = False
+    queries: tuple[Query, ...] = ()
+
+    def to_stored(self) -> dict[str, Any]:
+        """Returns the JSON from which `parse_stored` makes the stream again. It includes the secrets."""
+        source = self.source
+        login = (
+            {"source": source.location, "username": source.username, "password": source.password}
+            if source
+            else {}
+        )
+        return {**login, "change_gate": self.change_gate, "queries": [q.written for q in self.queries]}
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the JSON that the API shows, which has no secrets."""
+        source = self.source
+        return {
+            "source": source and source.shown,
+            "username": source and source.username,
+            "queries": [query.written for query in self.queries],
+            "change_gate": self.change_gate,
+            "origin": self.origin,
+        }

@@ -1,0 +1,42 @@
+"""A frame that a stream has received, with the tiles and JPEGs that have been made of it."""
+
+import asyncio
+
+from engine import Picture
+from engine.process.arena import Lease
+from stream_service.sources.frame import Frame, FrameImage
+from stream_service.sources.views import JpegView, TileView
+
+
+class ReceivedFrame:
+    """Makes each view of its frame once, however many queries and viewers ask for it."""
+
+    __slots__ = ("_jpegs", "_tiles", "frame", "is_bad", "kept_image", "sender", "serial")
+
+    def __init__(self, frame: Frame, sender: object, serial: int) -> None:
+        self.frame = frame
+        self.sender = sender
+        self.serial = serial  # unlike the frame's index, it does not start again at a new connection
+        self.is_bad = False  # its stream has found that it cannot be read
+        self.kept_image: FrameImage | None = None  # see `keep_image`
+        self._tiles: dict[TileView, asyncio.Future[Picture]] = {}
+        self._jpegs: dict[JpegView, asyncio.Future[bytes]] = {}
+
+    @property
+    def was_used(self) -> bool:
+        return bool(self._tiles)
+
+    def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[Picture]:
+        """Returns the picture that a model sees. `lease` is filled only if that has yet to be made."""
+        if (making := self._tiles.get(view)) is None:
+            making = self._tiles[view] = self.frame.image.tile(view, lease)
+        return making
+
+    async def jpeg(self, view: JpegView) -> bytes:
+        if view not in self._jpegs:
+            self._jpegs[view] = self.frame.image.jpeg(view)
+        return await asyncio.shield(self._jpegs[view])  # one viewer's leaving must not fail the others
+
+    def keep_image(self) -> None:
+        """Sets `kept_image`, which can still be read after a newer frame has come."""
+        self.kept_image = self.kept_image or self.frame.image.keep()
