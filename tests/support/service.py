@@ -18,10 +18,17 @@ from tests.support.pictures import decode, encode
 from tests.support.waiting import PATIENCE_S, wait_for
 
 COMMAND = [sys.executable, "-m", "stream_service"]
+FAKE_COMMAND = [sys.executable, "-m", "tests.support.fake_models"]
 
 
-def vlmstream(*arguments, **options):
-    run = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+def vlmstream(*arguments, fake=False, **options):
+    """With `fake`, here and in `serving`, the models are those of `fake_models.py`."""
+    run = subprocess.run(
+        [*(FAKE_COMMAND if fake else COMMAND), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        **options,
+    )
     assert "Traceback" not in run.stderr, run.stderr
     return run
 
@@ -93,11 +100,11 @@ class Server:
 
 
 @contextmanager
-def serving(log, *flags, ready=True, port=0, env=None, faults_expected=False, key=None):
+def serving(log, *flags, ready=True, port=0, env=None, faults_expected=False, key=None, fake=False):
     port = port or free_port()
     with log.open("w") as file:
         process = subprocess.Popen(
-            [*COMMAND, "serve", "--port", str(port), *map(str, flags)],
+            [*(FAKE_COMMAND if fake else COMMAND), "serve", "--port", str(port), *map(str, flags)],
             stderr=file,
             env=os.environ | {"XDG_DATA_HOME": str(log.parent)} | (env or {}),
         )

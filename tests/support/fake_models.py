@@ -1,0 +1,105 @@
+"""The command with models that need no torch: `python -m tests.support.fake_models serve`.
+
+It starts in a fraction of the time, so use it for any test that is not about a model's own answers.
+A bright picture means yes, the first choice, or one box. A dark one means no, the last choice, or no box.
+A text answer is "level N", where N is the picture's mean. Each request takes `FAKE_MODEL_S` seconds.
+"""
+
+import json
+import os
+import time
+from collections import deque
+
+from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, Point, Points, Result, YesNo
+from engine.events import Reuse, Timing, Token, Usage
+from engine.runners.registry import RUNNERS
+from engine.vision.tiling import SmolTiling
+
+BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
+
+
+class FakeRunner:
+    fault = None
+
+    def __init__(self, info):
+        self.info, self.usage = info, Usage()
+        self._waiting, self._events = deque(), []
+        self._seconds = float(os.environ.get("FAKE_MODEL_S", "0.01"))
+
+    @property
+    def busy(self):
+        return bool(self._waiting or self._events)
+
+    @property
+    def credits(self):
+        return 0 if self._waiting else 1
+
+    def submit(self, request):
+        pictures = [part for part in request.prefix if isinstance(part, Picture)]
+        level = round(pictures[-1].pixels[..., ::4, ::4, :].mean()) if pictures else 0
+        self._waiting.append((request.id, level, dict(enumerate(request.branches))))
+
+    def cancel(self, request, branch=None):
+        for branches in (branches for name, _, branches in self._waiting if name == request):
+            for index in [index for index in branches if branch in (None, index)]:
+                del branches[index]
+                self._events.append(Result(request=request, branch=index, finish="cancelled"))
+
+    def forget(self, stream):
+        pass
+
+    def tick(self):
+        events, self._events, self.usage = self._events, [], Usage()
+        if self._waiting:
+            request, level, branches = self._waiting.popleft()
+            time.sleep(self._seconds)
+            self.usage, ms = Usage(rows=len(branches), pictures=1, seconds=self._seconds), 1e3 * self._seconds
+            cost = {"timing": Timing(prefill_ms=ms, device_ms=ms / max(len(branches), 1))}
+            cost["reuse"] = Reuse(patches=1, patches_encoded=1, tokens_prefilled=1)
+            for index, branch in branches.items():
+                said = answer(branch.constraint, level)
+                if "text" in said:
+                    events.append(Token(request=request, branch=index, text=said["text"]))
+                events.append(Result(request=request, branch=index, finish="stop", **cost, **said))
+        return events
+
+
+def answer(constraint, level):
+    is_bright = level >= 128
+    match constraint:
+        case YesNo():
+            return {"text": "Yes" if is_bright else "No", "probability": level / 255}
+        case Choice(choices):
+            chosen = choices[0 if is_bright else -1]
+            shares = {choice: 0.9 if choice == chosen else 0.1 / (len(choices) - 1) for choice in choices}
+            return {"text": chosen, "probability": 0.9, "probabilities": shares}
+        case Json():
+            return {"text": json.dumps({"level": level})}
+        case Boxes():
+            return {"boxes": (BOX,) * is_bright}
+        case Points():
+            return {"points": (Point(0.375, 0.5),) * is_bright}
+    return {"text": f"level {level}"}
+
+
+def _facts(config):
+    return {"model": config.model, "device": "cpu", "dtype": "float32", "random_weights": False}
+
+
+def start_engine(config, on_progress):
+    kind = {"kernels": "none", "shortcuts": (), "pipeline": True, "exact_resize_edge": None}
+    return FakeRunner(
+        EngineInfo(**_facts(config), **kind, tile=32, tiling=SmolTiling(side=32), kv_tokens=16384)
+    )
+
+
+def start_detector(config, on_progress):
+    return FakeRunner(DetectorInfo(**_facts(config), min_score=0.1, classes=None))
+
+
+if __name__ == "__main__":
+    from stream_service.cli.main import main
+    from tests.support import fake_models  # a child finds these functions by their module's name
+
+    RUNNERS.update(engine=fake_models.start_engine, detector=fake_models.start_detector)
+    main()
