@@ -36,7 +36,7 @@ def whip_routes(backend: Backend, public_url: str | None) -> APIRouter:
 
 
 def _prefix(request: Request, public_url: str | None) -> str:
-    """The path under which a proxy serves us, if this request came through it."""
+    """Returns the path under which a proxy serves the API, if this request came through that proxy."""
     public = urlsplit(public_url or "")
     return (
         public.path if "x-forwarded-for" in request.headers or request.url.hostname == public.hostname else ""

@@ -1,1 +1,1 @@
-"""Where frames come from."""
+"""Reads frames from images, files, cameras and WebRTC peers."""

@@ -1,11 +1,11 @@
-"""Where a source is, with its secrets kept apart from all that is shown."""
+"""Parses a source's address, and keeps its secrets apart from the part that may be shown."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-# For each scheme, all that FFmpeg may open for it: a playlist from the network must not lead to a file.
+# The protocols that FFmpeg may use for each scheme. A playlist from the network must not lead to a file.
 _HTTP = "http,https,httpproxy,tcp,tls,crypto"
 PROTOCOLS = {
     "rtsp": "rtsp,rtp,udp,tcp",
@@ -24,6 +24,8 @@ _SECRET_IN_PATH = re.compile(r"(?i)((?:password|passwd|pass|pwd|token)=).*?(?=[&
 
 @dataclass(frozen=True)
 class Source:
+    """A file, a local camera or a URL, with its login."""
+
     location: str = field(repr=False)  # a path, or a URL without its login
     scheme: str  # of the URL, or "file" or "device"
     username: str | None = None
@@ -35,6 +37,7 @@ class Source:
 
     @property
     def shown(self) -> str:
+        """The location with its secrets replaced by `***`, for logs and replies."""
         if not self.is_network:
             return self.location
         path, mark, query = self.location.partition("?")
@@ -43,6 +46,7 @@ class Source:
 
     @property
     def secret_url(self) -> str:
+        """The URL with its login, for FFmpeg alone."""
         if not (self.username or self.password):
             return self.location
         login = ":".join(quote(part or "", safe="") for part in (self.username, self.password))
@@ -55,13 +59,13 @@ def _hide_value(pair: str) -> str:
 
 
 def parse_source(text: str) -> Source:
-    """Raises ValueError, with a message that repeats nothing of a URL."""
+    """Returns the source that a user typed. Raises ValueError, whose message repeats nothing of a URL."""
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text.strip()):
         raise ValueError("a source cannot hold control characters")
     scheme, separator, rest = text.strip().partition("://")
     scheme = scheme.lower()
     if not separator or scheme == "file":
-        return _local(unquote(rest) if separator else text)
+        return _parse_local(unquote(rest) if separator else text)
     if scheme not in PROTOCOLS:
         raise ValueError(f"a source's URL must start with one of: {', '.join(f'{s}://' for s in PROTOCOLS)}")
     login, rest = _split_login(rest)
@@ -75,7 +79,10 @@ def parse_source(text: str) -> Source:
 
 
 def _split_login(rest: str) -> tuple[str, str]:
-    """People type passwords raw, with @ # / and ? in them. Two possible readings are an error."""
+    """Returns the login and the rest of a URL that has lost its scheme.
+
+    People type passwords raw, with @ # / and ? in them. A URL that can be read in two ways is an error.
+    """
     login = _LOGIN.match(rest)
     start = login.end() if login else 0
     if not _HOST.match(rest, start):
@@ -86,7 +93,7 @@ def _split_login(rest: str) -> tuple[str, str]:
     return rest[: max(start - 1, 0)], rest[start:]
 
 
-def _local(text: str) -> Source:
+def _parse_local(text: str) -> Source:
     if not text.strip():
         raise ValueError("the source is empty")
     path = Path(text).expanduser() if text.startswith("~/") else Path(text)

@@ -1,4 +1,4 @@
-"""What a source gives: frames, which are converted only if they are used, and news of its state."""
+"""What a source yields: frames, whose images are converted only if they are used, and its status."""
 
 import asyncio
 import math
@@ -20,25 +20,30 @@ _MOST_KEPT_TILES = 4
 
 
 class ImageLost(Exception):
-    """The process that held the picture is gone. That is the source's news, not the frame's fault."""
+    """The process that held the image is gone. Its source reports that, and the frame is not bad."""
 
 
 class FrameImage(Protocol):
-    """Ask while its frame is the stream's newest. The futures raise InputError or ImageLost."""
+    """A frame's full-size image, which may be in another process.
+
+    Call its methods while the frame is its stream's newest. The futures raise InputError or ImageLost.
+    """
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
-        """A thread also copies the tile into `lease`."""
+        """Cuts what a model sees, in a thread that also copies it into `lease`."""
 
-    def jpeg(self, view: JpegView) -> asyncio.Future[bytes]: ...
+    def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
+        """Encodes the image for a viewer, in a thread."""
 
     def keep(self) -> "FrameImage":
-        """One that can be asked later too, for as long as it is referred to."""
+        """Returns an image that can still be read after newer frames, for as long as it is referred to."""
 
 
 class LocalImage:
-    """A picture in this process.
+    """A `FrameImage` in this process.
 
-    `load_smaller` loads it at a half, a quarter or an eighth, where that leaves enough of `shortest_side`.
+    `load` returns its upright pixels. It is slow, so it is never called on the event loop. `load_smaller(n)`
+    may return them at a half, a quarter or an eighth, if that leaves `n` pixels of `shortest_side`.
     """
 
     def __init__(
@@ -47,7 +52,7 @@ class LocalImage:
         load_smaller: Callable[[float], Pixels] | None = None,
         shortest_side: int = 0,
     ) -> None:
-        self.load = load  # the upright pixels; slow, so never on the event loop
+        self.load = load
         self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
         self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
@@ -73,14 +78,14 @@ class LocalImage:
         return in_thread(lambda: view.make(self.pixels()))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A lock cannot go to a replica."""
+        """Pickles the image for a replica, without its lock and what it has loaded."""
         return LocalImage, (self.load, self._load_smaller, self._shortest_side)
 
     def keep(self) -> "LocalImage":
         return self
 
     def pixels(self, enough: float = math.inf, *, keep: bool = False) -> Pixels:
-        """With `keep`, they are not loaded again while this picture lives."""
+        """Returns the pixels, reduced if that leaves `enough` along each side. `keep` caches them."""
         fits = 0 if 2 * enough > self._shortest_side else self._shortest_side // math.ceil(enough)
         reduction = next((factor for factor in (8, 4, 2) if factor <= fits), 1)
         with self._lock:
@@ -93,6 +98,8 @@ class LocalImage:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Frame:
+    """One numbered moment of a stream."""
+
     index: int  # from 0 at each connection, skipped and bad frames included
     image: FrameImage
     pts: float | None = None
@@ -104,12 +111,14 @@ class Frame:
 
     @property
     def moment(self) -> float:
-        """The time that rates count. A live source's own clock is never trusted."""
+        """The time in seconds by which rates are counted. A live source's own clock is never trusted."""
         return (self.pts or 0.0) if self.can_wait else self.received
 
 
 @dataclass(frozen=True)
 class Status:
+    """A change in a source's state."""
+
     state: State
     reason: str | None = None
     lag_ms: float = 0.0

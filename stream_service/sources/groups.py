@@ -28,6 +28,7 @@ class Group:
 
     @property
     def usable(self) -> int:
+        """The number of packets before any damage."""
         return int(min(len(self.packets), self.damaged_at))
 
     def is_leading(self, packet_number: int) -> bool:
@@ -41,7 +42,7 @@ class CodedFrame:
     number: int
     groups: tuple[Group, ...]
     decoded: av.VideoFrame | None = None
-    turn: int = 0  # its place among the frames that came out of the decoder
+    output_order: int = 0  # its place among the frames that came out of the decoder
 
 
 class GroupDecoder:
@@ -52,14 +53,15 @@ class GroupDecoder:
 
     def __init__(self, context: av.VideoCodecContext, limits: Limits) -> None:
         self.frames: WeakValueDictionary[int, CodedFrame] = WeakValueDictionary()  # by packet number
-        self.false_keyframe = -1  # the last group whose first packet was not a whole picture
+        self.false_keyframe = -1  # the last group whose first packet was not a whole image
         self._context, self._limits = context, limits
         self._group: Group | None = None
         self._position = 0  # of the group's next packet
         self._has_group_before = False
-        self._turns = count()
+        self._outputs = count()
 
     def position_in(self, group: Group) -> int:
+        """Returns how many of the group's packets the decoder has behind it."""
         return self._position if group is self._group else 0
 
     def advance(self, group: Group, position: int) -> None:
@@ -70,7 +72,7 @@ class GroupDecoder:
             self._decode_next(group)
 
     def decode(self, frame: CodedFrame) -> None:
-        """Decodes as much as the frame needs. It stays empty if its packets are damaged."""
+        """Decodes as far as the frame needs. `frame.decoded` stays None if its packets are damaged."""
         if frame.decoded:
             return
         *earlier, group = frame.groups
@@ -116,7 +118,7 @@ class GroupDecoder:
                 self.false_keyframe = group.number
             frame = self.frames.get(decoded.pts or 0)
             if frame and not frame.decoded and not self._lacks_references(group, decoded.pts):
-                frame.turn, frame.groups, frame.decoded = next(self._turns), (), decoded
+                frame.output_order, frame.groups, frame.decoded = next(self._outputs), (), decoded
 
     def _lacks_references(self, group: Group, packet_number: int | None) -> bool:
         return not self._has_group_before and group.is_leading(packet_number or 0)

@@ -1,4 +1,4 @@
-"""Encoded pictures: a quick look at the header on arrival, and the upright pixels when they are needed."""
+"""Reads encoded images: the header when one arrives, and its upright pixels when they are needed."""
 
 import io
 import math
@@ -16,7 +16,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import LocalImage
 
-# Pillow knows more, among them formats that start other programs.
+# Pillow knows more formats, but some of them start other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
 
@@ -28,7 +28,7 @@ _MOST_SEGMENTS = 32
 
 
 def encoded_image(data: bytes, limits: Limits) -> LocalImage:
-    """Raises InputError for what the header shows to be wrong. No pixel is decoded."""
+    """Returns the image in these bytes, not yet decoded. Raises InputError if its header is wrong."""
     limits.enforce("max_image_bytes", len(data), "bytes in the image")
     if not (size := _plain_jpeg_size(data)):
         with _opened(data) as image:
@@ -39,7 +39,7 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """The width and height of a camera's usual JPEG, much faster than Pillow. None for anything else.
+    """Returns the width and height of a camera's usual JPEG, much faster than Pillow, or else None.
 
     It takes only a header in which each segment is of a usual kind and follows the last without a gap, and
     which has one size. Pillow then reads the same segments, and cannot come to another size.
@@ -64,13 +64,13 @@ def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 
 def is_still(path: Path) -> bool:
-    """Whether the file is one picture, whatever its name."""
+    """Returns whether the file is one image, whatever its name."""
     with path.open("rb") as file:
         if path.suffix.lower() in (".mjpeg", ".mjpg"):
             return False
         try:
             with Image.open(file, formats=FORMATS) as image:
-                # A camera's JPEG may hold a second picture, such as a depth map, and a TIFF further pages.
+                # A camera's JPEG may hold a second image, such as a depth map, and a TIFF further pages.
                 return image.format not in ("GIF", "PNG") or not getattr(image, "is_animated", False)
         except (OSError, ValueError, SyntaxError):
             return False
@@ -82,6 +82,7 @@ def check_size(width: int, height: int, limits: Limits) -> None:
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
+    """Opens the image with Pillow, and turns each failure in the block into an InputError."""
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             yield image
@@ -101,7 +102,7 @@ def _decode(data: bytes, enough: float = math.inf) -> Pixels:
 
 
 def to_rgb(image: Image.Image) -> Pixels:
-    """As a viewer shows it: 16 bits scaled to 8, and transparency over white."""
+    """Returns the pixels as a viewer shows them: 16 bits scaled to 8, and transparency over white."""
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
     if image.has_transparency_data:

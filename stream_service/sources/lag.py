@@ -1,8 +1,8 @@
-"""How far a reader is behind its source, and which packets it should drop to catch up."""
+"""Measures how far a reader is behind its source, and picks the packets to drop so that it catches up."""
 
 MAX_LAG_S = 1.0
 _JUMP_S = 30.0  # a longer step between stamps is the camera's clock being set
-_TRIAL_S = 0.3  # of video: enough to see whether skipping gains anything
+_TRIAL_S = 0.3  # this much video is enough to see whether skipping gains anything
 
 
 class Lag:
@@ -10,11 +10,12 @@ class Lag:
 
     def __init__(self, *, paced: bool) -> None:
         self.seconds = 0.0  # negative for a paced packet that is early
-        self._paced = paced  # it comes faster than it should be shown, as a file or a playlist does
+        self._paced = paced  # the source comes faster than it is shown, as a file or a playlist does
         self._last: tuple[float, float] | None = None  # (stamp, now)
         self._skipping_since: tuple[float, float] | None = None  # (stamp, lag)
 
     def observe(self, stamp: float, now: float) -> None:
+        """Updates the lag with a packet that has this stamp and was read at `now`."""
         last_stamp, last_now = self._last or (stamp, now)
         self._last = (stamp, now)
         step = stamp - last_stamp
@@ -26,7 +27,10 @@ class Lag:
             self.seconds = max(self.seconds, 0.0)
 
     def drops(self, stamp: float, is_keyframe: bool) -> bool:
-        """Once behind, everything is dropped up to a keyframe that is fresh, or as fresh as any will be."""
+        """Returns whether to drop the packet that was last observed.
+
+        Once the reader is behind, it drops everything up to a keyframe that is as fresh as any will be.
+        """
         if self._skipping_since is None:
             if self.seconds <= MAX_LAG_S:
                 return False

@@ -1,6 +1,6 @@
 """Decodes a camera's video only as far as its frames are wanted.
 
-Every packet still gives a frame, in the order of showing, but its picture is decoded when it is first used.
+Every packet still gives a frame, in the order of showing, but its image is decoded when it is first used.
 That rests on each packet being one frame, on true time stamps and on true keyframes. So everything is decoded
 at first, and after any sign to the contrary, until a whole group of packets has borne those out.
 """
@@ -34,7 +34,7 @@ _MOST_REORDERED = 32  # a frame that is not shown within so many packets never w
 class Due(NamedTuple):
     """A frame whose turn to be shown has come."""
 
-    picture: LocalImage | None  # None if it builds on packets that were lost
+    image: LocalImage | None  # None if it builds on packets that were lost
     stamp: Fraction | None  # in seconds
 
 
@@ -49,7 +49,10 @@ class _Pending:
 
 
 class OnDemandDecoder:
-    """The reader's thread calls `push` and `discard`. Any thread may load a picture, at any later time."""
+    """Turns a camera's packets into images that are decoded when they are loaded.
+
+    The reader's thread calls `push` and `discard`. Any thread may load an image, at any later time.
+    """
 
     def __init__(
         self, context: av.VideoCodecContext, limits: Limits, clock: Callable[[], float] = time.monotonic
@@ -63,7 +66,7 @@ class OnDemandDecoder:
         self._keyframe_stamp = Fraction(0)
         self._pending: list[_Pending] = []
         self._last_shown = (-1, Fraction(0))
-        self._doubted = 0  # the last group that gave a reason to decode everything
+        self._doubted_group = 0  # the last group that gave a reason to decode everything
         self._wanted = deque([(-1, -math.inf)] * 2, maxlen=2)  # the last frames that were wanted, and when
 
     def push(self, packet: "av.Packet[Any]") -> list[Due] | None:
@@ -72,7 +75,7 @@ class OnDemandDecoder:
         Raises InputError for a frame over the limit.
         """
         self._add(packet)
-        if self._group.number <= max(self._doubted, self._decoder.false_keyframe) + 1:
+        if self._group.number <= max(self._doubted_group, self._decoder.false_keyframe) + 1:
             due = self._decode_all()
         else:
             self._decode_ahead()
@@ -91,6 +94,7 @@ class OnDemandDecoder:
         return lost
 
     def _add(self, packet: "av.Packet[Any]") -> None:
+        """Adds a packet to its group, and its frame to those that are pending."""
         stamp = None if packet.pts is None else packet.pts * packet.time_base
         if packet.is_keyframe:
             self._start_group(stamp or Fraction(0))
@@ -107,7 +111,7 @@ class OnDemandDecoder:
         group.size += packet.size
         self._is_long |= len(group.packets) > LONGEST_GROUP or group.size > LARGEST_GROUP_BYTES
         if self._is_long or (reorders and (stamp is None or order < self._last_shown)):
-            self._doubted = group.number
+            self._doubted_group = group.number
 
     def _start_group(self, stamp: Fraction) -> None:
         before = self._group_before = self._group
@@ -121,13 +125,15 @@ class OnDemandDecoder:
             self._decoder.advance(group, len(group.packets))
             if self._is_long:
                 self._decoder.release_packets(group)
-            due = sorted((each for each in self._pending if each.frame.decoded), key=lambda e: e.frame.turn)
+            due = sorted(
+                (each for each in self._pending if each.frame.decoded), key=lambda e: e.frame.output_order
+            )
         due = [each for each in self._in_order() if each.is_lost] + due
         foretold = self._in_order()
         oldest = self._packets - _MOST_REORDERED
         self._pending = [each for each in self._pending if each not in due and each.frame.number >= oldest]
         if foretold[: len(due)] != due or len(foretold) - len(due) > self._context.reorder_depth:
-            self._doubted = group.number
+            self._doubted_group = group.number
         return due
 
     def _decode_ahead(self) -> None:
@@ -144,7 +150,7 @@ class OnDemandDecoder:
                 self._lock.release()
 
     def _due_by_stamps(self) -> list[_Pending]:
-        """Holds back as many frames as the decoder would."""
+        """Returns the frames that are due by their stamps. It holds back as many as the decoder would."""
         pending = self._in_order()
         count = max(len(pending) - self._context.reorder_depth, 0)
         due, self._pending = pending[:count], pending[count:]
@@ -156,6 +162,7 @@ class OnDemandDecoder:
         return sorted(self._pending, key=lambda each: each.order)
 
     def _load(self, frame: CodedFrame) -> Pixels:
+        """Returns a frame's pixels, after decoding up to it, and notes the demand."""
         if frame.number != self._wanted[1][0]:
             self._wanted.append((frame.number, self._clock()))
         if not frame.decoded:
@@ -165,5 +172,5 @@ class OnDemandDecoder:
         if frame.decoded:
             return upright_pixels(frame.decoded)
         if all(group.damaged_at == math.inf for group in frame.groups):
-            self._doubted = self._group.number
+            self._doubted_group = self._group.number
         raise InputError("bad_frame", "the frame cannot be decoded: the video since its keyframe is damaged")

@@ -1,4 +1,4 @@
-"""Opens a source with FFmpeg, and words its failures. FFmpeg's own errors hold the password."""
+"""Opens a source with FFmpeg, and explains its failures. FFmpeg's own messages hold the password."""
 
 import errno
 from collections.abc import Iterator
@@ -14,16 +14,16 @@ from stream_service.sources.video import decoder_options
 
 _SEGMENT_WAIT_S = 20.0  # a live playlist is silent between segments
 
-_RTSP = {
+_RTSP_OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # UDP only for a camera that refuses TCP
     "allowed_media_types": "video",
-    "probesize": "32",  # the description says enough; probing would take over a second
+    "probesize": "32",  # the session's description is enough; probing would take over a second
     "analyzeduration": "0",
     "buffer_size": str(4 << 20),  # for UDP: a keyframe comes as one burst
 }
-_OTHERS = {"analyzeduration": "1000000", "fpsprobesize": "0", "live_start_index": "-2"}
+_OTHER_OPTIONS = {"analyzeduration": "1000000", "fpsprobesize": "0", "live_start_index": "-2"}
 
-_BY_TYPE: dict[type[Exception], str] = {
+_REASON_BY_TYPE: dict[type[Exception], str] = {
     av.error.HTTPUnauthorizedError: "the login was refused: check the username and password",
     av.error.HTTPForbiddenError: "access was forbidden: check what this user may see",
     av.error.HTTPNotFoundError: "nothing is published at this path: check the path, and that its sender runs",
@@ -33,9 +33,9 @@ _BY_TYPE: dict[type[Exception], str] = {
     av.error.ExitError: "it does not answer: check the camera's power and network",
     av.error.EOFError: "the connection was closed before any video came",
 }
-_BY_NUMBER = {
+_REASON_BY_ERRNO = {
     errno.ECONNREFUSED: "the connection was refused: check the address and port, and that the camera is on",
-    errno.ETIMEDOUT: _BY_TYPE[av.error.ExitError],
+    errno.ETIMEDOUT: _REASON_BY_TYPE[av.error.ExitError],
     errno.EHOSTUNREACH: "the host cannot be reached: check the address and the network",
     errno.ENETUNREACH: "the network cannot be reached: check the address and this machine's connection",
     errno.EIO: "the connection failed: check the host's name, the path and the login",
@@ -43,8 +43,13 @@ _BY_NUMBER = {
 
 
 def explain(error: OSError | av.FFmpegError, source: Source) -> str:
+    """Returns the cause of a failure, with what to check and without any secret."""
     if source.is_network:
-        return _BY_TYPE.get(type(error)) or _BY_NUMBER.get(error.errno or 0) or f"it failed: {error.strerror}"
+        return (
+            _REASON_BY_TYPE.get(type(error))
+            or _REASON_BY_ERRNO.get(error.errno or 0)
+            or f"it failed: {error.strerror}"
+        )
     if isinstance(error, av.error.InvalidDataError | av.error.EOFError):
         return f"{source.shown} is not a video or an image, or is damaged"
     if error.errno == errno.ENOTTY:
@@ -54,6 +59,7 @@ def explain(error: OSError | av.FFmpegError, source: Source) -> str:
 
 @contextmanager
 def explained(source: Source) -> Iterator[None]:
+    """Turns FFmpeg's and the system's errors in the block into an InputError."""
     try:
         yield
     except (OSError, av.FFmpegError) as error:
@@ -61,7 +67,7 @@ def explained(source: Source) -> Iterator[None]:
 
 
 def open_container(source: Source, limits: Limits) -> InputContainer:
-    """The calling thread must also read and close it: FFmpeg crashes when closed during a read."""
+    """Opens a source. The same thread must read and close it, since a close during a read crashes FFmpeg."""
     stall_s, options = limits.stall_s, decoder_options(limits)  # opening decodes too
     if source.scheme == "file":  # the prefix keeps "12:30.mp4" from naming a protocol
         options["protocol_whitelist"] = "file"
@@ -71,7 +77,7 @@ def open_container(source: Source, limits: Limits) -> InputContainer:
     is_rtsp = source.scheme.startswith("rtsp")
     # Cameras sign their own certificates.
     options |= {"protocol_whitelist": PROTOCOLS[source.scheme], "tls_verify": "0"}
-    options |= _RTSP if is_rtsp else _OTHERS
+    options |= _RTSP_OPTIONS if is_rtsp else _OTHER_OPTIONS
     # FFmpeg gives up on an RTSP read only at the second timeout.
     read_s = stall_s / 2 if is_rtsp else stall_s + _SEGMENT_WAIT_S * (".m3u" in source.location)
     return av.open(source.secret_url, options=options, timeout=(stall_s, read_s), metadata_errors="replace")

@@ -1,4 +1,4 @@
-"""One open container's video, as frames: all of a recording, or the present of a live source."""
+"""Turns an open container's video into frames: all of a recording, or the present of a live source."""
 
 import threading
 import time
@@ -22,10 +22,11 @@ _ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
 
 
 class Playback:
+    """Iterates over one container. Without `live`, a recording is read on request and nothing is dropped."""
+
     def __init__(
         self, container: InputContainer, source: Source, limits: Limits, stop: threading.Event, *, live: bool
     ) -> None:
-        """Without `live`, a recording is read as it is asked for, and nothing is dropped."""
         name = container.format.name
         stream = container.streams.best("video")
         if name == "tty":  # FFmpeg would draw a text file as a film
@@ -39,15 +40,15 @@ class Playback:
         stream.thread_type = "SLICE"  # frame threads would each hold a frame back
         stream.codec_context.thread_count = 1 if live else 0
 
-        self.is_pictures = source.is_network and (name == "image2" or name.endswith("_pipe"))
-        over_http = source.scheme.startswith("http") and bool(container.duration) and not self.is_pictures
+        self.is_images = source.is_network and (name == "image2" or name.endswith("_pipe"))
+        over_http = source.scheme.startswith("http") and bool(container.duration) and not self.is_images
         self.is_recording = source.scheme == "file" or over_http
         self.damage: str | None = None  # the first fault that was passed over
         self.count = 0  # of frames, dropped ones too
         self._container, self._stream, self._limits, self._stop = container, stream, limits, stop
         self._can_wait = self.is_recording and not live
-        # Whole pictures are decoded only if they are used, so their reader never falls behind.
-        self._whole_pictures = self.is_pictures or (stream.name == "mjpeg" and not self.is_recording)
+        # Whole images are decoded only if they are used, so their reader never falls behind.
+        self._has_whole_images = self.is_images or (stream.name == "mjpeg" and not self.is_recording)
         self._lag = Lag(paced=self.is_recording or name == "hls")
         # A recording is decoded whole, so that its damage is found and reported.
         self._camera = None if self.is_recording else OnDemandDecoder(stream.codec_context, limits)
@@ -55,12 +56,12 @@ class Playback:
         self._seconds, self._last_stamp = -self._interval, Fraction(10**12)
 
     def __iter__(self) -> Iterator[Frame | Status]:
-        if self._whole_pictures:
-            return self._pictures()
+        if self._has_whole_images:
+            return self._images()
         return self._recorded() if self._can_wait else self._live()
 
     def _packets(self) -> Iterator["av.Packet[Any]"]:
-        """Raises InputError when other tracks go on without the video."""
+        """Yields the video's packets. Raises InputError when other tracks go on without them."""
         silent_since = None
         for packet in self._container.demux():
             if self._stop.is_set():
@@ -73,7 +74,7 @@ class Playback:
                 if time.monotonic() - silent_since > self._limits.stall_s:
                     raise InputError("bad_source", "it sends sound or data, but no video: restart the camera")
 
-    def _pictures(self) -> Iterator[Frame]:
+    def _images(self) -> Iterator[Frame]:
         for packet in self._packets():
             if packet.size:
                 try:
@@ -108,7 +109,7 @@ class Playback:
             self.count += 1
 
     def _discard_held_frames(self) -> None:
-        """What the decoder holds back is from before the skip."""
+        """Drops the frames that the decoder holds back, which are from before a skip."""
         if self._camera:
             self.count += self._camera.discard()
         else:
@@ -116,7 +117,7 @@ class Playback:
             self._stream.codec_context.flush_buffers()
 
     def _is_late(self, packet: "av.Packet[Any]", number: int) -> bool:
-        """Waits for a packet that is early."""
+        """Returns whether to drop the packet in order to catch up. It waits for a packet that is early."""
         ticks = packet.pts if packet.dts is None else packet.dts
         if ticks is None and not self.is_recording:
             return False
@@ -127,7 +128,7 @@ class Playback:
         return self._lag.drops(stamp, packet.is_keyframe)
 
     def _decode(self, packet: "av.Packet[Any]") -> list[Frame] | None:
-        """None for a packet that cannot be decoded."""
+        """Returns the frames that a packet completes, or None if it cannot be decoded."""
         if packet.is_corrupt:
             self.damage = self.damage or "a packet is cut short"
         try:
@@ -139,30 +140,30 @@ class Playback:
         return [self._frame(video_image(each, self._limits), self._time(_stamp(each))) for each in decoded]
 
     def _defer(self, camera: OnDemandDecoder, packet: "av.Packet[Any]") -> list[Frame] | None:
-        """Like `_decode`, but a frame may be decoded only when its picture is used."""
+        """Returns frames as `_decode` does, but each may be decoded only when its image is used."""
         due = camera.push(packet) if packet.size else []
         if due is None:
             self.count += camera.discard()
             return None
         frames = []
-        for picture, stamp in due:
-            if picture:
-                frames.append(self._frame(picture, self._time(stamp)))
+        for image, stamp in due:
+            if image:
+                frames.append(self._frame(image, self._time(stamp)))
             else:
                 self.count += 1
         return frames
 
     def _time(self, stamp: Fraction | None) -> float:
-        """Seconds from the first frame. Where stamps are missing or go back, it adds the usual interval."""
+        """Returns the seconds since the first frame. A missing or earlier stamp adds one interval."""
         stamp = self._last_stamp + self._interval if stamp is None else stamp
         self._seconds += stamp - self._last_stamp if stamp >= self._last_stamp else self._interval
         self._last_stamp = stamp
         return float(self._seconds)
 
-    def _frame(self, picture: FrameImage, pts: float | None) -> Frame:
+    def _frame(self, image: FrameImage, pts: float | None) -> Frame:
         self.count += 1
         lag_ms = max(self._lag.seconds, 0.0) * 1e3
-        return Frame(index=self.count - 1, image=picture, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)
+        return Frame(index=self.count - 1, image=image, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)
 
 
 def _stamp(frame: av.VideoFrame) -> Fraction | None:

@@ -22,11 +22,11 @@ FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 15.0
 _STALLED = "it stopped sending: check the camera and its network"
 _CLOSED = "the connection was closed: check the camera and its server"
-News = Generator[Frame | Status, None, None]
+Items = Generator[Frame | Status, None, None]
 
 
-def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool, patient: bool) -> News:
-    """Returns at the end of a recording, and reconnects to anything else for ever.
+def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool, patient: bool) -> Items:
+    """Yields a source's frames and statuses. It ends with a recording, and reconnects to anything else.
 
     Raises InputError for a bad recording, and unless `patient`, for a source that never gave a frame.
     """
@@ -34,11 +34,11 @@ def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool,
     while not stop.is_set():
         first_frame_at = math.inf
         try:
-            for news in _connection(source, limits, stop, live):
-                if isinstance(news, Frame):
-                    first_frame_at = min(first_frame_at, news.received)
-                    retries = source.scheme != "file" and not news.can_wait
-                yield news
+            for item in _connection(source, limits, stop, live):
+                if isinstance(item, Frame):
+                    first_frame_at = min(first_frame_at, item.received)
+                    retries = source.scheme != "file" and not item.can_wait
+                yield item
             return
         except InputError as error:
             if not retries:
@@ -50,7 +50,8 @@ def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool,
         retry_s = min(2 * retry_s, LONGEST_RETRY_S)
 
 
-def _connection(source: Source, limits: Limits, stop: threading.Event, live: bool) -> News:
+def _connection(source: Source, limits: Limits, stop: threading.Event, live: bool) -> Items:
+    """Yields what one connection gives, or one run of polls. Raises InputError when that fails."""
     with explained(source):
         if source.scheme == "file" and is_still(path := Path(source.location)):
             limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path}")
@@ -70,14 +71,15 @@ def _connection(source: Source, limits: Limits, stop: threading.Event, live: boo
                     if source.is_network and playback.count > count:
                         raise InputError("bad_source", _CLOSED) from None
                     raise
-            if not (playback.is_pictures and playback.count == count + 1):
+            if not (playback.is_images and playback.count == count + 1):
                 _check_end(playback, source)
                 return
-            count += 1  # one picture a request: ask again
+            count += 1  # one image a request: ask again
             stop.wait(asked_at + limits.poll_s - time.monotonic())
 
 
 def _check_end(playback: Playback, source: Source) -> None:
+    """Raises InputError unless the playback ended as a whole recording does."""
     if not playback.is_recording:  # FFmpeg takes a camera that went away for a plain end
         raise InputError("bad_source", _CLOSED)
     if playback.damage:
@@ -88,10 +90,10 @@ def _check_end(playback: Playback, source: Source) -> None:
         raise InputError("bad_source", f"{source.shown} holds no frames")
 
 
-def sample(news: Iterable[Frame | Status], fps: Fraction) -> Iterator[tuple[Frame | Status, bool]]:
-    """With each, whether it is the first frame at or after a multiple of `1/fps` s. For 0, all are."""
+def sample(items: Iterable[Frame | Status], fps: Fraction) -> Iterator[tuple[Frame | Status, bool]]:
+    """Yields each item, and whether it is the first frame at or after a multiple of `1/fps` s (0: all)."""
     last_interval = None
-    for item in news:
+    for item in items:
         is_first = True
         if isinstance(item, Frame) and fps:
             # Back to the exact stamp: as a float, 0.3 is a little under three tenths.

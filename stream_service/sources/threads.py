@@ -1,4 +1,4 @@
-"""The threads that decode, cut and copy pictures for an event loop.
+"""The threads that decode, cut and copy images for an event loop.
 
 `run_in_executor` does the same, but its second future and its locks cost the loop several times as much,
 and the loop's time for a frame decides how many cameras a service holds.
@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
 
-_THREADS = min(32, (os.cpu_count() or 1) + 4)  # over the cores, so that huge pictures hold up no others
+_THREADS = min(32, (os.cpu_count() or 1) + 4)  # over the cores, so that huge images hold up no others
 
 
 def in_thread(work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
@@ -29,7 +29,7 @@ def in_thread(work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
 
 @cache
 def _jobs() -> "SimpleQueue[_Job | None]":
-    """Starts the threads."""
+    """Returns the queue of jobs. The first call starts the threads."""
     jobs: SimpleQueue[_Job | None] = SimpleQueue()
     threads = [threading.Thread(target=_work, args=(jobs,), daemon=True) for _ in range(_THREADS)]
     for thread in threads:

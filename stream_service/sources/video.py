@@ -1,4 +1,4 @@
-"""Decoded video frames as upright pixels."""
+"""Converts decoded video frames to upright RGB pixels."""
 
 import av
 import numpy as np
@@ -13,12 +13,15 @@ from stream_service.sources.images import check_size, to_rgb
 
 
 def decoder_options(limits: Limits) -> dict[str, str]:
-    """A stream may claim any size at any time. FFmpeg counts its own padding too, hence the margin."""
+    """Returns the options that bound a frame's size, since a stream may claim any size at any time.
+
+    The margin is there because FFmpeg counts its own padding too.
+    """
     return {"max_pixels": str(min(limits.max_image_pixels + 2**21, 2**31 - 1))}
 
 
 def video_image(frame: av.VideoFrame, limits: Limits) -> LocalImage:
-    """Raises InputError for a frame over the limit."""
+    """Returns a decoded frame's image, not yet converted. Raises InputError if it is over the limit."""
     check_size(frame.width, frame.height, limits)
     return LocalImage(lambda: upright_pixels(frame))
 
@@ -38,7 +41,7 @@ def _pixels(frame: av.VideoFrame) -> Pixels:
 
 
 def _upright(pixels: Pixels, frame: av.VideoFrame) -> Pixels:
-    """A phone stores its sensor's picture, and a matrix that turns and mirrors it."""
+    """Turns and mirrors the pixels by the frame's display matrix, which phones store with their video."""
     # `frame.side_data` would tie the frame into a cycle, and keep its pixels until the collector runs.
     matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
     if matrix is None:

@@ -1,4 +1,4 @@
-"""What a frame is turned into: tiles for a model, or a JPEG for a viewer."""
+"""The views that are made of a frame's image: tiles for a model, or a JPEG for a viewer."""
 
 import io
 import math
@@ -18,7 +18,7 @@ _JPEG_LONGEST_SIDE = 65_500
 
 
 class Crop(Document):
-    """Fractions of the whole upright frame, from its top left."""
+    """A part of the frame, in fractions of the whole upright frame from its top left."""
 
     x_min: Number = Field(default=0, ge=0, le=1)
     y_min: Number = Field(default=0, ge=0, le=1)
@@ -37,13 +37,15 @@ class Crop(Document):
 
 
 def _span(low: float, high: float, size: int) -> slice:
-    """To the nearest pixel, and never empty."""
+    """Returns the pixels between two fractions of a side, to the nearest pixel and at least one."""
     first = min(math.floor(low * size + 0.5), size - 1)
     return slice(first, max(math.floor(high * size + 0.5), first + 1))
 
 
 @dataclass(frozen=True)
 class TileView:
+    """One crop of a frame, cut into tiles for one model."""
+
     tiling: Tiling
     crop: Crop
     # Other views of the same frame are to follow, so its pixels are worth keeping.
@@ -54,12 +56,12 @@ class TileView:
 
     @cached_property
     def _hash(self) -> int:
-        """Kept, since every frame looks its tiles up by their views."""
+        """The hash, cached because every frame looks its tiles up by their views."""
         return hash((self.tiling, self.crop))
 
     @property
     def enough(self) -> float:
-        """The whole frame's pixels along a side, beyond which more add nothing."""
+        """The length of the whole frame's side, in pixels, beyond which the tiles gain no detail."""
         return self.tiling.enough / min(self.crop.x_max - self.crop.x_min, self.crop.y_max - self.crop.y_min)
 
     def make(self, pixels: Pixels) -> Picture:
@@ -68,6 +70,8 @@ class TileView:
 
 @dataclass(frozen=True)
 class JpegView:
+    """The whole frame as a JPEG, scaled down to `longest_side`."""
+
     longest_side: int = _JPEG_LONGEST_SIDE
     quality: int = 90
 

@@ -1,4 +1,4 @@
-"""A WebRTC sender's video, through aiortc."""
+"""Receives a WebRTC sender's video through aiortc."""
 
 import asyncio
 import ipaddress
@@ -30,7 +30,7 @@ _interface_addresses = aioice.ice.get_host_addresses
 
 
 def listen_on(host: str) -> None:
-    """Media is taken where HTTP is. aioice has no setting for that, and by itself leaves loopback out."""
+    """Makes media arrive on HTTP's address. aioice has no setting for that, and leaves loopback out."""
 
     def addresses(use_ipv4: bool, use_ipv6: bool) -> list[str]:
         if not ipaddress.ip_address(host).is_unspecified:
@@ -40,7 +40,9 @@ def listen_on(host: str) -> None:
     aioice.ice.get_host_addresses = addresses
 
 
-def _bound_decoders(limits: Limits) -> None:
+def _limit_decoders(limits: Limits) -> None:
+    """Makes aiortc's video decoders refuse frames over `max_image_pixels`."""
+
     def get_decoder(codec: Any) -> Any:
         decoder: Any = aiortc.codecs.get_decoder(codec)
         if codec.name.lower() in ("h264", "vp8"):  # FFmpeg's own VP8, since libvpx allocates before any check
@@ -54,8 +56,8 @@ def _bound_decoders(limits: Limits) -> None:
 async def receive(
     offer: str, limits: Limits, answer: Callable[[str], None], push: Callable[[Frame], None]
 ) -> str:
-    """Answers the offer, pushes frames until the peer is gone, and says why it went. Raises InputError."""
-    _bound_decoders(limits)
+    """Answers the offer, pushes frames until the peer is gone, and returns why. Raises InputError."""
+    _limit_decoders(limits)
     peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # aiortc's default is a public STUN server
     closed = asyncio.Event()
 
@@ -77,7 +79,7 @@ async def receive(
 
 
 async def _negotiate(peer: RTCPeerConnection, offer: str) -> list[Any]:
-    """The receivers, the first of them video's."""
+    """Sets the offer and the answer, and returns the receivers with a video track's first."""
     try:
         await peer.setRemoteDescription(RTCSessionDescription(_UNWANTED_LINES.sub("", offer), "offer"))
         receivers = sorted((r for r in peer.getReceivers() if r.track), key=lambda r: r.track.kind != "video")
@@ -103,6 +105,7 @@ def _with_start_bitrate(sdp: str) -> str:
 
 
 async def _read(receiver: Any, limits: Limits, push: Callable[[Frame], None]) -> str:
+    """Pushes the video's frames until they stop, and returns why."""
     undecoded, stamps = receiver._RTCRtpReceiver__decoder_queue, receiver._RTCRtpReceiver__timestamp_mapper
     index, last_pts = 0, 0
     while undecoded.qsize() < _MAX_UNDECODED_FRAMES:
@@ -116,18 +119,16 @@ async def _read(receiver: Any, limits: Limits, push: Callable[[Frame], None]) ->
         pts = frame.pts or 0
         lag_ms = undecoded.qsize() * max(pts - last_pts, 0) / _RTP_CLOCK * 1e3
         rtp_timestamp = (stamps._origin + pts) % 2**32  # aiortc counts from the sender's first
-        picture = video_image(frame, limits)
+        image = video_image(frame, limits)
         push(
-            Frame(
-                index=index, image=picture, pts=pts / _RTP_CLOCK, rtp_timestamp=rtp_timestamp, lag_ms=lag_ms
-            )
+            Frame(index=index, image=image, pts=pts / _RTP_CLOCK, rtp_timestamp=rtp_timestamp, lag_ms=lag_ms)
         )
         index, last_pts = index + 1, pts
     return "its video comes faster than it can be decoded: lower its size or rate"
 
 
 async def _drain(receivers: list[Any]) -> str:
-    """Never ends. A track that no one reads would queue without bound."""
+    """Discards these tracks' frames until it is cancelled. An unread track would queue without bound."""
 
     async def drain(track: MediaStreamTrack) -> None:
         with suppress(MediaStreamError):

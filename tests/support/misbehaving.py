@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 
 @dataclass
 class Conduct:
-    """Functions are of the frame's number."""
+    """How the service misbehaves. Each function takes a frame's number."""
 
     delay_s: callable = lambda _: 0
     answers: callable = lambda frame: [frame]  # the frames that it claims to answer

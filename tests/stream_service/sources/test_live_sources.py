@@ -29,9 +29,9 @@ class NoWaiting(threading.Event):
 
 
 def take(url, amount, *, stop=None, live=True, **limits):
-    news = follow(parse_source(url), Limits(**limits), stop or NoWaiting(), live=live, patient=True)
-    with closing(news):
-        return list(islice(news, amount))
+    items = follow(parse_source(url), Limits(**limits), stop or NoWaiting(), live=live, patient=True)
+    with closing(items):
+        return list(islice(items, amount))
 
 
 def multipart(pictures):
@@ -109,8 +109,8 @@ def test_a_reason_that_a_person_can_act_on(reply, cause):
 
 def test_retries_back_off_and_go_on():
     stop = NoWaiting()
-    news = take(f"rtsp://127.0.0.1:{free_port()}/", 12, stop=stop)
-    assert all("refused: check the address and port" in status.reason for status in news)
+    items = take(f"rtsp://127.0.0.1:{free_port()}/", 12, stop=stop)
+    assert all("refused: check the address and port" in status.reason for status in items)
     assert all(later > earlier for earlier, later in pairwise(stop.waits[:6]))
     assert stop.waits[0] <= 0.5 and all(12 <= wait <= 15 for wait in stop.waits[5:])
 
@@ -174,10 +174,10 @@ def test_a_reader_that_pauses_reports_its_lag_and_skips_to_a_keyframe(tmp_path):
     clip = write_clip(tmp_path / "a.mp4", [flat(index) for index in range(250)])
     with closing(
         follow(parse_source(str(clip)), Limits(), threading.Event(), live=True, patient=True)
-    ) as news:
-        next(item for item in news if isinstance(item, Frame))
+    ) as items:
+        next(item for item in items if isinstance(item, Frame))
         time.sleep(1.6)
-        behind, frame = next(news), next(news)
+        behind, frame = next(items), next(items)
     assert behind.state == "live" and behind.lag_ms > 1000 and "skips to a keyframe" in behind.reason
     assert frame.index == 10 * frame.pts and frame.index in range(10, 250, 10)
     assert looks_like(frame.image.load(), flat(frame.index), 3)

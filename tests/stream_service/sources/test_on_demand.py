@@ -90,15 +90,15 @@ class Camera:
     def _play(self):
         while self.packets:
             self.now += 1 / RATE
-            yield from (due.picture for due in self.decoder.push(self.packets.pop(0)))
+            yield from (due.image for due in self.decoder.push(self.packets.pop(0)))
 
     def until(self, wanted):
-        return next(picture for index, picture in self.frames if index == wanted)
+        return next(image for index, image in self.frames if index == wanted)
 
-    def cost_of(self, index, picture):
-        """Checks the picture's pixels, and returns how many packets it had to wait for."""
+    def cost_of(self, index, image):
+        """Checks the image's pixels, and returns how many packets it had to wait for."""
         before = self.context.decoded
-        assert np.array_equal(picture.load(), self.truth[index]), index
+        assert np.array_equal(image.load(), self.truth[index]), index
         return self.context.decoded - before
 
 
@@ -109,8 +109,8 @@ def test_any_frame_has_its_own_pixels_whenever_it_is_loaded(name, demand_s, monk
     monkeypatch.setattr(on_demand, "MOST_WAITING", 12)
     for seed in range(6):
         camera, chance, kept = Camera(clip(name)), random.Random(seed), []
-        for index, picture in camera.frames:
-            kept += [(index, picture)] * (chance.random() < 0.05 + 0.15 * seed)
+        for index, image in camera.frames:
+            kept += [(index, image)] * (chance.random() < 0.05 + 0.15 * seed)
             while kept and chance.random() < 0.3:
                 camera.cost_of(*kept.pop(chance.randrange(len(kept))))
         for each in kept:
@@ -123,9 +123,9 @@ def test_an_unwanted_camera_decodes_only_its_keyframes(name):
     camera = Camera(clip(name))
     camera.until(50)
     before, coming = camera.context.decoded, [packet.is_keyframe for packet in camera.packets]
-    picture = camera.until(150)
+    image = camera.until(150)
     assert camera.context.decoded - before == sum(coming[:100]) <= 6
-    assert 0 < camera.cost_of(150, picture) < INTERVAL
+    assert 0 < camera.cost_of(150, image) < INTERVAL
 
 
 @pytest.mark.parametrize("name", ["h264", "h265 with open groups"])
@@ -145,8 +145,8 @@ def test_frames_that_are_seldom_wanted_start_no_decoding_ahead():
     camera.until(44)
     before = camera.context.decoded
     for index in (45, 170, 295):
-        picture = camera.until(index)
-        assert [camera.cost_of(index, picture) for _crop in range(2)] == [index % INTERVAL, 0]
+        image = camera.until(index)
+        assert [camera.cost_of(index, image) for _crop in range(2)] == [index % INTERVAL, 0]
     assert camera.context.decoded - before == 5 + 10 + 15 + len(range(60, 295, INTERVAL))
 
 
@@ -194,10 +194,10 @@ def test_a_new_size_is_followed_and_held_to_the_limit():
 
 def test_the_reader_goes_on_while_another_thread_catches_up():
     camera, started, go_on = Camera(clip("h264 with B-frames")), threading.Event(), threading.Event()
-    picture = camera.until(70)
+    image = camera.until(70)
     camera.context.before_decoding = lambda: (started.set(), go_on.wait())
     with ThreadPoolExecutor(1) as other:
-        loading = other.submit(camera.cost_of, 70, picture)
+        loading = other.submit(camera.cost_of, 70, image)
         started.wait()
         camera.context.before_decoding = lambda: None
         later = camera.until(110)
@@ -208,9 +208,9 @@ def test_the_reader_goes_on_while_another_thread_catches_up():
 def frames_over_http(data):
     """Yields one connection's frames, as the service reads them."""
     with http_camera(lambda _: ("video/mp2t", iter([data]))) as url:
-        news = follow(parse_source(url), Limits(), threading.Event(), live=True, patient=True)
-        with closing(news):
-            connection = takewhile(lambda item: isinstance(item, Frame) or item.state != "offline", news)
+        items = follow(parse_source(url), Limits(), threading.Event(), live=True, patient=True)
+        with closing(items):
+            connection = takewhile(lambda item: isinstance(item, Frame) or item.state != "offline", items)
             yield from (item for item in connection if isinstance(item, Frame))
 
 

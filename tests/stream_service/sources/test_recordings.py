@@ -19,8 +19,8 @@ RAMP = [flat(8 * index) for index in range(25)]
 
 
 def read_frames(path, fps, limits):
-    news = follow(parse_source(str(path)), limits, threading.Event(), live=False, patient=True)
-    return (item for item, is_sampled in sample(news, fps) if is_sampled)
+    items = follow(parse_source(str(path)), limits, threading.Event(), live=False, patient=True)
+    return (item for item, is_sampled in sample(items, fps) if is_sampled)
 
 
 def read(path, fps=0, **limits):
