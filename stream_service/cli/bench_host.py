@@ -5,18 +5,17 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import uvloop
-
 from stream_service.bench.run import LEAST_ANSWERED, run_host_bench
 from stream_service.cli.hosting import until_signal
 from stream_service.cli.outcome import Exit, check_writable, say
 from stream_service.settings.model import Settings
+from stream_service.system import run_service
 from stream_service.tasks import first_to_end
 
 
 def bench_host(settings: Settings, video: Path | None, json_file: Path | None) -> int:
     check_writable(json_file)
-    return uvloop.run(first_to_end(until_signal(), _bench(settings, video, json_file)))
+    return run_service(first_to_end(until_signal(), _bench(settings, video, json_file)))
 
 
 async def _bench(settings: Settings, video: Path | None, json_file: Path | None) -> int:

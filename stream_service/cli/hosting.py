@@ -1,7 +1,6 @@
 """Runs a command's work beside the models' processes, and ends them together."""
 
 import asyncio
-import signal
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from functools import partial
@@ -15,6 +14,7 @@ from stream_service.app.models import Models
 from stream_service.cli.outcome import say
 from stream_service.settings.model import Settings
 from stream_service.streams.manager import StreamManager
+from stream_service.system import on_stop_signal
 from stream_service.tasks import first_to_end
 
 Work = Callable[[StreamManager, EngineProcess], Coroutine[Any, Any, int]]
@@ -34,8 +34,7 @@ def host(settings: Settings, work: Work, sink: AlertSink | None = None) -> int:
 async def until_signal(exit_code: int | None = None) -> int:
     """The exit code after Ctrl-C or SIGTERM: by default 128 and the signal's number, as shells expect."""
     caught: asyncio.Queue[int] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, caught.put_nowait, number)
+    on_stop_signal(caught.put_nowait)
     code = 128 + await caught.get()
     return code if exit_code is None else exit_code
 

@@ -15,7 +15,6 @@ from typing import Any
 from urllib.parse import quote
 
 import segno
-import uvloop
 
 from stream_service.api.app import create_app
 from stream_service.api.guard import is_loopback
@@ -33,6 +32,7 @@ from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.folder import open_store
+from stream_service.system import run_service
 from stream_service.tasks import first_to_end
 
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
@@ -63,7 +63,7 @@ def serve(settings: Settings, sources: list[str]) -> int:
             with replica_actors(settings, bound, relayed) if settings.ray else nullcontext() as actors:
                 _announce(settings, address, show_key=not given_key)
                 work = _on_ray(settings, actors, front, run) if actors else _here(settings, bound, front, run)
-                return uvloop.run(first_to_end(until_signal(Exit.DONE), work))
+                return run_service(first_to_end(until_signal(Exit.DONE), work))
 
 
 async def _here(settings: Settings, bound: str, front: Front, run: Run) -> int:

@@ -1,6 +1,5 @@
 """Chooses a service's data folder, and holds it against other services."""
 
-import fcntl
 import logging
 import os
 import sqlite3
@@ -12,6 +11,7 @@ from pathlib import Path
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 from stream_service.storage.database import FILE, Database
+from stream_service.system import lock_folder
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,4 @@ def open_store(settings: Settings) -> Iterator[Database]:
 
 def _lock(folder: Path, stack: ExitStack) -> bool:
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    stack.callback(os.close, descriptor)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    return lock_folder(folder, stack)
