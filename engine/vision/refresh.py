@@ -21,8 +21,8 @@ _RING = np.ones((3, 3), np.uint8)  # the neighbours that are encoded with a patc
 _SURROUNDINGS, _SURROUNDINGS_WEIGHT = (7, 7), 0.2  # their mean change adds to a debt, as the picture's does
 # These add up to the share of the patches that is refreshed.
 _LEAST_REFRESH = 1 / 32  # at each picture, until the scene has settled
-_LEVELS_TO_REFRESH_ALL = 2.4  # of mean change, as between frames that lie a second apart
-_STEEPNESS = 5  # the power by which less change counts less
+_LEVELS_TO_REFRESH_ALL = 2.6  # of mean change, as between frames that lie a second apart
+_STEEPNESS = 8  # the power by which less change counts less
 _NEW_TO_REFRESH_ALL = 0.08  # the share of the picture whose colours are new
 _COLOUR_BINS = 6
 _REPEATS = 8  # of the very same picture, after which its noise is no longer passed over

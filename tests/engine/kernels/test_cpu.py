@@ -60,9 +60,18 @@ def test_two_products_in_one_call_equal_one_after_the_other(library, int8):
         PackedLinear(library, torch.randn(shape).half().float(), None, gelu=gelu, int8=int8)
         for shape, gelu in [((70, 48), True), ((40, 70), False)]
     )
-    x = torch.randn(130 * torch.get_num_threads(), 48)  # so many that each thread takes bands of its own
+    x = torch.randn(250 * torch.get_num_threads(), 48)  # so many that each thread takes bands of its own
     assert torch.equal(up(x, then=down), torch.cat([down(up(rows)) for rows in x.split(7)]))
     assert torch.equal(up(x[:3], then=down), down(up(x[:3])))
+
+
+def test_8_bit_sums_do_not_overflow_when_a_row_equals_its_weights(library):
+    rows = torch.cat(
+        [torch.randn(40, 256), torch.eye(256)[:20], torch.randn(20, 256).sign(), torch.ones(1, 256)]
+    )
+    for sign in (1, -1):
+        output = PackedLinear(library, sign * rows, None, gelu=False, int8=True)(rows)
+        assert torch.allclose(output.diag(), sign * rows.square().sum(1), rtol=0.03)
 
 
 def test_8_bits_survive_outliers_and_the_largest_sums(library):
