@@ -1,12 +1,12 @@
 // Shows the view that the address names. Only that one uses the camera or the service.
 
-import { element } from "./dom.js";
-import { Health } from "./health.js";
-import { signIn } from "./key.js";
-import { Live } from "./live.js";
-import { Picker } from "./picker.js";
-import { Timeline } from "./timeline.js";
-import { Wall } from "./wall.js";
+import { element } from "./common/dom.js";
+import { Health } from "./service/health.js";
+import { signIn } from "./service/session.js";
+import { Live } from "./live/live.js";
+import { Picker } from "./live/picker.js";
+import { Timeline } from "./alerts/timeline.js";
+import { Wall } from "./cameras/wall.js";
 
 const health = new Health();
 const live = new Live(health);

@@ -1,10 +1,10 @@
 // All streams side by side.
 
-import { cameras, request } from "./api.js";
-import { CameraForm } from "./camera-form.js";
-import { element } from "./dom.js";
+import { cameras, request } from "../service/api.js";
+import { CameraForm } from "./form.js";
+import { element } from "../common/dom.js";
 import { Tile } from "./tile.js";
-import { every } from "./waiting.js";
+import { every } from "../common/waiting.js";
 
 const REFRESH_MS = 500;
 

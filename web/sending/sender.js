@@ -1,7 +1,7 @@
 // Gets the camera's pictures to the service: over WebRTC, or where that fails over the WebSocket.
 
 import { Peer } from "./peer.js";
-import { until } from "./waiting.js";
+import { until } from "../common/waiting.js";
 
 const CONNECT_MS = 10000;
 const FRAMES_PER_ANSWER = 8; // the frame that the model takes is then a sixteenth of an answer old, on average

@@ -1,9 +1,9 @@
 // The form that adds a network camera, and stays until the camera is live or says why it is not.
 
-import { changeStream, request } from "./api.js";
-import { element, setText } from "./dom.js";
-import { stateText } from "./feeds.js";
-import { idFrom } from "./words.js";
+import { changeStream, request } from "../service/api.js";
+import { element, setText } from "../common/dom.js";
+import { stateText } from "../live/feeds.js";
+import { idFrom } from "../common/words.js";
 
 export class CameraForm {
   #form = element("camera-form");

@@ -1,7 +1,7 @@
 // Where the camera's picture is on the page. Results count in fractions of the frame, which is never mirrored.
 
-import { element } from "./dom.js";
-import { place } from "./marks.js";
+import { element } from "../common/dom.js";
+import { place } from "../common/marks.js";
 
 export class Picture {
   /** Covers the picture exactly, without the bars beside it. */

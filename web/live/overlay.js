@@ -1,7 +1,7 @@
 // The chosen query's answer, over the picture, as it is written.
 
-import { element } from "./dom.js";
-import { answerText } from "./words.js";
+import { element } from "../common/dom.js";
+import { answerText } from "../common/words.js";
 
 export class Overlay {
   #streamingFrame = null;

@@ -1,7 +1,7 @@
 // Follows /healthz, and shows the model's download and loading.
 
-import { element, setText } from "./dom.js";
-import { sleep } from "./waiting.js";
+import { element, setText } from "../common/dom.js";
+import { sleep } from "../common/waiting.js";
 
 const POLL_MS = { ready: 3000, waiting: 400 };
 const WAITING = {

@@ -1,7 +1,7 @@
 // The list of sources: this device's cameras, a video file, and the service's streams.
 
-import { cameras } from "./api.js";
-import { element, make } from "./dom.js";
+import { cameras } from "../service/api.js";
+import { element, make } from "../common/dom.js";
 
 export class Picker {
   #select = element("source");

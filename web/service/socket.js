@@ -1,7 +1,7 @@
 // A stream's WebSocket, which reconnects by itself until the signal ends it.
 
-import { signIn } from "./key.js";
-import { sleep } from "./waiting.js";
+import { signIn } from "./session.js";
+import { sleep } from "../common/waiting.js";
 
 const RECONNECT_MS = 1000;
 

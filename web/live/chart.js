@@ -1,7 +1,7 @@
 // A yes/no's probability over the last minute, against its threshold.
 
-import { element } from "./dom.js";
-import { percent } from "./words.js";
+import { element } from "../common/dom.js";
+import { percent } from "../common/words.js";
 
 const SPAN_MS = 60e3;
 

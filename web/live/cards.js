@@ -1,7 +1,7 @@
 // The list of a source's questions, each with its newest answer and that answer's age.
 
-import { element, make, setText } from "./dom.js";
-import { age, answerText, questionText } from "./words.js";
+import { element, make, setText } from "../common/dom.js";
+import { age, answerText, questionText } from "../common/words.js";
 
 export class Cards {
   #cards = new Map();

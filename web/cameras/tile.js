@@ -1,11 +1,11 @@
 // One stream on the wall.
 
-import { sinceMs } from "./api.js";
-import { make, setText } from "./dom.js";
-import { stateText } from "./feeds.js";
-import { marksOf } from "./marks.js";
-import { showPreview } from "./preview.js";
-import { age, answerText, questionText } from "./words.js";
+import { sinceMs } from "../service/api.js";
+import { make, setText } from "../common/dom.js";
+import { stateText } from "../live/feeds.js";
+import { marksOf } from "../common/marks.js";
+import { showPreview } from "../service/preview.js";
+import { age, answerText, questionText } from "../common/words.js";
 
 export class Tile {
   #canvas = make("canvas", { width: 16, height: 9 });

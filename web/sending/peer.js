@@ -1,6 +1,6 @@
 // The camera's way to the service over WebRTC, by WHIP.
 
-import { until } from "./waiting.js";
+import { until } from "../common/waiting.js";
 
 const GATHERING_MS = 500; // the service also learns our address from our own checks
 const LOWEST_FPS = 2;

@@ -1,9 +1,9 @@
 // Past alerts, newest first, with their pictures.
 
-import { cameras, request } from "./api.js";
-import { element, make, setText } from "./dom.js";
-import { every } from "./waiting.js";
-import { answerText, duration, questionText } from "./words.js";
+import { cameras, request } from "../service/api.js";
+import { element, make, setText } from "../common/dom.js";
+import { every } from "../common/waiting.js";
+import { answerText, duration, questionText } from "../common/words.js";
 
 const REFRESH_MS = 2000;
 const PAGE = 24;

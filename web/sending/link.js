@@ -1,7 +1,7 @@
 // This tab's own stream.
 
-import { Socket } from "./socket.js";
-import { locates } from "./words.js";
+import { Socket } from "../service/socket.js";
+import { locates } from "../common/words.js";
 
 export class Link {
   id = `page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;

@@ -1,7 +1,7 @@
 // Where an answer's time went, against the target.
 
-import { element, make } from "./dom.js";
-import { costText, duration } from "./words.js";
+import { element, make } from "../common/dom.js";
+import { costText, duration } from "../common/words.js";
 
 const STAGES = ["queue", "preprocess", "prefill", "decode"];
 

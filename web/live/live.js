@@ -3,15 +3,15 @@
 import { Cards } from "./cards.js";
 import { Chart } from "./chart.js";
 import { followCrop } from "./crop.js";
-import { element } from "./dom.js";
+import { element } from "../common/dom.js";
 import { Editor } from "./editor.js";
 import { followStream, sendOwnVideo } from "./feeds.js";
 import { showLatency } from "./latency.js";
-import { marksOf } from "./marks.js";
+import { marksOf } from "../common/marks.js";
 import { Overlay } from "./overlay.js";
-import { Picture } from "./picture.js";
-import { every } from "./waiting.js";
-import { idFrom } from "./words.js";
+import { Picture } from "./stage.js";
+import { every } from "../common/waiting.js";
+import { idFrom } from "../common/words.js";
 
 const REFRESH_MS = 200;
 const PASSING = ["bad_frame", "engine_failed", "sender_busy"]; // errors that the next answer disproves

@@ -1,12 +1,12 @@
 // What the live view shows: this device's camera or a file, which it sends; or a stream of the service's.
 
-import { changeStream, request } from "./api.js";
-import { Camera, explain } from "./camera.js";
-import { element } from "./dom.js";
-import { Link } from "./link.js";
-import { showPreview } from "./preview.js";
-import { Sender } from "./sender.js";
-import { Socket } from "./socket.js";
+import { changeStream, request } from "../service/api.js";
+import { Camera, explain } from "../sending/camera.js";
+import { element } from "../common/dom.js";
+import { Link } from "../sending/link.js";
+import { showPreview } from "../service/preview.js";
+import { Sender } from "../sending/sender.js";
+import { Socket } from "../service/socket.js";
 
 let ownQueries = [{ id: "q1", kind: "ask", prompt: "What is in this image?" }];
 

@@ -1,6 +1,6 @@
 // The service's routes.
 
-import { signIn } from "./key.js";
+import { signIn } from "./session.js";
 
 /** How far the service's clock is ahead of this one, where that is more than its Date header can blur. */
 let skewMs = 0;

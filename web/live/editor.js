@@ -1,7 +1,7 @@
 // The form of one query.
 
-import { element, make } from "./dom.js";
-import { locates, percent } from "./words.js";
+import { element, make } from "../common/dom.js";
+import { locates, percent } from "../common/words.js";
 
 const TYPING_PAUSE_MS = 600;
 const SCHEMA = {

@@ -1,6 +1,6 @@
 // The webcam or a video file: opening it, saying why it does not open, and taking JPEG pictures from it.
 
-import { element } from "./dom.js";
+import { element } from "../common/dom.js";
 
 const JPEG_QUALITY = 0.85;
 const ADVICE = {
