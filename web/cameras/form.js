@@ -15,7 +15,7 @@ export class CameraForm {
     element("camera-close").addEventListener("click", () => this.#close());
     this.#form.addEventListener("submit", (event) => {
       event.preventDefault();
-      this.#save().catch((error) => this.#say(error.message, true));
+      this.#save().catch((error) => this.#showVerdict(error.message, true));
     });
   }
 
@@ -25,7 +25,7 @@ export class CameraForm {
     this.#form.hidden = this.#awaited = false;
     this.#setId(stream?.id ?? null);
     [label.value, source.value, username.value] = [stream?.id ?? "", stream?.source ?? "", stream?.username ?? ""];
-    this.#say("");
+    this.#showVerdict("");
     (stream ? source : label).focus();
   }
 
@@ -33,7 +33,7 @@ export class CameraForm {
     const stream = streams.find(({ id }) => id === this.#id);
     if (!(stream && this.#awaited)) return;
     if (stream.state === "live") this.#close();
-    else this.#say(stateText(stream), stream.state !== "connecting");
+    else this.#showVerdict(stateText(stream), stream.state !== "connecting");
   }
 
   async #save() {
@@ -49,7 +49,7 @@ export class CameraForm {
       this.#setId(id);
     }
     this.#awaited = true;
-    this.#say("Connecting");
+    this.#showVerdict("Connecting");
   }
 
   #setId(id) {
@@ -59,7 +59,7 @@ export class CameraForm {
     password.placeholder = id ? "Unchanged" : "";
   }
 
-  #say(text, isTrouble = false) {
+  #showVerdict(text, isTrouble = false) {
     setText(element("camera-verdict"), text);
     element("camera-verdict").classList.toggle("trouble", isTrouble);
   }

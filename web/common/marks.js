@@ -1,4 +1,4 @@
-// Boxes and points over a picture, with their labels.
+// Draws boxes and points over a frame, with their labels.
 
 import { make } from "./dom.js";
 import { locates, percent } from "./words.js";
@@ -12,6 +12,7 @@ export function place(element, { x, y, x_min = x, y_min = y, x_max = x, y_max = 
   element.classList.toggle("at-right", left > 0.7);
 }
 
+/** Returns an element for each box and point in the results, positioned by `put`. */
 export function marksOf(results, put = place) {
   return results.filter(locates).flatMap(({ value }) =>
     value.map((found) => {

@@ -1,3 +1,5 @@
+// Pauses, and loops that wait.
+
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Resolves to true once the condition holds, or to false when the time is up. */
@@ -10,7 +12,7 @@ export async function until(condition, limitMs = Infinity) {
   return true;
 }
 
-/** Now, and again after each pause, until the signal ends it. */
+/** Does the work now, and again after each pause, until the signal aborts. */
 export async function every(pauseMs, signal, work) {
   while (!signal.aborted) {
     await work();

@@ -1,4 +1,4 @@
-// Answers and times, as people read them.
+// Turns answers and times into the words that the page shows.
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const locates = ({ kind }) => kind === "detect" || kind === "point";
@@ -23,7 +23,7 @@ export function answerText({ kind, value, probability, finish }) {
   return finish === "length" ? `${value}…` : value;
 }
 
-/** What the model did for a result. A detector does not say. */
+/** Returns what the model did for a result. A detector reports no work. */
 export function costText({ work, reused }) {
   if (reused) return "Repeated: the change gate saw no change";
   if (!work) return "";
@@ -32,7 +32,7 @@ export function costText({ work, reused }) {
   return `Cost: ${count(work.patches, "patch", "patches")} of the picture, ${count(work.tokens, "token", "tokens")} of the prompt`;
 }
 
-/** An id from a name or a question: "Is there a package at the door?" gives "package-at-the-door". */
+/** Returns an id made from a name or a question: "Is there a package at the door?" gives "package-at-the-door". */
 export function idFrom(text, taken = []) {
   const words = text.toLowerCase().replace(/^(is|are) there( an?| any)? | in (this|the) image/g, "");
   const plain = words.normalize("NFKD").replace(/\p{M}/gu, "").match(/\w+/g)?.join("-").slice(0, 40) ?? "unnamed";

@@ -1,42 +1,42 @@
-// The part of the picture that the question is about, dragged out with the pointer.
+// Lets the pointer drag out a crop: the part of the frame that a question is about.
 
 const SMALLEST = 0.02; // anything less is a click
 
-/** Calls back with each new crop; with undefined for the whole frame. Returns a function that shows one. */
-export function followCrop(picture, onChange) {
+/** Calls `onChange` with each new crop, or with undefined for the whole frame. Returns a function that shows a crop. */
+export function followCrop(stage, onChange) {
   const toggle = document.querySelector("#cropping");
   const outline = document.querySelector("#crop");
   let start;
 
   function show(crop) {
     outline.hidden = !crop;
-    if (crop) picture.place(outline, crop);
+    if (crop) stage.place(outline, crop);
     return crop;
   }
 
   function draggedTo(event) {
-    const end = picture.under(event);
+    const end = stage.under(event);
     const [x_min, x_max] = [start.x, end.x].sort((a, b) => a - b);
     const [y_min, y_max] = [start.y, end.y].sort((a, b) => a - b);
     return Math.min(x_max - x_min, y_max - y_min) >= SMALLEST ? { x_min, y_min, x_max, y_max } : undefined;
   }
 
   function setDragging(isOn) {
-    picture.layer.classList.toggle("cropping", (toggle.checked = isOn));
+    stage.layer.classList.toggle("cropping", (toggle.checked = isOn));
   }
 
   toggle.addEventListener("change", () => {
     setDragging(toggle.checked);
     if (!toggle.checked) onChange(show(undefined));
   });
-  picture.layer.addEventListener("pointerdown", (event) => {
+  stage.layer.addEventListener("pointerdown", (event) => {
     if (!toggle.checked) return;
-    start = picture.under(event);
-    picture.layer.setPointerCapture(event.pointerId);
+    start = stage.under(event);
+    stage.layer.setPointerCapture(event.pointerId);
   });
-  picture.layer.addEventListener("pointermove", (event) => start && show(draggedTo(event)));
+  stage.layer.addEventListener("pointermove", (event) => start && show(draggedTo(event)));
   for (const ending of ["pointerup", "pointercancel"]) {
-    picture.layer.addEventListener(ending, (event) => {
+    stage.layer.addEventListener(ending, (event) => {
       if (start) onChange(show(ending === "pointerup" ? draggedTo(event) : undefined));
       start = null;
     });

@@ -10,10 +10,10 @@ import { Socket } from "../service/socket.js";
 
 let ownQueries = [{ id: "q1", kind: "ask", prompt: "What is in this image?" }];
 
-/** `view` has `load(queries, alerting)` and `hear(event, ageMs)`. Returns a function that sets the queries. */
+/** `view` has `load(queries, alerting)` and `onEvent(event, ageMs)`. Returns a function that sets the queries. */
 export function sendOwnVideo(source, view, health, signal) {
   const camera = new Camera(source, signal);
-  const link = new Link(signal, (event) => view.hear(event, event.type === "result" && sender.ageOf(event)));
+  const link = new Link(signal, (event) => view.onEvent(event, event.type === "result" && sender.ageOf(event)));
   const sender = new Sender(camera, link, health, signal);
   const save = async (queries) => link.setQueries((ownQueries = queries));
   save(ownQueries);
@@ -44,7 +44,7 @@ export function followStream(id, view, signal) {
     mayConnect: exists,
     onMessage: (event) => {
       if (event.type === "status") explain(event.state === "live" ? null : stateText(event));
-      view.hear(event);
+      view.onEvent(event);
     },
   });
   return (queries) => changeStream(id, { queries });

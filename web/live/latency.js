@@ -1,11 +1,11 @@
-// Where an answer's time went, against the target.
+// Shows where an answer's time went, against the target.
 
 import { element, make } from "../common/dom.js";
 import { costText, duration } from "../common/words.js";
 
 const STAGES = ["queue", "preprocess", "prefill", "decode"];
 
-/** `ageMs` is from this page's camera to the answer, where the page sent the frame. */
+/** Shows a result's latency. `ageMs` is the time from this page's camera to the answer, if the page sent the frame. */
 export function showLatency(result, ageMs, targetMs) {
   element("timing").hidden = !result;
   if (!result) return void (element("latency").textContent = "");

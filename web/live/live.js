@@ -9,7 +9,7 @@ import { followStream, sendOwnVideo } from "./feeds.js";
 import { showLatency } from "./latency.js";
 import { marksOf } from "../common/marks.js";
 import { Overlay } from "./overlay.js";
-import { Picture } from "./stage.js";
+import { Stage } from "./stage.js";
 import { every } from "../common/waiting.js";
 import { idFrom } from "../common/words.js";
 
@@ -18,12 +18,12 @@ const PASSING = ["bad_frame", "engine_failed", "sender_busy"]; // errors that th
 const WRITTEN = ["ask", "caption", "json"]; // the kinds whose tokens are worth reading
 
 export class Live {
-  #picture = new Picture();
+  #stage = new Stage();
   #overlay = new Overlay();
   #chart = new Chart();
   #editor = new Editor((isSubmitted) => this.#edited(isSubmitted));
   #cards = new Cards((id) => this.#select(id), (id) => this.#remove(id));
-  #showCrop = followCrop(this.#picture, (crop) => (this.#editor.crop = crop));
+  #showCrop = followCrop(this.#stage, (crop) => (this.#editor.crop = crop));
   #queries = [];
   #selected = null; // an id; null for a question that is not there yet
   #answers = new Map();
@@ -43,7 +43,7 @@ export class Live {
 
   open(source, signal) {
     this.#isOwn = !source.stream;
-    this.#picture.use(element(this.#isOwn ? "camera" : "preview"));
+    this.#stage.use(element(this.#isOwn ? "camera" : "preview"));
     element("transport").textContent = "";
     element("overlay").hidden = true;
     this.#chart.clear();
@@ -60,18 +60,18 @@ export class Live {
     else this.#select(queries[0]?.id ?? null);
   }
 
-  hear(event, ageMs) {
+  onEvent(event, ageMs) {
     const query = this.#queries.find(({ id }) => id === event.query);
     const isSelected = query && query.id === this.#selected;
     if (event.type === "status") element("overlay").hidden = element("marks").hidden = event.state !== "live";
     else if (event.type === "alert") this.#alerting[event.state === "started" ? "add" : "delete"](event.query);
-    else if (event.type === "error") this.#complain(event.message, PASSING.includes(event.code));
+    else if (event.type === "error") this.#showError(event.message, PASSING.includes(event.code));
     else if (event.type === "token" && isSelected && WRITTEN.includes(query.kind)) this.#overlay.showToken(event);
     else if (event.type === "result" && query?.kind === event.kind && query.prompt === (event.prompt ?? undefined)) {
       const takenAt = performance.now() - (ageMs || event.latency_ms.total);
       this.#answers.set(query.id, { result: event, ageMs, takenAt });
       if (event.kind === "yes_no") this.#chart.add(event, takenAt);
-      if (this.#isPassing) this.#complain("");
+      if (this.#isPassing) this.#showError("");
       if (isSelected) this.#showAnswer();
       this.#drawMarks();
     }
@@ -86,7 +86,7 @@ export class Live {
     this.#editor.show(this.#query ?? { kind: "yes_no" });
     this.#showCrop(this.#editor.crop, { isAnother: true });
     element("unsaved").hidden = true;
-    this.#complain("");
+    this.#showError("");
     this.#showSelected();
   }
 
@@ -102,7 +102,7 @@ export class Live {
       const queries = this.#query ? this.#queries.with(taken.indexOf(query.id), query) : [...this.#queries, query];
       await this.#change(queries, query.id);
     } catch (error) {
-      this.#complain(error.message);
+      this.#showError(error.message);
     }
   }
 
@@ -113,7 +113,7 @@ export class Live {
       if (id === this.#selected) this.#select(queries[0]?.id ?? null);
       element("add-question").focus();
     } catch (error) {
-      this.#complain(error.message);
+      this.#showError(error.message);
     }
   }
 
@@ -125,11 +125,11 @@ export class Live {
     for (const former of this.#queries) if (!written.includes(JSON.stringify(former))) this.#answers.delete(former.id);
     [this.#queries, this.#selected] = [queries, selected];
     element("unsaved").hidden = true;
-    this.#complain("");
+    this.#showError("");
     this.#showSelected();
   }
 
-  #complain(message, isPassing = false) {
+  #showError(message, isPassing = false) {
     element("error").textContent = message;
     this.#isPassing = isPassing;
     if (message) this.#overlay.fail();
@@ -151,7 +151,7 @@ export class Live {
 
   #drawMarks() {
     const results = [...this.#answers.values()].map(({ result }) => result);
-    element("marks").replaceChildren(...marksOf(results, (mark, found) => this.#picture.place(mark, found)));
+    element("marks").replaceChildren(...marksOf(results, (mark, found) => this.#stage.place(mark, found)));
   }
 
   #refresh() {

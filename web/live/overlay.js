@@ -1,4 +1,4 @@
-// The chosen query's answer, over the picture, as it is written.
+// Shows the selected question's answer over the video, token by token.
 
 import { element } from "../common/dom.js";
 import { answerText } from "../common/words.js";

@@ -1,10 +1,10 @@
-// Where the camera's picture is on the page. Results count in fractions of the frame, which is never mirrored.
+// Maps between the screen and the frame. Results are in fractions of the frame, which is never mirrored.
 
 import { element } from "../common/dom.js";
 import { place } from "../common/marks.js";
 
-export class Picture {
-  /** Covers the picture exactly, without the bars beside it. */
+export class Stage {
+  /** The element that covers the frame exactly, without the bars beside it. */
   layer = element("picture");
   #screens = [element("camera"), element("preview")];
   #screen = this.#screens[0];
@@ -17,15 +17,15 @@ export class Picture {
       screen.addEventListener("resize", () => this.#fit());
       screen.addEventListener("loadedmetadata", () => this.use(screen));
     }
-    this.#mirror.addEventListener("change", () => this.#turn());
+    this.#mirror.addEventListener("change", () => this.#applyMirror());
   }
 
-  /** The video or the canvas. */
+  /** Shows the video or the canvas, and hides the other. */
   use(screen) {
     this.#screen = screen;
     for (const each of this.#screens) each.hidden = each !== screen;
     this.#mirror.checked = screen.srcObject?.getVideoTracks()[0].getSettings().facingMode === "user";
-    this.#turn();
+    this.#applyMirror();
   }
 
   /** Puts a child of the layer over a box or a point, and keeps it there. */
@@ -34,7 +34,7 @@ export class Picture {
     this.#placed.set(child, where);
   }
 
-  /** The point of the frame under the pointer, or the nearest one. */
+  /** Returns the point of the frame under the pointer, or the nearest one. */
   under({ clientX, clientY }) {
     const { left, top, width, height } = this.layer.getBoundingClientRect();
     const [x, y] = [(clientX - left) / width, (clientY - top) / height].map((v) => Math.min(Math.max(v, 0), 1));
@@ -48,7 +48,7 @@ export class Picture {
     this.layer.style.height = `${videoHeight * scale || 0}px`;
   }
 
-  #turn() {
+  #applyMirror() {
     this.#screen.classList.toggle("mirrored", this.#mirror.checked);
     for (const child of this.layer.querySelectorAll("*")) {
       if (this.#placed.has(child)) this.place(child, this.#placed.get(child));

@@ -1,4 +1,4 @@
-// The webcam or a video file: opening it, saying why it does not open, and taking JPEG pictures from it.
+// Opens the webcam or a video file, explains why it does not open, and takes JPEG images from it.
 
 import { element } from "../common/dom.js";
 
@@ -10,7 +10,7 @@ const ADVICE = {
   NotReadableError: "The camera cannot start. Another program may be using it.",
 };
 
-/** Shows this in the picture's place; with null, nothing. */
+/** Shows a notice in the video's place. Null hides it. */
 export function explain(text, { offersHelp = false } = {}) {
   element("camera-text").textContent = text;
   element("camera-notice").hidden = !text;
@@ -22,7 +22,7 @@ export class Camera {
   #canvas = document.createElement("canvas");
   #signal;
 
-  /** `source` has a `file`, a `deviceId` or neither. */
+  /** Starts the source, which has a `file`, a `deviceId` or neither. */
   constructor({ file, deviceId }, signal) {
     this.#signal = signal;
     this.isFile = Boolean(file);
@@ -35,7 +35,7 @@ export class Camera {
     return this.#video.srcObject?.getVideoTracks()[0];
   }
 
-  get hasPicture() {
+  get hasFrame() {
     return this.#video.videoWidth > 0;
   }
 
@@ -61,7 +61,7 @@ export class Camera {
   #play(file) {
     const fail = () => this.#fail(`This browser finds no video that it can play in ${file.name}. Try MP4 or WebM.`);
     this.#video.addEventListener("error", fail, { signal: this.#signal });
-    this.#video.addEventListener("loadedmetadata", () => this.hasPicture || fail(), { signal: this.#signal });
+    this.#video.addEventListener("loadedmetadata", () => this.hasFrame || fail(), { signal: this.#signal });
     this.#video.src = URL.createObjectURL(file);
     explain(null);
   }
@@ -79,7 +79,7 @@ export class Camera {
     this.#video.srcObject = null;
   }
 
-  /** Calls back for each new picture, and not while the tab is hidden. */
+  /** Calls back for each new frame, except while the tab is hidden. */
   onEachFrame(callback) {
     const again = () => {
       if (this.#signal.aborted) return;
@@ -90,7 +90,7 @@ export class Camera {
     this.#video.requestVideoFrameCallback(this.isFile ? again : () => this.#video.requestVideoFrameCallback(again));
   }
 
-  /** The present picture, with its shorter side no longer than the `side` that the model sees. */
+  /** Returns the present frame as a JPEG, with its shorter side no longer than the `side` that the model sees. */
   takeJpeg(side) {
     const { videoWidth, videoHeight } = this.#video;
     const scale = Math.min(1, side / Math.min(videoWidth, videoHeight));

@@ -1,4 +1,4 @@
-// This tab's own stream.
+// The socket of this tab's own stream: queries and images go out, and events come in.
 
 import { Socket } from "../service/socket.js";
 import { locates } from "../common/words.js";
@@ -7,12 +7,12 @@ export class Link {
   id = `page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
   state = null;
   #queries = [];
-  #pictures = 0;
+  #imagesSent = 0;
 
   constructor(signal, onEvent) {
     this.socket = new Socket(`${this.id}/ws?tokens=true`, signal, {
       onOpen: () => {
-        this.#pictures = 0;
+        this.#imagesSent = 0;
         this.setQueries(this.#queries);
       },
       onClose: () => (this.state = null),
@@ -23,7 +23,7 @@ export class Link {
     });
   }
 
-  get wantsPicture() {
+  get wantsImage() {
     return this.socket.open && this.#queries.length > 0 && this.socket.native.bufferedAmount === 0;
   }
 
@@ -37,9 +37,9 @@ export class Link {
     if (this.socket.open) this.socket.native.send(JSON.stringify({ type: "queries", queries }));
   }
 
-  /** Returns the frame number that its results will carry. */
-  sendPicture(picture) {
-    this.socket.native.send(picture);
-    return this.#pictures++;
+  /** Sends an image, and returns the frame number that its results will carry. */
+  sendImage(image) {
+    this.socket.native.send(image);
+    return this.#imagesSent++;
   }
 }

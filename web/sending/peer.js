@@ -1,4 +1,4 @@
-// The camera's way to the service over WebRTC, by WHIP.
+// Sends the camera's track to the service over WebRTC, by WHIP.
 
 import { until } from "../common/waiting.js";
 

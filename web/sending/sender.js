@@ -1,4 +1,4 @@
-// Gets the camera's pictures to the service: over WebRTC, or where that fails over the WebSocket.
+// Gets the camera's frames to the service: over WebRTC, or where that fails over the WebSocket.
 
 import { Peer } from "./peer.js";
 import { until } from "../common/waiting.js";
@@ -21,7 +21,7 @@ export class Sender {
 
   constructor(camera, link, health, signal) {
     [this.#camera, this.#link, this.#health] = [camera, link, health];
-    camera.onEachFrame(() => this.#bySocket && this.#offerPicture());
+    camera.onEachFrame(() => this.#bySocket && this.#offerImage());
     addEventListener("pagehide", () => this.#peer?.close(), { signal });
     this.#run(signal);
   }
@@ -31,7 +31,7 @@ export class Sender {
     const wantsSocket = this.#camera.isFile || new URLSearchParams(location.search).get("transport") === "websocket";
     const { socket } = this.#link;
     for (;;) {
-      await until(() => signal.aborted || (socket.open && this.#camera.hasPicture && this.#health.ready));
+      await until(() => signal.aborted || (socket.open && this.#camera.hasFrame && this.#health.ready));
       if (signal.aborted) return;
       const { native } = socket;
       const reconnected = () => socket.native !== native || !socket.open;
@@ -60,7 +60,7 @@ export class Sender {
       await peer.offer(`v1/streams/${this.#link.id}/whip`);
       await until(() => isLive() || peer.lost || reconnected(), CONNECT_MS);
       if (!isLive()) throw new Error("no video got through");
-      say("WebRTC");
+      showTransport("WebRTC");
       await until(() => !isLive() || peer.lost || reconnected());
     } finally {
       this.#peer = null;
@@ -69,23 +69,23 @@ export class Sender {
   }
 
   async #useSocket(why, reconnected) {
-    say(why);
+    showTransport(why);
     this.#bySocket = true;
     await until(reconnected);
     this.#bySocket = false;
   }
 
-  /** Takes and sends a picture if one is of use now. Behind a full socket it would only grow old. */
-  async #offerPicture() {
+  /** Takes and sends an image if one is of use now. Behind a full socket it would only grow old. */
+  async #offerImage() {
     const now = performance.now();
     const isDue = now - this.#lastTakenAt >= this.#intervalMs;
-    if (!isDue || this.#encoding || !this.#link.wantsPicture || !this.#health.ready) return;
+    if (!isDue || this.#encoding || !this.#link.wantsImage || !this.#health.ready) return;
     this.#lastTakenAt = now;
     this.#encoding = true;
     const { tile, tiles } = this.#health.ready;
     const side = tiles || this.#link.wantsDetail ? Infinity : tile;
-    const picture = await this.#camera.takeJpeg(side).finally(() => (this.#encoding = false));
-    if (picture && this.#link.socket.open) this.#remember(this.#link.sendPicture(picture), now);
+    const image = await this.#camera.takeJpeg(side).finally(() => (this.#encoding = false));
+    if (image && this.#link.socket.open) this.#remember(this.#link.sendImage(image), now);
   }
 
   #remember(frame, time) {
@@ -94,6 +94,6 @@ export class Sender {
   }
 }
 
-function say(transport) {
+function showTransport(transport) {
   document.querySelector("#transport").textContent = `Sending by ${transport}`;
 }

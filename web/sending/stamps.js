@@ -1,4 +1,4 @@
-// A worker on the way from the encoder to the network. Only here does a page learn a frame's RTP timestamp.
+// A worker that reports each encoded frame's RTP timestamp. A page has no other way to learn it.
 
 onrtctransform = ({ transformer }) => {
   const report = new TransformStream({
