@@ -1,4 +1,4 @@
-"""The most that one sender may ask for. Each limit is a setting."""
+"""Limits on what users and sources may send. Each limit is a setting."""
 
 from pydantic import Field
 
@@ -7,6 +7,8 @@ from stream_service.validation import Document, Integer, Number
 
 
 class Limits(Document):
+    """The part of the settings that bounds input. It holds no secrets."""
+
     max_image_bytes: Integer = Field(default=32 * 2**20, ge=1)
     max_image_pixels: Integer = Field(default=64_000_000, ge=1)
     max_prompt_chars: Integer = Field(default=4000, ge=1)
@@ -22,15 +24,17 @@ class Limits(Document):
     max_json_bytes: Integer = Field(default=2 * 2**20, ge=1)
     max_request_bytes: Integer = Field(default=64 * 2**20, ge=1)
     max_request_values: Integer = Field(default=500_000, ge=1)
-    stall_s: Number = Field(default=10.0, ge=0.5, le=3600)  # without video, until a source counts as offline
-    poll_s: Number = Field(default=1.0, ge=0.01, le=86400)  # between requests for a still picture
+    stall_s: Number = Field(default=10.0, ge=0.5, le=3600)  # how long a source may send no video
+    poll_s: Number = Field(default=1.0, ge=0.01, le=86400)  # the time between requests for a still image
 
     def enforce(self, name: str, amount: int, what: str, *, param: str | None = None) -> None:
+        """Raises InputError if `amount` is over the limit called `name`. `what` names the things counted."""
         limit: int = getattr(self, name)
         if amount > limit:
             message = f"{what}: {amount:,} is over the limit of {limit:,} ({name})"
             raise InputError("limit_exceeded", message, param=param)
 
     def admit_call(self, others: int) -> None:
+        """Raises InputError unless one more call may open beside the `others`."""
         if others >= self.max_calls:
             raise InputError("busy", f"{others} calls are open already (max_calls); try again")

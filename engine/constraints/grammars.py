@@ -1,4 +1,4 @@
-"""JSON under a schema: llguidance gives each step's mask."""
+"""Constrains an answer to JSON that is valid under a schema. llguidance computes each step's mask."""
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -13,6 +13,8 @@ from engine.constraints.schema import grammar_of, unusable_schema
 
 
 class Grammars:
+    """Compiles schemas for one tokenizer, and keeps the most recently used."""
+
     def __init__(self, tokenizer: Tokenizer, vocab: int, end_tokens: Collection[int]) -> None:
         self._tokenizer = LLTokenizer(
             tokenizer.to_str(), n_vocab=vocab, eos_token=sorted(end_tokens), slices=LLTokenizer.json_slices()
@@ -21,7 +23,7 @@ class Grammars:
         self._compile = lru_cache(maxsize=64)(lambda text: LLMatcher(self._tokenizer, text, log_level=0))
 
     def constraint(self, schema: Mapping[str, Any]) -> Constraint:
-        """Raises ValueError."""
+        """Returns a new constraint for one answer. Raises ValueError."""
         matcher = self._compile(grammar_of(schema)).deep_copy()
         return _JsonConstraint(matcher, mask_bytes(self._tokenizer.vocab_size))
 

@@ -1,4 +1,4 @@
-"""From a JSON Schema to llguidance's grammar. Free of torch, so that a service can refuse one early."""
+"""Converts a JSON Schema to llguidance's grammar. This module imports no torch."""
 
 import json
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def grammar_of(schema: Mapping[str, Any]) -> str:
 
 
 def check_schema(schema: Mapping[str, Any]) -> None:
-    """Raises ValueError for a schema that cannot be held to."""
+    """Raises ValueError for a schema that decoding cannot enforce."""
     from llguidance import LLMatcher
 
     if error := LLMatcher.validate_grammar(grammar_of(schema)):
@@ -33,6 +33,7 @@ def check_schema(schema: Mapping[str, Any]) -> None:
 
 
 def unusable_schema(error: str) -> ValueError:
-    # llguidance goes on to its parser's state, or to options that would let invalid answers through.
+    """Returns llguidance's error in words for the schema's author."""
+    # What is cut off is its parser's state, or advice on options that would let invalid answers through.
     cause = " ".join(error.partition("<state>")[0].partition(". Enable ")[0].split())
     return ValueError(f"the schema cannot be used: {cause[:300]}; {_WHAT_WORKS}")

@@ -1,4 +1,4 @@
-"""The application: its routes, behind the guard."""
+"""Builds the ASGI application from its routes and middleware."""
 
 from functools import partial
 
@@ -23,7 +23,7 @@ from stream_service.settings.model import Settings
 
 def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app = FastAPI(
-        openapi_url=None,  # its pages load scripts from other hosts
+        openapi_url=None,  # FastAPI's documentation pages would load scripts from other hosts
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     files, store = PageFiles(), front.alerts
@@ -43,7 +43,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(moondream_routes(backend))
     app.mount("/static", files)
     install_error_handlers(app)
-    if key:  # the last added is outermost: a browser's preflight carries no key
+    # The last middleware added runs first. CORS must precede the key check, since a preflight has no key.
+    if key:
         app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed_link, store=store))
     app.add_middleware(
         CORSMiddleware,

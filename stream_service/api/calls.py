@@ -1,4 +1,4 @@
-"""What the OpenAI and Moondream routes share: a call's place in the queue, its body, pictures and reply."""
+"""What the OpenAI and Moondream routes share: admitting a call, reading its body, and replying."""
 
 import asyncio
 import base64
@@ -24,20 +24,25 @@ from stream_service.sources.images import encoded_image
 from stream_service.tasks import first_to_end
 from stream_service.validation import Document, Integer, Number, parse_json, validate
 
-_UPLOAD_S = 60.0  # a call holds its place from its first byte
+_UPLOAD_S = 60.0  # for the body to arrive; a call counts toward `max_calls` from its first byte
 
 
 class Body(Document):
-    model_config = ConfigDict(extra="ignore")  # clients send much that changes nothing
+    """A part of a request's JSON. Unknown keys are ignored, since clients send many that change nothing."""
+
+    model_config = ConfigDict(extra="ignore")
 
 
 class Sampling(Body):
+    """The fields that control how an answer is generated."""
+
     max_tokens: Integer | None = Field(default=None, ge=1)
     temperature: Number = Field(default=0.0, ge=0)
     top_p: Number = Field(default=1.0, ge=0, le=1)
     seed: Integer | None = None
 
     def branch(self, prompt: str, limits: Limits, **options: Any) -> Branch:
+        """Returns what the model is asked. A `top_p` of 0 means greedy decoding."""
         limits.enforce("max_tokens", self.max_tokens or 0, "max_tokens", param="max_tokens")
         return Branch(
             prompt,
@@ -60,21 +65,24 @@ class Exchange:
         self._request, self._call, self._limits = request, call, limits
 
     async def read(self, model: type[B]) -> B:
+        """Returns the request's body as a `model`. Raises InputError."""
         try:
             async with asyncio.timeout(_UPLOAD_S):
                 body = await read_body(self._request, self._limits, "max_request_bytes")
         except TimeoutError:
             raise InputError("bad_request", f"the body did not arrive within {_UPLOAD_S:g} s") from None
-        # Parsed, a body of nothing but `[],` would take twenty times its size.
+        # Values are counted before parsing, which can take twenty times the body's size in memory.
         values = sum(map(body.count, (b",", b"[", b"{")))
         self._limits.enforce("max_request_values", values, "commas and brackets in the body")
         return validate(model, parse_json(body, "bad_request"), "bad_request")
 
-    def text(self, text: str, param: str) -> str:
+    def checked_text(self, text: str, param: str) -> str:
+        """Returns the text if it is within the limit. Raises InputError."""
         self._limits.enforce("max_prompt_chars", len(text), f"characters in {param}", param=param)
         return text
 
-    def picture(self, url: str, param: str) -> LocalImage:
+    def image(self, url: str, param: str) -> LocalImage:
+        """Returns the image in a `data:` URL. Raises InputError."""
         header, _, encoded = url.strip().partition(",")
         try:
             if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
@@ -92,18 +100,23 @@ class Exchange:
             raise InputError(error.code, f"{param}: {error}", param=param) from None
 
     async def answer(self, parts: list[Part], branch: Branch) -> Result:
+        """Returns the whole answer. The call is cancelled if the client disconnects."""
+
         async def collect() -> Result:
             await self._call.ask(parts, branch)
             while not isinstance(event := await self._call.next_event(), Result):
                 pass
             return event
 
-        return await first_to_end(collect(), self._hang_up())
+        return await first_to_end(collect(), self._fail_on_disconnect())
 
     async def stream(
         self, parts: list[Part], branch: Branch, messages: Callable[[Event], list[Any]]
     ) -> StreamingResponse:
-        """Server-sent events. The status waits for the first token, so that a refusal is not a 200."""
+        """Returns the answer as server-sent events, which `messages` makes from each token and the result.
+
+        The response starts only with the first token, so that a refusal still has its own status.
+        """
 
         async def begin() -> Event:
             await self._call.ask(parts, branch)
@@ -112,28 +125,29 @@ class Exchange:
         async def lines(event: Event) -> AsyncIterator[str]:
             try:
                 while isinstance(event, Token):
-                    yield _data(messages(event))
+                    yield _server_events(messages(event))
                     event = await self._call.next_event()
-                yield _data(messages(event))
+                yield _server_events(messages(event))
             except InputError as error:
-                yield _data([error_body(status_of(error), error.code, str(error))])
+                yield _server_events([error_body(status_of(error), error.code, str(error))])
 
-        first = await first_to_end(begin(), self._hang_up())
+        first = await first_to_end(begin(), self._fail_on_disconnect())
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(lines(first), headers=headers, media_type="text/event-stream")
 
-    async def _hang_up(self) -> Any:
+    async def _fail_on_disconnect(self) -> Any:
         while (await self._request.receive())["type"] != "http.disconnect":
             pass
         raise ClientDisconnect
 
 
-def _data(messages: list[Any]) -> str:
+def _server_events(messages: list[Any]) -> str:
+    """Returns a server-sent event for each message."""
     return "".join(f"data: {m if isinstance(m, str) else json.dumps(m)}\n\n" for m in messages)
 
 
 def exchange_opener(backend: Backend) -> Callable[[Request], AsyncIterator[Exchange]]:
-    """A dependency, which lasts until the reply has been sent."""
+    """Returns a FastAPI dependency that admits a call, and keeps it open until the reply has been sent."""
 
     async def open_exchange(request: Request) -> AsyncIterator[Exchange]:
         with ExitStack() as stack:
@@ -148,7 +162,7 @@ def exchange_opener(backend: Backend) -> Callable[[Request], AsyncIterator[Excha
 
 
 async def _discard_body(request: Request, limits: Limits) -> None:
-    """A client that is still sending would see a broken connection, and not the refusal."""
+    """Reads the body to its end, or a client that is still sending would never see the refusal."""
     received = 0
     async for chunk in request.stream():
         received += len(chunk)

@@ -1,4 +1,4 @@
-"""Every HTTP error has one shape."""
+"""Turns exceptions into HTTP errors, which all have OpenAI's shape."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -38,7 +38,7 @@ def input_error_response(error: InputError) -> JSONResponse:
 
 
 async def refuse(error: InputError, scope: Scope, receive: Receive, send: Send) -> None:
-    """For middleware, which sees requests and handshakes alike."""
+    """Sends the error from a middleware, in reply to an HTTP request or to a WebSocket's handshake."""
     response = input_error_response(error)
     if scope["type"] == "websocket":
         await WebSocket(scope, receive, send).send_denial_response(response)
@@ -61,7 +61,7 @@ def install_error_handlers(app: FastAPI) -> None:
         return _status_response(error.status_code, message, error.headers)
 
     @app.exception_handler(ClientDisconnect)
-    async def gone(_: Request, __: ClientDisconnect) -> JSONResponse:
+    async def disconnected(_: Request, __: ClientDisconnect) -> JSONResponse:
         return _status_response(400, "the caller has left")
 
     @app.exception_handler(Exception)

@@ -1,4 +1,4 @@
-"""Keeps other sites in the user's browser away from the cameras: the Host and Origin checks."""
+"""The Host and Origin checks, which keep other sites in the user's browser away from the cameras."""
 
 import ipaddress
 from urllib.parse import urlsplit
@@ -24,6 +24,8 @@ def is_loopback(name: str) -> bool:
 
 
 class Guard:
+    """Middleware that refuses a request with a foreign Host or Origin."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._settings = settings
@@ -35,10 +37,11 @@ class Guard:
         return await refuse(InputError("forbidden", refusal), scope, receive, send)
 
     def _refusal(self, headers: Headers) -> str | None:
+        """Returns why the request is refused, or None if it is allowed."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if not self._is_our_name(host):
             return f"the Host {host[:200]!r} is not this service's; add it to allowed_hosts"
-        # Another port on this machine is another site.
+        # The port must match too, because another port on this machine is another site.
         ours = [f"http://{host}", f"https://{host}", *self._settings.origins]
         if origin is not None and origin.lower() not in ours:
             return f"the Origin {origin[:200]!r} is foreign; add it to allowed_origins"
@@ -52,5 +55,5 @@ class Guard:
         settings = self._settings
         if is_loopback(name) or name in settings.hosts:
             return True
-        # A site can point its own name at this machine, but cannot make a bare address its own.
+        # On a network any IP address is accepted, because DNS rebinding needs a name.
         return not is_loopback(settings.bind_host) and _as_address(name) is not None

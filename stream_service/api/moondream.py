@@ -17,24 +17,26 @@ from stream_service.sources.views import Crop
 from stream_service.validation import Integer
 
 
-def _check_words(text: str) -> str:
-    text.encode()  # JSON can spell half a character
+def _check_text(text: str) -> str:
+    text.encode()  # raises ValueError for a lone surrogate, which JSON can carry
     if not text.strip():
         raise ValueError("must not be empty")
     return text
 
 
-Words = Annotated[str, AfterValidator(_check_words)]
+NonEmptyText = Annotated[str, AfterValidator(_check_text)]
 
 
-class Settings(Sampling):
+class TaskSettings(Sampling):
     max_objects: Integer | None = Field(default=None, ge=1)
 
 
 class Task(Body):
+    """The fields that all of Moondream's requests share."""
+
     image_url: str | None = None
     stream: bool = False
-    settings: Settings = Settings()
+    settings: TaskSettings = TaskSettings()
     reasoning: Any = None
     spatial_refs: Any = None
 
@@ -45,11 +47,11 @@ class Task(Body):
             raise ValueError("this is not supported; leave it out")
 
     def parts(self, exchange: Exchange) -> list[Part]:
-        return [] if self.image_url is None else [exchange.picture(self.image_url, "image_url")]
+        return [] if self.image_url is None else [exchange.image(self.image_url, "image_url")]
 
 
 class Question(Task):
-    question: Words
+    question: NonEmptyText
 
 
 class Caption(Task):
@@ -59,14 +61,15 @@ class Caption(Task):
 
 class Search(Task):
     image_url: str
-    object: Words
+    object: NonEmptyText
 
 
 def _chunks(event: Event) -> list[Any]:
     return [{"chunk": event.text} if isinstance(event, Token) else {"completed": True}]
 
 
-async def _write(exchange: Exchange, task: Task, branch: Branch, field: str) -> Response:
+async def _generate(exchange: Exchange, task: Task, branch: Branch, field: str) -> Response:
+    """Replies with text: in chunks if the task asks for that, and otherwise whole, under `field`."""
     if task.stream:
         return await exchange.stream(task.parts(exchange), branch, _chunks)
     result = await exchange.answer(task.parts(exchange), branch)
@@ -74,9 +77,12 @@ async def _write(exchange: Exchange, task: Task, branch: Branch, field: str) -> 
 
 
 async def _locate(exchange: Exchange, kind: type[Locate], field: str) -> Response:
+    """Replies with an object's boxes or points, under `field`."""
     search = await exchange.read(Search)
     constraint = kind(max_objects=search.settings.max_objects or Locate.max_objects)
-    branch = Branch(exchange.text(search.object.strip(), "object"), constraint=constraint, fit_context=True)
+    branch = Branch(
+        exchange.checked_text(search.object.strip(), "object"), constraint=constraint, fit_context=True
+    )
     result = await exchange.answer(search.parts(exchange), branch)
     return JSONResponse({"request_id": result.request, field: places(result, Crop())})
 
@@ -87,14 +93,14 @@ def moondream_routes(backend: Backend) -> APIRouter:
     @router.post("/query")
     async def query(exchange: Annotated[Exchange, opened]) -> Response:
         task = await exchange.read(Question)
-        branch = task.settings.branch(exchange.text(task.question, "question"), backend.limits)
-        return await _write(exchange, task, branch, "answer")
+        branch = task.settings.branch(exchange.checked_text(task.question, "question"), backend.limits)
+        return await _generate(exchange, task, branch, "answer")
 
     @router.post("/caption")
     async def caption(exchange: Annotated[Exchange, opened]) -> Response:
         task = await exchange.read(Caption)
         branch = task.settings.branch(CAPTION_PROMPTS[task.length], backend.limits, caption=task.length)
-        return await _write(exchange, task, branch, "caption")
+        return await _generate(exchange, task, branch, "caption")
 
     @router.post("/detect")
     async def detect(exchange: Annotated[Exchange, opened]) -> Response:

@@ -17,8 +17,8 @@ from stream_service.queries.schemas import check_user_schema
 from stream_service.scheduling.calls import Part
 from stream_service.validation import Integer
 
-# Ignoring one of these would give another kind of answer than the caller counts on.
-_INSTEAD = {
+# Fields that are refused, each with advice. Ignoring one would give the caller the wrong kind of answer.
+_UNSUPPORTED = {
     "tools": "ask for JSON with response_format",
     "functions": "ask for JSON with response_format",
     "logprobs": "a stream's yes_no and choice queries give probabilities",
@@ -72,6 +72,8 @@ class StreamOptions(Body):
 
 
 class Chat(Sampling):
+    """The body of a chat completion request."""
+
     messages: list[Message] = Field(min_length=1, max_length=1024, fail_fast=True)
     max_tokens: Integer | None = Field(
         default=None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
@@ -100,28 +102,31 @@ class Chat(Sampling):
             raise ValueError("only 1 is supported; send a request for each answer")
         return n
 
-    @field_validator(*_INSTEAD)
+    @field_validator(*_UNSUPPORTED)
     @classmethod
     def _refuse(cls, value: Any, field: Any) -> None:
         if value:
-            raise ValueError(f"this is not supported; {_INSTEAD[field.field_name]}")
+            raise ValueError(f"this is not supported; {_UNSUPPORTED[field.field_name]}")
 
     def parts(self, exchange: Exchange, limits: Limits) -> list[Part]:
+        """Returns the conversation as roles, texts and images. Raises InputError."""
         images = sum(part.type == "image_url" for message in self.messages for part in message.content)
         limits.enforce("max_images", images, "images in the request", param="messages")
         limits.enforce("max_messages", len(self.messages), "messages in the request", param="messages")
         parts: list[Part] = []
         for number, message in enumerate(self.messages):
             path = f"messages[{number}].content"
-            exchange.text("".join(part.text for part in message.content), path)
+            exchange.checked_text("".join(part.text for part in message.content), path)
             parts.append(Role("system" if message.role == "developer" else message.role))
             for index, part in enumerate(message.content):
                 is_text = part.type == "text"
-                parts.append(part.text if is_text else exchange.picture(part.image_url, f"{path}[{index}]"))
+                parts.append(part.text if is_text else exchange.image(part.image_url, f"{path}[{index}]"))
         return parts
 
 
 class _Reply:
+    """Formats one answer as OpenAI does, either whole or in chunks."""
+
     def __init__(self, model: str, *, with_usage: bool) -> None:
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
         self._with_usage = with_usage

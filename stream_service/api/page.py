@@ -1,4 +1,4 @@
-"""The page and its files."""
+"""Serves the web page's static files."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries `web/` inside the package; a checkout has it beside.
+# A wheel carries `web/` inside the package; a checkout has it beside the package.
 WEB_FOLDER = _PACKAGE / "web" if (_PACKAGE / "web").is_dir() else _PACKAGE.parent / "web"
 
 _HEADERS = {
@@ -18,6 +18,8 @@ _HEADERS = {
 
 
 class PageFiles(StaticFiles):
+    """The files of `web/`, served with headers that let the page load nothing from elsewhere."""
+
     def __init__(self) -> None:
         super().__init__(directory=WEB_FOLDER)
 

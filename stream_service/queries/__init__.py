@@ -1,1 +1,1 @@
-"""StandingQuery questions: how users write them, and what the engine makes of them."""
+"""Queries, which are standing questions: how users write them, and how they are put to a model."""

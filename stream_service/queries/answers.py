@@ -1,4 +1,4 @@
-"""From a query to the engine's branch, and from that branch's result to the query's value."""
+"""Converts a query to the engine's branch, and that branch's result to the query's value."""
 
 import json
 import sys
@@ -16,10 +16,11 @@ CAPTION_PROMPTS: dict[CaptionLength, str] = {
     "long": "Describe this image in detail.",
 }
 _VIDEO_CAPTION_PROMPT = "Describe what happens in one sentence."
-_MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256
+_MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256  # for a query that gives no `max_tokens`
 
 
 def to_branch(query: Query, limits: Limits, draft: tuple[int, ...] = ()) -> Branch:
+    """Returns what the model is asked. `draft` holds the tokens of the query's last answer."""
     usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
         query.prompt or (_VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]),
@@ -46,18 +47,19 @@ def _constraint(query: Query) -> YesNo | Choice | Json | Locate | None:
 
 
 def to_value(query: Query, result: Result) -> Any:
+    """Returns the `value` of the query's result event."""
     if query.locates:
         return [{"label": query.prompt, **place} for place in places(result, query.crop or Crop())]
     if query.kind == "json":
         return json.loads(result.text, parse_float=_finite) if result.finish == "stop" else None
     if query.kind == "yes_no":
-        # Greedy goes by all spellings of yes together, so that the value and the probability agree.
+        # A greedy answer follows the probability, which sums all spellings of yes, so that the two agree.
         return result.text.lower() == "yes" if query.temperature else (result.probability or 0) >= 0.5
     return result.text
 
 
 def places(result: Result, crop: Crop) -> list[dict[str, float]]:
-    """Its boxes or points, in fractions of the whole frame."""
+    """Returns the boxes or points that were found in a crop, in fractions of the whole frame."""
 
     def across(x: float) -> float:
         return round(crop.x_min + x * (crop.x_max - crop.x_min), 5)
@@ -73,5 +75,5 @@ def places(result: Result, crop: Crop) -> list[dict[str, float]]:
 
 
 def _finite(number: str) -> float:
-    """A model may write 1e999, and no JSON reader takes the infinity that it becomes."""
+    """Parses a number, clamped to a float's range. A model may write 1e999, and JSON has no infinity."""
     return min(max(float(number), -sys.float_info.max), sys.float_info.max)

@@ -1,4 +1,4 @@
-"""A user's JSON Schema, checked against the limits and then against what decoding can hold to."""
+"""Checks that a user's JSON Schema is within the limits, and that decoding can enforce it."""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ from engine.constraints.schema import check_schema
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 
-NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")  # keywords that map names to them
+# The keywords whose values map names to schemas.
+NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def check_user_schema(schema: dict[str, Any], limits: Limits, param: str) -> None:
@@ -22,16 +23,16 @@ def check_user_schema(schema: dict[str, Any], limits: Limits, param: str) -> Non
 
 
 def _depth(schema: dict[str, Any]) -> int:
-    """A level for each schema within a schema."""
+    """Returns how deeply schemas are nested in this one, which counts as the first level."""
     depth = 0
     level: list[Any] = [schema]
     while level:
         depth += 1
-        level = [inner for node in level for inner in _within(node) if isinstance(inner, dict | list)]
+        level = [inner for node in level for inner in _children(node) if isinstance(inner, dict | list)]
     return depth
 
 
-def _within(node: dict[str, Any] | list[Any]) -> Iterator[Any]:
+def _children(node: dict[str, Any] | list[Any]) -> Iterator[Any]:
     for key, value in node.items() if isinstance(node, dict) else enumerate(node):
         if key in NAMED_SCHEMAS and isinstance(value, dict):
             yield from value.values()
