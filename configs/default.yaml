@@ -27,6 +27,7 @@ data_dir:              # empty: the user's data folder, such as ~/.local/share/v
 public_url:            # the address behind which a proxy serves it
 allowed_hosts: []      # further names that the service is reached by, such as a proxy's
 allowed_origins: []    # pages on other origins that may call it
+login_follows_host: true  # false: a PUT that changes a camera's host must give its password again
 
 max_image_bytes: 33554432
 max_image_pixels: 64000000

@@ -20,6 +20,7 @@ Code = Literal[
     "not_ready",
     "offline",
     "sender_busy",
+    "stale",
     "storage_failed",
     "unauthorized",
 ]

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, NoReturn, TypeVar, cast
+from typing import Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from engine.config import EngineInfo, LoadError, ModelConfig, ModelInfo, Progress
 from engine.events import Event, Result, Usage
@@ -29,6 +29,12 @@ Info = TypeVar("Info", bound=ModelInfo)
 class _InFlight:
     branches: set[int]  # those without a result
     slots: list[Slot]  # of its pictures, until the child is done with them
+
+
+class ModelStatus(NamedTuple):
+    runner: str
+    state: str  # idle, downloading, loading, ready, recovering or failed
+    device: str | None
 
 
 class ModelProcess(Generic[Info]):
@@ -64,6 +70,16 @@ class ModelProcess(Generic[Info]):
         self._arena: Arena | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._submitted = self._submit_limit = 0
+
+    @property
+    def status(self) -> ModelStatus:
+        if self.info:
+            return ModelStatus(self.config.runner, "ready", self.info.device)
+        is_idle = self._on_demand and not self._wanted.is_set()
+        starting = "recovering" if self.has_been_ready else self.progress.stage
+        return ModelStatus(
+            self.config.runner, "failed" if self.failure else "idle" if is_idle else starting, None
+        )
 
     @property
     def credits(self) -> int:

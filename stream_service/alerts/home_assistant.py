@@ -13,6 +13,7 @@ from stream_service.errors import InputError
 from stream_service.events import AlertEvent, ResultEvent, StatusEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.targets import Mqtt
+from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary
 
 _LONGEST_STATE = 255  # Home Assistant refuses more
@@ -49,7 +50,7 @@ class HomeAssistant(Listener):
             if summary.id not in self._devices:
                 self._tasks.add(task := asyncio.create_task(self._show_last_picture(summary.id)))
                 task.add_done_callback(self._tasks.discard)
-            self._show(summary.id, summary.config.queries, set(summary.alerting))
+            self._show(summary.id, summary.config, set(summary.alerting))
             self._set_availability(summary.id, is_live=summary.is_live)
 
     def on_status(self, event: StatusEvent) -> None:
@@ -85,10 +86,10 @@ class HomeAssistant(Listener):
     async def aclose(self) -> None:
         await asyncio.gather(*self._tasks)
 
-    def _show(self, stream: str, queries: Sequence[Query], alerting: set[str]) -> None:
+    def _show(self, stream: str, config: StreamConfig, alerting: set[str]) -> None:
         """Publishes a stream's device, and removes the topics of queries that it no longer has."""
         device, base = self._devices.setdefault(stream, _Device()), f"{self._prefix}/{stream}"
-        configs = self._configs(stream, queries)
+        queries, configs = config.queries, self._configs(stream, config.name, config.queries)
         topics = {*configs, f"{base}/availability", f"{base}/snapshot"}
         for query in queries:
             topics |= {
@@ -98,8 +99,8 @@ class HomeAssistant(Listener):
             self.broker.retain(topic, b"")
         device.queries, device.topics, device.alerting = {q.id: q for q in queries}, topics, alerting
         device.states.clear()
-        for topic, config in configs.items():
-            self.broker.retain(topic, json.dumps(config).encode())
+        for topic, entity in configs.items():
+            self.broker.retain(topic, json.dumps(entity).encode())
         for query_id in alerting & device.queries.keys():
             self._set_sensor(stream, query_id)
 
@@ -120,7 +121,7 @@ class HomeAssistant(Listener):
     def _config_topic(self, component: str, name: str) -> str:
         return f"{self._discovery}/{component}/{self._prefix}/{name}/config"
 
-    def _configs(self, stream: str, queries: Sequence[Query]) -> dict[str, dict[str, Any]]:
+    def _configs(self, stream: str, shown: str | None, queries: Sequence[Query]) -> dict[str, dict[str, Any]]:
         base, entities = f"{self._prefix}/{stream}", []
         for query in queries:
             name = f"{stream}_{query.id}_{len(stream)}"  # the length tells a_b, c from a, b_c
@@ -137,7 +138,11 @@ class HomeAssistant(Listener):
         if any(query.alert for query in queries):
             image = {"name": "Last alert", "image_topic": f"{base}/snapshot", "content_type": "image/jpeg"}
             entities.append(("image", stream, image))
-        device = {"identifiers": [f"{self._prefix}/{stream}"], "name": stream, "manufacturer": "vlmstream"}
+        device = {
+            "identifiers": [f"{self._prefix}/{stream}"],
+            "name": shown or stream,
+            "manufacturer": "vlmstream",
+        }
         common = {
             "device": device | {"configuration_url": f"{self._url}/#camera/{stream}"},
             "origin": self._origin,

@@ -35,7 +35,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
     app.include_router(monitoring_routes(settings, backend, store))
     app.include_router(session_routes(key))
-    app.include_router(stream_routes(backend, front))
+    app.include_router(stream_routes(backend, front.editor(backend)))
     app.include_router(alert_routes(store))
     app.include_router(whip_routes(backend, settings.public_url))
     app.include_router(socket_routes(backend))
@@ -52,7 +52,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
         allow_credentials=True,
         allow_methods=["*"],
         allow_headers=["*"],
-        expose_headers=["Location", "X-Frame", "X-Frame-Time"],
+        expose_headers=["ETag", "Location", "X-Frame", "X-Frame-Time"],
     )
     app.add_middleware(Guard, settings=settings)
     return app

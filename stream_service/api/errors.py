@@ -11,7 +11,14 @@ from starlette.types import Receive, Scope, Send
 
 from stream_service.errors import InputError
 
-_STATUS = {"unauthorized": 401, "forbidden": 403, "not_found": 404, "sender_busy": 409, "busy": 429}
+_STATUS = {
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "sender_busy": 409,
+    "stale": 412,
+    "busy": 429,
+}
 _STATUS |= dict.fromkeys(("offline", "not_ready", "engine_failed", "model_failed"), 503)
 _STATUS["storage_failed"] = 507
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}

@@ -15,7 +15,7 @@ COOKIE_LIFE_S = 30 * 24 * 3600
 
 
 class Key:
-    """A cookie is its own expiry, signed with the key: it outlives a restart, and not a change of key."""
+    """The API key. A cookie is its expiry time, signed with the key, so it outlives a restart."""
 
     def __init__(self, secret: str, port: int) -> None:
         self.cookie_name = f"vlmstream_{port}"  # browsers share cookies between ports
@@ -38,7 +38,7 @@ class Key:
 
 
 class KeyCheck:
-    """Whatever is not named here as open needs the key."""
+    """Middleware that asks for the key everywhere but on the page's files, `/healthz` and signed links."""
 
     def __init__(self, app: ASGIApp, key: Key, is_signed: Callable[[HTTPConnection], bool]) -> None:
         self._app = app
@@ -61,8 +61,8 @@ def session_routes(key: Key | None) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/session")
-    async def trade(request: Request) -> Response:
-        """204 means that the caller is in. A cookie cannot buy its own successor."""
+    async def sign_in(request: Request) -> Response:
+        """Sets the cookie for a caller who sent the key. One who has only a cookie gets no new one."""
         response = Response(status_code=204)
         if key and key.is_in_headers(request):
             response.set_cookie(
@@ -73,6 +73,13 @@ def session_routes(key: Key | None) -> APIRouter:
                 samesite="strict",
                 secure=request.url.scheme == "https",
             )
+        return response
+
+    @router.delete("/v1/session")
+    async def sign_out() -> Response:
+        response = Response(status_code=204)
+        if key:
+            response.delete_cookie(key.cookie_name, httponly=True, samesite="strict")
         return response
 
     return router

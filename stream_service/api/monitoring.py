@@ -34,7 +34,8 @@ def monitoring_routes(settings: Settings, backend: Backend, store: AlertStore) -
     @router.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
         health, replicas = backend.health(), backend.replicas()
-        common = {"status": health.status} | ({"replicas": replicas} if replicas else {})
+        common: dict[str, Any] = {"status": health.status} | ({"replicas": replicas} if replicas else {})
+        common["models"] = {name: status._asdict() for name, status in health.models}
         if info := health.info:
             facts = {name: getattr(info, name) for name in _FACTS}
             facts["detector"] = None if info.locates else settings.detector

@@ -1,36 +1,48 @@
-"""`/v1/streams`: make, read and remove streams."""
+"""`/v1/streams`: makes, reads, changes and removes streams and their queries."""
 
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 
 from stream_service.app.backend import Backend
-from stream_service.app.front import Front
+from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.spec import parse_query, parse_stream
 from stream_service.validation import parse_json
 
 
-def stream_routes(backend: Backend, front: Front) -> APIRouter:
+def stream_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     router = APIRouter(prefix="/v1/streams")
 
     @router.get("")
     async def list_streams() -> dict[str, Any]:
-        return {"streams": await backend.describe_all()}
+        return {"streams": await editor.describe_all()}
 
     @router.put("/{stream_id}")
-    async def put_stream(stream_id: str, request: Request) -> dict[str, Any]:
+    async def put_stream(stream_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
-        return await front.put(backend, stream_id, parse_stream(written, backend.limits))
+        return _tagged(await editor.put(stream_id, parse_stream(written, backend.limits), _when(request)))
 
     @router.get("/{stream_id}")
-    async def get_stream(stream_id: str) -> dict[str, Any]:
-        return await backend.describe(stream_id)
+    async def get_stream(stream_id: str) -> Response:
+        return _tagged(await editor.describe(stream_id))
 
     @router.delete("/{stream_id}")
-    async def delete_stream(stream_id: str) -> Response:
-        await front.remove(backend, stream_id)
+    async def delete_stream(stream_id: str, request: Request) -> Response:
+        await editor.remove(stream_id, _when(request))
         return Response(status_code=204)
+
+    @router.put("/{stream_id}/queries/{query_id}")
+    async def put_query(stream_id: str, query_id: str, request: Request) -> Response:
+        written = parse_json(await read_body(request, backend.limits), "bad_query")
+        query = parse_query(written, query_id, backend.limits)
+        return _tagged(await editor.set_query(stream_id, query_id, query, _when(request)))
+
+    @router.delete("/{stream_id}/queries/{query_id}")
+    async def delete_query(stream_id: str, query_id: str, request: Request) -> Response:
+        stream = await editor.set_query(stream_id, query_id, None, _when(request))
+        return Response(status_code=204, headers=_etag_header(stream))
 
     @router.get("/{stream_id}/snapshot.jpg")
     async def snapshot(stream_id: str) -> Response:
@@ -41,7 +53,21 @@ def stream_routes(backend: Backend, front: Front) -> APIRouter:
     return router
 
 
+def _when(request: Request) -> Preconditions:
+    return Preconditions(request.headers.get("if-match"), request.headers.get("if-none-match"))
+
+
+def _etag_header(stream: Described) -> dict[str, str]:
+    return {"ETag": stream["etag"]} if stream["etag"] else {}
+
+
+def _tagged(stream: Described) -> Response:
+    # The tag does not cover the state and the results, so no cache may rely on it.
+    return JSONResponse(stream, headers={"Cache-Control": "no-store", **_etag_header(stream)})
+
+
 async def read_body(request: Request, limits: Limits, limit: str = "max_json_bytes") -> bytes:
+    """Returns a request's body. Raises InputError as soon as it is known to be over the named limit."""
     limits.enforce(limit, int(request.headers.get("content-length", 0)), "bytes in the body")
     body = bytearray()
     async for chunk in request.stream():

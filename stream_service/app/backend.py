@@ -8,12 +8,12 @@ from prometheus_client import Metric
 
 import engine
 from engine import Branch, EngineInfo, Progress
-from engine.process.parent import EngineProcess
+from engine.process.parent import EngineProcess, ModelStatus
 from stream_service.app.node import Node
 from stream_service.errors import InputError
 from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.limits import Limits
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling.calls import Part
 from stream_service.streams.outbox import Outbox
 
@@ -25,6 +25,7 @@ class Health(NamedTuple):
     progress: Progress = Progress("loading")
     has_been_ready: bool = False
     last_fault: str | None = None
+    models: tuple[tuple[str, ModelStatus], ...] = ()  # every model's, by name
 
     @classmethod
     def of(cls, process: EngineProcess) -> "Health":
@@ -68,6 +69,8 @@ class Backend(Protocol):
 
     async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]: ...
 
+    async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]: ...
+
     async def remove(self, stream_id: str) -> None: ...
 
     async def describe(self, stream_id: str) -> dict[str, Any]: ...
@@ -99,7 +102,8 @@ class LocalBackend:
         self.accept_peer = node.streams.accept_peer
 
     def health(self) -> Health:
-        return Health.of(self._process)
+        models = tuple((name, link.status) for name, link in self._node.links.items())
+        return Health.of(self._process)._replace(models=models)
 
     def replicas(self) -> None:
         return None
@@ -109,6 +113,9 @@ class LocalBackend:
 
     async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
         return self._streams.put(stream_id, spec, from_settings=from_settings)
+
+    async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
+        return self._streams.set_query(stream_id, query_id, query)
 
     async def remove(self, stream_id: str) -> None:
         self._streams.remove(stream_id)

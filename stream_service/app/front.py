@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from stream_service.alerts.home_assistant import HomeAssistant
 from stream_service.alerts.webhooks import WebhookSender
 from stream_service.app.backend import Backend
+from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
 from stream_service.queries.spec import StreamSpec, parse_stored
 from stream_service.settings.model import Settings
@@ -55,19 +56,9 @@ class Front:
                 async with backend.connect(stream_id):  # a stream that comes and goes ends its alerts
                     pass
 
-    async def put(self, backend: Backend, stream_id: str, spec: StreamSpec) -> dict[str, Any]:
-        """Makes or replaces a stream, and stores it. Raises InputError."""
-        described = await backend.put(stream_id, spec)
-        if described["origin"] == "api":
-            await self.streams.save(stream_id)
-        return described
-
-    async def remove(self, backend: Backend, stream_id: str) -> None:
-        """Removes a stream, also one that is stored but could not start. Raises InputError."""
-        if stream_id in self.streams.summaries or stream_id not in self.streams.stored:
-            await backend.remove(stream_id)
-        if stream_id in self.streams.stored:
-            await self.streams.save(stream_id)
+    def editor(self, backend: Backend) -> StreamEditor:
+        secret, follows = self.alerts.database.link_secret, self._settings.login_follows_host
+        return StreamEditor(backend, self.streams, secret, login_follows_host=follows)
 
     async def aclose(self) -> None:
         await self.streams.aclose()

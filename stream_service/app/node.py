@@ -28,6 +28,7 @@ class Node:
         listeners: Listeners | None = None,
     ) -> None:
         listeners = listeners or Listeners()
+        self.links = links
         self.scheduler = Scheduler(links, limits, listeners)
         self.monitor = AlertMonitor(sink or FolderSink(), self.scheduler.new_call, limits, listeners)
         self.streams = StreamManager(self.scheduler, ingest, limits, listeners, self.monitor.alerting)

@@ -20,7 +20,7 @@ from stream_service.cluster.wire import LOST, Wire
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, PreviewEvent, PreviewMessage, StreamEvent
 from stream_service.limits import Limits
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.spec import Query, StreamSpec
 from stream_service.streams import events
 from stream_service.streams.manager import check_new_stream, no_such_stream
 from stream_service.streams.stream import Stream
@@ -90,6 +90,13 @@ class ClusterBackend:
         with self._using(stream_id, make=True) as place:
             return {
                 **await place.wire.call("put", stream_id, spec, from_settings),
+                "replica": place.link.number,
+            }
+
+    async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
+        with self._using(stream_id) as place:
+            return {
+                **await place.wire.call("set_query", stream_id, query_id, query),
                 "replica": place.link.number,
             }
 

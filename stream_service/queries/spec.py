@@ -1,5 +1,6 @@
 """A query and a stream, as users write them."""
 
+import re
 from dataclasses import replace
 from itertools import count
 from typing import Any, Literal, Self, get_args
@@ -18,6 +19,7 @@ from stream_service.validation import Document, Id, Integer, Number, suggest, va
 Kind = Literal["caption", "ask", "yes_no", "choice", "json", "detect", "point"]
 KINDS = get_args(Kind)
 _TEXT_KINDS, _LOCATING_KINDS = KINDS[:5], KINDS[5:]
+_LOGIN_KEYS = ("source", "username", "password")
 _KINDS_THAT_TAKE = {
     "max_tokens": ("caption", "ask", "json"),
     "choices": ("choice",),
@@ -28,6 +30,8 @@ _KINDS_THAT_TAKE = {
 
 
 class Query(Document):
+    """A standing question to a stream's frames."""
+
     id: Id = ""  # a stream names those that come without one
     kind: Kind
     prompt: str | None = None
@@ -120,6 +124,9 @@ class Query(Document):
 
 
 class StreamSpec(Document):
+    """A stream, as `PUT` and the settings file take it."""
+
+    name: str | None = Field(default=None, max_length=100)  # None keeps the former name, and "" clears it
     queries: list[Query] = Field(default_factory=list, fail_fast=True)
     change_gate: bool = False
     source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
@@ -128,12 +135,24 @@ class StreamSpec(Document):
 
     @property
     def origin(self) -> Source | None:
-        """The source with its login. The fields stand before the URL's own user part."""
+        """The source with its login. `username` and `password` override those in the URL."""
         if self.source is None:
             return None
         source = parse_source(self.source.get_secret_value())
         password = source.password if self.password is None else self.password.get_secret_value()
         return replace(source, username=self.username or source.username, password=password)
+
+    def with_source(self, source: Source) -> Self:
+        """Returns a copy with this source, which is not checked again."""
+        password = None if source.password is None else SecretStr(source.password)
+        login = {"username": source.username, "password": password}
+        return self.model_copy(update={"source": SecretStr(source.location), **login})
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        name.encode()  # JSON can spell half a character, which no reply could then carry
+        return " ".join(name.split()) if re.search(r"[\r\n\t]", name) else name.strip()
 
     @field_validator("source")
     @classmethod
@@ -171,7 +190,9 @@ class StreamSpec(Document):
 
 
 def parse_stream(written: object, limits: Limits) -> StreamSpec:
-    """Raises InputError."""
+    """Returns the stream that a user wrote, checked against the limits. Raises InputError."""
+    if isinstance(written, dict) and written.get("name", "") is None:  # as `GET` shows a stream without one
+        written = {**written, "name": ""}
     if isinstance(written, dict) and isinstance(queries := written.get("queries"), list):
         limits.enforce("max_queries", len(queries), "queries on a stream", param="queries")
     try:
@@ -184,9 +205,20 @@ def parse_stream(written: object, limits: Limits) -> StreamSpec:
     return spec
 
 
+def parse_query(written: object, query_id: str, limits: Limits) -> Query:
+    """Returns one query that a user wrote, under the id that its route gives. Raises InputError."""
+    if isinstance(written, dict):
+        if written.get("id") not in (None, query_id):
+            raise InputError("bad_query", "id: it must be left out, or be the one in the address", param="id")
+        written = {**written, "id": query_id}
+    query = validate(Query, written, "bad_query")
+    query.check(limits, "query")
+    return query
+
+
 def parse_stored(written: dict[str, Any], limits: Limits) -> StreamSpec:
-    """Its source was checked as typed. Taken apart, it may be longer than a field allows."""
-    spec = parse_stream({name: written[name] for name in ("queries", "change_gate")}, limits)
+    """Returns a stored stream. Its source is not checked again: its parts may be over a limit."""
+    spec = parse_stream({key: value for key, value in written.items() if key not in _LOGIN_KEYS}, limits)
     secrets = {
         name: SecretStr(written[name]) for name in ("source", "password") if written.get(name) is not None
     }

@@ -13,6 +13,7 @@ from engine import Branch, Event, Request, Result
 from engine.config import ModelInfo
 from engine.events import Usage
 from engine.process.arena import Lease
+from engine.process.parent import ModelStatus
 from stream_service.errors import InputError
 from stream_service.scheduling.fair_queue import FairQueue
 
@@ -34,6 +35,9 @@ class ModelLink(Protocol):
 
     @property
     def info(self) -> ModelInfo | None: ...
+
+    @property
+    def status(self) -> ModelStatus: ...
 
     @property
     def credits(self) -> int: ...

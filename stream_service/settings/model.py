@@ -48,6 +48,7 @@ class Settings(Limits):
     public_url: str | None = None
     allowed_hosts: list[str] = Field(default_factory=list)
     allowed_origins: list[str] = Field(default_factory=list)
+    login_follows_host: bool = True
 
     retention_days: Number = Field(default=30.0, gt=0)
     retention_mb: Number = Field(default=1000.0, gt=0)

@@ -15,6 +15,7 @@ class StreamConfig:
     source: Source | None = None  # without one, frames are pushed
     change_gate: bool = False
     queries: tuple[Query, ...] = ()
+    name: str | None = None
 
     def to_stored(self) -> dict[str, Any]:
         """Returns the JSON from which `parse_stored` makes the stream again. It includes the secrets."""
@@ -24,14 +25,17 @@ class StreamConfig:
             if source
             else {}
         )
-        return {**login, "change_gate": self.change_gate, "queries": [q.written for q in self.queries]}
+        queries = [query.written for query in self.queries]
+        return {**login, "name": self.name, "change_gate": self.change_gate, "queries": queries}
 
     def describe(self) -> dict[str, Any]:
         """Returns the JSON that the API shows, which has no secrets."""
         source = self.source
         return {
+            "name": self.name,
             "source": source and source.shown,
             "username": source and source.username,
+            "has_password": bool(source and source.password),
             "queries": [query.written for query in self.queries],
             "change_gate": self.change_gate,
             "origin": self.origin,

@@ -11,7 +11,7 @@ from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query, StreamSpec
-from stream_service.sources.address import PROTOCOLS, Source
+from stream_service.sources.address import PROTOCOLS
 from stream_service.streams import previews
 from stream_service.streams.config import Origin, StreamConfig
 from stream_service.streams.connection import Connection, QueryScheduler
@@ -44,13 +44,27 @@ class StreamManager:
     def put(self, stream_id: str, spec: StreamSpec, *, from_settings: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
         former = self._streams[stream_id].config if stream_id in self._streams else StreamConfig()
-        source = _with_stored_secrets(spec.origin, former.source)
+        source = spec.origin
         if source and source != former.source and not (source.is_network or from_settings):
             message = f"through the API a source is a URL ({', '.join(PROTOCOLS)}), not a file or a device"
             raise InputError("bad_source", message, param="source")
         self._scheduler.check(spec.queries)
         origin: Origin = "settings" if from_settings or former.origin == "settings" else "api"
-        self.restore(stream_id, StreamConfig(origin, source, spec.change_gate, tuple(spec.queries)))
+        name = former.name if spec.name is None else spec.name or None
+        self.restore(stream_id, StreamConfig(origin, source, spec.change_gate, tuple(spec.queries), name))
+        return self.describe(stream_id)
+
+    def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
+        """Adds, replaces or with None removes one query. The others run on undisturbed."""
+        stream = self._find(stream_id)
+        queries = {each.id: each for each in stream.config.queries}
+        if query:
+            self._scheduler.check([query])
+            queries[query_id] = query
+            self.limits.enforce("max_queries", len(queries), "queries on a stream")
+        elif not queries.pop(query_id, None):
+            raise InputError("not_found", f"the stream {stream_id!r} has no query {query_id[:80]!r}")
+        self._configure(stream, replace(stream.config, queries=tuple(queries.values())))
         return self.describe(stream_id)
 
     def restore(self, stream_id: str, config: StreamConfig) -> None:
@@ -162,14 +176,3 @@ def check_new_stream(stream_id: str, others: int, limits: Limits) -> None:
     except ValueError as error:
         raise InputError("bad_stream", str(error), param="id") from None
     limits.enforce("max_streams", others + 1, "streams")
-
-
-def _with_stored_secrets(source: Source | None, stored: Source | None) -> Source | None:
-    """Puts the stored secrets back. No reply holds them, so a stream that was read lacks them."""
-    if not (source and stored and source.is_network):
-        return source
-    if source.location == stored.shown:
-        source = replace(source, location=stored.location)
-    if source.password is None:
-        source = replace(source, username=source.username or stored.username, password=stored.password)
-    return source

@@ -21,6 +21,7 @@ from tests.stream_service.api.test_guard import *  # noqa: F403
 from tests.stream_service.api.test_previews import *  # noqa: F403
 from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403
+from tests.stream_service.api.test_stream_edits import *  # noqa: F403
 from tests.support.cameras import MediaServer
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, write_clip

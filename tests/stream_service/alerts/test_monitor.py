@@ -1,6 +1,5 @@
 import asyncio
 from contextlib import closing
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -31,9 +30,8 @@ def start(engine, detector, archive):
         front = Front(Settings(), archive, "http://us")
         node = node_over(engine, detector, None, archive, front.listeners)
         await front.start_streams(backend := LocalBackend(node, engine), from_settings)
-        return SimpleNamespace(
-            node=node, front=front, put=partial(front.put, backend), remove=partial(front.remove, backend)
-        )
+        editor = front.editor(backend)
+        return SimpleNamespace(node=node, front=front, put=editor.put, remove=editor.remove)
 
     return start
 

@@ -1,0 +1,67 @@
+"""Puts a camera's stored secrets back into a `PUT`. No reply holds them, so an edited copy comes without."""
+
+import re
+from collections import defaultdict, deque
+from dataclasses import replace
+
+from stream_service.errors import InputError
+from stream_service.sources.address import Source
+
+_MASK = re.compile(r"(?i)(?:\*|%2A){3}")  # a client may percent-encode what it was shown
+
+
+def with_stored_secrets(source: Source, stored: Source | None, *, login_follows_host: bool) -> Source:
+    """Returns the source with its masks filled in, and with the stored login if it has no password.
+
+    Raises InputError for a mask that stands for nothing, or if a secret must not go to a new host.
+    """
+    if not source.is_network:
+        return source
+    filled = replace(source, location=_unmasked(source.location, stored))
+    if stored and source.password is None:
+        filled = replace(filled, username=source.username or stored.username, password=stored.password)
+    uses_secrets = filled.location != source.location or (filled.password and source.password is None)
+    if stored and uses_secrets and not login_follows_host and _server(source) != _server(stored):
+        message = 'the host has changed, so give the password and each *** again ("" for no password)'
+        raise InputError("bad_source", message, param="password")
+    return filled
+
+
+def _server(source: Source) -> str:
+    return "/".join(re.split("[/?]", source.location.lower())[:3])
+
+
+def _unmasked(location: str, stored: Source | None) -> str:
+    path, mark, query = location.partition("?")
+    stored_path, _, stored_query = (stored.location if stored else "").partition("?")
+    if _MASK.search(path):
+        path = _unmasked_path(path, stored_path, stored.shown.partition("?")[0] if stored else "")
+    values: dict[str, deque[str]] = defaultdict(deque)  # by `key=`, or by "" for a field without a key
+    for key, value in map(_split_field, filter(None, stored_query.split("&"))):
+        values[key].append(value)
+    fields = []
+    for key, value in map(_split_field, query.split("&")):
+        stored_value = values[key].popleft() if values[key] else None
+        if _MASK.fullmatch(value) and stored_value is None:
+            raise _nothing_stored(key)
+        fields.append(key + (stored_value or "" if _MASK.fullmatch(value) else value))
+    return path + mark + "&".join(fields)
+
+
+def _split_field(field: str) -> tuple[str, str]:
+    key, equals, value = field.partition("=")
+    return (key + equals, value) if equals else ("", field)
+
+
+def _unmasked_path(path: str, stored: str, shown: str) -> str:
+    """Fills a path's masks, in order, with what those in the stored path hide."""
+    hidden = re.fullmatch("(.*?)".join(map(re.escape, shown.split("***"))), stored)
+    secrets = list(hidden.groups()) if hidden else []
+    if len(secrets) != len(_MASK.findall(path)):
+        raise _nothing_stored("")
+    return _MASK.sub(lambda _: secrets.pop(0), path)
+
+
+def _nothing_stored(key: str) -> InputError:
+    message = f"{key[:80]}*** in the source stands for a stored value, and none is stored: type it again"
+    return InputError("bad_source", message, param="source")
