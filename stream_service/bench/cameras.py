@@ -5,7 +5,7 @@ import gc
 import socket
 
 from engine.process.spawning import encode
-from stream_service.soak.feed import Feed
+from stream_service.soak.camera import Feed
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
 from stream_service.soak.senders import socket_sender

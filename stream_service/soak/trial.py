@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stream_service.soak.feed import Feed
+from stream_service.soak.camera import Feed
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
 from stream_service.soak.senders import Opener
