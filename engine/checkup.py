@@ -1,4 +1,4 @@
-"""What the engine would run on, found without loading a model's weights."""
+"""The checks of `vlmstream doctor` that need torch. Each returns what it found, or raises LoadError."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +16,7 @@ from engine.runners.engine import Engine
 
 
 def check_device(name: str) -> str:
-    """Raises LoadError, as do the others."""
+    """Describes the device that this name chooses."""
     device = choose_device(name).torch_device
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
@@ -35,7 +35,7 @@ def check_dtype(config: EngineConfig) -> str:
 
 
 def check_kernels(name: str, config: EngineConfig | None = None) -> str:
-    """Says where the ladder ends. On a GPU that starts the engine, with random weights of the same shapes."""
+    """Names the kernels that work here. On a GPU it starts the engine, with random weights, to find out."""
     config = replace(config or EngineConfig(), device=name, random_weights=True)
     device = choose_device(name).torch_device
     fallbacks: list[str] = []
@@ -53,7 +53,7 @@ def _products(config: EngineConfig, report: Callable[[str], None]) -> Products:
 
 
 def check_weights(name: str) -> str:
-    """It asks no network."""
+    """Describes where a model's weights are, without using the network."""
     folder = Path(name).expanduser()
     if is_folder := folder.is_dir():
         size = _weight_bytes(folder)

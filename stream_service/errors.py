@@ -1,4 +1,4 @@
-"""What a user can get wrong."""
+"""The error that users are shown, and its codes."""
 
 from typing import Literal
 
@@ -27,7 +27,7 @@ Code = Literal[
 
 
 class InputError(Exception):
-    """The message names the cause, and is shown as it is. `param` is the field at fault."""
+    """A failure whose message names its cause and is shown to the user. `param` is the field at fault."""
 
     def __init__(self, code: Code, message: str, *, param: str | None = None) -> None:
         super().__init__(message)

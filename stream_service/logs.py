@@ -1,4 +1,4 @@
-"""How a process that runs for long writes its log."""
+"""Sets up the log of a long-running process."""
 
 import logging
 

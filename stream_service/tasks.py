@@ -1,4 +1,4 @@
-"""Running things side by side."""
+"""Runs coroutines side by side."""
 
 import asyncio
 from collections.abc import Coroutine

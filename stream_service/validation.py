@@ -1,4 +1,4 @@
-"""Checks what users write, and says what is wrong with it in one line."""
+"""Checks what users write, and describes a mistake in one line."""
 
 import difflib
 import json
@@ -47,6 +47,7 @@ class Document(BaseModel):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns a hint for a misspelt word: the nearest known one, or else all of them."""
     names = list(known)
     nearest = difflib.get_close_matches(word[:80].lower(), names, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"use one of: {', '.join(names)}"
@@ -56,6 +57,7 @@ D = TypeVar("D", bound=Document)
 
 
 def validate(model: type[D], data: object, code: Code) -> D:
+    """Returns the data as a `model`. Raises InputError, which names the first field that is wrong."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -1,1 +1,1 @@
-"""Hosts an Engine in a child process, where no other Python thread can delay its tick."""
+"""Hosts a model in a child process, where no other Python thread can delay its tick."""

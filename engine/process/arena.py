@@ -1,4 +1,4 @@
-"""Pictures in shared memory, which the parent owns and a child reads or writes."""
+"""Shared memory for pictures. The parent owns it, and a child reads or writes it."""
 
 from contextlib import suppress
 from functools import cache
@@ -10,7 +10,7 @@ import numpy as np
 from engine.request import Grid, Picture, Pixels
 
 _SEGMENT_BYTES = 54 << 20  # less than a container's default shared memory
-_MOST_SLOTS = 72  # in a segment: more than the most credits
+_MOST_BUFFERS = 72  # in a segment: more than the most credits
 
 
 @cache  # a mapping must outlive every array over it
@@ -20,12 +20,14 @@ def _attach(name: str) -> SharedMemory:
     return memory
 
 
-class Slot(NamedTuple):
+class Buffer(NamedTuple):
+    """The place of one picture: a segment's name, and an offset in it."""
+
     memory: str
     offset: int
 
     def write(self, picture: Picture) -> "SharedPicture":
-        """In a child."""
+        """Copies a picture into the buffer. A child calls this."""
         _pixels(_attach(self.memory), self.offset, picture.pixels.shape)[:] = picture.pixels
         return SharedPicture(self, picture.pixels.shape, picture.grid)
 
@@ -33,7 +35,7 @@ class Slot(NamedTuple):
 class SharedPicture(NamedTuple):
     """Where a child has written a picture."""
 
-    slot: Slot
+    buffer: Buffer
     shape: tuple[int, ...]
     grid: Grid | None
 
@@ -42,48 +44,48 @@ class SharedPicture(NamedTuple):
 PlainPicture = tuple[str, int, tuple[int, ...], str | None, tuple[int, ...] | None, str | None, bool]
 
 
-def describe(slot: Slot, picture: Picture) -> PlainPicture:
-    """For a picture whose pixels the slot holds."""
+def describe(buffer: Buffer, picture: Picture) -> PlainPicture:
+    """Returns what a child needs to read a picture whose pixels are in `buffer`."""
     grid = picture.grid and tuple(picture.grid)
-    return slot.memory, slot.offset, picture.pixels.shape, picture.key, grid, picture.stream, picture.live
+    return buffer.memory, buffer.offset, picture.pixels.shape, picture.key, grid, picture.stream, picture.live
 
 
 def view(plain: PlainPicture) -> Picture:
-    """In a child."""
+    """Returns the picture that `describe` described, without copying it. A child calls this."""
     memory, offset, shape, key, grid, stream, live = plain
     return Picture(_pixels(_attach(memory), offset, shape), key, Grid(*grid) if grid else None, stream, live)
 
 
 class Arena:
-    """Slots of one size. It grows by a segment when all are taken, as under windows or tiles."""
+    """A pool of buffers of one size. It grows by a segment when all are taken, as under windows or tiles."""
 
-    def __init__(self, slot_bytes: int) -> None:
-        # A stack: slots that are never needed are never touched, and so take no memory.
-        self.free: list[Slot] = []
-        self._slot_bytes = slot_bytes
+    def __init__(self, buffer_bytes: int) -> None:
+        # A stack: buffers that are never needed are never touched, and so take no memory.
+        self.free: list[Buffer] = []
+        self._buffer_bytes = buffer_bytes
         self._segments: dict[str, SharedMemory] = {}
-        self._slots = 0
+        self._buffers = 0
         self._grow()
 
     @property
     def taken(self) -> int:
-        return self._slots - len(self.free)
+        return self._buffers - len(self.free)
 
     def _grow(self) -> None:
-        count = min(max(_SEGMENT_BYTES // self._slot_bytes, 1), _MOST_SLOTS)
-        memory = SharedMemory(create=True, size=self._slot_bytes * count)
+        count = min(max(_SEGMENT_BYTES // self._buffer_bytes, 1), _MOST_BUFFERS)
+        memory = SharedMemory(create=True, size=self._buffer_bytes * count)
         self._segments[memory.name] = memory
-        self._slots += count
-        self.free += [Slot(memory.name, index * self._slot_bytes) for index in reversed(range(count))]
+        self._buffers += count
+        self.free += [Buffer(memory.name, index * self._buffer_bytes) for index in reversed(range(count))]
 
     def lease(self) -> "Lease":
         if not self.free:
             self._grow()
-        slot = self.free.pop()
-        return Lease(self, slot, self._segments[slot.memory])
+        buffer = self.free.pop()
+        return Lease(self, buffer, self._segments[buffer.memory])
 
     def close(self) -> None:
-        """A segment is unmapped once no lease refers to it, since a thread may still be copying."""
+        """Lets go of the segments. One stays mapped while a lease refers to it: a thread may be copying."""
         for memory in self._segments.values():
             with suppress(FileNotFoundError):
                 memory.unlink()
@@ -91,33 +93,33 @@ class Arena:
 
 
 class Lease:
-    """A slot that is taken ahead of its picture, so that a thread does the copying and not the event loop."""
+    """A buffer that is taken before its picture exists, so that a thread can fill it off the event loop."""
 
-    def __init__(self, arena: Arena, slot: Slot, memory: SharedMemory) -> None:
-        self.arena, self.slot = arena, slot
-        self.source: Pixels | None = None  # the pixels of which the slot has a copy
+    def __init__(self, arena: Arena, buffer: Buffer, memory: SharedMemory) -> None:
+        self.arena, self.buffer = arena, buffer
+        self.source: Pixels | None = None  # the pixels of which the buffer has a copy
         self._memory = memory
         self._is_held = True
 
     def fill(self, picture: Picture) -> None:
-        """In any thread."""
-        _pixels(self._memory, self.slot.offset, picture.pixels.shape)[:] = picture.pixels
+        """Copies a picture into the buffer. Any thread may call this."""
+        _pixels(self._memory, self.buffer.offset, picture.pixels.shape)[:] = picture.pixels
         self.source = picture.pixels
 
     def read(self, shared: SharedPicture) -> Picture:
-        """In any thread: a copy of what a child wrote into the slot."""
-        return Picture(_pixels(self._memory, self.slot.offset, shared.shape).copy(), grid=shared.grid)
+        """Returns a copy of the picture that a child wrote into the buffer. Any thread may call this."""
+        return Picture(_pixels(self._memory, self.buffer.offset, shared.shape).copy(), grid=shared.grid)
 
-    def hand_over(self) -> Slot:
-        """The slot becomes the caller's to free."""
+    def hand_over(self) -> Buffer:
+        """Returns the buffer, which the caller must then free."""
         self._is_held, self.source = False, None
-        return self.slot
+        return self.buffer
 
     def release(self) -> None:
-        """Frees the slot, unless it was handed over. No thread may still be using it."""
+        """Frees the buffer, unless it was handed over. No thread may still be using it."""
         if self._is_held:
             self._is_held = False
-            self.arena.free.append(self.slot)
+            self.arena.free.append(self.buffer)
 
 
 def _pixels(memory: SharedMemory, offset: int, shape: tuple[int, ...]) -> Pixels:

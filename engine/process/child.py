@@ -58,7 +58,7 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
             good = [event for event in events if not (isinstance(event, Result) and event.error)]
             parent.send(Tick(good, received, usage))
             return parent.send_last(Failed(runner.fault))
-        # A tick that only launched a step has nothing to say, and waking the parent costs both sides.
+        # A tick that only launched a step has no output, and waking the parent costs both sides.
         if events or released or usage.seconds or limit != sent_limit or not busy or now > sent_at + _QUIET_S:
             parent.send(Tick(events, limit, usage, released))
             sent_limit, sent_at = limit, now

@@ -13,6 +13,8 @@ class _Open:
 
 
 class Outgoing:
+    """Follows the child's unfinished requests."""
+
     def __init__(self) -> None:
         self._open: dict[str, _Open] = {}
 

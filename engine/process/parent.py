@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, NoReturn, TypeVar, cast
 from engine.config import EngineInfo, LoadError, ModelConfig, ModelInfo, Progress
 from engine.events import Event, Result, Usage
 from engine.process import child
-from engine.process.arena import Arena, Lease, PlainPicture, Slot, describe
+from engine.process.arena import Arena, Buffer, Lease, PlainPicture, describe
 from engine.process.messages import BranchPickler, Cancel, Failed, Forget, Message, Tick, WantTokens
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.watchdog import HANG_S, Watchdog
@@ -28,7 +28,7 @@ Info = TypeVar("Info", bound=ModelInfo)
 @dataclass
 class _InFlight:
     branches: set[int]  # those without a result
-    slots: list[Slot]  # of its pictures, until the child is done with them
+    buffers: list[Buffer]  # of its pictures, until the child is done with them
 
 
 class ModelStatus(NamedTuple):
@@ -106,7 +106,7 @@ class ModelProcess(Generic[Info]):
         if not (self._arena and self._writer):
             raise RuntimeError(f"the {self.config.runner} is not ready")
         prefix: list[str | Role | PlainPicture] = []
-        slots = []
+        buffers = []
         for part in request.prefix:
             if not isinstance(part, Picture):
                 prefix.append(cast(str | Role, part))
@@ -115,9 +115,9 @@ class ModelProcess(Generic[Info]):
             if not (room and room.arena is self._arena and room.source is part.pixels):
                 room = self._arena.lease()
                 room.fill(part)
-            slots.append(room.hand_over())
-            prefix.append(describe(room.slot, part))
-        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), slots)
+            buffers.append(room.hand_over())
+            prefix.append(describe(room.buffer, part))
+        self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), buffers)
         self._submitted += 1
         self._send((request.id, prefix, list(map(self._branches.pickle, request.branches)), tokens))
 
@@ -174,7 +174,7 @@ class ModelProcess(Generic[Info]):
         async with spawned(child.main, self.config, self._start) as (process, reader, self._writer):
             self.pid = process.pid
             try:
-                reason = await self._listen(reader, Watchdog(cast(int, process.pid), self._hang_s))
+                reason = await self._read_messages(reader, Watchdog(cast(int, process.pid), self._hang_s))
                 self.last_fault = reason  # the exit code is yet to come
             finally:
                 if self._arena:
@@ -189,17 +189,17 @@ class ModelProcess(Generic[Info]):
         self._in_flight.clear()
         self.on_output([Result(request=r, branch=b, finish="error", error=reason) for r, b in lost])
 
-    async def _listen(self, reader: asyncio.StreamReader, watchdog: Watchdog) -> str | None:
+    async def _read_messages(self, reader: asyncio.StreamReader, watchdog: Watchdog) -> str | None:
         """Handles the child's messages. Returns why it is given up, or None if it ended by itself."""
-        decoder, was_heard = Decoder(), False
+        decoder, has_written = Decoder(), False
         reason: str | None = None
 
         async def watch() -> None:  # a timeout around each read would cost as much as the read
-            nonlocal reason, was_heard
+            nonlocal reason, has_written
             while not reason:
-                was_heard = False
+                has_written = False
                 await asyncio.sleep(watchdog.period_s)
-                if was_heard:
+                if has_written:
                     watchdog.feed()
                 # A first load is waited for, however long: it may be a download.
                 elif self.has_been_ready and watchdog.gives_up(self.info.device if self.info else None):
@@ -210,7 +210,7 @@ class ModelProcess(Generic[Info]):
         try:
             with suppress(ConnectionError):
                 while data := await reader.read(READ_BYTES):
-                    was_heard = True
+                    has_written = True
                     for message in decoder.feed(data):
                         if isinstance(message, Failed):
                             return message.reason
@@ -251,8 +251,8 @@ class ModelProcess(Generic[Info]):
 
     def _release(self, work: _InFlight) -> None:
         if self._arena:
-            self._arena.free += work.slots
-        work.slots = []
+            self._arena.free += work.buffers
+        work.buffers = []
 
 
 EngineProcess = ModelProcess[EngineInfo]

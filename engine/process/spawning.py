@@ -1,4 +1,4 @@
-"""A child process on a private socket: starting it, ending it, and framing what the two say."""
+"""A child process on a private socket: starting it, ending it, and framing its messages."""
 
 import asyncio
 import ctypes
@@ -21,6 +21,8 @@ _PR_SET_PDEATHSIG = 1
 
 @dataclass
 class Child:
+    """A spawned process. It has an exit code once `spawned` has been left."""
+
     pid: int | None
     exitcode: int | None = None
 
@@ -60,7 +62,7 @@ def _run(parent: int, main: Callable[..., None], *arguments: object) -> None:
 
 
 def end_with(parent: int, ending: signal.Signals = signal.SIGKILL) -> None:
-    """In a new process: it gets this signal when its parent ends, in whatever way."""
+    """Has the calling process get this signal when its parent ends, in whatever way."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ending)
     if os.getppid() != parent:  # it has ended already
@@ -73,11 +75,13 @@ def encode(message: object) -> bytes:
 
 
 class Decoder:
+    """Splits a socket's bytes into the messages that `encode` made."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Any]:
-        """The messages that these bytes complete."""
+        """Returns the messages that these bytes complete."""
         self._buffer += data
         messages = []
         while len(self._buffer) >= _LENGTH.size:

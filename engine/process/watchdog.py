@@ -1,4 +1,4 @@
-"""Tells a child that hangs from one that is slow."""
+"""Decides whether a silent child is hung or only slow."""
 
 import psutil
 
@@ -8,7 +8,7 @@ _PATIENCE = 12  # times `hang_s`, where silence may be honest work
 
 
 class Watchdog:
-    """It counts checks and not seconds, so that the parent's own pause is not held against the child."""
+    """Times a child's silence in checks and not in seconds, so that a pause of the parent does not count."""
 
     def __init__(self, pid: int, hang_s: float) -> None:
         self.period_s = hang_s / _CHECKS
@@ -24,11 +24,11 @@ class Watchdog:
         self._silent = self._still = 0  # checks without a message; and without any computing either
 
     def gives_up(self, device: str | None) -> bool:
-        """Call after each silent period. A child that is loading has no device yet."""
+        """Counts a silent period, and returns whether the child is hung. A loading child has no device."""
         try:
             cpu_seconds = sum(psutil.Process(self._pid).cpu_times()[:2])
         except psutil.NoSuchProcess:
-            return False  # its socket is about to say so
+            return False  # its socket is about to close
         self._silent += 1
         self._still = self._still + 1 if cpu_seconds == self._cpu_seconds else 0
         self._cpu_seconds = cpu_seconds

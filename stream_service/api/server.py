@@ -15,25 +15,25 @@ from stream_service.settings.model import Settings
 def bind(settings: Settings) -> socket.socket:
     host, port = settings.bind_host, settings.port
     try:
-        listener = socket.create_server(
+        server_socket = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
         raise InputError("bad_settings", f"cannot listen on {host} port {port}: {error.strerror}") from None
     # Connections inherit this. Without it, a result can wait 40 ms behind its last token.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    server_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return server_socket
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        """The command owns the signals: it has the engine's process to end too."""
+        """Leaves the signals to the command, which must end the models' processes too."""
         yield
 
 
-async def serve_on(listener: socket.socket, app: ASGIApp, settings: Settings) -> None:
-    """Until cancelled."""
+async def serve_on(server_socket: socket.socket, app: ASGIApp, settings: Settings) -> None:
+    """Serves the application until cancelled."""
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -48,7 +48,7 @@ async def serve_on(listener: socket.socket, app: ASGIApp, settings: Settings) ->
         timeout_graceful_shutdown=2,
     )
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
+    serving = asyncio.create_task(server.serve([server_socket]))
     try:
         await asyncio.shield(serving)
     finally:

@@ -26,19 +26,19 @@ def socket_routes(backend: Backend) -> APIRouter:
     async def stream_socket(socket: WebSocket, stream_id: str) -> None:
         tokens = socket.query_params.get("tokens", "").lower() in ("true", "1")
         async with _accepted(socket, stream_id), backend.connect(stream_id, tokens=tokens) as connection:
-            await first_to_end(_listen(socket, connection, backend.limits), _speak(socket, connection))
+            await first_to_end(_receive(socket, connection, backend.limits), _send_events(socket, connection))
 
     @router.websocket("/v1/streams/{stream_id}/preview")
     async def preview_socket(socket: WebSocket, stream_id: str) -> None:
         async with _accepted(socket, stream_id):
-            await first_to_end(_until_closed(socket), _show(socket, backend, stream_id))
+            await first_to_end(_until_closed(socket), _send_preview(socket, backend, stream_id))
 
     return router
 
 
 @asynccontextmanager
 async def _accepted(socket: WebSocket, stream_id: str) -> AsyncIterator[None]:
-    """Accepted even if it is then refused: a browser cannot read why a handshake failed."""
+    """Accepts a socket, and sends a refusal as an event: a browser cannot read why a handshake failed."""
     await socket.accept()
     with suppress(WebSocketDisconnect):
         try:
@@ -53,14 +53,14 @@ async def _until_closed(socket: WebSocket) -> None:
         pass
 
 
-async def _show(socket: WebSocket, backend: Backend, stream_id: str) -> None:
+async def _send_preview(socket: WebSocket, backend: Backend, stream_id: str) -> None:
     async with aclosing(backend.preview(stream_id)) as preview:
         async for item in preview:
             await (socket.send_bytes(item) if isinstance(item, bytes) else socket.send_json(item))
     await socket.close()
 
 
-async def _listen(socket: WebSocket, connection: SocketHandle, limits: Limits) -> None:
+async def _receive(socket: WebSocket, connection: SocketHandle, limits: Limits) -> None:
     while (message := await socket.receive())["type"] != "websocket.disconnect":
         if (image := message.get("bytes")) is not None:
             connection.push_image(image)
@@ -80,7 +80,7 @@ def _queries_in(text: str, limits: Limits) -> object:
     raise InputError("bad_message", 'a text message must be {"type": "queries", "queries": [...]}')
 
 
-async def _speak(socket: WebSocket, connection: SocketHandle) -> None:
+async def _send_events(socket: WebSocket, connection: SocketHandle) -> None:
     async for event in connection.events:
         await socket.send({"type": "websocket.send", "text": _to_json(event)})
     if connection.events.has_overflowed:

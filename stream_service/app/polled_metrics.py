@@ -76,7 +76,7 @@ class ProcessMetrics(Collector):
         yield _gauges("vlmstream_ready", "1 if loaded.", "model", {n: bool(m.info) for n, m in models})
         yield counters("vlmstream_restarts", "Replacements.", "model", {n: m.restarts for n, m in models})
         held = {name: float(link.pictures_held) for name, link in models}
-        yield _gauges("vlmstream_pictures_held", "Shared-memory slots in use.", "model", held)
+        yield _gauges("vlmstream_pictures_held", "Shared-memory buffers in use.", "model", held)
 
 
 def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:

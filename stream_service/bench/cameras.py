@@ -5,7 +5,7 @@ import gc
 import socket
 
 from engine.process.spawning import encode
-from stream_service.soak.camera import Feed
+from stream_service.soak.camera import SimulatedCamera
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
 from stream_service.soak.senders import socket_sender
@@ -15,12 +15,13 @@ from stream_service.tasks import first_to_end
 
 
 def main(connection: socket.socket, url: str, plan: Plan, footage: Footage, together: bool) -> None:
-    """`together` puts all cameras in one phase. If a stream is lost, it sends the reason and ends."""
+    """Runs the cameras, with `together` all in one phase. If a stream is lost, it sends why and ends."""
     service, tally = Service(url, None), Tally(plan)
-    feeds = [
-        Feed(f"camera-{number + 1}", 0 if together else number, plan, tally) for number in range(plan.streams)
+    cameras = [
+        SimulatedCamera(f"camera-{number + 1}", 0 if together else number, plan, tally)
+        for number in range(plan.streams)
     ]
     gc.freeze()
-    asyncio.run(first_to_end(*(feed.run(service, footage, socket_sender) for feed in feeds)))
+    asyncio.run(first_to_end(*(camera.run(service, footage, socket_sender) for camera in cameras)))
     connection.setblocking(True)
-    connection.sendall(encode(next(feed.lost for feed in feeds if feed.lost)))
+    connection.sendall(encode(next(camera.lost for camera in cameras if camera.lost)))

@@ -14,16 +14,16 @@ from stream_service.streams.connection import Connection
 
 
 class Predecoded(LocalBackend):
-    """While `pictures` has any, new sockets' images are checked as usual, and then those take their place."""
+    """A backend whose new sockets check each pushed image, and then use one of `images`, if there are any."""
 
     def __init__(self, node: Node, process: EngineProcess) -> None:
         super().__init__(node, process)
-        self.pictures: list[Pixels] = []
+        self.images: list[Pixels] = []
 
     @asynccontextmanager
     async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[SocketHandle]:
         with self._streams.connect(stream_id, tokens=tokens) as connection:
-            yield _Swapping(connection, self) if self.pictures else connection
+            yield _Swapping(connection, self) if self.images else connection
 
 
 class _Swapping:
@@ -37,5 +37,5 @@ class _Swapping:
 
     def push_image(self, data: bytes) -> None:
         encoded_image(data, self._backend.limits)
-        index, pictures = next(self._indices), self._backend.pictures
-        self._push(Frame(index=index, image=LocalImage(lambda: pictures[index % len(pictures)])))
+        index, images = next(self._indices), self._backend.images
+        self._push(Frame(index=index, image=LocalImage(lambda: images[index % len(images)])))

@@ -7,12 +7,12 @@ CAMERA_FPS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """One run's. Times are CPU milliseconds for each frame that was answered."""
+    """The figures of one run. Times are CPU milliseconds for each frame that was answered."""
 
     fps: float  # of each stream
     frames_received: int
     frames_answered: int
-    answered: float  # their share
+    answered: float  # the share of received frames that were answered
     event_loop_ms: float
     engine_ms: float
     other_threads_ms: float  # the service's, which decode and copy, and can use many cores

@@ -49,34 +49,34 @@ _POLL_S = 0.5
 async def run_host_bench(
     settings: Settings,
     video: Path | None,
-    say: Callable[[str], None],
+    inform: Callable[[str], None],
     *,
     streams: int = 64,
     seconds: float = 15,
 ) -> HostReport:
-    """Raises InputError or LoadError, and ConnectionError if a stream or the engine fails."""
+    """Measures both runs. Raises InputError, LoadError, or ConnectionError if a stream or the model fails."""
     settings.enforce("max_streams", streams, "streams")
     plan = Plan(streams=streams, fps=CAMERA_FPS, duration=3600, queries=[_QUERY])
     footage = prepare(video, _SIZE, plan, settings)
     given = settings.model_dump(exclude=SERVING_ONLY, exclude_none=True)
     with tempfile.TemporaryDirectory(prefix="vlmstream-bench-") as folder:
         settings = Settings(**given, port=0, data_dir=Path(folder))
-        with bind(settings) as listener, open_store(settings) as store:
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with bind(settings) as server_socket, open_store(settings) as store:
+            url = f"http://127.0.0.1:{server_socket.getsockname()[1]}"
             with closing(AlertStore(store, settings, url)) as alerts:
                 models, front = Models(settings, start=start_null_engine), Front(settings, alerts, url)
                 node = models.node("127.0.0.1", alerts, front.listeners)
                 async with aclosing(front), aclosing(node):
                     backend = Predecoded(node, models.default)
-                    bench = _Bench(node.streams, models.default, backend, url, plan, footage, seconds, say)
-                    serving = serve_on(listener, create_app(settings, backend, front), settings)
+                    bench = _Bench(node.streams, models.default, backend, url, plan, footage, seconds, inform)
+                    serving = serve_on(server_socket, create_app(settings, backend, front), settings)
                     gc.freeze()  # as `serve` does
                     if report := await first_to_end(models.run(), serving, bench.run()):
                         return report
     raise ConnectionError("the service ended")
 
 
-class _Reading(NamedTuple):
+class _Totals(NamedTuple):
     received: int
     answered: int
     event_loop_s: float
@@ -93,10 +93,10 @@ class _Bench:
     plan: Plan
     footage: Footage
     seconds: float
-    say: Callable[[str], None]
+    inform: Callable[[str], None]
 
     async def run(self) -> HostReport:
-        self.say(f"Loading {self.engine.config.model}, without its weights")
+        self.inform(f"Loading {self.engine.config.model}, without its weights")
         while not (info := self.engine.info):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         view, jpegs, cores = TileView(info.tiling, Crop()), self.footage.frames, os.cpu_count() or 1
@@ -107,7 +107,7 @@ class _Bench:
         ]
         decodes_a_second = cores * len(jpegs) / (time.process_time() - started)
         paced = await self._measure(min(_DECODING_LOAD * decodes_a_second / self.plan.streams, CAMERA_FPS))
-        self.backend.pictures = [tile.copy() for tile in tiles]
+        self.backend.images = [tile.copy() for tile in tiles]
         return HostReport(
             model=info.model,
             processor=_processor(),
@@ -123,7 +123,7 @@ class _Bench:
     async def _measure(self, fps: float, *, together: bool = False) -> Figures:
         for attempt in range(_TRIES):
             plan = self.plan.model_copy(update={"fps": fps / 2**attempt})
-            self.say(f"Sending {plan.fps:.3g} frames a second on each stream{', in bursts' * together}")
+            self.inform(f"Sending {plan.fps:.3g} frames a second on each stream{', in bursts' * together}")
             async with spawned(cameras.main, self.url, plan, self.footage, together) as (_, reader, _):
                 spent = await first_to_end(self._window(plan.fps), _until_lost(reader))
             while self.streams.describe_all():  # noqa: ASYNC110 (the streams end as their sockets close)
@@ -142,8 +142,8 @@ class _Bench:
             cameras_at_30_fps=int(1e3 / max(loop_ms, engine_ms) / CAMERA_FPS),
         )
 
-    async def _window(self, fps: float) -> _Reading:
-        """What is spent in `seconds`, once every stream is under way. It holds a whole number of rounds."""
+    async def _window(self, fps: float) -> _Totals:
+        """Returns what is spent in a whole number of frame periods, once every stream is under way."""
         while sum(count >= _WARMUP_FRAMES for count in self._counts("results")) < self.plan.streams:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_S)
         restarts, before = self.engine.restarts, self._read()
@@ -151,19 +151,19 @@ class _Bench:
         after = self._read()
         if self.engine.restarts > restarts or after.answered == before.answered:
             raise ConnectionError(f"the engine did not answer: {self.engine.last_fault or 'no result came'}")
-        return _Reading._make(now - then for now, then in zip(after, before, strict=True))
+        return _Totals._make(now - then for now, then in zip(after, before, strict=True))
 
     def _counts(self, name: str) -> list[int]:
         return [stream["counters"][name] for stream in self.streams.describe_all()]
 
-    def _read(self) -> _Reading:
+    def _read(self) -> _Totals:
         engine_s = sum(psutil.Process(self.engine.pid).cpu_times()[:2])
         received, answered = sum(self._counts("frames_received")), sum(self._counts("results"))
-        return _Reading(received, answered, time.thread_time(), time.process_time(), engine_s)
+        return _Totals(received, answered, time.thread_time(), time.process_time(), engine_s)
 
 
 async def _until_lost(reader: asyncio.StreamReader) -> NoReturn:
-    reasons = Decoder().feed(await reader.read())
+    reasons = Decoder().camera(await reader.read())
     raise ConnectionError(f"a stream was lost: {reasons[0] if reasons else 'the sending process ended'}")
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from engine.bench.run import run_bench
-from stream_service.cli.outcome import Exit, check_writable, say
+from stream_service.cli.outcome import Exit, check_writable, inform
 from stream_service.settings.model import Settings
 
 
@@ -16,7 +16,7 @@ def bench(
     timeline: Path | None,
 ) -> int:
     check_writable(json_file, timeline)
-    report = run_bench(settings.engine, repeats, say, video, frames)
+    report = run_bench(settings.engine, repeats, inform, video, frames)
     print(report.to_table())
     report.write(json_file, timeline)
     return Exit.DONE

@@ -1,4 +1,4 @@
-"""`vlmstream bench --host`. Apart from `bench`, since this process is a service and imports no torch."""
+"""`vlmstream bench --host`. It is apart from `bench` because a serving process imports no torch."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stream_service.bench.run import LEAST_ANSWERED, run_host_bench
 from stream_service.cli.hosting import until_signal
-from stream_service.cli.outcome import Exit, check_writable, say
+from stream_service.cli.outcome import Exit, check_writable, inform
 from stream_service.settings.model import Settings
 from stream_service.system import run_service
 from stream_service.tasks import first_to_end
@@ -19,10 +19,10 @@ def bench_host(settings: Settings, video: Path | None, json_file: Path | None) -
 
 
 async def _bench(settings: Settings, video: Path | None, json_file: Path | None) -> int:
-    report = await run_host_bench(settings, video, say)
+    report = await run_host_bench(settings, video, inform)
     print(report.to_text())
     if json_file:
         await asyncio.to_thread(json_file.write_text, json.dumps(asdict(report), indent=2) + "\n")
     if min(report.paced.answered, report.bursts.answered) < LEAST_ANSWERED:
-        say("warning: the machine was too busy to answer every frame, so these times are not reliable")
+        inform("warning: the machine was too busy to answer every frame, so these times are not reliable")
     return Exit.DONE

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from engine.bench.published import compare
 from engine.config import MOONDREAM
-from stream_service.cli.outcome import Exit, say
+from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 from stream_service.sources.images import encoded_image
@@ -19,7 +19,7 @@ def check_moondream(settings: Settings, photos: list[Path], name: str) -> int:
         except InputError as error:
             raise InputError(error.code, f"{photo}: {error}") from None
     model = settings.model if "model" in settings.model_fields_set else MOONDREAM
-    say(f"Loading {model}")
+    inform(f"Loading {model}")
     # The published code always tiles, and has bfloat16 built in.
     dtype = "bfloat16" if settings.dtype == "auto" else settings.dtype
     config = replace(settings.engine, model=model, exact=True, tiles=True, dtype=dtype)

@@ -1,4 +1,4 @@
-"""`vlmstream doctor`."""
+"""`vlmstream doctor`: checks the device, the codecs, the models and the sources."""
 
 import shutil
 import threading
@@ -65,8 +65,8 @@ def _check_source(source: Source, settings: Settings) -> str:
     stop, started = threading.Event(), time.monotonic()
     (timer := threading.Timer(_FIRST_FRAME_S, stop.set)).start()
     try:
-        with closing(follow(source, settings, stop, live=False, patient=False)) as news:
-            frame = next((item for item in news if isinstance(item, Frame)), None)
+        with closing(follow(source, settings, stop, live=False, patient=False)) as items:
+            frame = next((item for item in items if isinstance(item, Frame)), None)
     except InputError as error:
         late = f"it sends, but no whole picture came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"
         raise InputError(error.code, late if stop.is_set() else str(error)) from None

@@ -7,7 +7,7 @@ from pydantic import ConfigDict
 
 from engine.process.parent import EngineProcess
 from stream_service.cli.hosting import host, wait_until_ready
-from stream_service.cli.outcome import Exit, say
+from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.events import ErrorEvent, ResultEvent
 from stream_service.limits import Limits
@@ -43,7 +43,7 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
                 batch = asked[first : first + settings.max_queries]
                 for question, event in zip(batch, await _ask(streams, folder / photo, batch), strict=True):
                     if event["type"] == "error":
-                        say(f"error: {photo}: {event['message']}")
+                        inform(f"error: {photo}: {event['message']}")
                         return Exit.BAD_INPUT if event["code"] == "bad_query" else Exit.FAILED
                     if event["value"] == question.answer:
                         correct += 1

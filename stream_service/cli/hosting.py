@@ -11,7 +11,7 @@ from engine.process.parent import EngineProcess
 from stream_service.alerts.sink import AlertSink
 from stream_service.app.backend import Health
 from stream_service.app.models import Models
-from stream_service.cli.outcome import say
+from stream_service.cli.outcome import inform
 from stream_service.settings.model import Settings
 from stream_service.streams.manager import StreamManager
 from stream_service.system import on_stop_signal
@@ -21,7 +21,7 @@ Work = Callable[[StreamManager, EngineProcess], Coroutine[Any, Any, int]]
 
 
 def host(settings: Settings, work: Work, sink: AlertSink | None = None) -> int:
-    """The work's exit code."""
+    """Starts the models and a node, runs `work` on them, and returns its exit code."""
 
     async def main() -> int:
         models = Models(settings)
@@ -32,7 +32,7 @@ def host(settings: Settings, work: Work, sink: AlertSink | None = None) -> int:
 
 
 async def until_signal(exit_code: int | None = None) -> int:
-    """The exit code after Ctrl-C or SIGTERM: by default 128 and the signal's number, as shells expect."""
+    """Waits for Ctrl-C or SIGTERM. Returns `exit_code`, or 128 plus the signal's number as shells expect."""
     caught: asyncio.Queue[int] = asyncio.Queue()
     on_stop_signal(caught.put_nowait)
     code = 128 + await caught.get()
@@ -44,15 +44,15 @@ async def wait_until_ready(engine: EngineProcess) -> EngineInfo:
 
 
 async def follow_loading(model: str, health: Callable[[], Health]) -> EngineInfo:
-    """Says how the download goes, a line for each tenth."""
-    say(f"Loading {model}")
-    tenths_said = -1
+    """Waits until the model is ready, and prints a line for each tenth of its download."""
+    inform(f"Loading {model}")
+    tenths_shown = -1
     while (info := health().info) is None:
         done, total = health().progress.done_bytes, health().progress.total_bytes
-        if total and 10 * done // total > tenths_said:
-            tenths_said = 10 * done // total
-            say(f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
+        if total and 10 * done // total > tenths_shown:
+            tenths_shown = 10 * done // total
+            inform(f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
         await asyncio.sleep(0.05)
     weights = ", with random weights: answers mean nothing" if info.random_weights else ""
-    say(f"Ready on {info.device} in {info.dtype}{weights}")
+    inform(f"Ready on {info.device} in {info.dtype}{weights}")
     return info

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from engine import LoadError
 from stream_service.cli.options import with_settings
-from stream_service.cli.outcome import Exit, say
+from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.load import load_queries
@@ -222,9 +222,11 @@ def main() -> None:
     try:
         app(prog_name="vlmstream")
     except (InputError, LoadError) as error:
-        say(f"error: {error}")
+        inform(f"error: {error}")
         sys.exit(Exit.BAD_INPUT)
     except OSError as error:
         about_a_file = error.filename is not None
-        say(f"error: {os.fsdecode(error.filename)}: {error.strerror}" if about_a_file else f"error: {error}")
+        inform(
+            f"error: {os.fsdecode(error.filename)}: {error.strerror}" if about_a_file else f"error: {error}"
+        )
         sys.exit(Exit.BAD_INPUT if about_a_file else Exit.FAILED)

@@ -1,4 +1,4 @@
-"""How a command ends, and what it says on the way."""
+"""A command's exit codes, and its messages to the user."""
 
 import sys
 from enum import IntEnum
@@ -14,13 +14,13 @@ class Exit(IntEnum):
     TARGET_MISSED = 3
 
 
-def say(line: str) -> None:
-    """For people. Standard output is kept for what programs read."""
+def inform(line: str) -> None:
+    """Prints a line for the user on standard error. Standard output is kept for what programs read."""
     print(line, file=sys.stderr, flush=True)
 
 
 def check_writable(*files: Path | None) -> None:
-    """Before a long run, whose results would otherwise be lost."""
+    """Raises InputError if a file's folder is missing, so that a long run does not lose its results."""
     for file in files:
         if file and not file.parent.is_dir():
             raise InputError("bad_settings", f"cannot write {file}: there is no folder {file.parent}")

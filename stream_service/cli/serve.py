@@ -1,4 +1,4 @@
-"""`vlmstream serve`."""
+"""`vlmstream serve`: checks the settings, starts the models here or on Ray, and serves the API."""
 
 import asyncio
 import gc
@@ -23,7 +23,7 @@ from stream_service.app.backend import Backend, LocalBackend
 from stream_service.app.front import Front
 from stream_service.app.models import Models
 from stream_service.cli.hosting import follow_loading, until_signal
-from stream_service.cli.outcome import Exit, say
+from stream_service.cli.outcome import Exit, inform
 from stream_service.cluster.launch import replica_actors
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
@@ -45,8 +45,8 @@ def serve(settings: Settings, sources: list[str]) -> int:
         raise InputError("bad_settings", "--replicas needs --ray; `--ray local` starts Ray on this machine")
     log_as_a_service()
 
-    with bind(settings) as listener:
-        bound, port = listener.getsockname()[:2]
+    with bind(settings) as server_socket:
+        bound, port = server_socket.getsockname()[:2]
         address = bound
         if is_everywhere := ipaddress.ip_address(bound).is_unspecified:
             address = lan_address() if settings.lan else "::1" if ":" in bound else "127.0.0.1"
@@ -57,16 +57,20 @@ def serve(settings: Settings, sources: list[str]) -> int:
         links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
         with open_store(settings) as database, closing(AlertStore(database, settings, links)) as alerts:
             front = Front(settings, alerts, links)
-            run = partial(_run, settings, streams, listener, front)
+            run = partial(_run, settings, streams, server_socket, front)
             # Alerts need no relay: the front announces those itself.
             relayed = [name for name in ("result", "status", "error") if front.listeners.wants(name)]
             with replica_actors(settings, bound, relayed) if settings.ray else nullcontext() as actors:
                 _announce(settings, address, show_key=not given_key)
-                work = _on_ray(settings, actors, front, run) if actors else _here(settings, bound, front, run)
+                work = (
+                    _on_ray(settings, actors, front, run)
+                    if actors
+                    else _in_this_process(settings, bound, front, run)
+                )
                 return run_service(first_to_end(until_signal(Exit.DONE), work))
 
 
-async def _here(settings: Settings, bound: str, front: Front, run: Run) -> int:
+async def _in_this_process(settings: Settings, bound: str, front: Front, run: Run) -> int:
     models = Models(settings)
     node = models.node(bound, front.alerts, front.listeners)
     async with aclosing(front), aclosing(node):
@@ -79,7 +83,7 @@ async def _on_ray(settings: Settings, actors: list[Any], front: Front, run: Run)
     cluster = ClusterBackend(actors, front, settings)
 
     async def run_when_gathered() -> int:
-        say(f"Waiting for Ray to start replicas: {len(actors)}")
+        inform(f"Waiting for Ray to start replicas: {len(actors)}")
         await cluster.gather()
         return await run(cluster)
 
@@ -90,7 +94,7 @@ async def _on_ray(settings: Settings, actors: list[Any], front: Front, run: Run)
 async def _run(
     settings: Settings,
     streams: dict[str, StreamSpec],
-    listener: socket.socket,
+    server_socket: socket.socket,
     front: Front,
     backend: Backend,
 ) -> int:
@@ -101,7 +105,7 @@ async def _run(
         for job in front.jobs(backend):
             group.create_task(job)
         gc.freeze()  # a full collection over all that was imported would show in the latency's tail
-        await serve_on(listener, app, settings)
+        await serve_on(server_socket, app, settings)
     return Exit.DONE
 
 
@@ -142,13 +146,17 @@ def _url(settings: Settings, address: str) -> str:
 
 
 def _announce(settings: Settings, address: str, *, show_key: bool) -> None:
-    """A key that the user gave is never printed. One in a fragment is sent to no server."""
+    """Prints the page's address. A generated key goes in its fragment, which browsers send to no server."""
     url = _url(settings, address)
     if settings.api_key and show_key:
         url += f"/#key={quote(settings.api_key.get_secret_value(), safe='')}"
-    say(f"Open {url}")
+    inform(f"Open {url}")
     if settings.lan:
         segno.make(url, micro=False).terminal(sys.stderr, compact=sys.stderr.encoding.lower() == "utf-8")
-        say("Scan this with a phone on the same network. A browser warns once of a self-signed certificate.")
+        inform(
+            "Scan this with a phone on the same network. A browser warns once of a self-signed certificate."
+        )
     if settings.no_auth and not is_loopback(settings.bind_host):
-        say(f"warning: with --no-auth, anyone who reaches {settings.bind_host} can see and use every stream")
+        inform(
+            f"warning: with --no-auth, anyone who reaches {settings.bind_host} can see and use every stream"
+        )

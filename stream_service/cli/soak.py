@@ -1,4 +1,4 @@
-"""`vlmstream soak`."""
+"""`vlmstream soak`: runs a soak with a progress bar, and writes its report."""
 
 import asyncio
 import json
@@ -62,9 +62,16 @@ def soak(
     async def work() -> int:
         with bar:
             report = await run_soak(
-                settings, plan, footage, url=url, video=video, find_max=find_max, say=console.print, show=show
+                settings,
+                plan,
+                footage,
+                url=url,
+                video=video,
+                find_max=find_max,
+                inform=console.print,
+                show=show,
             )
-        _tell(report, json_file, html_file)
+        _write_report(report, json_file, html_file)
         return Exit.DONE if report.passed else Exit.TARGET_MISSED
 
     return asyncio.run(first_to_end(until_signal(), work()))
@@ -87,7 +94,7 @@ def _size(typed: str, settings: Settings) -> Size:
     return int(sides[1]), int(sides[2])
 
 
-def _tell(report: Report, json_file: Path | None, html_file: Path | None) -> None:
+def _write_report(report: Report, json_file: Path | None, html_file: Path | None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(*summary.setting(report), sep="\n", soft_wrap=True)
     streams = summary.streams(report)

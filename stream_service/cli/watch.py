@@ -16,7 +16,7 @@ from typing import cast
 from engine.process.parent import EngineProcess
 from stream_service.alerts.sink import FolderSink
 from stream_service.cli.hosting import host, wait_until_ready
-from stream_service.cli.outcome import Exit, say
+from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.overlays.recorder import Recorder
@@ -43,14 +43,14 @@ def watch(
     live: bool,
 ) -> int:
     source, stop = cast(Source, spec.origin), threading.Event()
-    news = follow(source, settings, stop, live=live, patient=False)
+    items = follow(source, settings, stop, live=live, patient=False)
     recorder = Recorder(out, source, spec.queries) if out else None
     latest: dict[str, ResultEvent] = {}
 
     async def work(streams: StreamManager, engine: EngineProcess) -> int:
         info = await wait_until_ready(engine)
         if not info.locates and any(query.locates for query in spec.queries):
-            say(f"Loading {settings.detector}")
+            inform(f"Loading {settings.detector}")
         streams.put(STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate))
         with streams.connect(STREAM) as connection:
 
@@ -61,7 +61,7 @@ def watch(
                     answers = streams.describe(STREAM)["latest"]
                     await asyncio.wrap_future(reader.submit(recorder.write, frame, answers))
 
-            playing = asyncio.create_task(_play(sample(news, rate), reader, connection, record))
+            playing = asyncio.create_task(_play(sample(items, rate), reader, connection, record))
             playing.add_done_callback(lambda _: connection.events.close())
             try:
                 return await _print_events(connection.events) or await playing
@@ -80,30 +80,30 @@ def watch(
             return host(settings, work, sink=FolderSink(snapshots))
         finally:
             stop.set()
-            reader.submit(news.close)
+            reader.submit(items.close)
             if recorder:
                 reader.submit(recorder.close, latest).result()
 
 
 def _first_frame(source: Source, settings: Settings, stop: threading.Event) -> Frame:
-    with closing(follow(source, settings, stop, live=False, patient=False)) as news:
-        return next(item for item in news if isinstance(item, Frame))
+    with closing(follow(source, settings, stop, live=False, patient=False)) as items:
+        return next(item for item in items if isinstance(item, Frame))
 
 
 async def _play(
-    news: Iterator[tuple[Frame | Status, bool]],
+    items: Iterator[tuple[Frame | Status, bool]],
     reader: ThreadPoolExecutor,
     connection: Connection,
     record: Callable[[Frame], Awaitable[None]],
 ) -> int:
     trouble = None
     try:
-        while marked := await asyncio.wrap_future(reader.submit(next, news, None)):
+        while marked := await asyncio.wrap_future(reader.submit(next, items, None)):
             item, is_sampled = marked
             reason = item.reason if isinstance(item, Status) else None
             if reason != trouble:
                 trouble = reason
-                say(
+                inform(
                     f"The source is {item.state}: {reason}"
                     if isinstance(item, Status)
                     else "The source is live"
@@ -122,24 +122,24 @@ async def _play(
 
 
 async def _print_events(events: Outbox) -> int:
-    """A bad frame is passed over. A query that fails would fail again, so it ends the run."""
-    results, bad_frames, said_at = 0, 0, time.monotonic()
+    """Prints the events, and returns the exit code. A bad frame is skipped; a failed query ends the run."""
+    results, bad_frames, reported_at = 0, 0, time.monotonic()
     async for event in events:
         if event["type"] == "result":
             print(json.dumps(event), flush=True)
             results += 1
-            if event["pts"] and time.monotonic() - said_at > _PROGRESS_EVERY_S:
-                say(f"At {event['pts']:.1f} s of the video")
-                said_at = time.monotonic()
+            if event["pts"] and time.monotonic() - reported_at > _PROGRESS_EVERY_S:
+                inform(f"At {event['pts']:.1f} s of the video")
+                reported_at = time.monotonic()
         elif event["type"] == "alert":
             print(json.dumps(event), flush=True)
         elif event["type"] == "error" and "query" in event:
-            say(f"error: the query {event['query']!r}: {event['message']}")
+            inform(f"error: the query {event['query']!r}: {event['message']}")
             return Exit.BAD_INPUT if event["code"] in ("bad_query", "model_failed") else Exit.FAILED
         elif event["type"] == "error":
-            say(f"error: frame {event['frame']}: {event['message']}")
+            inform(f"error: frame {event['frame']}: {event['message']}")
             bad_frames += 1
-    say(f"Results: {results}")
+    inform(f"Results: {results}")
     if bad_frames:
         raise InputError("bad_source", f"frames that could not be read: {bad_frames}")
     return Exit.DONE

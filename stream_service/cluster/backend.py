@@ -39,7 +39,7 @@ class _Place:
     wire: Wire  # cut, while the stream waits for another replica
     sockets: list[RemoteSocket] = field(default_factory=list)
     users: int = 0  # sockets and requests that count on it, whether or not the stream is there
-    is_told: bool = False  # its sockets know that its replica is lost
+    is_loss_published: bool = False  # to its sockets and the listeners
 
 
 class ClusterBackend:
@@ -213,10 +213,10 @@ class ClusterBackend:
             # A link lets go of its wire once all its alerts are stored, and only then may another adopt them.
             lost = {name: place for name, place in self._places.items() if place.wire is not place.link.wire}
             for stream_id, place in lost.items():
-                if not place.is_told:
+                if not place.is_loss_published:
                     self._publish(events.error(stream_id, "engine_failed", LOST))
                     self._publish(events.status(stream_id, "connecting", LOST))
-                place.is_told = True
+                place.is_loss_published = True
             for stream_id in lost:
                 try:
                     await self._move(stream_id)
@@ -227,10 +227,10 @@ class ClusterBackend:
         summary = self._summaries.get(stream_id)
         with self._using(stream_id) as place:
             place.link, place.wire = self._replica_for(stream_id)
-            place.is_told = False
+            place.is_loss_published = False
             if summary:
                 place.wire.cast("restore", stream_id, summary.config)
-            # We connect too, for a moment. When we leave, a peer's stream ends, and so do its alerts.
+            # The front connects too, for a moment. When it leaves, a peer's stream ends, with its alerts.
             async with self.connect(stream_id) as ours:
                 for socket in list(place.sockets):
                     if socket is not ours and socket in place.sockets:

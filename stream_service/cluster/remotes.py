@@ -56,6 +56,8 @@ class RemoteSocket:
 
 
 class RemoteCall:
+    """A call that a replica answers. `choose` picks that replica."""
+
     def __init__(self, choose: Callable[[], tuple[ReplicaLink, Wire]]) -> None:
         self._number, self._choose = next(numbers), choose
         self._output: asyncio.Queue[Event | InputError] = asyncio.Queue()

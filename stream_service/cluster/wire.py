@@ -25,6 +25,8 @@ class Message(NamedTuple):
 
 
 class Wire:
+    """One side's end of the calls. `outgoing` and `incoming` connect it to the other side."""
+
     def __init__(self) -> None:
         self.unsent: list[Message] = []
         self.is_cut = False

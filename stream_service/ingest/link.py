@@ -22,30 +22,32 @@ from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
 
 log = logging.getLogger(__name__)
-Listener = Callable[[Frame | Status | m.Answer | m.Over], None]
+OnItem = Callable[[Frame | Status | m.Answer | m.Ended], None]
 
 _START_S = 60.0
 SILENT_S = 10 * m.HEARTBEAT_S
 
 
 class WorkerLink:
+    """Starts one worker, opens feeds in it, and passes their frames on."""
+
     def __init__(self, limits: Limits, host: str, *, exclusive: bool) -> None:
         self.exclusive = exclusive  # it takes no second feed
         self.accepting = True
-        self.feeds: dict[int, Listener] = {}
+        self.feeds: dict[int, OnItem] = {}
         self.pid: int | None = None
         self._newest: dict[int, int] = {}  # by feed, the serial of the one frame that can be asked for
         self._kept: set[tuple[int, int]] = set()  # feeds and serials that can be asked for all the same
         self._numbers = count()
-        self._orders: dict[int, _Order] = {}
-        self._arenas: dict[int, Arena] = {}  # by the size of their slots
-        self._early = bytearray()  # said before the process had started
+        self._renderings: dict[int, _Rendering] = {}
+        self._arenas: dict[int, Arena] = {}  # by the size of their buffers
+        self._early = bytearray()  # sent before the process had started
         self._writer: asyncio.StreamWriter | None = None
         self.task = asyncio.create_task(self._run(limits, host))
 
-    def open(self, origin: Source | str, listener: Listener) -> int:
+    def open(self, origin: Source | str, on_item: OnItem) -> int:
         feed = next(self._numbers)
-        self.feeds[feed] = listener
+        self.feeds[feed] = on_item
         self._send(m.Open(feed, origin))
         return feed
 
@@ -60,9 +62,9 @@ class WorkerLink:
             self.task.cancel()
 
     def render(
-        self, feed: int, serial: int, view: TileView | JpegView, onward: Lease | None = None
+        self, feed: int, serial: int, view: TileView | JpegView, model_lease: Lease | None = None
     ) -> asyncio.Future[Any]:
-        """A tile is also copied into `onward`."""
+        """Asks the worker for a tile or a JPEG of a frame. A tile is also copied into `model_lease`."""
         made, lease = asyncio.get_running_loop().create_future(), None
         is_held = self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)
         if is_held and isinstance(view, TileView):
@@ -71,14 +73,15 @@ class WorkerLink:
             lease = arena.lease()
         if is_held:
             ticket = next(self._numbers)
-            self._orders[ticket] = _Order(made, lease, onward)
-            self._send(m.Render(feed, serial, ticket, view, lease.slot if lease else None))
+            self._renderings[ticket] = _Rendering(made, lease, model_lease)
+            self._send(m.Render(feed, serial, ticket, view, lease.buffer if lease else None))
         else:
             made.set_exception(ImageLost())
         return made
 
     def keep(self, feed: int, serial: int) -> "_WorkerImage":
-        picture, loop = _WorkerImage(self, feed, serial), asyncio.get_running_loop()
+        """Returns a frame's image, which the worker holds for as long as it is referred to."""
+        image, loop = _WorkerImage(self, feed, serial), asyncio.get_running_loop()
 
         def drop() -> None:
             self._kept.remove((feed, serial))
@@ -87,8 +90,8 @@ class WorkerLink:
         if self._newest.get(feed) == serial and (feed, serial) not in self._kept:
             self._kept.add((feed, serial))
             self._send(m.Keep(feed, serial))
-            weakref.finalize(picture, lambda: loop.is_closed() or loop.call_soon_threadsafe(drop))
-        return picture
+            weakref.finalize(image, lambda: loop.is_closed() or loop.call_soon_threadsafe(drop))
+        return image
 
     def _send(self, message: m.ToWorker) -> None:
         if self.accepting and not self._writer:
@@ -102,7 +105,7 @@ class WorkerLink:
             async with spawned(worker.main, limits, host) as (process, reader, writer):
                 self.pid, self._writer = process.pid, writer
                 writer.write(self._early)
-                hung = await self._listen(reader)
+                hung = await self._read_messages(reader)
                 self.accepting = False
             reason = f"its ingest worker {'hung' if hung else process.ending}"
             log.error("%d streams lost their connection: %s", len(self.feeds), reason)
@@ -110,14 +113,14 @@ class WorkerLink:
             self.accepting = False
             for arena in self._arenas.values():
                 arena.close()
-            for listener in list(self.feeds.values()):
-                listener(m.Over(reason))
-            for order in self._orders.values():
-                order.settle(None, ImageLost())
-            self._orders.clear()
+            for on_item in list(self.feeds.values()):
+                on_item(m.Ended(reason))
+            for rendering in self._renderings.values():
+                rendering.settle(None, ImageLost())
+            self._renderings.clear()
 
-    async def _listen(self, reader: asyncio.StreamReader) -> bool:
-        """Whether it fell silent, rather than ended."""
+    async def _read_messages(self, reader: asyncio.StreamReader) -> bool:
+        """Handles the worker's messages. Returns True if it fell silent, and False if it ended."""
         decoder = Decoder()
         try:
             async with asyncio.timeout(_START_S) as watchdog:
@@ -137,22 +140,24 @@ class WorkerLink:
                 self._newest[feed] = serial
                 self._send(m.Seen(feed, serial))
                 self.feeds[feed](Frame(image=_WorkerImage(self, feed, serial), **fields))
-            case m.Tell(feed, news) if feed in self.feeds:
-                self.feeds[feed](news)
+            case m.Update(feed, item) if feed in self.feeds:
+                self.feeds[feed](item)
             case m.Rendered(ticket, rendered, error):
-                order = self._orders.pop(ticket)
-                if order.lease and isinstance(rendered, SharedPicture):
-                    in_thread(_copy_out, order.lease, rendered, order.onward).add_done_callback(order.copied)
+                rendering = self._renderings.pop(ticket)
+                if rendering.lease and isinstance(rendered, SharedPicture):
+                    in_thread(_copy_out, rendering.lease, rendered, rendering.model_lease).add_done_callback(
+                        rendering.copied
+                    )
                 else:
-                    order.settle(rendered, InputError("bad_frame", error) if error else None)
+                    rendering.settle(rendered, InputError("bad_frame", error) if error else None)
 
 
-class _Order(NamedTuple):
+class _Rendering(NamedTuple):
     """A view that a worker was asked for."""
 
     made: asyncio.Future[Any]
     lease: Lease | None  # where the worker writes a tile
-    onward: Lease | None  # where the model will read it
+    model_lease: Lease | None  # where the model will read it
 
     def copied(self, copying: asyncio.Future[Picture]) -> None:
         error = copying.exception()
@@ -167,15 +172,17 @@ class _Order(NamedTuple):
             self.made.set_result(result)
 
 
-def _copy_out(lease: Lease, shared: SharedPicture, onward: Lease | None) -> Picture:
+def _copy_out(lease: Lease, shared: SharedPicture, model_lease: Lease | None) -> Picture:
     tile = lease.read(shared)
-    if onward:
-        onward.fill(tile)
+    if model_lease:
+        model_lease.fill(tile)
     return tile
 
 
 @dataclass(frozen=True)
 class _WorkerImage:
+    """A `FrameImage` whose pixels are in a worker."""
+
     link: WorkerLink
     feed: int
     serial: int

@@ -1,13 +1,13 @@
-"""What the service and an ingest worker say to each other. A feed is one source or peer in a worker.
+"""The messages between the service and an ingest worker. A feed is one source or peer in a worker.
 
 Pixels stay in the worker until they are asked for. It announces a frame, and no further one until the
-service has said `Seen`; so nothing queues, and any frame that the service can name is still held.
+service has sent `Seen`; so nothing queues, and any frame that the service can name is still held.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
-from engine.process.arena import SharedPicture, Slot
+from engine.process.arena import Buffer, SharedPicture
 from stream_service.errors import Code
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Status
@@ -34,12 +34,12 @@ class Render:
     serial: int
     ticket: int
     view: TileView | JpegView
-    into: Slot | None  # for tiles
+    into: Buffer | None  # for tiles
 
 
 @dataclass(frozen=True)
 class Keep:
-    """The frame stays, also past its feed's end, until `Drop`."""
+    """Has the worker hold a frame until `Drop`, even past its feed's end."""
 
     feed: int
     serial: int
@@ -60,26 +60,30 @@ class Close:
 class Announce:
     feed: int
     serial: int
-    fields: dict[str, Any]  # the frame's, but for its picture
+    fields: dict[str, Any]  # the frame's fields, except its image
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The SDP answer to a WebRTC offer."""
+
     sdp: str
 
 
 @dataclass(frozen=True)
-class Over:
-    """A feed's last word."""
+class Ended:
+    """Why a feed has ended. Nothing follows it."""
 
     reason: str
     code: Code | None = None  # if it was the input's fault
 
 
 @dataclass(frozen=True)
-class Tell:
+class Update:
+    """Anything from a feed that is not a frame."""
+
     feed: int
-    news: Status | Answer | Over
+    item: Status | Answer | Ended
 
 
 @dataclass(frozen=True)
@@ -90,4 +94,4 @@ class Rendered:
 
 
 ToWorker = Open | Seen | Render | Keep | Drop | Close
-FromWorker = Announce | Tell | Rendered | None  # None is a heartbeat
+FromWorker = Announce | Update | Rendered | None  # None is a heartbeat

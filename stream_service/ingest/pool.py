@@ -7,13 +7,13 @@ from typing import NoReturn
 
 from stream_service.errors import InputError
 from stream_service.ingest.link import WorkerLink
-from stream_service.ingest.messages import Answer, Over
+from stream_service.ingest.messages import Answer, Ended
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import FIRST_RETRY_S, LONGEST_RETRY_S
 
-Tell = Callable[[Frame | Status], None]
+Deliver = Callable[[Frame | Status], None]
 
 FEEDS_PER_WORKER = 4  # before another is started: four WebRTC peers take most of a core
 _IDLE_S = 5.0  # long enough that a reloaded page finds its worker still there
@@ -28,23 +28,23 @@ class Ingest:
         self._host, self._max_workers = host, max_workers
         self._idle: dict[WorkerLink, asyncio.TimerHandle] = {}
 
-    async def follow(self, source: Source, tell: Tell) -> NoReturn:
-        """Until cancelled. A worker reconnects by itself; this replaces the worker."""
+    async def follow(self, source: Source, deliver: Deliver) -> NoReturn:
+        """Delivers a source's frames until cancelled. If its worker ends, it goes on in another."""
         crashes = 0
         while True:
             started = time.monotonic()
             # Whichever stream keeps bringing its worker down must stop taking its neighbours along.
-            over = await self._run(source, tell, lambda _: None, alone=crashes >= _CRASHES_UNTIL_ALONE)
-            tell(Status("offline", over.reason))
+            ended = await self._run(source, deliver, lambda _: None, alone=crashes >= _CRASHES_UNTIL_ALONE)
+            deliver(Status("offline", ended.reason))
             crashes = 1 + crashes * (time.monotonic() - started < 20 * LONGEST_RETRY_S)
             await asyncio.sleep(min(FIRST_RETRY_S * crashes**2, LONGEST_RETRY_S))
 
-    async def receive(self, offer: str, answer: Callable[[str], None], tell: Tell) -> str:
-        """Until the WebRTC peer is gone, and then says why. Raises InputError."""
-        over = await self._run(offer, tell, answer, alone=False)
-        if over.code:
-            raise InputError(over.code, over.reason)
-        return over.reason
+    async def receive(self, offer: str, answer: Callable[[str], None], deliver: Deliver) -> str:
+        """Delivers a WebRTC peer's frames until it is gone, and returns why. Raises InputError."""
+        ended = await self._run(offer, deliver, answer, alone=False)
+        if ended.code:
+            raise InputError(ended.code, ended.reason)
+        return ended.reason
 
     async def aclose(self) -> None:
         for link in self.workers:
@@ -52,26 +52,26 @@ class Ingest:
         await asyncio.gather(*(link.task for link in self.workers), return_exceptions=True)
 
     async def _run(
-        self, origin: Source | str, tell: Tell, answer: Callable[[str], None], *, alone: bool
-    ) -> Over:
-        over: asyncio.Future[Over] = asyncio.get_running_loop().create_future()
+        self, origin: Source | str, deliver: Deliver, answer: Callable[[str], None], *, alone: bool
+    ) -> Ended:
+        ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
 
-        def listen(news: Frame | Status | Answer | Over) -> None:
-            if over.done():  # or cancelled
+        def on_item(item: Frame | Status | Answer | Ended) -> None:
+            if ended.done():  # or cancelled
                 return
-            if isinstance(news, Over):
-                over.set_result(news)
-            elif isinstance(news, Answer):
-                answer(news.sdp)
+            if isinstance(item, Ended):
+                ended.set_result(item)
+            elif isinstance(item, Answer):
+                answer(item.sdp)
             else:
-                tell(news)
+                deliver(item)
 
         link = self._choose(alone)
         if timer := self._idle.pop(link, None):
             timer.cancel()
-        feed = link.open(origin, listen)
+        feed = link.open(origin, on_item)
         try:
-            return await over
+            return await ended
         finally:
             link.close(feed)
             if link.accepting and not link.feeds:

@@ -31,6 +31,8 @@ def main(connection: socket.socket, limits: Limits, host: str) -> None:
 
 
 class _Feed:
+    """One source's or peer's frames. Only the newest waits to be announced."""
+
     def __init__(self, number: int, send: Send) -> None:
         self.held: dict[int, Frame] = {}  # by serial: the service's newest, and those on their way to it
         self.stop = threading.Event()
@@ -39,15 +41,15 @@ class _Feed:
         self._waiting: Frame | None = None
         self._announced = self._seen = 0
 
-    def put(self, news: Frame | Status | m.Answer | m.Over) -> None:
+    def put(self, item: Frame | Status | m.Answer | m.Ended) -> None:
         if self.stop.is_set():
             return
-        if isinstance(news, Frame):
-            self._waiting = news
+        if isinstance(item, Frame):
+            self._waiting = item
             self.see(self._seen)
         else:
-            self._announce()  # or a frame would come after the news that there are no more
-            self._send(m.Tell(self._number, news))
+            self._announce()  # or the last frame would come after the feed's end
+            self._send(m.Update(self._number, item))
 
     def see(self, serial: int) -> None:
         self._seen = serial
@@ -101,8 +103,8 @@ class _Worker:
             case m.Seen(number, serial):
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):
-                picture = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).image
-                making = picture.tile(view) if isinstance(view, TileView) else picture.jpeg(view)
+                image = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).image
+                making = image.tile(view) if isinstance(view, TileView) else image.jpeg(view)
                 making.add_done_callback(partial(self._deliver, message))
             case m.Keep(number, serial):
                 self._kept[number, serial] = self._feeds[number].held[serial]
@@ -115,40 +117,40 @@ class _Worker:
                 if feed.peer:
                     feed.peer.cancel()
 
-    def _deliver(self, order: m.Render, made: asyncio.Future[Any]) -> None:
+    def _deliver(self, render: m.Render, made: asyncio.Future[Any]) -> None:
         if error := made.exception():
-            self._send(m.Rendered(order.ticket, error=str(error) or type(error).__name__))
-        elif order.into:
-            self._send(m.Rendered(order.ticket, order.into.write(made.result())))
+            self._send(m.Rendered(render.ticket, error=str(error) or type(error).__name__))
+        elif render.into:
+            self._send(m.Rendered(render.ticket, render.into.write(made.result())))
         else:
-            self._send(m.Rendered(order.ticket, made.result()))
+            self._send(m.Rendered(render.ticket, made.result()))
 
     def _read(self, source: Source, feed: _Feed, loop: asyncio.AbstractEventLoop) -> None:
-        def put(news: Frame | Status | m.Over) -> None:
-            loop.call_soon_threadsafe(feed.put, news)
+        def put(item: Frame | Status | m.Ended) -> None:
+            loop.call_soon_threadsafe(feed.put, item)
 
         try:
-            with closing(follow(source, self._limits, feed.stop, live=True, patient=True)) as news:
-                for item in news:
+            with closing(follow(source, self._limits, feed.stop, live=True, patient=True)) as items:
+                for item in items:
                     put(item)
             put(Status("ended", "the recording is over"))
         except InputError as error:
             put(Status("ended", str(error)))
         except Exception as error:  # its text may hold the password, and the stream must not just fall silent
-            put(m.Over(f"its reader failed with {type(error).__name__}"))
+            put(m.Ended(f"its reader failed with {type(error).__name__}"))
 
     async def _receive(self, offer: str, feed: _Feed) -> None:
         from stream_service.sources import webrtc  # a worker with only cameras does without aiortc
 
         webrtc.listen_on(self._host)
         try:
-            over = m.Over(
+            ended = m.Ended(
                 await webrtc.receive(offer, self._limits, lambda sdp: feed.put(m.Answer(sdp)), feed.put)
             )
         except InputError as error:
-            over = m.Over(str(error), error.code)
+            ended = m.Ended(str(error), error.code)
         except Exception as error:
             log.exception("a WebRTC peer failed")
-            over = m.Over(f"the connection failed with {type(error).__name__}")
+            ended = m.Ended(f"the connection failed with {type(error).__name__}")
         feed.peer = None
-        feed.put(over)
+        feed.put(ended)

@@ -1,4 +1,4 @@
-"""`watch --out`: every frame under its newest results, as a video; or the last one, as a picture."""
+"""`watch --out`: every frame under its newest results, as a video; or the last one, as an image."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,13 +19,13 @@ from stream_service.sources.frame import Frame, LocalImage
 _H264 = ("libx264", {"preset": "veryfast", "crf": "20"})
 _CODECS = {".mp4": _H264, ".mkv": _H264, ".mov": _H264}
 _CODECS[".webm"] = ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"})
-_PICTURES = (".jpg", ".jpeg", ".png")
+_IMAGES = (".jpg", ".jpeg", ".png")
 _TICK = Fraction(1, 90_000)
 _LEAST_TICKS = 90  # between frames: Matroska counts in milliseconds
 
 
 class Recorder:
-    """It blocks. The file is not touched before the first frame."""
+    """Writes frames to a file, which it first touches at the first frame. Its methods block."""
 
     def __init__(self, path: Path, source: Source, queries: Sequence[Query]) -> None:
         _check(path, source)
@@ -38,7 +38,7 @@ class Recorder:
     def write(self, frame: Frame, latest: Mapping[str, Any]) -> None:
         with suppress(InputError):  # a bad frame is reported where it is asked about
             image = Image.fromarray(cast(LocalImage, frame.image).pixels())
-            if self._path.suffix.lower() in _PICTURES:
+            if self._path.suffix.lower() in _IMAGES:
                 self._last = image
             else:
                 draw_results(image, self._queries, latest)
@@ -75,8 +75,8 @@ class Recorder:
 
 
 def _check(path: Path, source: Source) -> None:
-    if path.suffix.lower() not in (*_CODECS, *_PICTURES):
-        cause = f"its name must end in one of {', '.join([*_CODECS, *_PICTURES])}"
+    if path.suffix.lower() not in (*_CODECS, *_IMAGES):
+        cause = f"its name must end in one of {', '.join([*_CODECS, *_IMAGES])}"
     elif not path.parent.is_dir():
         cause = f"there is no folder {path.parent}"
     elif source.scheme == "file" and path.exists() and path.samefile(source.location):

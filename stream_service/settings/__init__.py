@@ -1,1 +1,1 @@
-"""Settings: flags over variables over a file."""
+"""The settings. A flag overrides a variable, which overrides the file."""

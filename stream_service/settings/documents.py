@@ -20,7 +20,7 @@ _VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Makes no guesses: `012345`, `on` and `no` stay text. A key given twice is an error."""
+    """A YAML loader that guesses no types: `012345`, `on` and `no` stay text. A repeated key is an error."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag in (_NULL, _MERGE)]
@@ -66,7 +66,7 @@ def read_document(path: Path) -> Any:
 
 
 def _expand(value: Any, visited: Iterator[int], depth: int) -> Any:
-    """After parsing, so that a variable's punctuation is never read as YAML."""
+    """Replaces each `${NAME}` with its variable. This follows parsing, so a value is never read as YAML."""
     if next(visited) > _MAX_VALUES or depth > _MAX_DEPTH:
         message = f"with its aliases it has over {_MAX_VALUES:,} values or {_MAX_DEPTH} levels"
         raise InputError("bad_settings", message)

@@ -25,7 +25,7 @@ _RENEW_BEFORE = timedelta(days=30)
 
 
 def lan_address() -> str:
-    """The address by which a phone most likely reaches this machine."""
+    """Returns the address by which a phone most likely reaches this machine."""
     found = [(adapter.name, ip.ip) for adapter in ifaddr.get_adapters() for ip in adapter.ips]
     ranked = [
         (ip.startswith(("127.", "169.254.")), name.startswith(_VIRTUAL), not ip.startswith("192.168."), ip)
@@ -36,7 +36,7 @@ def lan_address() -> str:
 
 
 def with_lan_files(settings: Settings, address: str) -> Settings:
-    """Fills in what the user did not give."""
+    """Returns the settings with a kept key and certificate, where the user gave none."""
     folder = settings.data_folder / "lan"
     folder.mkdir(0o700, parents=True, exist_ok=True)
     name = socket.gethostname().lower().partition(".")[0]
@@ -59,7 +59,7 @@ def _api_key(file: Path) -> SecretStr:
 
 
 def _certificate(file: Path, address: str, names: list[str]) -> Path:
-    """One file has the certificate and its private key, so that they never get out of step."""
+    """Returns a file with a certificate and its private key, made anew if it is old or lacks the address."""
     now = datetime.now(UTC)
     with suppress(FileNotFoundError, ValueError, x509.ExtensionNotFound):
         kept = x509.load_pem_x509_certificate(file.read_bytes())
@@ -92,7 +92,7 @@ def _name(host: str) -> x509.GeneralName:
 
 
 def _write_privately(file: Path, data: bytes) -> None:
-    """Whole or not at all, and readable by the owner only."""
+    """Writes a file atomically, and so that only its owner can read it."""
     with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
         draft.write(data)
         draft.flush()

@@ -11,7 +11,7 @@ from stream_service.validation import validate
 
 
 def load_settings(file: Path | None = None, **flags: object) -> Settings:
-    """A flag that is None was not given."""
+    """Returns the checked settings. A flag that is None counts as not given. Raises InputError."""
     merged: dict[str, object] = {}
     if file := file or (Path(named) if (named := os.environ.get("VLMSTREAM_CONFIG")) else None):
         document = read_document(file) or {}
@@ -31,7 +31,7 @@ def load_settings(file: Path | None = None, **flags: object) -> Settings:
 
 
 def _check(layer: object, origin: str) -> None:
-    """Each layer by itself, so that an error says where the value came from."""
+    """Checks the file or one variable by itself, so that an error names where the value came from."""
     try:
         validate(Settings, layer, "bad_settings")
     except InputError as error:
@@ -39,7 +39,7 @@ def _check(layer: object, origin: str) -> None:
 
 
 def load_queries(file: Path) -> list[object]:
-    """The list in a queries file, checked but as written."""
+    """Returns the list in a queries file, checked but as written."""
     queries = read_document(file)
     if not isinstance(queries, list):
         raise InputError("bad_query", f"{file} must hold a list of queries")

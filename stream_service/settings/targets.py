@@ -19,7 +19,7 @@ class Webhook(Document):
 
     @property
     def key(self) -> str:
-        """Its name in the outbox."""
+        """The name under which its unsent alerts are stored."""
         return hashlib.sha256(self.url.get_secret_value().encode()).hexdigest()
 
     @field_validator("url")

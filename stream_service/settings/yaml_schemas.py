@@ -1,4 +1,4 @@
-"""A JSON Schema within a YAML file, where no field of ours says which values are text."""
+"""Gives types to the values of a JSON Schema in a YAML file, which would otherwise all stay text."""
 
 import re
 

@@ -14,15 +14,15 @@ from websockets.exceptions import WebSocketException
 from stream_service.errors import InputError
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
-from stream_service.soak.senders import Line, Opener, Sender
-from stream_service.soak.service import Lost, Service
+from stream_service.soak.senders import Channel, Opener, Sender
+from stream_service.soak.service import Service, StreamLost
 from stream_service.soak.tally import StreamTally, Tally
 from stream_service.tasks import first_to_end
 
 _CONNECT_S = 60.0
 
 
-class Feed:
+class SimulatedCamera:
     def __init__(self, stream: str, number: int, plan: Plan, whole: Tally) -> None:
         self.stream, self.tally = stream, StreamTally(plan, whole)
         self.lost: str | None = None
@@ -30,27 +30,27 @@ class Feed:
         self._unsent: asyncio.Queue[int] = asyncio.Queue()
 
     async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
-        """Until cancelled, or lost. Raises InputError if the service cannot do the queries."""
+        """Sends frames until cancelled or lost. Raises InputError if the service cannot do the queries."""
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(_CONNECT_S):
                     socket = await stack.enter_async_context(service.socket(self.stream))
                     stack.callback(socket.transport.abort)  # a polite close would wait behind unsent frames
-                    line = Line(
+                    channel = Channel(
                         service, socket, self.stream, self._number, footage, self._plan.written_queries
                     )
-                    sender = await stack.enter_async_context(open_sender(line))
-                # All share one grid, each at its own phase.
+                    sender = await stack.enter_async_context(open_sender(channel))
+                # All cameras share one grid, each at its own phase.
                 beat = math.ceil(time.monotonic() * self._plan.fps) + self._number / self._plan.streams
                 self.tally.origin = beat / self._plan.fps
-                await first_to_end(self._listen(line, sender), self._keep_time(), self._send(sender))
+                await first_to_end(self._read_events(channel, sender), self._keep_time(), self._send(sender))
         except TimeoutError:
             self.lost = f"it did not connect within {_CONNECT_S:g} s"
-        except (Lost, OSError, WebSocketException, httpx.HTTPError, av.FFmpegError) as error:
+        except (StreamLost, OSError, WebSocketException, httpx.HTTPError, av.FFmpegError) as error:
             self.lost = str(error) or type(error).__name__
 
     async def _keep_time(self) -> None:
-        """Apart from sending, so that a full socket is not taken for the generator's fault."""
+        """Queues each frame when it is due. Another task sends it, so a full socket does not make it late."""
         for index in count():
             due = self.tally.due(index)
             await asyncio.sleep(due - time.monotonic())
@@ -64,20 +64,20 @@ class Feed:
             self.tally.sent = index + 1
             await sender.send(index)
 
-    async def _listen(self, line: Line, sender: Sender) -> None:
+    async def _read_events(self, channel: Channel, sender: Sender) -> None:
         while True:
-            message, now = await line.socket.recv(), time.monotonic()
+            message, now = await channel.socket.recv(), time.monotonic()
             try:
                 match event := json.loads(message):
                     case {"type": "result"}:
-                        self.tally.hear(event, sender.frame_of(event), now)
+                        self.tally.record(event, sender.frame_of(event), now)
                     case {"type": "error", "code": "bad_query" | "model_failed" as code, "message": cause}:
                         raise InputError(code, f"the service cannot do the queries: {cause}")
                     case {"type": "error", "code": "limit_exceeded", "message": cause}:
-                        raise Lost(cause)
+                        raise StreamLost(cause)
                     case {"type": "error", "code": code}:
                         self._whole.errors[str(code)] += 1
                     case {"type": "status", "state": "offline" | "ended", "reason": cause}:
-                        raise Lost(cause)  # frames would be counted anew
+                        raise StreamLost(cause)  # frames would be counted anew
             except (ValueError, LookupError, TypeError):
-                raise Lost(f"the service sent what is no event: {message[:200]!r}") from None
+                raise StreamLost(f"the service sent what is no event: {message[:200]!r}") from None

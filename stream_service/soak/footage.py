@@ -39,7 +39,7 @@ class Footage:
     fps: float
 
     def frame(self, stream: int, index: int) -> bytes:
-        """Each stream starts at another keyframe, and loops."""
+        """Returns a stream's encoded frame. Each stream starts at another keyframe, and loops."""
         starts = range(0, len(self.frames), _KEYFRAME_EACH)
         return self.frames[(starts[stream % len(starts)] + index) % len(self.frames)]
 
@@ -51,13 +51,13 @@ class Footage:
 
 
 def prepare(video: Path | None, size: Size | None, plan: Plan, limits: Limits) -> Footage:
-    """JPEG for a WebSocket, and else H.264. Raises InputError."""
-    pictures = _read(video, plan.fps, limits) if video else _made_up(size or _MADE_UP_SIZE)
-    first = next(pictures)
+    """Encodes the footage, as JPEG for a WebSocket and otherwise as H.264. Raises InputError."""
+    images = _read(video, plan.fps, limits) if video else _made_up(size or _MADE_UP_SIZE)
+    first = next(images)
     width, height = (max(side - side % 2, 2) for side in size or first.shape[1::-1])  # as H.264 needs
     sized = (
         cast(Pixels, cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
-        for pixels in chain([first], pictures)
+        for pixels in chain([first], images)
     )
     frames = list(map(_JPEG.make, sized) if plan.transport == "ws" else _h264(sized, width, height))
     if len(frames) < 2:
@@ -66,29 +66,29 @@ def prepare(video: Path | None, size: Size | None, plan: Plan, limits: Limits) -
 
 
 def _read(video: Path, fps: float, limits: Limits) -> Iterator[Pixels]:
-    """No frame is ever repeated to fill the rate: that would flatter patch reuse."""
+    """Yields a clip's frames at this rate. None is repeated, since that would flatter patch reuse."""
     with closing(
         follow(Source(str(video), "file"), limits, threading.Event(), live=False, patient=False)
-    ) as news:
-        sampled = sample(news, Fraction(fps).limit_denominator(1000))
+    ) as items:
+        sampled = sample(items, Fraction(fps).limit_denominator(1000))
         frames = (item for item, is_due in sampled if is_due and isinstance(item, Frame))
         for frame in islice(frames, _MOST_FRAMES):
             yield cast(LocalImage, frame.image).pixels()
 
 
 def _made_up(size: Size) -> Iterator[Pixels]:
-    """A pan over a texture, in which no patch stays the same."""
+    """Yields a pan over a texture, in which no patch stays the same."""
     texture = cv2.resize(np.random.default_rng(0).integers(0, 256, (36, 48, 3), np.uint8), size)
     for index in range(_MADE_UP_FRAMES):
         yield cast(Pixels, np.roll(texture, math.ceil(index * size[0] / _MADE_UP_FRAMES), 1))
 
 
-def _h264(pictures: Iterator[Pixels], width: int, height: int) -> Iterator[bytes]:
+def _h264(images: Iterator[Pixels], width: int, height: int) -> Iterator[bytes]:
     codec = av.CodecContext.create("libx264", "w")
     codec.width, codec.height, codec.pix_fmt, codec.time_base = width, height, "yuv420p", Fraction(1, 30)
     codec.gop_size, codec.profile = _KEYFRAME_EACH, "Baseline"
     codec.options = {"preset": "veryfast", "tune": "zerolatency", "sc_threshold": "0"}
-    for index, pixels in enumerate(pictures):
+    for index, pixels in enumerate(images):
         frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
         frame.pts = index
         yield from map(bytes, codec.encode(frame))

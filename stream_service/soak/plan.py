@@ -23,12 +23,12 @@ class Plan(Document):
 
     @property
     def clock(self) -> Clock:
-        """The one that is judged. Codecs add a frame or more, which is not the service's doing."""
+        """The clock that is judged. Codecs add a frame or more, which is not the service's doing."""
         return "sender" if self.transport == "ws" else "server"
 
     @property
     def strides(self) -> dict[str, float]:
-        """By query, the frames from one that is due an answer to the next."""
+        """For each query, how many frames apart its answers are due."""
         return {query.id: max(self.fps / (query.max_fps or self.fps), 1.0) for query in self.queries}
 
     @property

@@ -20,9 +20,9 @@ _GRACE_S = 5.0
 
 @asynccontextmanager
 async def running(
-    command: list[str], ready: str, hear: Callable[[str], None], env: dict[str, str] | None = None
+    command: list[str], ready: str, on_line: Callable[[str], None], env: dict[str, str] | None = None
 ) -> AsyncIterator[None]:
-    """Enters once a line of its output matches `ready`. Raises InputError if it ends before that."""
+    """Runs a program, and enters when a printed line matches `ready`. Raises InputError if none does."""
     process = await asyncio.create_subprocess_exec(
         *command,
         stdin=asyncio.subprocess.DEVNULL,
@@ -32,44 +32,44 @@ async def running(
         process_group=0,  # Ctrl-C is ours to act on
         preexec_fn=partial(end_with, os.getpid(), signal.SIGTERM),
     )
-    is_ready, last = asyncio.Event(), "it said nothing"
+    is_ready, last = asyncio.Event(), "it printed nothing"
 
-    async def listen() -> None:
+    async def read_lines() -> None:
         nonlocal last
         while process.stdout and (line := await process.stdout.readline()):
-            hear(last := line.decode(errors="replace").rstrip())
+            on_line(last := line.decode(errors="replace").rstrip())
             if re.search(ready, last):
                 is_ready.set()
 
-    listening = asyncio.create_task(listen())
+    reading = asyncio.create_task(read_lines())
     try:
-        await first_to_end(is_ready.wait(), asyncio.wait([listening]))
+        await first_to_end(is_ready.wait(), asyncio.wait([reading]))
         if not is_ready.is_set():
             raise InputError("bad_settings", last.removeprefix("error: "))
         yield
     finally:
         with suppress(ProcessLookupError):
             process.terminate()
-            if not (await asyncio.wait([listening], timeout=_GRACE_S))[0]:
+            if not (await asyncio.wait([reading], timeout=_GRACE_S))[0]:
                 process.kill()
         await process.wait()
 
 
 @asynccontextmanager
-async def own_service(settings: Settings, say: Callable[[str], None]) -> AsyncIterator[str]:
-    """Its address. It has these settings' models and limits, and nothing of the user's streams or data."""
+async def own_service(settings: Settings, inform: Callable[[str], None]) -> AsyncIterator[str]:
+    """Runs a service with these models and limits, but none of the user's data, and yields its address."""
     given = settings.model_dump(exclude=SERVING_ONLY, exclude_none=True)
     env = {name: value for name, value in os.environ.items() if not name.startswith("VLMSTREAM_")}
     env |= {f"VLMSTREAM_{name.upper()}": str(value) for name, value in given.items()}
     addresses = []
 
-    def hear(line: str) -> None:
+    def on_line(line: str) -> None:
         if line.startswith("Open "):
             addresses.append(line.removeprefix("Open "))
         elif " INFO: " not in line and not line.startswith("error: "):
-            say(line)
+            inform(line)
 
     with tempfile.TemporaryDirectory(prefix="vlmstream-soak-") as folder:
         command = [sys.executable, "-m", "stream_service", "serve", "--port", "0", "--data-dir", folder]
-        async with running(command, "^Ready on", hear, env):
+        async with running(command, "^Ready on", on_line, env):
             yield addresses[0]

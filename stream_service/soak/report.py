@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stream_service.soak.plan import Clock
-from stream_service.soak.tally import Histogram, Spread
+from stream_service.soak.tally import Histogram, Percentiles
 from stream_service.soak.trial import Trial
 
 MEMORY = "process_resident_memory_bytes"
@@ -16,7 +16,7 @@ class StreamFigures:
     frames_due: int
     answered: float
     lost: str | None
-    latency_ms: dict[str, Spread | None]  # by clock
+    latency_ms: dict[str, Percentiles | None]  # by clock
     histograms: dict[str, str]
 
 
@@ -31,10 +31,10 @@ class Interval:
 
 @dataclass(frozen=True)
 class Load:
-    """CPU time is in cores."""
+    """How busy the generator and the service were. CPU use is in cores."""
 
     generator_cpu: float
-    generator_late_ms: Spread | None
+    generator_late_ms: Percentiles | None
     cores: float | None = None
     cpu: dict[str, float] = field(default_factory=dict)  # by process
     device_busy: dict[str, float] = field(default_factory=dict)  # by model
@@ -48,7 +48,7 @@ class Figures:
     reused: int
     errors: dict[str, int]
     worst_answered: float
-    latency_ms: dict[str, Spread | None]  # by clock, and by part
+    latency_ms: dict[str, Percentiles | None]  # by clock, and by part
     load: Load
     streams: list[StreamFigures]
     timeline: list[Interval]
@@ -91,7 +91,7 @@ class Report:
 
 
 def figures_of(trial: Trial) -> Figures:
-    tally, streams = trial.tally, [feed.tally for feed in trial.feeds]
+    tally, streams = trial.tally, [camera.tally for camera in trial.cameras]
     clocks = {clock: Histogram.merged(s.clocks[clock] for s in streams) for clock in streams[0].clocks}
     results = sum(tally.answers_over_time)
     return Figures(
@@ -99,18 +99,18 @@ def figures_of(trial: Trial) -> Figures:
         reused=tally.reused,
         errors=dict(tally.errors),
         worst_answered=min(stream.answered for stream in streams),
-        latency_ms={name: histogram.spread() for name, histogram in (clocks | tally.parts).items()},
+        latency_ms={name: histogram.percentiles() for name, histogram in (clocks | tally.parts).items()},
         load=_load(trial),
         streams=[
             StreamFigures(
-                feed.stream,
+                camera.stream,
                 stream.frames_due,
                 stream.answered,
-                feed.lost,
-                {clock: histogram.spread() for clock, histogram in stream.clocks.items()},
+                camera.lost,
+                {clock: histogram.percentiles() for clock, histogram in stream.clocks.items()},
                 {clock: histogram.encoded() for clock, histogram in stream.clocks.items()},
             )
-            for feed, stream in zip(trial.feeds, streams, strict=True)
+            for camera, stream in zip(trial.cameras, streams, strict=True)
         ],
         timeline=_timeline(trial),
         free_share=tally.free / results if results else None,
@@ -119,7 +119,7 @@ def figures_of(trial: Trial) -> Figures:
 
 def _timeline(trial: Trial) -> list[Interval]:
     tally = trial.tally
-    memory = {tally.interval(r.time): r.total(MEMORY) / 1e6 or None for r in trial.readings}
+    memory = {tally.interval(r.time): r.total(MEMORY) / 1e6 or None for r in trial.samples}
     return [
         Interval(
             at_s=index * tally.interval_s,
@@ -128,15 +128,15 @@ def _timeline(trial: Trial) -> list[Interval]:
             results_per_s=tally.answers_over_time[index] / tally.interval_s,
             memory_mb=memory.get(index),
         )
-        for index, spread in enumerate(histogram.spread() for histogram in tally.over_time)
+        for index, spread in enumerate(histogram.percentiles() for histogram in tally.over_time)
     ]
 
 
 def _load(trial: Trial) -> Load:
-    late = trial.tally.lateness.spread()
-    if len(trial.readings) < 2:
+    late = trial.tally.lateness.percentiles()
+    if len(trial.samples) < 2:
         return Load(trial.own_cpu, late)
-    first, *_, last = trial.readings
+    first, *_, last = trial.samples
 
     def rates(metric: str) -> dict[str, float]:
         return {label: grown / (last.time - first.time) for label, grown in last.since(first, metric).items()}

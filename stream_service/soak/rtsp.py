@@ -19,26 +19,26 @@ import httpx
 from stream_service.errors import InputError
 from stream_service.soak.footage import RTP_CLOCK
 from stream_service.soak.programs import running
-from stream_service.soak.senders import Line, Sender
+from stream_service.soak.senders import Channel, Sender
 from stream_service.soak.service import accepted
 
 
 class _Publisher:
-    def __init__(self, line: Line, url: str) -> None:
-        self._line = line
+    def __init__(self, channel: Channel, url: str) -> None:
+        self._channel = channel
         self._container = av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"})
-        width, height = line.footage.size
+        width, height = channel.footage.size
         self._track = self._container.add_mux_stream("h264", width=width, height=height)
         self._track.time_base = Fraction(1, RTP_CLOCK)
         self._container.start_encoding()
 
     async def send(self, index: int) -> None:
-        packet = self._line.footage.packet(self._line.number, index)
+        packet = self._channel.footage.packet(self._channel.number, index)
         packet.stream = self._track
         self._container.mux(packet)  # mediamtx takes it at once, whatever its reader does
 
     def frame_of(self, result: dict[str, Any]) -> int:
-        """Nothing is sent before the service reads, so the two count alike."""
+        """Returns the result's own number: nothing is sent before the service reads, so both count alike."""
         return int(result["frame"])
 
     def close(self) -> None:
@@ -47,7 +47,7 @@ class _Publisher:
 
 
 class Cameras:
-    """mediamtx starts with the first stream, whose socket shows the address to listen on."""
+    """Opens RTSP senders. It starts mediamtx with the first, whose socket shows the address to listen on."""
 
     def __init__(self, cleanup: AsyncExitStack) -> None:
         if not (program := shutil.which("mediamtx")):
@@ -61,14 +61,18 @@ class Cameras:
         self._is_read: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
     @asynccontextmanager
-    async def sender(self, line: Line) -> AsyncIterator[Sender]:
+    async def sender(self, channel: Channel) -> AsyncIterator[Sender]:
         async with self._starting:
-            self._url = self._url or await self._start(line.our_address)
-        url, http, route = f"{self._url}/{line.stream}", line.service.http, f"/v1/streams/{line.stream}"
-        publisher = await asyncio.to_thread(_Publisher, line, url)
+            self._url = self._url or await self._start(channel.our_address)
+        url, http, route = (
+            f"{self._url}/{channel.stream}",
+            channel.service.http,
+            f"/v1/streams/{channel.stream}",
+        )
+        publisher = await asyncio.to_thread(_Publisher, channel, url)
         try:
-            accepted(await http.put(route, json={"source": url, "queries": line.queries}))
-            await self._is_read[line.stream].wait()
+            accepted(await http.put(route, json={"source": url, "queries": channel.queries}))
+            await self._is_read[channel.stream].wait()
             yield publisher
         finally:
             with suppress(httpx.HTTPError):
@@ -93,9 +97,11 @@ class Cameras:
         }
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vlmstream-soak-"))
         (file := Path(folder, "mediamtx.yml")).write_text(json.dumps(settings))
-        await self._cleanup.enter_async_context(running([self._program, str(file)], r"\[RTSP\]", self._hear))
+        await self._cleanup.enter_async_context(
+            running([self._program, str(file)], r"\[RTSP\]", self._on_log_line)
+        )
         return f"rtsp://{place}"
 
-    def _hear(self, line: str) -> None:
-        if reading := re.search(r"is reading from path '([\w-]+)'", line):
-            self._is_read[reading[1]].set()
+    def _on_log_line(self, line: str) -> None:
+        if found := re.search(r"is reading from path '([\w-]+)'", line):
+            self._is_read[found[1]].set()

@@ -13,7 +13,7 @@ from stream_service.soak.report import Figures, Report, Search, Step, Verdict, f
 from stream_service.soak.rtsp import Cameras
 from stream_service.soak.senders import Opener, socket_sender
 from stream_service.soak.service import Service
-from stream_service.soak.trial import Rig, Show, Trial
+from stream_service.soak.trial import Setup, ShowProgress, Trial
 from stream_service.soak.verdict import judge
 from stream_service.soak.webrtc import peer_sender
 
@@ -26,8 +26,8 @@ async def run_soak(
     url: str | None,
     video: Path | None,
     find_max: bool,
-    say: Callable[[str], None],
-    show: Show,
+    inform: Callable[[str], None],
+    show: ShowProgress,
 ) -> Report:
     runs: dict[int, tuple[Figures, Verdict]] = {}
     async with AsyncExitStack() as cleanup:
@@ -35,19 +35,19 @@ async def run_soak(
         if plan.transport == "rtsp":
             opener = Cameras(cleanup).sender
         key = settings.api_key.get_secret_value() if url and settings.api_key else None
-        service = Service(url or await cleanup.enter_async_context(own_service(settings, say)), key)
+        service = Service(url or await cleanup.enter_async_context(own_service(settings, inform)), key)
         await cleanup.enter_async_context(aclosing(service.http))
-        facts = await service.facts(say)
+        facts = await service.facts(inform)
         gc.freeze()  # or a full collection would make frames late
         streams: int | None = plan.streams
         while streams:
-            trial = Trial(plan.model_copy(update={"streams": streams}), Rig(service, footage, opener, show))
+            trial = Trial(plan.model_copy(update={"streams": streams}), Setup(service, footage, opener, show))
             await trial.run()
             figures = figures_of(trial)
             runs[streams] = figures, judge(plan, figures)
             passes = {count: not verdict.failures for count, (_, verdict) in runs.items()}
             if find_max:
-                say(f"{streams}: {'; '.join(runs[streams][1].failures.values()) or 'passed'}")
+                inform(f"{streams}: {'; '.join(runs[streams][1].failures.values()) or 'passed'}")
             streams = next_count(passes, settings.max_streams) if find_max else None
 
     most = max((count for count in runs if passes[count]), default=0)
@@ -65,7 +65,7 @@ async def run_soak(
 
 
 def next_count(passes: dict[int, bool], limit: int) -> int | None:
-    """Doubles until a count fails, and then halves the gap."""
+    """Returns the next number of streams to try: it doubles until one fails, and then halves the gap."""
     passed = max((count for count in passes if passes[count]), default=0)
     failed = min((count for count in passes if not passes[count]), default=None)
     count = min(2 * passed, limit) if failed is None else (passed + failed) // 2

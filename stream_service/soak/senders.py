@@ -1,4 +1,4 @@
-"""How frames get to the service. This is the WebSocket's way, and what the others have in common."""
+"""The interface of a soak's transports, and the one that sends over the WebSocket."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -13,7 +13,7 @@ from stream_service.soak.service import Service
 
 
 @dataclass(frozen=True)
-class Line:
+class Channel:
     """One stream's socket, on which its results come."""
 
     service: Service
@@ -25,10 +25,10 @@ class Line:
 
     @property
     def our_address(self) -> str:
-        """As the service reaches it."""
+        """The generator's address, as the service reaches it."""
         return str(self.socket.local_address[0])
 
-    async def ask(self) -> None:
+    async def set_queries(self) -> None:
         await self.socket.send(json.dumps({"type": "queries", "queries": self.queries}))
 
 
@@ -36,24 +36,24 @@ class Sender(Protocol):
     async def send(self, index: int) -> None: ...
 
     def frame_of(self, result: dict[str, Any]) -> int:
-        """The index under which it was sent."""
+        """Returns the index under which the result's frame was sent."""
 
 
-Opener = Callable[[Line], AbstractAsyncContextManager[Sender]]
+Opener = Callable[[Channel], AbstractAsyncContextManager[Sender]]
 
 
 class _SocketSender:
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
 
     async def send(self, index: int) -> None:
-        await self._line.socket.send(self._line.footage.frame(self._line.number, index))
+        await self._channel.socket.send(self._channel.footage.frame(self._channel.number, index))
 
     def frame_of(self, result: dict[str, Any]) -> int:
         return int(result["frame"])
 
 
 @asynccontextmanager
-async def socket_sender(line: Line) -> AsyncIterator[Sender]:
-    await line.ask()
-    yield _SocketSender(line)
+async def socket_sender(channel: Channel) -> AsyncIterator[Sender]:
+    await channel.set_queries()
+    yield _SocketSender(channel)

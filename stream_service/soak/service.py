@@ -18,21 +18,23 @@ _TIMEOUT_S = 60.0
 _READ = ("process_", "vlmstream_device_busy", "vlmstream_restarts", "vlmstream_patches", "vlmstream_cores")
 
 
-class Reading(NamedTuple):
+class MetricsSample(NamedTuple):
+    """The values of `/metrics` at one time."""
+
     time: float
     values: dict[str, dict[str, float]]  # by metric, and by its one label's value
 
     def total(self, metric: str) -> float:
         return sum(self.values.get(metric, {}).values())
 
-    def since(self, earlier: "Reading", metric: str) -> Counter[str]:
+    def since(self, earlier: "MetricsSample", metric: str) -> Counter[str]:
         grown = Counter(self.values.get(metric, {}))
         grown.subtract(Counter(earlier.values.get(metric, {})))
         return grown
 
 
 class Service:
-    """Reached directly: a proxy from the environment would be timed too."""
+    """A client of the service. It ignores the environment's proxy, which would be timed too."""
 
     def __init__(self, url: str, key: str | None) -> None:
         self.url = url.rstrip("/").removesuffix("/v1")
@@ -54,15 +56,15 @@ class Service:
             close_timeout=1,
         )
 
-    async def facts(self, say: Callable[[str], None]) -> dict[str, Any]:
-        """What `/healthz` says, once it is ready. Raises InputError or ConnectionError."""
+    async def facts(self, inform: Callable[[str], None]) -> dict[str, Any]:
+        """Returns the reply of `/healthz`, once that is ready. Raises InputError or ConnectionError."""
         try:
             if (reply := await self.http.get("/v1/streams")).status_code == 401:
                 raise InputError("unauthorized", "the service wants its key: set VLMSTREAM_API_KEY")
-            told = None
+            shown = None
             while (reply := await self.http.get("/healthz")).status_code == 503:
-                if told != (told := reply.json()["status"]):
-                    say(f"Waiting for the service, which is {told}")
+                if shown != (shown := reply.json()["status"]):
+                    inform(f"Waiting for the service, which is {shown}")
                 await asyncio.sleep(0.2)
             return dict(reply.raise_for_status().json())
         except httpx.TransportError as error:
@@ -71,7 +73,7 @@ class Service:
             message = f"{self.url} does not answer like vlmstream: {reply.status_code} {reply.text[:200]!r}"
             raise InputError("bad_settings", message) from None
 
-    async def reading(self) -> Reading | None:
+    async def sample(self) -> MetricsSample | None:
         with suppress(httpx.HTTPError, ValueError):
             text = (await self.http.get("/metrics")).raise_for_status().text
             # Parsing it all would make the generator late.
@@ -80,15 +82,15 @@ class Service:
             for family in text_string_to_metric_families(wanted):
                 for sample in family.samples:
                     values.setdefault(sample.name, {})[" ".join(sample.labels.values())] = sample.value
-            return Reading(time.monotonic(), values)
+            return MetricsSample(time.monotonic(), values)
         return None
 
 
-class Lost(Exception):
+class StreamLost(Exception):
     """A stream cannot go on."""
 
 
 def accepted(reply: httpx.Response) -> httpx.Response:
     if not reply.is_success:
-        raise Lost(f"the service refused it with {reply.status_code}: {reply.text[:300]}")
+        raise StreamLost(f"the service refused it with {reply.status_code}: {reply.text[:300]}")
     return reply

@@ -32,7 +32,7 @@ def latencies(report: Report) -> Table:
 
 
 def streams(report: Report) -> Table:
-    """The worst first."""
+    """Returns the table of streams, with the worst first."""
     rows = []
     for stream in report.figures.streams:
         p99 = {clock: spread.p99 if spread else 0.0 for clock, spread in stream.latency_ms.items()}

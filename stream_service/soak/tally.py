@@ -21,8 +21,8 @@ _LONGEST_MS = 3_600_000
 
 
 @dataclass(frozen=True)
-class Spread:
-    """Milliseconds."""
+class Percentiles:
+    """A count of latencies, and their percentiles in milliseconds."""
 
     count: int
     p50: float
@@ -47,18 +47,18 @@ class Histogram:
                 whole._hdr.add(histogram._hdr)
         return whole
 
-    def spread(self) -> Spread | None:
+    def percentiles(self) -> Percentiles | None:
         if not (count := self._hdr.get_total_count()):
             return None
         ticks = self._hdr.get_percentile_to_value_dict([50, 90, 99, 99.9, 100])
-        return Spread(count, *(value / _TICKS_A_MS for value in ticks.values()))
+        return Percentiles(count, *(value / _TICKS_A_MS for value in ticks.values()))
 
     def encoded(self) -> str:
         return str(self._hdr.encode().decode())
 
 
 class Tally:
-    """All streams together. Times are `time.monotonic`'s, and only frames due from `start` to `end` count."""
+    """The figures of all streams, for the frames due from `start` to `end` by `time.monotonic`."""
 
     def __init__(self, plan: Plan) -> None:
         self.start = self.end = math.inf
@@ -79,6 +79,8 @@ class Tally:
 
 
 class StreamTally:
+    """The figures of one stream. It adds to `whole` too."""
+
     def __init__(self, plan: Plan, whole: Tally) -> None:
         self.origin = math.inf  # when frame 0 is due
         self.sent = 0
@@ -99,7 +101,7 @@ class StreamTally:
 
     @property
     def answered(self) -> float:
-        """Its worst query's share. Under `max_fps`, one answer may fall just outside the run."""
+        """The answered share of its worst query. Under `max_fps`, one answer may fall outside the run."""
         due = self.frames_due
         owed = {q: due if stride == 1 else math.ceil(due / stride) - 1 for q, stride in self._strides.items()}
         return min(1.0, *(self.answers[query] / max(count, 1) for query, count in owed.items()))
@@ -112,8 +114,8 @@ class StreamTally:
     def is_complete(self) -> bool:
         return all(self.due(frame + 1) >= self._whole.end for frame in self._newest.values())
 
-    def hear(self, result: dict[str, Any], frame: int, now: float) -> None:
-        """A result counts once, and only for a query that was asked and a frame that was sent."""
+    def record(self, result: dict[str, Any], frame: int, now: float) -> None:
+        """Counts a result once, and only for a query that was asked and a frame that was sent."""
         query, latency, whole = result["query"], result["latency_ms"], self._whole
         if result["reused"]:
             whole.reused += 1
@@ -135,8 +137,8 @@ class StreamTally:
             whole.parts["overhead"].record((now - due) * 1e3 - latency["prefill"] - latency["decode"])
 
     def close(self, now: float) -> None:
-        """Frames that nothing has answered have waited at least until now."""
-        newest, self._newest = self._newest, {}  # nothing that comes later is heard
+        """Ends the tally, and times each unanswered frame as having waited until now."""
+        newest, self._newest = self._newest, {}  # nothing that comes later is counted
         for query, frame in newest.items():
             due, gap = self.due(frame), self._strides[query] / self._fps
             while self.frames_due and (due := due + gap) < self._whole.end:

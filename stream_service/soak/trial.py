@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stream_service.soak.camera import Feed
+from stream_service.soak.camera import SimulatedCamera
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
 from stream_service.soak.senders import Opener
-from stream_service.soak.service import Reading, Service
+from stream_service.soak.service import MetricsSample, Service
 from stream_service.soak.tally import Tally
 from stream_service.tasks import first_to_end
 
-Show = Callable[[str, float], None]  # what is going on, and the share of it that is done
+ShowProgress = Callable[[str, float], None]  # what is going on, and the share of it that is done
 
 _LEAST_WARMUP_S, _LONGEST_WARMUP_S = 3.0, 30.0
 _LAST_ANSWERS_S = 5.0
@@ -22,29 +22,29 @@ _POLL_S = 0.25
 
 
 @dataclass
-class Rig:
+class Setup:
     service: Service
     footage: Footage
     open_sender: Opener
-    show: Show
+    show: ShowProgress
 
 
 class Trial:
-    def __init__(self, plan: Plan, rig: Rig) -> None:
-        self.plan, self.tally, self._rig = plan, Tally(plan), rig
+    def __init__(self, plan: Plan, setup: Setup) -> None:
+        self.plan, self.tally, self._setup = plan, Tally(plan), setup
         name = f"soak-{secrets.token_hex(3)}"
-        self.feeds = [Feed(f"{name}-{n + 1}", n, plan, self.tally) for n in range(plan.streams)]
-        self.readings: list[Reading] = []
+        self.cameras = [SimulatedCamera(f"{name}-{n + 1}", n, plan, self.tally) for n in range(plan.streams)]
+        self.samples: list[MetricsSample] = []
         self.own_cpu = 0.0  # in cores
 
     async def run(self) -> None:
-        """Ends early when a stream is lost, since it can then no longer pass."""
-        rig = self._rig
-        feeding = [feed.run(rig.service, rig.footage, rig.open_sender) for feed in self.feeds]
-        await first_to_end(*feeding, self._direct())
+        """Runs the trial. It ends early when a stream is lost, since it can then no longer pass."""
+        setup = self._setup
+        sending = [camera.run(setup.service, setup.footage, setup.open_sender) for camera in self.cameras]
+        await first_to_end(*sending, self._direct())
 
     async def _direct(self) -> None:
-        plan, tally, streams = self.plan, self.tally, [feed.tally for feed in self.feeds]
+        plan, tally, streams = self.plan, self.tally, [camera.tally for camera in self.cameras]
         try:
             await self._wait("connecting", float("inf"), lambda: all(stream.sent for stream in streams))
             if plan.warmup is None:
@@ -64,12 +64,12 @@ class Trial:
     async def _wait(self, stage: str, seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
         started = time.monotonic()
         while not is_over() and (passed := time.monotonic() - started) < seconds:
-            self._rig.show(f"{self.plan.streams} at {self.plan.fps:g} a second: {stage}", passed / seconds)
+            self._setup.show(f"{self.plan.streams} at {self.plan.fps:g} a second: {stage}", passed / seconds)
             await asyncio.sleep(min(_POLL_S, seconds - passed))
 
     async def _read_metrics(self) -> None:
         while True:
-            if reading := await self._rig.service.reading():
-                self.readings.append(reading)
+            if sample := await self._setup.service.sample():
+                self.samples.append(sample)
             since = time.monotonic() - self.tally.start
             await asyncio.sleep(self.tally.interval_s - since % self.tally.interval_s)

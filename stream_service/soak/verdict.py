@@ -46,7 +46,7 @@ def _failures(plan: Plan, figures: Figures) -> Iterator[tuple[str, str]]:
 
 
 def growth(series: list[float | None], *, least: float, share: float) -> tuple[float, float] | None:
-    """The first and last quarters' medians, if every quarter rose. A step, a spike or a plateau is none."""
+    """Returns the first and last quarters' medians if every quarter rose, and None for a step or a spike."""
     values = [value for value in series if value is not None]
     if len(values) < 4:
         return None
@@ -57,7 +57,7 @@ def growth(series: list[float | None], *, least: float, share: float) -> tuple[f
 
 
 def _generator_is_late(plan: Plan, figures: Figures) -> bool:
-    """By enough to matter: half a frame, or a quarter of the target, but more than a timer's own error."""
+    """Returns whether frames left late by half a frame or a quarter of the target, and by over 5 ms."""
     late = figures.load.generator_late_ms
     return bool(late and late.p99 > max(min(500 / plan.fps, (plan.p99_ms or 400) / 4), 5))
 

@@ -10,7 +10,7 @@ import httpx
 from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCRtpSender, RTCSessionDescription
 
 from stream_service.soak.footage import RTP_CLOCK
-from stream_service.soak.senders import Line, Sender
+from stream_service.soak.senders import Channel, Sender
 from stream_service.soak.service import accepted
 from stream_service.sources.webrtc import listen_on
 
@@ -18,10 +18,10 @@ from stream_service.sources.webrtc import listen_on
 class _Camera(MediaStreamTrack):
     kind = "video"
 
-    def __init__(self, line: Line, peer: RTCPeerConnection) -> None:
+    def __init__(self, channel: Channel, peer: RTCPeerConnection) -> None:
         super().__init__()
         self.is_wanted = asyncio.Event()
-        self._line = line
+        self._channel = channel
         self._unsent: asyncio.Queue[int] = asyncio.Queue()
         self._first_stamp: int | None = None
         self._newest = 0
@@ -34,29 +34,31 @@ class _Camera(MediaStreamTrack):
         if self.is_wanted.is_set() and self._first_stamp is None:  # frame 0 has left, under a random stamp
             self._first_stamp = self._sender._RTCRtpSender__rtp_timestamp
         self.is_wanted.set()
-        return self._line.footage.packet(self._line.number, await self._unsent.get())
+        return self._channel.footage.packet(self._channel.number, await self._unsent.get())
 
     async def send(self, index: int) -> None:
         self._unsent.put_nowait(index)
         self._newest = index
 
     def frame_of(self, result: dict[str, Any]) -> int:
-        """Counted back from the newest, since stamps wrap after 13 hours."""
-        ticks = RTP_CLOCK / self._line.footage.fps
+        """Returns the frame's index, counted back from the newest, since stamps wrap after 13 hours."""
+        ticks = RTP_CLOCK / self._channel.footage.fps
         behind = ((self._first_stamp or 0) + round(self._newest * ticks) - result["rtp_timestamp"]) % 2**32
         return self._newest - round(float(behind) / ticks)
 
 
 @asynccontextmanager
-async def peer_sender(line: Line) -> AsyncIterator[Sender]:
-    listen_on(line.our_address)
-    peer, http = RTCPeerConnection(RTCConfiguration(iceServers=[])), line.service.http
-    camera, session = _Camera(line, peer), None
+async def peer_sender(channel: Channel) -> AsyncIterator[Sender]:
+    listen_on(channel.our_address)
+    peer, http = RTCPeerConnection(RTCConfiguration(iceServers=[])), channel.service.http
+    camera, session = _Camera(channel, peer), None
     try:
-        await line.ask()
+        await channel.set_queries()
         await peer.setLocalDescription(await peer.createOffer())
         offer, headers = peer.localDescription.sdp, {"Content-Type": "application/sdp"}
-        reply = accepted(await http.post(f"/v1/streams/{line.stream}/whip", content=offer, headers=headers))
+        reply = accepted(
+            await http.post(f"/v1/streams/{channel.stream}/whip", content=offer, headers=headers)
+        )
         session = reply.url.join(reply.headers["Location"])
         await peer.setRemoteDescription(RTCSessionDescription(reply.text, "answer"))
         await camera.is_wanted.wait()

@@ -72,7 +72,7 @@ def test_shared_memory_carries_all_of_a_pictures_fields():
     arena = Arena(12)
     lease, picture = arena.lease(), Picture(flat(7, 2, 2), "key", None, "stream", True)
     lease.fill(picture)
-    seen = view(describe(lease.slot, picture))
+    seen = view(describe(lease.buffer, picture))
     assert (seen.key, seen.stream, seen.live, seen.pixels.max()) == ("key", "stream", True, 7)
     arena.close()
 

@@ -18,7 +18,7 @@ def tally_of(answered_frames, **query):
     stream.origin, stream.sent = 0.0, 400
     latency = dict.fromkeys(["total", *PARTS], 1.0)
     for frame in answered_frames:
-        stream.hear({"query": "q", "reused": False, "latency_ms": latency}, frame, frame / 30 + 0.005)
+        stream.record({"query": "q", "reused": False, "latency_ms": latency}, frame, frame / 30 + 0.005)
     stream.close(14.0)
     return stream
 
@@ -30,7 +30,7 @@ def test_every_due_frame_waits_for_the_next_answer(seed):
     stream = tally_of(frames)
     ends = [next((f / 30 + 0.005 for f in frames if f >= due), 14.0) for due in range(31, 331)]
     waits = sorted(1e3 * (end - due / 30) for due, end in enumerate(ends, 31))
-    spread = stream.clocks["sender"].spread()
+    spread = stream.clocks["sender"].percentiles()
     assert stream.answered == len(set(frames) & set(range(31, 331))) / 300
     assert (spread.count, spread.p50, spread.max) == pytest.approx((300, waits[149], waits[-1]), rel=0.003)
     assert HdrHistogram.decode(stream.clocks["sender"].encoded()).get_total_count() == 300
@@ -40,7 +40,7 @@ def test_every_due_frame_waits_for_the_next_answer(seed):
 def test_frames_that_max_fps_passes_over_are_not_owed(max_fps):
     on_time = sorted({-int(-step * 30 // max_fps) for step in range(int(13 * max_fps))})
     stream = tally_of(on_time, max_fps=max_fps)
-    assert stream.answered == 1 and stream.clocks["sender"].spread().max < 5.1
+    assert stream.answered == 1 and stream.clocks["sender"].percentiles().max < 5.1
     assert tally_of(on_time[::2], max_fps=max_fps).answered < 0.7
 
 

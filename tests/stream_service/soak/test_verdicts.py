@@ -40,7 +40,7 @@ async def soak(conduct, *, find_max=False, show=lambda *_: None, **options):
     footage = prepare(None, (32, 32), plan, Settings())
     async with misbehaving(conduct) as url:
         return await run_soak(
-            Settings(), plan, footage, url=url, video=None, find_max=find_max, say=id, show=show
+            Settings(), plan, footage, url=url, video=None, find_max=find_max, inform=id, show=show
         )
 
 
