@@ -18,7 +18,8 @@ def whip_routes(backend: Backend, public_url: str | None) -> APIRouter:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _SDP:
             raise HTTPException(415, f"the offer's Content-Type must be {_SDP}", {"Accept-Post": _SDP})
         offer = (await read_body(request, backend.limits)).decode(errors="replace")
-        answer, session = await backend.accept_peer(stream_id, offer)
+        takes_over = request.query_params.get("takeover", "").lower() in ("true", "1")
+        answer, session = await backend.accept_peer(stream_id, offer, takes_over)
         location = f"{_prefix(request, public_url)}/v1/streams/{stream_id}/whip/{session}"
         return Response(answer, 201, {"Location": location}, _SDP)
 

@@ -139,9 +139,9 @@ class ClusterBackend:
             finally:
                 place.sockets.remove(socket)
 
-    async def accept_peer(self, stream_id: str, offer: str) -> tuple[str, str]:
+    async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]:
         with self._using(stream_id, make=True) as place:
-            answer, session = await place.wire.call("accept_peer", stream_id, offer)
+            answer, session = await place.wire.call("accept_peer", stream_id, offer, takes_over)
             return answer, session
 
     async def end_peer(self, stream_id: str, session: str) -> None:

@@ -11,6 +11,7 @@ from stream_service.ingest.pool import Ingest
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.streams.connection import QueryScheduler, sender_busy
+from stream_service.streams.outbox import Outbox
 from stream_service.streams.stream import SENDER_LEFT, Stream
 
 
@@ -24,20 +25,24 @@ class Feeds:
         self._tasks: dict[Stream, asyncio.Task[Any]] = {}  # a peer's task is named after its session
 
     def start_source(self, stream: Stream, source: Source) -> None:
-        self._start(stream, self._follow(stream, source))
+        stream.set_sender(self._start(stream, self._follow(stream, source)))
 
     def stop(self, stream: Stream) -> None:
         """Stops the stream's feed, if it has one, and leaves it without a sender."""
-        if task := self._tasks.pop(stream, None):
-            task.cancel()
+        self._cancel(stream)
         stream.set_sender(None)
 
-    async def accept_peer(self, stream: Stream, offer: str) -> tuple[str, str]:
-        """Makes a WebRTC peer the stream's sender. Returns the SDP answer and the session's name."""
-        if stream.sender:
+    async def accept_peer(self, stream: Stream, offer: str, takes_over: bool) -> tuple[str, str]:
+        """Makes a WebRTC peer the stream's sender. Returns the SDP answer and the session's name.
+
+        A peer that `takes_over` becomes the sender only at its first frame. A socket may send until then.
+        """
+        if stream in self._tasks or (stream.sender and not takes_over):
             raise sender_busy(stream)
         answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         session = self._start(stream, self._receive_peer(stream, offer, answer))
+        if not takes_over:
+            stream.set_sender(session)
         await asyncio.wait([answer, session], return_when=asyncio.FIRST_COMPLETED)
         if answer.done():
             return answer.result(), session.get_name()
@@ -53,8 +58,11 @@ class Feeds:
 
     def _start(self, stream: Stream, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = self._tasks[stream] = asyncio.create_task(work, name=secrets.token_urlsafe())
-        stream.set_sender(task)
         return task
+
+    def _cancel(self, stream: Stream) -> None:
+        if task := self._tasks.pop(stream, None):
+            task.cancel()
 
     async def _follow(self, stream: Stream, source: Source) -> None:
         if source.scheme == "file":  # a short file would be over before it could be answered
@@ -63,8 +71,16 @@ class Feeds:
 
     async def _receive_peer(self, stream: Stream, offer: str, answer: asyncio.Future[str]) -> InputError:
         """Feeds the stream from a peer. Returns why that ended, for a caller who still awaits the answer."""
+        peer = asyncio.current_task()
+
+        def deliver(item: Frame | Status) -> None:
+            if isinstance(item, Frame) and stream.sender is not peer and self._tasks.get(stream) is peer:
+                stream.set_sender(peer)
+            if stream.sender is peer:
+                self._deliver(stream, item)
+
         try:
-            reason = await self._ingest.receive(offer, answer.set_result, partial(self._deliver, stream))
+            reason = await self._ingest.receive(offer, answer.set_result, deliver)
             ending = InputError("offline", reason)
         except InputError as error:
             ending = error
@@ -80,6 +96,9 @@ class Feeds:
             stream.set_source_status(item)
 
     def _lose_peer(self, stream: Stream, reason: str) -> None:
+        if isinstance(stream.sender, Outbox):  # the peer never took over, so the socket sends on
+            self._cancel(stream)
+            return
         self.stop(stream)
         stream.set_state("offline", reason)
         self._on_peer_lost(stream)

@@ -105,9 +105,9 @@ class StreamManager:
             stream.unsubscribe(outbox)
             self._end_if_deserted(stream)
 
-    async def accept_peer(self, stream_id: str, offer: str) -> tuple[str, str]:
+    async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]:
         """Makes a WebRTC peer a stream's sender. Returns the SDP answer and the session's name."""
-        return await self._feeds.accept_peer(self._find_or_make(stream_id), offer)
+        return await self._feeds.accept_peer(self._find_or_make(stream_id), offer, takes_over)
 
     def end_peer(self, stream_id: str, session: str) -> None:
         self._feeds.end_peer(self._find(stream_id), session)
