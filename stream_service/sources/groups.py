@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from fractions import Fraction
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
@@ -42,6 +43,7 @@ class CodedFrame:
     number: int
     groups: tuple[Group, ...]
     decoded: av.VideoFrame | None = None
+    aspect: Fraction | None = None  # the shape of its pixels, by the codec
     output_order: int = 0  # its place among the frames that came out of the decoder
 
 
@@ -118,6 +120,7 @@ class GroupDecoder:
                 self.false_keyframe = group.number
             frame = self.frames.get(decoded.pts or 0)
             if frame and not frame.decoded and not self._lacks_references(group, decoded.pts):
+                frame.aspect = self._context.sample_aspect_ratio
                 frame.output_order, frame.groups, frame.decoded = next(self._outputs), (), decoded
 
     def _lacks_references(self, group: Group, packet_number: int | None) -> bool:

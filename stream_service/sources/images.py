@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from engine.request import Pixels
 from stream_service.errors import InputError
@@ -17,14 +18,17 @@ from stream_service.limits import Limits
 from stream_service.sources.frame import LocalImage
 
 # Pillow knows more formats, but some of them start other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
+register_heif_opener()
 
 _SEGMENT = struct.Struct(">HHBHHB")  # of a JPEG: its marker and length, and the fields of a frame header
 _FRAME_HEADERS, _START_OF_SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA
 # Huffman and quantisation tables, the restart interval, a comment, and applications' data such as EXIF.
 _OTHER_SEGMENTS = frozenset([0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)])
 _MOST_SEGMENTS = 32
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+_READ_AHEAD = 16  # bytes past its data that a JPEG decoder may ask for
 
 
 def encoded_image(data: bytes, limits: Limits) -> LocalImage:
@@ -45,7 +49,7 @@ def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
     which has one size. Pillow then reads the same segments, and cannot come to another size.
     """
     at, size = 2, None
-    if not data.startswith(b"\xff\xd8"):
+    if not data.startswith(_START_OF_IMAGE):
         return None
     for _ in range(_MOST_SEGMENTS):
         if at + _SEGMENT.size > len(data):
@@ -94,8 +98,35 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
 
 
 def _decode(data: bytes, enough: float = math.inf) -> Pixels:
+    try:
+        return _pixels(data, enough)
+    except InputError:
+        if data.startswith(_START_OF_IMAGE) and (pixels := _unended_jpeg(data, enough)) is not None:
+            return pixels
+        raise
+
+
+def _unended_jpeg(data: bytes, enough: float) -> Pixels | None:
+    """Returns the pixels of a JPEG that lacks only its end marker, or None if more is missing.
+
+    It is decoded with two different paddings. Where no pixel's data is missing, they make no difference.
+    """
+    try:
+        with _opened(data) as image:  # given the marker, a decoder would fill any missing rows with grey
+            end = _END_OF_IMAGE if image.info.get("progressive") else b""
+        first, second = (
+            _pixels(data.rstrip(b"\xff") + padding * _READ_AHEAD + end, enough)
+            for padding in (b"\0", b"\xa5")
+        )
+    except InputError:
+        return None
+    return first if np.array_equal(first, second) else None
+
+
+def _pixels(data: bytes, enough: float) -> Pixels:
     with _opened(data) as image:
-        if 2 * enough <= min(image.size):  # a JPEG can be decoded at a half, a quarter or an eighth
+        # A JPEG can be decoded at a half, a quarter or an eighth. A HEIF's draft would be its thumbnail.
+        if 2 * enough <= min(image.size) and image.format != "HEIF":
             image.draft(None, (math.ceil(enough),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgb(image)

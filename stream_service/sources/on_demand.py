@@ -52,12 +52,17 @@ class OnDemandDecoder:
     """Turns a camera's packets into images that are decoded when they are loaded.
 
     The reader's thread calls `push` and `discard`. Any thread may load an image, at any later time.
+    `aspect` overrules the codec's shape of a pixel.
     """
 
     def __init__(
-        self, context: av.VideoCodecContext, limits: Limits, clock: Callable[[], float] = time.monotonic
+        self,
+        context: av.VideoCodecContext,
+        limits: Limits,
+        clock: Callable[[], float] = time.monotonic,
+        aspect: Fraction | None = None,
     ) -> None:
-        self._context, self._clock = context, clock
+        self._context, self._clock, self._aspect = context, clock, aspect
         self._decoder, self._lock = GroupDecoder(context, limits), threading.Lock()
         self._group, self._group_before = Group(-1, 0, None), Group(-2, 0, None)
         self._is_unbroken = False  # no packet was lost since the last one that was pushed
@@ -170,7 +175,7 @@ class OnDemandDecoder:
                 if not self._group.is_released:  # or the decoder could never come back to it
                     self._decoder.decode(frame)
         if frame.decoded:
-            return upright_pixels(frame.decoded)
+            return upright_pixels(frame.decoded, self._aspect or frame.aspect)
         if all(group.damaged_at == math.inf for group in frame.groups):
             self._doubted_group = self._group.number
         raise InputError("bad_frame", "the frame cannot be decoded: the video since its keyframe is damaged")

@@ -12,13 +12,13 @@ from av.container import InputContainer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
+from stream_service.sources.damage import Damage
 from stream_service.sources.frame import Frame, FrameImage, Status
 from stream_service.sources.images import check_size, encoded_image
 from stream_service.sources.lag import Lag
 from stream_service.sources.on_demand import OnDemandDecoder
-from stream_service.sources.video import decoder_options, video_image
-
-_ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
+from stream_service.sources.timeline import Timeline
+from stream_service.sources.video import decoder_options, stated_aspect, video_image
 
 
 class Playback:
@@ -43,17 +43,18 @@ class Playback:
         self.is_images = source.is_network and (name == "image2" or name.endswith("_pipe"))
         over_http = source.scheme.startswith("http") and bool(container.duration) and not self.is_images
         self.is_recording = source.scheme == "file" or over_http
-        self.damage: str | None = None  # the first fault that was passed over
+        self.damage = Damage(name)
         self.count = 0  # of frames, dropped ones too
         self._container, self._stream, self._limits, self._stop = container, stream, limits, stop
         self._can_wait = self.is_recording and not live
         # Whole images are decoded only if they are used, so their reader never falls behind.
         self._has_whole_images = self.is_images or (stream.name == "mjpeg" and not self.is_recording)
         self._lag = Lag(paced=self.is_recording or name == "hls")
+        self._aspect, self._timeline = stated_aspect(stream), Timeline(stream)
         # A recording is decoded whole, so that its damage is found and reported.
-        self._camera = None if self.is_recording else OnDemandDecoder(stream.codec_context, limits)
-        self._interval = 1 / (stream.guessed_rate or _ASSUMED_RATE)
-        self._seconds, self._last_stamp = -self._interval, Fraction(10**12)
+        self._camera = (
+            None if self.is_recording else OnDemandDecoder(stream.codec_context, limits, aspect=self._aspect)
+        )
 
     def __iter__(self) -> Iterator[Frame | Status]:
         if self._has_whole_images:
@@ -110,6 +111,7 @@ class Playback:
 
     def _discard_held_frames(self) -> None:
         """Drops the frames that the decoder holds back, which are from before a skip."""
+        self._timeline.skip()
         if self._camera:
             self.count += self._camera.discard()
         else:
@@ -121,7 +123,7 @@ class Playback:
         ticks = packet.pts if packet.dts is None else packet.dts
         if ticks is None and not self.is_recording:
             return False
-        stamp = float(number * self._interval if ticks is None else ticks * packet.time_base)
+        stamp = float(number * self._timeline.interval if ticks is None else ticks * packet.time_base)
         self._lag.observe(stamp, time.monotonic())
         if self._lag.seconds < 0:
             self._stop.wait(-self._lag.seconds)
@@ -129,36 +131,34 @@ class Playback:
 
     def _decode(self, packet: "av.Packet[Any]") -> list[Frame] | None:
         """Returns the frames that a packet completes, or None if it cannot be decoded."""
-        if packet.is_corrupt:
-            self.damage = self.damage or "a packet is cut short"
+        self._timeline.add(packet)
         try:
             decoded = self._stream.decode(packet)
         except av.FFmpegError as error:
             check_size(self._stream.width, self._stream.height, self._limits)
-            self.damage = self.damage or str(error.strerror)
+            self.damage.add(str(error.strerror))
             return None
-        return [self._frame(video_image(each, self._limits), self._time(_stamp(each))) for each in decoded]
+        self.damage.check(packet, decoded)
+        aspect = self._aspect or self._stream.codec_context.sample_aspect_ratio
+        return [
+            self._frame(video_image(each, self._limits, aspect), self._timeline.seconds(_stamp(each)))
+            for each in decoded
+        ]
 
     def _defer(self, camera: OnDemandDecoder, packet: "av.Packet[Any]") -> list[Frame] | None:
         """Returns frames as `_decode` does, but each may be decoded only when its image is used."""
+        self._timeline.add(packet)
         due = camera.push(packet) if packet.size else []
         if due is None:
-            self.count += camera.discard()
+            self._discard_held_frames()
             return None
         frames = []
         for image, stamp in due:
             if image:
-                frames.append(self._frame(image, self._time(stamp)))
+                frames.append(self._frame(image, self._timeline.seconds(stamp)))
             else:
                 self.count += 1
         return frames
-
-    def _time(self, stamp: Fraction | None) -> float:
-        """Returns the seconds since the first frame. A missing or earlier stamp adds one interval."""
-        stamp = self._last_stamp + self._interval if stamp is None else stamp
-        self._seconds += stamp - self._last_stamp if stamp >= self._last_stamp else self._interval
-        self._last_stamp = stamp
-        return float(self._seconds)
 
     def _frame(self, image: FrameImage, pts: float | None) -> Frame:
         self.count += 1

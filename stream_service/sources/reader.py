@@ -82,10 +82,8 @@ def _check_end(playback: Playback, source: Source) -> None:
     """Raises InputError unless the playback ended as a whole recording does."""
     if not playback.is_recording:  # FFmpeg takes a camera that went away for a plain end
         raise InputError("bad_source", _CLOSED)
-    if playback.damage:
-        raise InputError(
-            "bad_source", f"{source.shown} is damaged, and frames are missing: {playback.damage}"
-        )
+    if fault := playback.damage.fault:
+        raise InputError("bad_source", f"{source.shown} is damaged, and frames are missing: {fault}")
     if not playback.count:
         raise InputError("bad_source", f"{source.shown} holds no frames")
 

@@ -27,6 +27,17 @@ def mediamtx():
     return Path(found or pytest.skip(_GET_IT))
 
 
+class NoWaiting(threading.Event):
+    """A reader's stop event that notes each wait, and returns at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits = []
+
+    def wait(self, timeout=None):
+        self.waits.append(timeout)
+
+
 def _end(process):
     process.kill()
     process.wait()

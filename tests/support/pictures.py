@@ -4,6 +4,7 @@ import io
 
 import av
 import numpy as np
+import pillow_heif
 from PIL import Image
 
 COLOURS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], np.uint8)
@@ -26,6 +27,14 @@ def encode(picture, format="PNG", **options):
     return buffer.getvalue()
 
 
+def tiled_heic(picture):
+    """A grid of small images, as phones write. FFmpeg gives each of them as a video track."""
+    buffer = io.BytesIO()
+    pillow_heif.from_pillow(Image.fromarray(picture)).save(buffer, tile_size=64, quality=90)
+    assert b"grid" in buffer.getvalue()
+    return buffer.getvalue()
+
+
 def looks_like(pixels, expected, tolerance=8):
     return pixels.shape == expected.shape and np.abs(pixels.astype(int) - expected).mean() < tolerance
 
@@ -43,6 +52,7 @@ def write_clip(
     keyframe_each=None,
     bit_rate=0,
     options=None,
+    **codec_fields,
 ):
     with av.open(f"file:{path}", "w", options=options) as container:
         stream = container.add_stream(codec, rate, options=_CODEC_OPTIONS.get(codec))
@@ -51,6 +61,8 @@ def write_clip(
         stream.gop_size = keyframe_each or rate
         if bit_rate:
             stream.bit_rate = bit_rate
+        for name, value in codec_fields.items():
+            setattr(stream.codec_context, name, value)
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         for pts, pixels in enumerate(pictures, first_pts):

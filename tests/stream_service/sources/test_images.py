@@ -13,7 +13,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.images import FORMATS, _plain_jpeg_size, encoded_image, to_rgb
 from stream_service.sources.views import Crop, TileView
-from tests.support.pictures import QUARTERS, encode, flat, looks_like
+from tests.support.pictures import QUARTERS, encode, flat, looks_like, tiled_heic
 
 
 def decode(data, **limits):
@@ -96,6 +96,24 @@ def test_limits_are_checked_on_the_header_alone():
 def test_what_cannot_be_read_names_the_cause(data, cause):
     with pytest.raises(InputError, match=cause):
         decode(data)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(options):
+    data = encode(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8), "JPEG", **options)
+    assert all(np.array_equal(decode(data[:-cut]), decode(data)) for cut in (1, 2))
+    restarts = [at for at in range(len(data)) if data[at : at + 2] in (b"\xff\xd0", b"\xff\xd1")]
+    for end in [len(data) - 12, len(data) - 99, len(data) // 2, *restarts]:
+        with pytest.raises(InputError, match="trunc"):
+            decode(data[:end])
+
+
+def test_a_tiled_heic_is_whole_at_any_reduction():
+    picture = QUARTERS.repeat(3, 0).repeat(3, 1)
+    image = encoded_image(tiled_heic(picture), Limits())
+    assert looks_like(image.pixels(), picture) and looks_like(image.pixels(enough=8), picture)
+    with pytest.raises(InputError, match="192x144"):
+        decode(tiled_heic(picture), max_image_pixels=64 * 64)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -13,19 +13,10 @@ from stream_service.limits import Limits
 from stream_service.sources.address import parse_source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import follow
-from tests.support.cameras import http_camera
+from tests.support.cameras import NoWaiting, http_camera
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, flat, looks_like, write_clip
 from tests.support.service import vlmstream
-
-
-class NoWaiting(threading.Event):
-    def __init__(self):
-        super().__init__()
-        self.waits = []
-
-    def wait(self, timeout=None):
-        self.waits.append(timeout)
 
 
 def take(url, amount, *, stop=None, live=True, **limits):

@@ -3,6 +3,7 @@ import wave
 from fractions import Fraction
 from itertools import islice
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,8 +13,9 @@ from stream_service.limits import Limits
 from stream_service.sources import playback
 from stream_service.sources.address import parse_source
 from stream_service.sources.reader import follow, sample
+from tests.support.cameras import NoWaiting
 from tests.support.oracle import noise
-from tests.support.pictures import QUARTERS, encode, flat, looks_like, write_clip
+from tests.support.pictures import QUARTERS, encode, flat, looks_like, tiled_heic, write_clip
 
 RAMP = [flat(8 * index) for index in range(25)]
 
@@ -90,6 +92,90 @@ def test_an_image_is_one_frame_whatever_its_name(tmp_path):
     assert frame.pts is None and looks_like(frame.image.load(), QUARTERS)
 
 
+def test_a_phones_tiled_heic_is_whole(tmp_path):
+    picture = QUARTERS.repeat(3, 0).repeat(3, 1)
+    (tmp_path / "photo.heic").write_bytes(tiled_heic(picture))
+    (frame,) = read(tmp_path / "photo.heic")
+    assert looks_like(frame.image.load(), picture)
+
+
+def remux(source, target, *, in_decoding_order=False, aspect=None):
+    with av.open(source) as old, av.open(target, "w") as new:
+        track = new.add_stream_from_template(old.streams.video[0])
+        if aspect:
+            track.codec_context.sample_aspect_ratio = aspect
+        for number, packet in enumerate(packet for packet in old.demux() if packet.size):
+            if in_decoding_order:
+                packet.pts = packet.dts = round(number / 10 / packet.time_base)
+            packet.stream = track
+            new.mux(packet)
+    return target
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("name", ["h264.avi", "mpeg4.avi", "copy.mp4", "copy.mkv", "copy.ts"])
+def test_stamps_in_decoding_order_give_the_true_times(tmp_path, name, live):
+    codec = "mpeg4" if "mpeg4" in name else "libx264"
+    clip = write_clip(tmp_path / (name if "avi" in name else "a.mp4"), RAMP, codec=codec, max_b_frames=3)
+    if "copy" in name:
+        clip = remux(clip, tmp_path / name, in_decoding_order=True)
+    frames = list(follow(parse_source(str(clip)), Limits(), NoWaiting(), live=live, patient=False))
+    assert [frame.pts for frame in frames] == [index / 10 for index in range(25)]
+    with av.open(clip) as container:
+        shown = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    assert np.array_equal([frame.image.load() for frame in frames], shown)
+
+
+@pytest.mark.parametrize("second_starts_at", [0, 25, 900])
+def test_recordings_that_are_joined_have_lost_nothing(tmp_path, second_starts_at):
+    parts = [write_clip(tmp_path / "a.ts", RAMP, first_pts=pts).read_bytes() for pts in (0, second_starts_at)]
+    (tmp_path / "a.ts").write_bytes(b"".join(parts))
+    frames = read(tmp_path / "a.ts")
+    assert len(frames) == 50
+    assert all(looks_like(frame.image.load(), RAMP[frame.index % 25], tolerance=4) for frame in frames)
+
+
+@pytest.mark.parametrize("frame", [3, 8, 9, 10, 19])
+def test_a_hole_in_a_transport_stream_is_damage(tmp_path, frame):
+    clip = write_clip(tmp_path / "a.ts", [noise(n, 64) for n in range(20)], max_b_frames=0)
+    with av.open(clip) as container:
+        hole = list(container.demux())[frame].pos + 2 * 188
+    clip.write_bytes(clip.read_bytes()[:hole] + clip.read_bytes()[hole + 2 * 188 :])
+    with pytest.raises(InputError, match="frames are missing"):
+        read(clip)
+
+
+@pytest.mark.parametrize(("aspect", "step"), [(Fraction(2), 2), (Fraction(1, 2), 0.5)])
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "stated by the container.mp4", "turned.mp4"])
+def test_pixels_that_are_not_square(tmp_path, name, aspect, step):
+    stored = QUARTERS[:, np.arange(0, 64, step).astype(int)]
+    if "container" in name:
+        clip = remux(write_clip(tmp_path / "a.mp4", [stored]), tmp_path / name, aspect=aspect)
+    else:
+        clip = write_clip(
+            tmp_path / name, [stored], rotation=90 * ("turned" in name), sample_aspect_ratio=aspect
+        )
+    assert looks_like(read(clip)[0].image.load(), np.rot90(QUARTERS, "turned" in name), tolerance=12)
+
+
+@pytest.mark.parametrize(
+    # The signals that ITU-R BT.2408 lists for greys of 18% and 100%, which are 26 and 203 nits.
+    ("transfer", "signals"),
+    [(18, (0.38, 0.75, 1.0)), (16, (0.38, 0.58, 0.75))],
+    ids=["HLG", "PQ"],
+)
+def test_hdr_is_as_bright_as_ordinary_video(tmp_path, transfer, signals):
+    pictures = [flat(round(255 * signal)) for signal in signals]
+    pictures.append(pictures[0] + np.array([20, 0, 0], np.uint8))
+    options = {"codec": "libx265", "pixel_format": "yuv420p10le", "color_trc": transfer, "color_primaries": 9}
+    grey, white, glare, red = (
+        frame.image.load().mean((0, 1)) for frame in read(write_clip(tmp_path / "a.mov", pictures, **options))
+    )
+    assert grey == pytest.approx([255 * (26 / 203) ** (1 / 2.4)] * 3, abs=6)
+    assert 238 < white.min() <= white.max() < glare.min()
+    assert red[0] - red[1] > 30  # the wider primaries make the same signal a stronger colour
+
+
 def test_an_animated_gif_is_a_video(tmp_path):
     first, *rest = map(Image.fromarray, RAMP[::10])
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=500)
@@ -136,7 +222,7 @@ def test_a_frame_far_over_the_limit_is_never_decoded(tmp_path, monkeypatch, smal
     parts = [write_clip(tmp_path / "part.ts", [picture] * 3).read_bytes() for picture in pictures]
     (tmp_path / "a.ts").write_bytes(b"".join(parts))
     decoded = set()
-    monkeypatch.setattr(playback, "video_image", lambda frame, _: decoded.add(frame.width))
+    monkeypatch.setattr(playback, "video_image", lambda frame, *_: decoded.add(frame.width))
     with pytest.raises(InputError, match=r"2048x2048.*max_image_pixels"):
         read(tmp_path / "a.ts", max_image_pixels=100_000)
     assert decoded == ({64} if small_first else set())
