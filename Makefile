@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint gpu install
+.PHONY: run test lint platforms gpu install
 
 run: $(INSTALLED)
 	$(VENV)/bin/vlmstream serve $(ARGS)
@@ -15,6 +15,11 @@ lint: $(INSTALLED)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# The types as they are on Windows and macOS. Each takes as long as lint's own run of mypy.
+platforms: $(INSTALLED)
+	$(VENV)/bin/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(VENV)/bin/mypy --platform darwin --cache-dir .mypy_cache/darwin
 
 # Every check and benchmark that needs a GPU. CLIP=FILE gives the benchmarks real video.
 BENCH := $(VENV)/bin/vlmstream bench --device cuda --repeats 9 $(if $(CLIP),--video "$(CLIP)") $(ARGS)

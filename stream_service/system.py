@@ -1,13 +1,17 @@
-"""What the service does differently on Windows: its event loop, its signals and its folder's lock."""
+"""What the service does differently on each system: its event loop, signals, programs and lock."""
 
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+from engine.system import signal_at_parents_end
 
 T = TypeVar("T")
 
@@ -38,6 +42,20 @@ def on_stop_signal(callback: Callable[[int], None]) -> None:
             )
         else:
             loop.add_signal_handler(number, callback, number)
+
+
+def background_options() -> dict[str, Any]:
+    """Returns `Popen` options for a program that Ctrl-C misses. On Linux it ends with this process."""
+    if sys.platform == "win32":
+        options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    elif sys.platform == "linux":
+        options = {
+            "process_group": 0,
+            "preexec_fn": partial(signal_at_parents_end, os.getpid(), signal.SIGTERM),
+        }
+    else:
+        options = {"process_group": 0}
+    return options
 
 
 def lock_folder(folder: Path, stack: ExitStack) -> bool:

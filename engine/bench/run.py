@@ -1,8 +1,6 @@
 """Times the pipelined loop, the blocking loop and transformers on the same work."""
 
 import platform
-import re
-import resource
 import time
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +21,7 @@ from engine.config import EngineConfig, LoadError
 from engine.events import Result
 from engine.request import Branch, Grid, Pixels, Request, YesNo
 from engine.runners.engine import Engine
+from engine.system import peak_memory, processor_name
 
 PROMPT, QUESTION = "Describe this image.", "Is there a person in this image?"
 LONG_ANSWER = 24
@@ -59,7 +58,7 @@ def run_bench(
         for batch in batches:
             traces[mode] = trace_answers(engine, tiles[:batch], PROMPT, LONG_ANSWER)
             parts.append(step_parts(mode, batch, traces[mode]))
-    peak_bytes = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+    peak_bytes = {"host": peak_memory()}
     if device.type == "cuda":
         peak_bytes["device"] = torch.cuda.max_memory_reserved(device)
 
@@ -145,6 +144,4 @@ def _hardware(device: torch.device) -> str:
         return f"the GPU of an Apple {platform.machine()}"
     if device.type != "cpu":
         return str(torch.get_device_module(device).get_device_name(device))
-    cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return f"{named[1] if named else platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{processor_name()}, {torch.get_num_threads()} threads"

@@ -1,22 +1,22 @@
 """A child process on a private socket: starting it, ending it, and framing its messages."""
 
 import asyncio
-import ctypes
 import multiprocessing
 import os
 import pickle
 import signal
 import socket
 import struct
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from engine.system import end_with_parent
+
 READ_BYTES = 1 << 18
 _LENGTH = struct.Struct("<I")
-_PR_SET_PDEATHSIG = 1
+_KILLED = -9  # the exit code after SIGKILL
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Child:
 
     @property
     def ending(self) -> str:
-        hint = " (killed, as by a system that is out of memory)" if self.exitcode == -signal.SIGKILL else ""
+        hint = " (killed, as by a system that is out of memory)" if self.exitcode == _KILLED else ""
         return f"ended with exit code {self.exitcode}{hint}"
 
 
@@ -38,10 +38,13 @@ async def spawned(
 ) -> AsyncIterator[tuple[Child, asyncio.StreamReader, asyncio.StreamWriter]]:
     """Runs `main(connection, *arguments)` in a new process, and kills it on leaving."""
     ours, theirs = socket.socketpair()
+    if ours.family == socket.AF_INET:  # on Windows the pair is TCP, which would hold small messages back
+        for end in (ours, theirs):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with theirs:
         reader, writer = await asyncio.open_connection(sock=ours)
         context = multiprocessing.get_context("spawn")
-        process = context.Process(target=_run, args=(os.getpid(), main, theirs, *arguments), daemon=True)
+        process = context.Process(target=_run, args=(main, theirs, *arguments), daemon=True)
         process.start()
     child = Child(process.pid)
     try:
@@ -54,19 +57,11 @@ async def spawned(
         process.close()  # or its pipes stay open until the collector runs
 
 
-def _run(parent: int, main: Callable[..., None], *arguments: object) -> None:
+def _run(main: Callable[..., None], *arguments: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent decides
     os.dup2(2, 1)  # the parent's standard output may be a stream of JSON
-    end_with(parent)  # a closed socket goes unnoticed during a download or a hang
+    end_with_parent()  # a closed socket goes unnoticed during a download or a hang
     main(*arguments)
-
-
-def end_with(parent: int, ending: signal.Signals = signal.SIGKILL) -> None:
-    """Has the calling process get this signal when its parent ends, in whatever way."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ending)
-    if os.getppid() != parent:  # it has ended already
-        os._exit(1)
 
 
 def encode(message: object) -> bytes:

@@ -1,5 +1,6 @@
 """Serves the web page's static files."""
 
+import mimetypes
 from pathlib import Path
 
 from starlette.responses import Response
@@ -22,6 +23,8 @@ class PageFiles(StaticFiles):
 
     def __init__(self) -> None:
         super().__init__(directory=WEB_FOLDER)
+        # Windows' registry may call scripts plain text, which a browser refuses to run as modules.
+        mimetypes.add_type("text/javascript", ".js")
 
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)

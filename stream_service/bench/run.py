@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import os
-import platform
-import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +16,7 @@ import psutil
 from engine.process.parent import EngineProcess
 from engine.process.spawning import Decoder, spawned
 from engine.runners.registry import start_null_engine
+from engine.system import processor_name
 from stream_service.api.app import create_app
 from stream_service.api.server import bind, serve_on
 from stream_service.app.front import Front
@@ -110,7 +109,7 @@ class _Bench:
         self.backend.images = [tile.copy() for tile in tiles]
         return HostReport(
             model=info.model,
-            processor=_processor(),
+            processor=processor_name(),
             cores=cores,
             streams=self.plan.streams,
             width=self.footage.size[0],
@@ -165,9 +164,3 @@ class _Bench:
 async def _until_lost(reader: asyncio.StreamReader) -> NoReturn:
     reasons = Decoder().camera(await reader.read())
     raise ConnectionError(f"a stream was lost: {reasons[0] if reasons else 'the sending process ended'}")
-
-
-def _processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return named[1] if named else platform.machine()

@@ -1,6 +1,5 @@
 """`vlmstream doctor`: checks the device, the codecs, the models and the sources."""
 
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import cast
 import av
 
 from engine import LoadError, checkup
+from engine.system import SHARED_MEMORY_CURE, free_shared_memory
 from stream_service.cli.outcome import Exit
 from stream_service.errors import InputError
 from stream_service.queries.spec import parse_stream
@@ -55,9 +55,9 @@ def _check_codecs() -> str:
 
 
 def _check_shared_memory() -> str:
-    free = shutil.disk_usage("/dev/shm").free
+    free = free_shared_memory()
     if free < _LEAST_SHARED_BYTES:
-        raise LoadError(f"only {free >> 20} MiB of /dev/shm is free; give a container --shm-size 1g")
+        raise LoadError(f"only {free >> 20} MiB is free; {SHARED_MEMORY_CURE}")
     return f"{free >> 20:,} MiB free"
 
 

@@ -1,18 +1,16 @@
-"""The programs that a soak starts. They end with it, even if it is killed."""
+"""The programs that a soak starts. They end with it; on Linux, even if it is killed."""
 
 import asyncio
 import os
 import re
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
-from engine.process.spawning import end_with
 from stream_service.errors import InputError
 from stream_service.settings.model import SERVING_ONLY, Settings
+from stream_service.system import background_options
 from stream_service.tasks import first_to_end
 
 _GRACE_S = 5.0
@@ -29,8 +27,7 @@ async def running(
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
         env=env,
-        process_group=0,  # Ctrl-C is ours to act on
-        preexec_fn=partial(end_with, os.getpid(), signal.SIGTERM),
+        **background_options(),
     )
     is_ready, last = asyncio.Event(), "it printed nothing"
 

@@ -37,6 +37,8 @@ def cache_folder() -> Path:
 @cache
 def load_library(processor: str = "native") -> ctypes.CDLL:
     """Returns the kernels for a processor, as `-march` names it. Raises CompileError."""
+    if platform.system() != "Linux":  # elsewhere torch brings another OpenMP runtime than the compiler's
+        raise CompileError(f"they are built only on Linux, and this is {platform.system()}")
     if platform.machine().lower() not in ("x86_64", "amd64"):
         raise CompileError(f"they are written for x86 processors, and this is {platform.machine()}")
     compiler = [*shlex.split(os.environ.get("CC") or "cc"), f"-march={processor}", *_FLAGS]
