@@ -1,4 +1,5 @@
-# Answers for programs:  vlmstream watch clip.mp4 --queries configs/answers.yaml --fps 0.2 --out answers.mp4
+# Queries whose answers a program can read: a choice, JSON, boxes and a point.
+#   vlmstream watch clip.mp4 --queries configs/answers.yaml --fps 0.2 --out answers.mp4
 
 - id: floor
   kind: choice
@@ -14,7 +15,7 @@
       wall: {enum: [white, grey, red, blue]}
       floor: {type: string, maxLength: 20}
     required: [wall, floor]
-    additionalProperties: false  # or a small model goes on adding keys
+    additionalProperties: false  # without this, a small model keeps adding keys
 
 - id: people
   kind: detect
@@ -24,7 +25,7 @@
   kind: point
   prompt: table
   max_objects: 1
-  crop: {x_min: 0.4}  # the point still counts in the whole frame
+  crop: {x_min: 0.4}  # the point's coordinates are still fractions of the whole frame
 
 - id: action
   kind: ask

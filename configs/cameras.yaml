@@ -5,7 +5,7 @@ streams:
   door:
     source: rtsp://door.example:554/stream1
     username: viewer
-    password: ${DOOR_PASSWORD}  # any punctuation, as it is
+    password: ${DOOR_PASSWORD}  # the password may contain any punctuation
     queries:
       - id: person
         kind: yes_no
@@ -13,7 +13,7 @@ streams:
         max_fps: 2
         crop: {x_min: 0.5, y_min: 0, x_max: 1, y_max: 1}  # the right half
   garden:
-    source: http://garden.example/snapshot.jpg  # one picture a request, so it is polled
+    source: http://garden.example/snapshot.jpg  # this returns a single image, so the service polls it
     change_gate: true  # while nothing changes, the last answer is repeated
     queries:
       - kind: caption

@@ -1,34 +1,35 @@
-# Every setting, at its default:  vlmstream serve --config configs/default.yaml
+# This file lists every setting at its default:  vlmstream serve --config configs/default.yaml
 # A variable such as VLMSTREAM_PORT overrides this file, and a flag overrides both.
 
-model: HuggingFaceTB/SmolVLM-256M-Instruct  # a hub id or a folder
-detector: google/owlvit-base-patch32        # for boxes and points, where the model has none
-tiles: false           # true: the model's own tiling, for fine detail
+model: HuggingFaceTB/SmolVLM-256M-Instruct  # The vision-language model, as a hub id or a folder.
+detector: google/owlvit-base-patch32        # It finds boxes and points if the model cannot.
+tiles: false           # true cuts each frame into several tiles, for fine detail.
 device: auto           # auto, cpu, cuda, cuda:N, mps, xpu or xpu:N
 dtype: auto            # auto, float32, bfloat16 or float16
-exact: false           # true: no shortcut that can change an answer
-eager: false           # true: torch's own operators, with no compiled kernels and no graphs
-pipeline: true         # false: the blocking baseline
-draft: true            # false: do not try a query's last answer as a guess at its next
-reused_tiles:          # the streams and crops whose patches are kept; empty: chosen for the device; 0: none
-random_weights: false  # true: timing only
-target_ms: 33          # the latency that steps are sized for
-kv_tokens:             # positions in the KV pool; empty: chosen for the device
-hang_s: 10             # of silence, until the engine is replaced
+exact: false           # true turns off every shortcut that can change an answer.
+eager: false           # true uses torch's own operators, with no compiled kernels and no graphs.
+pipeline: true         # false runs the blocking loop, which is the baseline.
+draft: true            # false stops trying a query's last answer as a guess at its next.
+reused_tiles:          # How many streams and crops keep their patches. Empty suits the device, and 0 keeps none.
+random_weights: false  # true uses random weights, which is useful only for timing.
+target_ms: 33          # The latency for which the engine sizes its steps.
+kv_tokens:             # The number of positions in the KV pool. Empty suits the device.
+hang_s: 10             # A model's process is replaced after this many seconds of silence.
 
-host:                  # empty: 127.0.0.1, or with lan 0.0.0.0
+host:                  # Empty means 127.0.0.1, or 0.0.0.0 with lan.
 port: 8000
-api_key:               # better given as VLMSTREAM_API_KEY; any host but loopback needs one
-no_auth: false         # true: serve a network without a key
-lan: false             # true: serve the network, with a certificate and a key made for it
-tls_cert:              # your own PEM certificate
-tls_key:               # and its private key, unless that is in the same file
-data_dir:              # empty: the user's data folder, such as ~/.local/share/vlmstream
-public_url:            # the address behind which a proxy serves it
-allowed_hosts: []      # further names that the service is reached by, such as a proxy's
-allowed_origins: []    # pages on other origins that may call it
-login_follows_host: true  # false: a PUT that changes a camera's host must give its password again
+api_key:               # Any host but loopback needs a key. Prefer to set it as VLMSTREAM_API_KEY.
+no_auth: false         # true serves a network without a key.
+lan: false             # true serves the local network, and makes a certificate and a key for that.
+tls_cert:              # The path of your own PEM certificate.
+tls_key:               # The path of its private key, unless that is in the same file.
+data_dir:              # Empty means the user's data folder, such as ~/.local/share/vlmstream.
+public_url:            # The service's address as seen through a proxy.
+allowed_hosts: []      # Further host names by which the service may be reached, such as a proxy's.
+allowed_origins: []    # The origins of other web pages that may call the service.
+login_follows_host: true  # With false, a PUT that changes a camera's host must give its password again.
 
+# docs/commands.md describes these limits.
 max_image_bytes: 33554432
 max_image_pixels: 64000000
 max_prompt_chars: 4000
@@ -45,15 +46,16 @@ max_json_bytes: 2097152
 max_request_bytes: 67108864
 max_request_values: 500000
 
-retention_days: 30     # alerts that have ended go when they are older
-retention_mb: 1000     # or when all together are larger, the oldest first
-webhooks: []           # each with a url and a secret; see home.yaml
-mqtt:                  # a host, and its port, username, password, tls, prefix and discovery_prefix
+retention_days: 30     # An alert that has ended is deleted after this many days.
+retention_mb: 1000     # The oldest ended alerts are deleted when all alerts take more than this.
+webhooks: []           # Each webhook has a url and an optional secret; see home.yaml.
+mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.
 
-stall_s: 10            # without video, until a source counts as offline
-poll_s: 1              # between requests to an address that gives one picture
-ray:                   # the address of a Ray cluster, or local
-replicas:              # on it; empty: one for each GPU, or else for each node
-ingest_workers:        # the most processes that decode; empty: one for each core
+stall_s: 10            # A source is offline after this many seconds without video.
+poll_s: 1              # The seconds between requests to an address that returns a single image.
+ray:                   # The address of a Ray cluster, or local to start one.
+replicas:              # The number of replicas on Ray. Empty means one for each GPU, or else each Ray node.
+ingest_workers:        # The most processes that decode video. Empty means one for each core.
 
+# The streams that exist from the start, by id; see streams.yaml and cameras.yaml.
 streams: {}

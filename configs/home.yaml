@@ -15,12 +15,12 @@ retention_days: 14
 
 streams:
   door:
-    source: rtsp://door.example:554/stream2  # a camera's small stream is enough
+    source: rtsp://door.example:554/stream2  # the camera's low-resolution stream is enough
     username: viewer
     password: ${CAMERA_PASSWORD}
     change_gate: true  # a still scene then costs almost nothing
     queries:
-      - id: person  # names the binary sensor
+      - id: person  # the id names the binary sensor
         kind: yes_no
         prompt: Is there a person in this image?
         max_fps: 1
@@ -30,7 +30,7 @@ streams:
         prompt: Is there a package in this image?
         max_fps: 0.1
         crop: {y_min: 0.5}  # the doorstep
-        # Try the wording and the threshold on the page. A passer-by may hide it for a while.
+        # Try the wording and the threshold on the page. clear_s is long because a passer-by may hide the package.
         alert: {min_probability: 0.7, for_s: 10, clear_s: 60}
   garage:
     source: rtsp://garage.example:554/stream2
@@ -38,13 +38,13 @@ streams:
     password: ${CAMERA_PASSWORD}
     change_gate: true
     queries:
-      - id: gate  # a sensor with the choice, and a binary sensor for the rule
+      - id: gate  # this gives a sensor with the choice, and a binary sensor for the rule
         kind: choice
         prompt: Is the garage door open or closed?
         choices: [open, closed]
         max_fps: 0.05
         alert: {equals: open, for_s: 600}
-      - id: cars  # a sensor with the count
+      - id: cars  # this gives a sensor with the count
         kind: detect
         prompt: car
         max_fps: 0.02

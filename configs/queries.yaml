@@ -3,7 +3,7 @@
 - id: person
   kind: yes_no
   prompt: Is there a person in this image?
-  alert: {for_s: 1}  # an alert once it has held for a second
+  alert: {for_s: 1}  # an alert starts once the answer has been yes for a second
 
 - id: scene
   kind: caption

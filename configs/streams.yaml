@@ -1,5 +1,5 @@
 # Streams that exist from the start:  vlmstream serve --config configs/streams.yaml
-# Send pictures to ws://127.0.0.1:8000/v1/streams/door/ws, and read the answers there
+# Send images to ws://127.0.0.1:8000/v1/streams/door/ws, and read the answers there
 # or from GET /v1/streams/door.
 
 streams:

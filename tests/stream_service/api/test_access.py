@@ -1,4 +1,4 @@
-"""Each rule of docs/access.md, refusing. The Host and Origin checks are in test_guard.py."""
+"""The access rules of docs/deployment.md. The Host and Origin checks are in test_guard.py."""
 
 import re
 import ssl
