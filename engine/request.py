@@ -134,12 +134,17 @@ Part = str | Pixels | Picture | Role
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Text and pictures, in order, which are encoded once; and the questions that share them."""
+    """Text and pictures, in order, which are encoded once; and the questions that share them.
+
+    Requests with the same `owner` get one share of the KV pool and of the device's time between them.
+    Those without an owner are served in order of arrival, and may fill the pool.
+    """
 
     prefix: Sequence[Part]
     branches: Sequence[Branch]
     _: KW_ONLY
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    owner: str | None = None
 
     def __post_init__(self) -> None:
         if not self.branches:

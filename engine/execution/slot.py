@@ -91,7 +91,7 @@ class DecodeSlot:
     def write_tiles(self, step: Step, padded: int) -> None:
         entries: list[int] = []
         first, staged = 0, self.host.pixels.numpy()
-        for image, slot, kept in step.encodings:
+        for image, slot, kept, _, _ in step.encodings:
             for tile, (pixels, state) in enumerate(zip(image.tiles, kept, strict=True), first):
                 staged[tile] = corrected(pixels, state.exposure if state else None)
             places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]

@@ -11,6 +11,7 @@ from engine.constraints.base import MAX_PROBES, Constraint, YesNoConstraint, mas
 from engine.constraints.choices import Ballot, Spelling
 from engine.constraints.regions import RegionConstraint, region_masks
 from engine.constraints.stops import StopStrings
+from engine.loop.owners import Owner
 from engine.loop.sequence import Image, Prefix, Sequence
 from engine.models.loading import LoadedModel
 from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
@@ -31,7 +32,7 @@ class Intake:
 
             self._grammars = Grammars(vocabulary.tokenizer, model.shape.vocab, ends)
 
-    def prefix(self, request: Request) -> tuple[Prefix, list[tuple[int, ...]]]:
+    def prefix(self, request: Request, owner: Owner | None) -> tuple[Prefix, list[tuple[int, ...]]]:
         """What the branches share, and each one's own tokens. Raises ValueError."""
         parts = [self._cut(part) for part in request.prefix]
         pictures = [part for part in parts if isinstance(part, Picture)]
@@ -43,7 +44,10 @@ class Intake:
         sees_ahead = images and self._loaded.model.shape.bidirectional_image
         open_end = images[-1].position + self._loaded.model.shape.image_tokens if sees_ahead else 0
         own_tokens = [turn[len(shared) :] for turn in turns]
-        return Prefix(tokens=shared, images=images, open_end=open_end, outline=outline), own_tokens
+        prefix = Prefix(tokens=shared, owner=owner, images=images, open_end=open_end, outline=outline)
+        # A stream's pictures grow old, so they are prefilled in one go. Other pictures yield to them.
+        prefix.patience += len([image for image in images if image.stream])
+        return prefix, own_tokens
 
     def sequence(self, request: Request, index: int, prefix: Prefix, tokens: tuple[int, ...]) -> Sequence:
         """Raises ValueError."""
@@ -58,8 +62,7 @@ class Intake:
         elif isinstance(branch.constraint, YesNo):
             max_tokens = 1
         if branch.fit_context:
-            room = min(loaded.model.shape.context, self._info.kv_tokens) - prefix.prompt_end - len(tokens)
-            max_tokens = max(min(max_tokens, room + 1), 1)
+            max_tokens = max(min(max_tokens, self._room(prefix, len(tokens)) + 1), 1)
         is_spatial = constraint and constraint.spatial
         ends = frozenset() if branch.ignore_eos and not constraint else loaded.end_tokens
         if not all(
@@ -85,6 +88,13 @@ class Intake:
             top_p=branch.top_p,
             rng=random.Random(branch.seed) if branch.temperature and not is_spatial else None,
         )
+
+    def _room(self, prefix: Prefix, own_tokens: int) -> int:
+        """Returns the positions that are left for an answer. With an owner, it stays in half of the pool."""
+        prompt, pool = prefix.prompt_end + own_tokens, self._info.kv_tokens
+        if prefix.owner:
+            pool = pool // 2 if prompt < pool // 2 else (prompt + pool) // 2
+        return min(self._loaded.model.shape.context, pool) - prompt
 
     def _cut(self, part: Part) -> str | Role | Picture:
         if isinstance(part, str | Role):

@@ -3,6 +3,7 @@
 import math
 
 _SMOOTHING = 0.25  # the weight of the newest measurement
+_CONTENDED_REQUESTS = 3  # one in the running step, one for the next, and one on its way
 _CLOCK_TICK_S = 1e-6  # a device's clock may read 0 for less
 
 
@@ -38,10 +39,15 @@ class Pacer:
     def images_per_step(self) -> int:
         return max(1, min(int(self.budget / self._image_work), self._max_images))
 
-    def credits(self, unanswered_requests: int, decoding: bool) -> int:
-        """How many more requests would be worked on without growing old in a queue."""
-        if self._image_seconds <= self._target_seconds:
-            return max(0, 2 * self.images_per_step - unanswered_requests)
+    def credits(self, unanswered_requests: int, decoding: bool, contended: bool = False) -> int:
+        """Returns how many more requests would be worked on without growing old in a queue.
+
+        `contended` says that long work would take any step for which no new request is waiting.
+        """
+        is_fast = self._image_seconds <= self._target_seconds
+        if is_fast or contended:
+            wanted = 2 * self.images_per_step if is_fast else 0
+            return max(0, max(wanted, _CONTENDED_REQUESTS * contended) - unanswered_requests)
         # One frame alone misses the target, so the next is asked for only when it can start at once.
         # Running answers first get as much time as the frame took, or each token would wait for a frame.
         return 0 if unanswered_requests or (decoding and self._decode_seconds_owed > 0) else 1

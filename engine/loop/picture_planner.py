@@ -83,7 +83,7 @@ class PicturePlanner:
     def _encode(self, step: Step, prefix: Prefix, image: Image, budget: float) -> Embeddings | None:
         """Adds the image's encoding to the step, or returns None if it has to wait."""
         tiles, whole = len(image.tiles), self._shape.vision.patches
-        is_in_step = image.stream and any(other.stream == image.stream for other, _, _ in step.encodings)
+        is_in_step = image.stream and any(other.stream == image.stream for other, *_ in step.encodings)
         if is_in_step or step.tiles + tiles > self._capacity.step_images:
             return None
         selections = self._select(image)
@@ -101,7 +101,7 @@ class PicturePlanner:
                 versions.append(tile.version)
         patches = sum(len(tile.patches) if tile else whole for tile in kept)
         found = self._embeddings.assign(image.key, len(step.encodings), versions if all(kept) else ())
-        step.encodings.append(Encoding(image, found.slot, kept))
+        step.encodings.append(Encoding(image, found.slot, kept, prefix, patches / whole))
         step.tiles += tiles
         step.work += patches / whole + self._shape.prefill_work
         prefix.patches_encoded += patches

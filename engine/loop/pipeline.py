@@ -44,6 +44,7 @@ class Pipeline:
         self.open: dict[str, dict[int, Sequence]] = {}  # by request and branch, until the result is out
         self.events: list[Event] = []
         self.fault: str | None = None
+        self._token_work = model.shape.prefill_work / model.shape.image_tokens  # in cold tiles
         self._last_commit = 0.0
         self._committed = Usage()
         device.synchronize()  # the weights and these buffers were written outside the compute stream
@@ -54,8 +55,20 @@ class Pipeline:
 
     @property
     def credits(self) -> int:
-        unanswered = sum(not any(s.output for s in branches.values()) for branches in self.open.values())
-        return self.pacer.credits(unanswered, decoding=len(self.open) > unanswered)
+        """How many more requests are wanted. No owner's backlog or lead in device time lowers that."""
+        planner, unanswered, decoding, is_ahead = self.planner, 0, False, False
+        for branches in self.open.values():
+            for sequence in branches.values():
+                if sequence.output:
+                    if planner.owners.is_ahead(sequence.owner):
+                        is_ahead = True
+                    else:
+                        decoding = True
+                    break
+            else:
+                unanswered += sequence.owner not in planner.backlogged
+        contended = (is_ahead and not decoding) or planner.is_prefilling_backlog
+        return self.pacer.credits(unanswered, decoding, contended)
 
     @property
     def usage(self) -> Usage:
@@ -197,15 +210,22 @@ class Pipeline:
         self.planner.retire(sequence)
 
     def _account(self, step: Step, seconds: float) -> None:
-        """The device started on a step when it was launched or when the one before ended."""
+        """Gives a step's time to the pacer, and splits it among the step's rows by their work."""
+        # The device started on the step when it was launched or when the one before ended.
         started = max(step.launched, self._last_commit)
         self._last_commit = time.perf_counter()
         self.pacer.observe(len(step.encodings), step.work, seconds)
         if step.work:
             self.planner.pictures.cost.observe_device(step.work, seconds)
+        if step.prefills:
+            self.planner.owners.observe_prefill(seconds)
+        tile_seconds = seconds / (sum([e.work for e in step.encodings]) + step.tokens * self._token_work)
+        token_seconds = tile_seconds * self._token_work
+        for encoding in step.encodings:
+            encoding.prefix.charge(encoding.work * tile_seconds)
         for row, _, length in step.segments:
             row.started = row.started or started
-            row.device_seconds += seconds * length / step.tokens
+            row.charge(length * token_seconds)
         branches = {row for row, _, _ in step.segments if isinstance(row, Sequence)}
         zombies = sum(branch.finalized for branch in branches)
         self._committed = Usage(0, len(branches), zombies, len(step.encodings), seconds)

@@ -10,6 +10,7 @@ from engine.constraints.base import Constraint
 from engine.constraints.choices import Ballot
 from engine.constraints.stops import StopStrings
 from engine.events import Finish, Result, Reuse, Timing
+from engine.loop.owners import Owner
 from engine.request import Branch, Grid, Pixels
 from engine.vision.scene import Scene
 from engine.vision.tracker import Selection, TileName
@@ -33,6 +34,7 @@ class Row:
     """A run of positions with its own row of the page table. Outside a ballot, column is position."""
 
     tokens: tuple[int, ...]  # its part of the prompt
+    owner: Owner | None = None
     first: int = 0  # the position of tokens[0]
     position: int = 0  # the next to be launched
     index: int | None = None  # in the page table, from admission to release
@@ -49,6 +51,12 @@ class Row:
     def pages_needed(self) -> int:
         return len(self.tokens)
 
+    def charge(self, seconds: float) -> None:
+        """Adds device time to the row, and to its owner's account."""
+        self.device_seconds += seconds
+        if self.owner:
+            self.owner.seconds += seconds
+
     def shift(self, column: int) -> int:
         """How far a column is past the position that it holds."""
         return 0
@@ -64,6 +72,8 @@ class Prefix(Row):
     restored: frozenset[int] = frozenset()  # the columns whose KV is copied from its stream's last picture
     patches: int = 0
     patches_encoded: int = 0
+    patience: int = 1  # how many more steps may leave its prompts unfinished before its owner has a backlog
+    largest_branch: int = 0  # in pages
     branches: int = 0
     branch_refs: int = 0  # the branches not yet released
     submitted: float = field(default_factory=time.perf_counter)
@@ -95,6 +105,7 @@ class Sequence(Row):
     finalized: bool = False  # its result is out; any step that still holds it holds a zombie
 
     def __post_init__(self) -> None:
+        self.owner = self.prefix.owner
         self.first = self.position = self.prefix.prompt_end
         # The first column whose hidden state is sampled from.
         self.fork = self.prompt_end - (len(self.ballot.tokens) if self.ballot else 1)
@@ -105,6 +116,11 @@ class Sequence(Row):
     @property
     def pages_needed(self) -> int:
         return len(self.tokens) + self.max_tokens - 1  # the last token is never fed back
+
+    @property
+    def steps_left(self) -> int:
+        """About how many more steps it may take: one for each picture and each token."""
+        return len(self.prefix.images) + self.max_tokens - self.launched_tokens
 
     @property
     def prefilling(self) -> bool:

@@ -42,6 +42,8 @@ class Encoding(NamedTuple):
     image: Image
     slot: int  # of the embeddings
     kept: list[Kept | None]  # for each tile
+    prefix: Prefix
+    work: float  # in cold tiles
 
 
 class Placement(NamedTuple):
@@ -60,6 +62,7 @@ class Step:
     tiles: int = 0
     work: float = 0.0  # of its pictures, in cold tiles
     tokens: int = 0
+    prefills: bool = False  # it holds more than decoding rows
     launched: float = field(default_factory=time.perf_counter)
 
     def add(self, row: Row, length: int) -> None:

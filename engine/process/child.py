@@ -64,10 +64,10 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
             sent_limit, sent_at = limit, now
         for message in parent.receive(wait=not busy):
             if isinstance(message, tuple):
-                request, parts, branches, wants_tokens = message
+                request, parts, branches, owner, wants_tokens = message
                 prefix = [view(part) if isinstance(part, tuple) else part for part in parts]
                 outgoing.add(request, len(branches), wants_tokens)
-                runner.submit(Request(prefix, list(map(unpickle_branch, branches)), id=request))
+                runner.submit(Request(prefix, list(map(unpickle_branch, branches)), id=request, owner=owner))
                 received += 1
             elif isinstance(message, WantTokens):
                 outgoing.want_tokens(message.request)

@@ -14,9 +14,9 @@ HEARTBEAT_S = 0.5  # an idle child ticks this often, so that silence always mean
 _KEPT_BRANCHES = 512
 
 
-# A request's id, its prefix, its pickled branches, and whether anyone wants its `Token` events. There is one
-# for each frame, so it is all plain values, which pickle several times faster than classes.
-Submit = tuple[str, list[str | Role | PlainPicture], list[bytes], bool]
+# A request's id, its prefix, its pickled branches, its owner, and whether anyone wants its `Token` events.
+# There is one for each frame, so it is all plain values, which pickle several times faster than classes.
+Submit = tuple[str, list[str | Role | PlainPicture], list[bytes], str | None, bool]
 
 
 class BranchPickler:

@@ -119,7 +119,8 @@ class ModelProcess(Generic[Info]):
             prefix.append(describe(room.buffer, part))
         self._in_flight[request.id] = _InFlight(set(range(len(request.branches))), buffers)
         self._submitted += 1
-        self._send((request.id, prefix, list(map(self._branches.pickle, request.branches)), tokens))
+        branches = list(map(self._branches.pickle, request.branches))
+        self._send((request.id, prefix, branches, request.owner, tokens))
 
     def want_tokens(self, request: str) -> None:
         """Turns on the tokens of a request that was submitted without them."""

@@ -110,8 +110,9 @@ class Engine:
         """Bad input comes back as results with `finish="error"`. Leave the pixels unchanged until then."""
         if request.id in self._pipeline.open:
             raise ValueError(f"the request {request.id!r} is still running")
+        owner = None if request.owner is None else self._pipeline.planner.owners.named(request.owner)
         try:
-            prefix, own_tokens = self._intake.prefix(request)
+            prefix, own_tokens = self._intake.prefix(request, owner)
         except ValueError as error:
             for branch in range(len(request.branches)):
                 self._refuse(request, branch, error)

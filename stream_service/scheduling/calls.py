@@ -1,6 +1,7 @@
 """Calls: one-off questions, as the OpenAI and Moondream routes ask them."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,14 +16,15 @@ from stream_service.sources.views import Crop, TileView
 
 Part = str | Role | LocalImage
 
-_KV_TOKENS_A_CALL = 2048  # about twice what one reserves, so that calls leave streams half of the pool
+_OWNER = "/calls"  # the engine gives each owner one share. No stream's id has a slash
+_MOST_PICTURES = 32  # no call is submitted while unanswered ones hold this many in shared memory
 
 
 class CallQueue:
     """A lane's calls, first come first served. Together they get one stream's share of the model."""
 
     def __init__(self, lane: Lane) -> None:
-        self.device_ms = 0.0
+        self.device_ms, self.last_ms = 0.0, math.inf
         self.lane = lane
         self.decoding = asyncio.Lock()  # one picture at a time, which leaves threads and memory for frames
         self._waiting: deque[Call] = deque()
@@ -47,8 +49,7 @@ class CallQueue:
             self.lane.spend_credits()
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
-        most = info.kv_tokens // _KV_TOKENS_A_CALL
-        if not self._waiting or self.running >= max(most, 1):
+        if not self._waiting or sum(call.pictures_held for call in self._running) >= _MOST_PICTURES:
             return None
         call = self._waiting.popleft()
         self._running.add(call)
@@ -73,6 +74,8 @@ class CallQueue:
         )
         if isinstance(event, Result):
             self._running.discard(call)
+        if call.pictures_held or isinstance(event, Result):
+            call.pictures_held = 0
             self.lane.nominate(self)
 
 
@@ -83,6 +86,7 @@ class Call:
 
     def __init__(self, queue_for: Callable[[bool], CallQueue]) -> None:
         self.output: asyncio.Queue[Event | InputError] = asyncio.Queue()
+        self.pictures_held = 0  # its tiles, until the model's first output shows that it has read them
         self._queue_for = queue_for
         self._queue: CallQueue | None = None
 
@@ -98,7 +102,8 @@ class Call:
                     prefix.append(await part.tile(TileView(info.tiling, Crop())))
             else:
                 prefix.append(part)
-        self.request, self._queue = Request(prefix, [branch]), queue
+        self.request, self._queue = Request(prefix, [branch], owner=_OWNER), queue
+        self.pictures_held = sum(len(p.pixels) if p.grid else 1 for p in prefix if isinstance(p, Picture))
         queue.add(self)
 
     async def next_event(self) -> Event:

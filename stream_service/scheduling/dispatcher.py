@@ -1,5 +1,6 @@
 """Turns a stream's due queries into requests to one model, and that model's output into events."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +56,7 @@ class StreamDispatcher:
         listeners: Listeners,
         on_progress: Callable[[], None],
     ) -> None:
-        self.device_ms = 0.0
+        self.device_ms, self.last_ms = 0.0, math.inf
         self.lane = lane
         self._stream, self._limits, self._listeners, self._on_progress = (
             stream,
@@ -241,7 +242,8 @@ class StreamDispatcher:
             made, key = tile.making.result(), f"{state.name} {tile.serial}" if state.has_window else None
             pictures.append(Picture(made.pixels, key, made.grid, state.name, live))
         branches = [run.standing.branch(self._limits) for run in runs]
-        request, callbacks = Request(pictures, branches, id=str(next(_request_numbers))), []
+        request = Request(pictures, branches, id=str(next(_request_numbers)), owner=self._stream.id)
+        callbacks = []
         for index, run in enumerate(runs):
             run.branch = (request.id, index)
             callbacks.append(partial(self._on_output, run))

@@ -62,6 +62,7 @@ class Participant(Protocol):
     """A stream's dispatcher, or the queue of all calls."""
 
     device_ms: float  # the device time that it has been charged
+    last_ms: float  # that of its last answer that used the device; infinite before the first
 
     @property
     def running(self) -> int:
@@ -104,16 +105,19 @@ class Lane:
         if not (running := participant.running):
             participant.device_ms = max(participant.device_ms, self._fair_ms)
         # What is still running counts too, or a burst of long calls would take every credit.
-        self._candidates.put(participant, participant.device_ms + running * self._usual_ms)
+        running_ms = running * min(self._usual_ms, participant.last_ms)
+        self._candidates.put(participant, participant.device_ms + running_ms)
 
     def charge(self, participant: Participant, device_ms: float) -> None:
         """Advances a participant's clock for one answer.
 
         An answer that took no device time still took a credit, so it counts as a usual one. Otherwise still
-        cameras would stay first in line for ever, and shut out those where something happens.
+        cameras would stay first in line for ever, and shut out those where something happens. It never counts
+        as more than their own last answer, however long the others' answers are.
         """
-        participant.device_ms += device_ms or self._usual_ms
+        participant.device_ms += device_ms or min(self._usual_ms, participant.last_ms)
         if device_ms:
+            participant.last_ms = device_ms
             self._usual_ms += _SMOOTHING * (device_ms - self._usual_ms)
 
     def withdraw(self, participant: Participant) -> None:

@@ -57,7 +57,7 @@ class Rig:
 
         self.device.compute.run(check)
 
-    def submit(self, request, parts, *questions):
+    def submit(self, request, parts, *questions, owner=None):
         tokens, images = [], []
         for part in parts:
             if isinstance(part, np.ndarray):
@@ -65,7 +65,7 @@ class Rig:
                 key = int(part.max()) if part.max() % 4 else None
                 images.append(Image(len(tokens), part[None], key=key))
             tokens += [IMAGE] * SHAPE.image_tokens if isinstance(part, np.ndarray) else [part]
-        prefix = Prefix(tokens=tuple(tokens), images=images)
+        prefix = Prefix(tokens=tuple(tokens), images=images, owner=owner)
         sequences = []
         for branch, question in enumerate(questions):
             sampled = {"temperature": 1.0, "top_p": 0.9, "rng": random.Random(question.seed)}
@@ -123,7 +123,7 @@ class Rig:
         assert sorted(self.pool.free_rows) == list(range(1, self.capacity.rows + 1))
         assert not (self.loop.planner.running or self.loop.planner.waiting)
 
-    def traffic(self, seed, requests=10):
+    def traffic(self, seed, requests=10, owners=(None,)):
         """Seeded requests of every sort, with cancellations. Yields after each tick, and then finishes."""
         rng = random.Random(seed)
 
@@ -146,7 +146,7 @@ class Rig:
                     right = decode_alone(parts, question)[0][: rng.randint(0, 10)]
                     guess = [token for token in (*right, *words(4)) if token not in question.ends]
                     question.draft = tuple(guess[: question.max_tokens - 1])
-            self.submit(f"r{number}", parts, *questions)
+            self.submit(f"r{number}", parts, *questions, owner=owners[number * seed % len(owners)])
             for _ in range(rng.randint(0, 4)):
                 yield self.tick()
                 if rng.random() < 0.15:

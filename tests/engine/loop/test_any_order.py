@@ -24,6 +24,18 @@ def test_output_equals_decoding_alone(order, overlap):
     assert finishes == {"stop", "length", "cancelled"}
 
 
+@pytest.mark.parametrize("pages", [30, 72])
+def test_owners_who_take_turns_get_the_same_answers_and_give_all_back(pages):
+    took_turns = False
+    for seed in range(1, 9):
+        rig = Rig(SimulatedDevice("late", graphs=False), pages=pages)
+        owners = [rig.loop.planner.owners.named(name) for name in "abcd"]
+        for _ in rig.traffic(seed, owners=[*owners, None]):
+            took_turns |= bool(rig.loop.planner.backlogged)
+        assert not any(owner.pages or owner.rows or owner.running or owner.sequences for owner in owners)
+    assert took_turns
+
+
 def test_the_cpu_device_runs_the_same_loop():
     for seed in range(12):
         rig = Rig(CpuDevice())
