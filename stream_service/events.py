@@ -1,6 +1,7 @@
 """The types of a stream's events, which are the same on a socket, in `watch` and in the Python client."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 State = Literal["connecting", "live", "offline", "ended"]
 
@@ -68,6 +69,14 @@ class AlertEvent(TypedDict):
     probability: float | None
     description: str | None
     snapshot: str | None
+    reason: NotRequired[Literal["gap"] | None]  # "gap" if it ended because of its rule's `gap_s`
+
+
+class OpenAlert(NamedTuple):
+    """An alert that has not ended, as it is handed to a later run or another replica."""
+
+    event: AlertEvent
+    unseen_since: str | None = None  # the time since which its stream has not been live
 
 
 class ErrorEvent(TypedDict):
@@ -90,3 +99,12 @@ class PreviewEvent(FrameFields):
 
 StreamEvent = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent
 PreviewMessage = StatusEvent | PreviewEvent | bytes
+
+
+def time_as_text(time: datetime) -> str:
+    """Returns a UTC time as events give it, in RFC 3339."""
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def now_as_text() -> str:
+    return time_as_text(datetime.now(UTC))

@@ -2,22 +2,26 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
-from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker
+from stream_service.alerts.delivery import send_unsent
+from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, ResultEvent, StatusEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.targets import Mqtt
+from stream_service.storage.alerts import BROKER, AlertStore
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary
 
 _LONGEST_STATE = 255  # Home Assistant refuses more
 _UNKNOWN = "None"  # its word for no value; an empty payload would remove the topic
+_RETRY_S = 2.0
+_STREAM_TOPICS = ("availability", "snapshot")
 _QUERY_TOPICS = ("alert", "value", "result")
 
 
@@ -30,15 +34,15 @@ class _Device:
 
 
 class HomeAssistant(Listener):
-    """Has a device for each stream that `PUT` or the settings made. `last_picture` takes a stream's id."""
+    """Has a device for each stream that `PUT` or the settings made."""
 
-    def __init__(
-        self, settings: Mqtt, url: str, last_picture: Callable[[str], Awaitable[bytes | None]]
-    ) -> None:
-        self._last_picture = last_picture
+    def __init__(self, settings: Mqtt, url: str, store: AlertStore) -> None:
+        self._store = store
         self._tasks: set[asyncio.Task[None]] = set()
         self._prefix, self._discovery, self._url = settings.prefix, settings.discovery_prefix, url
-        self.broker = Broker(settings, self._config_topic("+", "+"))
+        filters = [f"{self._prefix}/+/{name}" for name in _STREAM_TOPICS]
+        filters += [f"{self._prefix}/+/+/{name}" for name in _QUERY_TOPICS]
+        self.broker = Broker(settings, [self._config_topic("+", "+"), *filters], self._is_in_use)
         self._devices: dict[str, _Device] = {}
         self._origin = {"name": "vlmstream", "sw_version": version("vlmstream")}
 
@@ -48,7 +52,7 @@ class HomeAssistant(Listener):
                 self.broker.retain(topic, b"")
         elif summary.config.origin != "socket":
             if summary.id not in self._devices:
-                self._tasks.add(task := asyncio.create_task(self._show_last_picture(summary.id)))
+                self._tasks.add(task := asyncio.create_task(self.show_last_picture(summary.id)))
                 task.add_done_callback(self._tasks.discard)
             self._show(summary.id, summary.config, set(summary.alerting))
             self._set_availability(summary.id, is_live=summary.is_live)
@@ -72,8 +76,6 @@ class HomeAssistant(Listener):
             self._set_sensor(event["stream"], query.id)
 
     def on_alert(self, event: AlertEvent) -> None:
-        # The event is announced even if its stream has no device, or no longer has one.
-        self.broker.announce(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
         if device := self._devices.get(event["stream"]):
             (device.alerting.add if event["state"] == "started" else device.alerting.discard)(event["query"])
             if (query := device.queries.get(event["query"])) and query.alert:
@@ -83,14 +85,41 @@ class HomeAssistant(Listener):
         if stream_id in self._devices:
             self.broker.retain(f"{self._prefix}/{stream_id}/snapshot", jpeg)
 
+    async def show_last_picture(self, stream: str) -> None:
+        """Publishes the picture of the stream's newest stored alert, or removes the topic if it has none."""
+        with suppress(InputError):
+            self.on_alert_picture(stream, await self._store.last_picture(stream) or b"")
+
+    async def run(self, is_ready: Callable[[], bool]) -> NoReturn:
+        await self.broker.run(is_ready, self._send_alerts)
+
     async def aclose(self) -> None:
         await asyncio.gather(*self._tasks)
+
+    async def _send_alerts(self, publish: Publish) -> None:
+        """Sends the stored outbox to the `alerts` topics, also for streams that have no device."""
+
+        async def send(event: AlertEvent) -> bool:
+            await publish(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
+            return True
+
+        has_unsent = self._store.has_unsent[BROKER]
+        while True:
+            has_unsent.clear()
+            try:
+                await send_unsent(self._store, BROKER, send)
+                await has_unsent.wait()
+            except InputError:  # the store has logged it
+                await asyncio.sleep(_RETRY_S)
+
+    def _is_in_use(self, topic: str) -> bool:
+        return any(topic in device.topics for device in self._devices.values())
 
     def _show(self, stream: str, config: StreamConfig, alerting: set[str]) -> None:
         """Publishes a stream's device, and removes the topics of queries that it no longer has."""
         device, base = self._devices.setdefault(stream, _Device()), f"{self._prefix}/{stream}"
         queries, configs = config.queries, self._configs(stream, config.name, config.queries)
-        topics = {*configs, f"{base}/availability", f"{base}/snapshot"}
+        topics = {*configs, *(f"{base}/{name}" for name in _STREAM_TOPICS)}
         for query in queries:
             topics |= {
                 f"{base}/{query.id}/{name}" for name in _QUERY_TOPICS if query.alert or name != "alert"
@@ -103,11 +132,6 @@ class HomeAssistant(Listener):
             self.broker.retain(topic, json.dumps(entity).encode())
         for query_id in alerting & device.queries.keys():
             self._set_sensor(stream, query_id)
-
-    async def _show_last_picture(self, stream: str) -> None:
-        with suppress(InputError):
-            if jpeg := await self._last_picture(stream):
-                self.on_alert_picture(stream, jpeg)
 
     def _set_availability(self, stream: str, *, is_live: bool) -> None:
         self.broker.retain(

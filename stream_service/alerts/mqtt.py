@@ -4,9 +4,10 @@ import asyncio
 import logging
 import ssl
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import aiomqtt
 
@@ -21,18 +22,22 @@ _SEND_EACH_S = 0.1
 _MOST_WAITING = 1000
 
 
+Publish = Callable[[str, bytes], Awaitable[None]]  # returns once the broker has the message
+
+
 class Broker:
     """A connection to an MQTT broker.
 
-    `ours` is a topic filter. What is retained under it, and not by this run, is removed.
+    `filters` cover the topics that a service retains. One that the broker has, and for which `is_in_use` is
+    false, is left from a former run, and is removed.
     """
 
-    def __init__(self, settings: Mqtt, ours: str) -> None:
+    def __init__(self, settings: Mqtt, filters: list[str], is_in_use: Callable[[str], bool]) -> None:
         self.status_topic = f"{settings.prefix}/status"
-        self._settings, self._ours = settings, ours
+        self._settings, self._filters, self._is_in_use = settings, filters, is_in_use
         self._retained: dict[str, bytes] = {}
-        self._changed: dict[str, None] = {}  # of which only the newest payload is sent
-        self._in_order: deque[tuple[str, bytes, bool]] = deque(maxlen=_MOST_WAITING)
+        self._changed: dict[str, None] = {}  # topics of which only the newest payload is sent
+        self._in_order: deque[tuple[str, bytes]] = deque(maxlen=_MOST_WAITING)
 
     def retain(self, topic: str, payload: bytes, *, each_change: bool = False) -> None:
         """Sets a retained topic. An empty payload removes it, and `each_change` sends every state in turn."""
@@ -43,15 +48,14 @@ class Broker:
         else:
             del self._retained[topic]
         if each_change:
-            self._in_order.append((topic, payload, True))
+            self._in_order.append((topic, payload))
         else:
             self._changed[topic] = None
 
-    def announce(self, topic: str, payload: bytes) -> None:
-        """Publishes a message that is not retained."""
-        self._in_order.append((topic, payload, False))
-
-    async def run(self, is_ready: Callable[[], bool]) -> NoReturn:
+    async def run(
+        self, is_ready: Callable[[], bool], while_connected: Callable[[Publish], Coroutine[Any, Any, None]]
+    ) -> NoReturn:
+        """Stays connected. `while_connected` runs during each connection, and sends what is not retained."""
         settings, retry_s, trouble = self._settings, _FIRST_RETRY_S, None
         while True:
             try:
@@ -59,7 +63,11 @@ class Broker:
                     log.info("connected to the MQTT broker at %s", settings.host)
                     retry_s, trouble = _FIRST_RETRY_S, None
                     try:
-                        await first_to_end(self._send(client, is_ready), self._remove_leftovers(client))
+                        await first_to_end(
+                            self._send(client, is_ready),
+                            self._remove_leftovers(client),
+                            while_connected(partial(client.publish, qos=1)),
+                        )
                     except asyncio.CancelledError:  # after a clean end, a broker does not publish the will
                         with suppress(aiomqtt.MqttError):
                             await client.publish(self.status_topic, OFFLINE, qos=1, retain=True, timeout=1)
@@ -88,7 +96,7 @@ class Broker:
 
     async def _send(self, client: aiomqtt.Client, is_ready: Callable[[], bool]) -> None:
         # States that came and went while the broker was away are history, and would set automations off.
-        self._in_order = deque((item for item in self._in_order if not item[2]), _MOST_WAITING)
+        self._in_order.clear()
         self._changed |= dict.fromkeys(self._retained)
         status = None
         while True:
@@ -97,9 +105,9 @@ class Broker:
                 del self._changed[topic]
                 await client.publish(topic, self._retained.get(topic, b""), qos=1, retain=True)
             for item in waiting:
-                topic, payload, is_state = item
-                if not is_state or topic in self._retained:  # or a topic that was removed would come back
-                    await client.publish(topic, payload, qos=1, retain=is_state)
+                topic, payload = item
+                if topic in self._retained:  # or a topic that was removed would come back
+                    await client.publish(topic, payload, qos=1, retain=True)
                 if self._in_order[0] is item:
                     self._in_order.popleft()
             if status != (status := ONLINE if is_ready() else OFFLINE):
@@ -107,7 +115,7 @@ class Broker:
             await asyncio.sleep(_SEND_EACH_S)
 
     async def _remove_leftovers(self, client: aiomqtt.Client) -> None:
-        await client.subscribe(self._ours)
+        await client.subscribe([(topic_filter, 0) for topic_filter in self._filters])
         async for message in client.messages:
-            if message.retain and message.topic.value not in self._retained:
+            if message.retain and not self._is_in_use(message.topic.value):
                 self._changed[message.topic.value] = None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, OpenAlert
 
 
 class AlertSink(Protocol):
@@ -13,7 +13,7 @@ class AlertSink(Protocol):
 
     retries: bool  # whether an alert that cannot be recorded waits until it can, or is dropped
 
-    def unended(self) -> list[AlertEvent]:
+    def unended(self) -> list[OpenAlert]:
         """Returns the alerts that a former run left open."""
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
@@ -34,7 +34,7 @@ class FolderSink:
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
 
-    def unended(self) -> list[AlertEvent]:
+    def unended(self) -> list[OpenAlert]:
         return []
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import httpx
 
+from stream_service.alerts.delivery import send_unsent
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.settings.targets import Webhook
@@ -44,25 +45,17 @@ class WebhookSender:
                 retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if self._trouble else FIRST_RETRY_S
 
     async def _send_all(self, http: httpx.AsyncClient) -> str | None:
-        """Sends all that is unsent, and returns why if any was rejected.
+        """Sends all that is unsent, and returns why if any was rejected."""
+        rejection = None
 
-        A rejected start holds back its own alert's end, and no other alert.
-        """
-        alerts, after, rejection = self._alerts, 0, None
-        held = set()
-        while True:
-            undescribed = set(alerts.incomplete)  # also one that is completed while this reads
-            if not (rows := await alerts.read(alerts.database.unsent, self._webhook.key, after)):
-                return rejection
-            held |= undescribed | alerts.incomplete
-            for after, event in rows:
-                if event["id"] in held:
-                    continue
-                if (status := await self._post(http, alerts.linked(event))) < 300:
-                    await alerts.write(alerts.database.discard_unsent, after)
-                else:
-                    held.add(event["id"])
-                    rejection = f"it rejected an alert with {status}"
+        async def send(event: AlertEvent) -> bool:
+            nonlocal rejection
+            if (status := await self._post(http, event)) >= 300:
+                rejection = f"it rejected an alert with {status}"
+            return status < 300
+
+        await send_unsent(self._alerts, self._webhook.key, send)
+        return rejection
 
     async def _post(self, http: httpx.AsyncClient, event: AlertEvent) -> int:
         body = json.dumps(event).encode()

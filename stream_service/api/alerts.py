@@ -1,4 +1,4 @@
-"""`/v1/alerts`: their history, and their pictures."""
+"""`/v1/alerts`: the history of alerts, and their pictures."""
 
 import hmac
 import re
@@ -9,31 +9,34 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator
 from starlette.requests import HTTPConnection
 
+from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import Search
+from stream_service.storage.history import Search
 from stream_service.validation import Document, Id, Integer, validate
 
 _SNAPSHOT_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/snapshot\.jpg")
 
 
 class Filters(Document):
+    """The parameters of `GET /v1/alerts`."""
+
     stream: Id | None = None
     query: Id | None = None
     since: datetime | None = None
     until: datetime | None = None
     q: str = Field(default="", max_length=200)
+    search: str = Field(default="", max_length=200)
     limit: Integer = Field(default=50, ge=1, le=500)
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$")
 
     @field_validator("since", "until", mode="before")
     @classmethod
     def _restore_plus(cls, time: str) -> str:
-        """Typed into an address, the + of a time zone arrives as a space."""
+        """Puts back the + of a time zone, which arrives as a space if it was typed into an address."""
         return re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", time)
 
-    @property
-    def search(self) -> Search:
+    def to_search(self) -> Search:
         since, until = (
             time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else None
             for time in (self.since, self.until)
@@ -45,6 +48,7 @@ class Filters(Document):
             since=since,
             until=until,
             words=self.q.split(),
+            text=self.search,
             after=(float(time), int(number)) if self.cursor else None,
             limit=self.limit,
         )
@@ -57,14 +61,23 @@ def is_signed_link(connection: HTTPConnection, store: AlertStore) -> bool:
     return hmac.compare_digest(given.encode(), store.signature(path[1]).encode())
 
 
-def alert_routes(store: AlertStore) -> APIRouter:
-    router = APIRouter(prefix="/v1/alerts")
+def alert_routes(front: Front) -> APIRouter:
+    router, store = APIRouter(prefix="/v1/alerts"), front.alerts
 
     @router.get("")
     async def list_alerts(request: Request) -> dict[str, Any]:
         given = {name: value for name, value in request.query_params.items() if value}
-        alerts, end = await store.find(validate(Filters, given, "bad_request").search)
+        alerts, end = await store.find(validate(Filters, given, "bad_request").to_search())
         return {"alerts": alerts, "next": end and f"{end[0]!r}_{end[1]}"}
+
+    @router.get("/streams")
+    async def list_streams_with_alerts() -> dict[str, Any]:
+        return {"streams": await store.streams()}
+
+    @router.delete("/{alert_id}")
+    async def delete_alert(alert_id: str) -> Response:
+        await front.delete_alert(alert_id)
+        return Response(status_code=204)
 
     @router.api_route("/{alert_id}/snapshot.jpg", methods=["GET", "HEAD"])
     async def snapshot(alert_id: str) -> Response:

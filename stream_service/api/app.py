@@ -36,7 +36,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(monitoring_routes(settings, backend, store))
     app.include_router(session_routes(key))
     app.include_router(stream_routes(backend, front.editor(backend)))
-    app.include_router(alert_routes(store))
+    app.include_router(alert_routes(front))
     app.include_router(whip_routes(backend, settings.public_url))
     app.include_router(socket_routes(backend))
     app.include_router(openai_routes(backend, settings.model))

@@ -1,9 +1,10 @@
 """The front: what a service has exactly once, on Ray too. That is its storage and its listeners."""
 
+import asyncio
 import logging
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 from stream_service.alerts.home_assistant import HomeAssistant
 from stream_service.alerts.webhooks import WebhookSender
@@ -13,10 +14,13 @@ from stream_service.errors import InputError
 from stream_service.queries.spec import StreamSpec, parse_stored
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
+from stream_service.storage.live_recorder import LiveRecorder
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.listeners import Listeners
 
 log = logging.getLogger(__name__)
+
+RETURN_S = 60.0  # in which a socket's stream can come back after a restart, and go on with its open alerts
 
 
 class Front:
@@ -24,19 +28,22 @@ class Front:
 
     def __init__(self, settings: Settings, alerts: AlertStore, url: str) -> None:
         self.alerts, self.streams = alerts, StreamStore(alerts)
-        self._settings = settings
-        self._home = HomeAssistant(settings.mqtt, url, alerts.last_picture) if settings.mqtt else None
+        self._former_origins = {key: label.origin for key, label in alerts.database.labels().items()}
+        self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
+        self._settings, self._live = settings, LiveRecorder(alerts)
+        self._home = HomeAssistant(settings.mqtt, url, alerts) if settings.mqtt else None
         self.listeners = Listeners(
             self.streams,
+            self._live,
             *([self._home] if self._home else []),
         )
 
-    def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, NoReturn]]:
+    def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, None]]:
         """Returns what runs in the background for as long as the service does."""
-        jobs = [self.alerts.keep_within_limits()]
+        jobs = [self._end_unclaimed_alerts(backend), self.alerts.keep_within_limits(), self._live.run()]
         jobs += [WebhookSender(webhook, self.alerts).run() for webhook in self._settings.webhooks]
         if self._home:
-            jobs.append(self._home.broker.run(lambda: backend.health().info is not None))
+            jobs.append(self._home.run(lambda: backend.health().info is not None))
         return jobs
 
     async def start_streams(self, backend: Backend, from_settings: dict[str, StreamSpec]) -> None:
@@ -50,11 +57,19 @@ class Front:
                 await backend.put(stream_id, parse_stored(stored, backend.limits))
             except InputError as error:
                 log.warning("the stored stream %r is not started: %s", stream_id, error)
-        with_alerts = {alert["stream"] for alert in self.alerts.unended()}
+        with_alerts = {alert.event["stream"] for alert in self.alerts.unended()}
         for stream_id in with_alerts - self.streams.summaries.keys() - self.streams.stored.keys():
-            with suppress(InputError):
-                async with backend.connect(stream_id):  # a stream that comes and goes ends its alerts
-                    pass
+            if self._former_origins.get(stream_id) == "socket":
+                self._awaited.append(stream_id)
+            else:
+                await _end_alerts(backend, stream_id)
+
+    async def delete_alert(self, alert_id: str) -> None:
+        """Deletes an alert with its picture, also from the broker. Raises InputError."""
+        if not (stream_id := await self.alerts.write(self.alerts.database.delete, alert_id)):
+            raise InputError("not_found", "there is no such alert; it may have passed the retention limits")
+        if self._home:
+            await self._home.show_last_picture(stream_id)
 
     def editor(self, backend: Backend) -> StreamEditor:
         secret, follows = self.alerts.database.link_secret, self._settings.login_follows_host
@@ -64,3 +79,15 @@ class Front:
         await self.streams.aclose()
         if self._home:
             await self._home.aclose()
+
+    async def _end_unclaimed_alerts(self, backend: Backend) -> None:
+        await asyncio.sleep(RETURN_S)
+        for stream_id in self._awaited:
+            await _end_alerts(backend, stream_id)
+
+
+async def _end_alerts(backend: Backend, stream_id: str) -> None:
+    """Ends the alerts of a stream that does not exist, by letting it come and go. One that exists is left."""
+    with suppress(InputError):
+        async with backend.connect(stream_id):
+            pass

@@ -3,7 +3,9 @@
 A plain service has one node, in its own process. On Ray, each replica is one.
 """
 
+import asyncio
 from collections.abc import Mapping
+from typing import NoReturn
 
 from stream_service.alerts.monitor import AlertMonitor
 from stream_service.alerts.sink import AlertSink, FolderSink
@@ -35,6 +37,13 @@ class Node:
         self.metrics = Metrics(links, self.scheduler, self.streams, ingest)
         listeners.add(self.metrics, self.monitor)
         self._ingest = ingest
+
+    async def run(self) -> NoReturn:
+        """Stops the streams the moment it is cancelled, so that sockets that close after it end no alert."""
+        try:
+            await asyncio.Future[NoReturn]()
+        finally:
+            self.streams.close()
 
     async def aclose(self) -> None:
         self.streams.close()

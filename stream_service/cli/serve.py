@@ -74,7 +74,7 @@ async def _in_this_process(settings: Settings, bound: str, front: Front, run: Ru
     models = Models(settings)
     node = models.node(bound, front.alerts, front.listeners)
     async with aclosing(front), aclosing(node):
-        return await first_to_end(models.run(), run(LocalBackend(node, models.default)))
+        return await first_to_end(node.run(), models.run(), run(LocalBackend(node, models.default)))
 
 
 async def _on_ray(settings: Settings, actors: list[Any], front: Front, run: Run) -> int:

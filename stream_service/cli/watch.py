@@ -108,6 +108,8 @@ async def _play(
                     if isinstance(item, Status)
                     else "The source is live"
                 )
+            if isinstance(item, Status) and item.state == "offline":
+                connection.push_outage(item.reason)
             if isinstance(item, Frame):
                 if item.can_wait:
                     await connection.settled()

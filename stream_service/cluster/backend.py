@@ -18,7 +18,7 @@ from stream_service.cluster.metrics import merged
 from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
 from stream_service.cluster.wire import LOST, Wire
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, PreviewEvent, PreviewMessage, StreamEvent
+from stream_service.events import OpenAlert, PreviewEvent, PreviewMessage, StreamEvent
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query, StreamSpec
 from stream_service.streams import events
@@ -203,8 +203,8 @@ class ClusterBackend:
         wire.cast("adopt", stream_id, self._open_alerts(stream_id))
         return link, wire
 
-    def _open_alerts(self, stream_id: str) -> list[AlertEvent]:
-        return [alert for alert in self._front.alerts.open.values() if alert["stream"] == stream_id]
+    def _open_alerts(self, stream_id: str) -> list[OpenAlert]:
+        return [alert for alert in self._front.alerts.open.values() if alert.event["stream"] == stream_id]
 
     async def _move_streams(self) -> int:
         while True:
@@ -247,7 +247,7 @@ class ClusterBackend:
             raise no_such_stream(stream_id)
         stream = Stream(stream_id)
         stream.configure(summary.config)
-        alerting = [alert["query"] for alert in self._open_alerts(stream_id)]
+        alerting = [alert.event["query"] for alert in self._open_alerts(stream_id)]
         return stream.describe() | {"reason": LOST, "alerting": alerting, "replica": None}
 
     async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:

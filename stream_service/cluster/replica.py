@@ -16,7 +16,7 @@ from stream_service.app.models import Models
 from stream_service.app.node import Node
 from stream_service.cluster.wire import Message, Wire
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, PreviewMessage
+from stream_service.events import AlertEvent, OpenAlert, PreviewMessage
 from stream_service.logs import log_as_a_service
 from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
@@ -74,7 +74,7 @@ class _FrontSink:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
 
-    def unended(self) -> list[AlertEvent]:
+    def unended(self) -> list[OpenAlert]:
         return []  # each stream's come with the stream, through `adopt`
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:

@@ -19,6 +19,7 @@ class Rule(Document):
     for_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
     clear_s: Number = Field(default=2.0, ge=0, le=_YEAR_S)
     cooldown_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
+    gap_s: Number | None = Field(default=None, ge=0, le=_YEAR_S)
     describe: bool = False
 
     @field_validator("equals")

@@ -4,20 +4,23 @@ import asyncio
 import hmac
 import logging
 import sqlite3
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, OpenAlert, now_as_text
 from stream_service.settings.model import Settings
-from stream_service.storage.database import Database, Search
+from stream_service.storage import history
+from stream_service.storage.database import Database, StreamLabel, Target
+from stream_service.storage.history import Cursor, ListedAlert, Search
+from stream_service.storage.recovery import is_damage
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+BROKER = "mqtt"  # its key in the outbox
 _PRUNE_EACH_S, _PRUNE_AT_MOST_EACH_S = 600.0, 5.0
 
 
@@ -28,13 +31,26 @@ class AlertStore:
 
     def __init__(self, database: Database, settings: Settings, url: str) -> None:
         self.database = database
-        self.failure: str | None = None  # why the last write failed
         self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
-        self.has_unsent = {webhook.key: asyncio.Event() for webhook in settings.webhooks}
+        self._targets = [Target(webhook.key) for webhook in settings.webhooks]
+        self._targets += [Target(BROKER, has_cooldown=False)] * bool(settings.mqtt)
+        self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
+        self.labels: dict[str, StreamLabel] = {}  # of the running streams; `LiveRecorder` keeps them
         self._settings, self._url = settings, url
-        self.open = {alert["id"]: self.linked(alert) for alert in database.unended()}
+        # By id. Nothing was seen while the service was down, so each starts in a gap.
+        self.open = {
+            alert["id"]: OpenAlert({**alert, "snapshot": self._link(alert)}, last_live or now_as_text())
+            for alert, last_live in database.unended()
+        }
+        self._write_failure: str | None = None
+        self._damage = database.damage
         self._thread = ThreadPoolExecutor(1)  # one, so that writes keep their order
         self._grown = asyncio.Event()
+
+    @property
+    def failure(self) -> str | None:
+        """What is wrong with the data folder, for `/healthz`."""
+        return self._write_failure or self._damage
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -43,63 +59,90 @@ class AlertStore:
         """Runs `work` in the database's thread. Raises InputError."""
         try:
             return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *arguments)))
-        except (OSError, sqlite3.Error) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise InputError("storage_failed", f"the data folder cannot be used: {cause}") from None
+        except OSError as error:
+            raise InputError("storage_failed", f"the data folder cannot be used: {error.strerror}") from None
+        except (sqlite3.Error, ValueError) as error:
+            if not is_damage(error):
+                raise InputError("storage_failed", f"the data folder cannot be used: {error}") from None
+            damage = f"the database is damaged ({str(error)[:200]}); a restart recovers what can be read"
+            if self._damage in (None, self.database.damage):
+                log.error("%s. Answers go on", damage)
+            self._damage = damage
+            raise InputError("storage_failed", damage) from None
 
-    async def write(self, work: Callable[..., object], *arguments: Any) -> None:
+    async def write(self, work: Callable[..., T], *arguments: Any) -> T:
         """Like `read`, but also logs a failure and keeps it for `/healthz`."""
         try:
-            await self.read(work, *arguments)
+            result = await self.read(work, *arguments)
         except InputError as error:
-            if self.failure is None:
+            if self._write_failure is None:
                 log.error("%s; answers go on, and alerts wait until they can be stored", error)
-            self.failure = str(error)
+            self._write_failure = str(error)
             raise
-        if self.failure:
+        if self._write_failure:
             log.info("the data folder can be used again")
-        self.failure = None
+        self._write_failure = None
+        return result
+
+    def write_later(self, work: Callable[..., object], *arguments: Any) -> None:
+        """Queues a write that alerts can do without. If it fails, so will one that reports that."""
+        self._thread.submit(work, *arguments)
 
     def signature(self, alert_id: str) -> str:
         return hmac.new(self.database.link_secret, alert_id.encode(), "sha256").hexdigest()[:32]
 
     def linked(self, alert: AlertEvent) -> AlertEvent:
         """Returns an alert from the database with its picture's link in `snapshot`."""
-        return {**alert, "snapshot": self._link(alert["id"]) if alert["snapshot"] else None}
+        return {**alert, "snapshot": self._link(alert)}
 
-    def _link(self, alert_id: str) -> str:
-        return f"{self._url}/v1/alerts/{alert_id}/snapshot.jpg?signature={self.signature(alert_id)}"
+    def _link(self, alert: AlertEvent) -> str | None:
+        link = f"{self._url}/v1/alerts/{alert['id']}/snapshot.jpg?signature={self.signature(alert['id'])}"
+        return link if alert["snapshot"] else None
 
-    def unended(self) -> list[AlertEvent]:
-        return [alert.copy() for alert in self.open.values()]
+    def unended(self) -> list[OpenAlert]:
+        return [OpenAlert(alert.copy(), unseen_since) for alert, unseen_since in self.open.values()]
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        alert = {**alert, "snapshot": self._link(alert["id"]) if jpeg else None}
+        alert = self.linked({**alert, "snapshot": "stored" if jpeg else None})
         self.incomplete.add(alert["id"])
-        await self.write(self.database.start, alert, jpeg, cooldown_s, list(self.has_unsent))
-        self.open[alert["id"]] = alert
+        label = self.labels.get(alert["stream"])
+        await self.write(self.database.start, alert, jpeg, cooldown_s, self._targets, label)
+        self.open[alert["id"]] = OpenAlert(alert)
         self._grown.set()
         return alert["snapshot"]
 
     async def complete(self, alert: AlertEvent) -> None:
         if alert["description"] is not None:
             await self.write(self.database.describe, alert)
-        self.open[alert["id"]] = alert.copy()
+        self.open[alert["id"]] = self.open[alert["id"]]._replace(event=alert.copy())
         self.incomplete.discard(alert["id"])
         self._wake_senders()
 
     async def end(self, alert: AlertEvent) -> None:
-        await self.write(self.database.end, alert, list(self.has_unsent))
+        await self.write(self.database.end, alert, self._targets)
         self.open.pop(alert["id"], None)
         self._grown.set()
         self._wake_senders()
 
-    async def find(self, search: Search) -> tuple[list[AlertEvent], tuple[float, int] | None]:
-        alerts, end = await self.read(self.database.find, search)
-        return list(map(self.linked, alerts)), end
+    def set_live(self, alert_id: str, *, is_live: bool) -> None:
+        """Notes whether an open alert's stream is live now, which starts or ends a gap."""
+        alert, unseen_since = self.open[alert_id]
+        if is_live:
+            self.open[alert_id] = OpenAlert(alert)
+            self.write_later(self.database.note_live, [alert_id], now_as_text())
+        else:
+            self.open[alert_id] = OpenAlert(alert, since := unseen_since or now_as_text())
+            self.write_later(self.database.open_gap, alert_id, since)
+
+    async def find(self, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
+        alerts, end = await self.read(history.find, self.database, search)
+        return [{**alert, "snapshot": self._link(alert)} for alert in alerts], end
+
+    async def streams(self) -> list[dict[str, Any]]:
+        return await self.read(history.streams_with_alerts, self.database)
 
     async def picture(self, alert_id: str) -> bytes | None:
-        file = self.database.picture(alert_id)
+        file = self.database.pictures.path(alert_id)
         return await self.read(lambda: file.read_bytes() if file.exists() else None)
 
     async def last_picture(self, stream_id: str) -> bytes | None:
@@ -110,16 +153,25 @@ class AlertStore:
     async def keep_within_limits(self) -> NoReturn:
         """Removes what is too old or too much, now and whenever the history has grown."""
         with suppress(InputError):
-            await self.read(self.database.remove_stray_pictures)
+            if strays := await self.read(self.database.tidy_pictures):
+                log.warning(
+                    "%d pictures in %s have no alert, so the database is new, empty or an older copy. "
+                    "They are kept: put the right database back, or delete them",
+                    strays,
+                    self.database.pictures.folder,
+                )
         while True:
             self._grown.clear()
-            oldest = time.time() - self._settings.retention_days * 86400
             with suppress(InputError):
-                if expired := await self.read(self.database.prune, oldest, self._settings.retention_mb * 1e6):
-                    log.warning("%d webhook calls were given up, being older than retention_days", expired)
+                if expired := await self.read(self._prune):
+                    log.warning("%d unsent events were given up, being older than retention_days", expired)
             await asyncio.sleep(_PRUNE_AT_MOST_EACH_S)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._grown.wait(), _PRUNE_EACH_S)
+
+    def _prune(self) -> int:
+        oldest = self.database.clock.now() - self._settings.retention_days * 86400
+        return self.database.prune(oldest, self._settings.retention_mb * 1e6)
 
     def _wake_senders(self) -> None:
         for event in self.has_unsent.values():

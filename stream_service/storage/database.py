@@ -1,196 +1,249 @@
-"""The data folder: one SQLite file, and the alerts' pictures. It blocks, and is used from one thread."""
+"""A data folder's SQLite file and pictures. Every method blocks, and only one thread may call them."""
 
 import json
 import os
 import secrets
 import sqlite3
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
+from stream_service.storage.clock import TrustedClock
+from stream_service.storage.pictures import Pictures
+from stream_service.storage.schema import FORMAT, format_of, migrate
+from stream_service.storage.search import alert_tokens, answer_text
 
 FILE = "vlmstream.sqlite3"
-# Each step takes a file to the next format version. A released step never changes.
-MIGRATIONS = [
-    """
-    CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-    CREATE TABLE streams (id TEXT PRIMARY KEY, written TEXT NOT NULL);
-    CREATE TABLE alerts (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
-        stream TEXT NOT NULL, query TEXT NOT NULL, time REAL NOT NULL, started TEXT NOT NULL, ended TEXT,
-        words TEXT NOT NULL, muted INTEGER NOT NULL, picture_bytes INTEGER NOT NULL
-    );
-    CREATE INDEX alerts_by_rule ON alerts (stream, query, muted, time);
-    CREATE INDEX alerts_by_time ON alerts (time, number);
-    CREATE TABLE outbox (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, alert TEXT NOT NULL,
-        time REAL NOT NULL, event TEXT NOT NULL
-    );
-    CREATE INDEX outbox_by_alert ON outbox (alert);
-    """
-]
+_SHORTEST_GAP_S = 1.0
+_MOST_GAPS = 100  # of one alert; the oldest are forgotten
 
 
 class OutboxRow(NamedTuple):
-    """An alert event that a webhook has yet to accept."""
+    """An alert event that a webhook or the broker has yet to accept."""
 
     number: int
     event: AlertEvent
 
 
-@dataclass(frozen=True, kw_only=True)
-class Search:
-    """Which alerts to list."""
+class Target(NamedTuple):
+    """A webhook or the broker, as the outbox knows it."""
 
-    stream: str | None = None
-    query: str | None = None
-    since: float | None = None
-    until: float | None = None
-    words: Sequence[str] = ()
-    after: tuple[float, int] | None = None  # the last page's end
-    limit: int = 50
+    key: str
+    has_cooldown: bool = True  # it is not sent the alerts that start within a rule's `cooldown_s`
+
+
+class StreamLabel(NamedTuple):
+    """What the history keeps of a stream that has alerts."""
+
+    name: str | None = None
+    origin: str | None = None
 
 
 class Database:
     """Reads and writes a data folder. It stores no links, since the service's address may change."""
 
-    def __init__(self, folder: Path) -> None:
-        self._pictures = folder / "snapshots"
-        self._pictures.mkdir(0o700, exist_ok=True)
-        os.close(os.open(folder / FILE, os.O_CREAT | os.O_RDWR, 0o600))  # it holds cameras' passwords
-        (folder / FILE).chmod(0o600)
-        self._db = sqlite3.connect(folder / FILE, check_same_thread=False)
+    def __init__(self, folder: Path, file: str = FILE, retention_s: float = 30 * 86400) -> None:
+        self.pictures, path = Pictures(folder / "snapshots"), folder / file
+        self.damage: str | None = None  # why this is a recovered copy, if it is one
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # it holds cameras' passwords
+        path.chmod(0o600)
+        written_at = path.stat().st_mtime
+        self.connection = self._db = sqlite3.connect(path, check_same_thread=False)
         self._db.execute("PRAGMA secure_delete = ON")
-        if (version := self._one("PRAGMA user_version")) > len(MIGRATIONS):
-            message = (
-                f"{folder / FILE} has format {version}, from a later vlmstream; this reads {len(MIGRATIONS)}"
-            )
+        if (version := format_of(self._db)) > FORMAT:
+            message = f"{path} has format {version}, from a later vlmstream; this reads {FORMAT}"
             raise InputError("bad_settings", message)
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+        migrate(self._db)
         if not (secret := self._one("SELECT value FROM secrets WHERE name = 'links'")):
             self._write("INSERT INTO secrets VALUES ('links', ?)", secret := secrets.token_bytes())
         self.link_secret: bytes = secret
+        if not self._one("SELECT 1 FROM clock"):
+            self._write("INSERT INTO clock VALUES (?, 0)", written_at)
+        trusted_time, doubted_s = self._db.execute("SELECT * FROM clock").fetchone()
+        self.clock = TrustedClock(trusted_time, doubted_s, retention_s)
+        self._complete_indexes()
 
     def close(self) -> None:
+        with suppress(sqlite3.Error), self._db:
+            self._save_clock()
         self._db.close()
+
+    # Streams
 
     def streams(self) -> dict[str, Any]:
         rows = self._db.execute("SELECT id, written FROM streams ORDER BY rowid")
-        return {name: json.loads(written) for name, written in rows}
+        return {stream_id: json.loads(written) for stream_id, written in rows}
 
-    def put_stream(self, name: str, written: dict[str, Any] | None) -> None:
+    def put_stream(self, stream_id: str, written: dict[str, Any] | None) -> None:
+        """Stores a stream, or with None deletes it."""
         if written is None:
-            self._write("DELETE FROM streams WHERE id = ?", name)
+            self._write("DELETE FROM streams WHERE id = ?", stream_id)
         else:
             statement = (
                 "INSERT INTO streams VALUES (?, ?) ON CONFLICT DO UPDATE SET written = excluded.written"
             )
-            self._write(statement, name, json.dumps(written))
+            self._write(statement, stream_id, json.dumps(written))
 
-    def picture(self, alert_id: str) -> Path:
-        return self._pictures / f"{alert_id}.jpg"
+    def labels(self) -> dict[str, StreamLabel]:
+        rows = self._db.execute("SELECT * FROM alert_streams")
+        return {stream_id: StreamLabel(name, origin) for stream_id, name, origin in rows}
 
-    def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float, targets: list[str]) -> None:
-        if jpeg:
-            self._write_picture(self.picture(alert["id"]), jpeg)
+    def relabel(self, stream_id: str, label: StreamLabel) -> None:
+        self._write("UPDATE alert_streams SET name = ?, origin = ? WHERE id = ?", *label, stream_id)
+
+    # Alerts
+
+    def start(
+        self,
+        alert: AlertEvent,
+        jpeg: bytes | None,
+        cooldown_s: float,
+        targets: Sequence[Target],
+        label: StreamLabel | None = None,
+    ) -> None:
         rule, moment = (alert["stream"], alert["query"]), datetime.fromisoformat(alert["time"]).timestamp()
-        last = self._one("SELECT max(time) FROM alerts WHERE stream = ? AND query = ? AND muted = 0", *rule)
-        is_muted = last is not None and 0 <= moment - last < cooldown_s
+        now = self.clock.now()
+        trusted = now if self.clock.is_doubting else min(moment, now)
+        statement = "SELECT trusted_time FROM alerts WHERE stream = ? AND query = ? AND muted = 0"
+        last = self._one(f"{statement} ORDER BY number DESC LIMIT 1", *rule) if cooldown_s else None
+        is_muted = last is not None and 0 <= trusted - last < cooldown_s
         row = (alert["id"], *rule, moment, _text(alert), _words(alert), is_muted, len(jpeg or b""))
-        with self._db:
-            self._db.execute("INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?)", row)
-            self._add_to_outbox(alert, [] if is_muted else targets)
+        with self.pictures.adding(alert["id"], jpeg) if jpeg else nullcontext(), self._db:
+            statement = "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, '[]', ?)"
+            self._db.execute(statement, (*row, trusted, alert["time"]))
+            self._index(alert)
+            statement = f"INSERT OR {'REPLACE' if label else 'IGNORE'} INTO alert_streams VALUES (?, ?, ?)"
+            self._db.execute(statement, (alert["stream"], *(label or StreamLabel())))
+            self._add_to_outbox(alert, targets, is_muted=is_muted)
 
     def describe(self, alert: AlertEvent) -> None:
+        """Stores a started alert again, now that it has its description."""
         with self._db:
             values = (_text(alert), _words(alert), alert["id"])
             self._db.execute("UPDATE alerts SET started = ?, words = ? WHERE id = ?", values)
             self._db.execute("UPDATE outbox SET event = ? WHERE alert = ?", (_text(alert), alert["id"]))
+            self._index(alert)
 
-    def end(self, alert: AlertEvent, targets: list[str]) -> None:
+    def end(self, alert: AlertEvent, targets: Sequence[Target]) -> None:
         with self._db:
+            self._close_gap(alert["id"], alert["time"])
             self._db.execute("UPDATE alerts SET ended = ? WHERE id = ?", (_text(alert), alert["id"]))
-            self._add_to_outbox(
-                alert, [] if self._one("SELECT muted FROM alerts WHERE id = ?", alert["id"]) else targets
+            is_muted = bool(self._one("SELECT muted FROM alerts WHERE id = ?", alert["id"]))
+            self._add_to_outbox(alert, targets, is_muted=is_muted)
+
+    def delete(self, alert_id: str) -> str | None:
+        """Deletes an alert and its picture. Returns its stream's id, or None if there is no such alert."""
+        if stream_id := self._one("SELECT stream FROM alerts WHERE id = ?", alert_id):
+            self.pictures.path(alert_id).unlink(missing_ok=True)
+            self._write("DELETE FROM alerts WHERE id = ?", alert_id)
+        return str(stream_id) if stream_id else None
+
+    def unended(self) -> list[tuple[AlertEvent, str | None]]:
+        """Returns each open alert, with when its stream was last live if that is known."""
+        statement = "SELECT started, last_live FROM alerts WHERE ended IS NULL ORDER BY number"
+        return [(json.loads(started), last_live) for started, last_live in self._db.execute(statement)]
+
+    # Gaps: the times during an alert when its stream was not live
+
+    def note_live(self, alert_ids: Sequence[str], time: str) -> None:
+        """Notes that these open alerts' streams are live, which ends their gaps."""
+        with self._db:
+            for alert_id in alert_ids:
+                self._close_gap(alert_id, time)
+                self._db.execute("UPDATE alerts SET last_live = ? WHERE id = ?", (time, alert_id))
+
+    def open_gap(self, alert_id: str, time: str) -> None:
+        """Notes that an open alert's stream has not been live since this time."""
+        if not (gaps := self._gaps(alert_id)) or gaps[-1]["end"]:
+            text = json.dumps([*gaps, {"start": time, "end": None}])
+            self._write(
+                "UPDATE alerts SET gaps = ?, last_live = ? WHERE id = ? AND ended IS NULL",
+                text,
+                time,
+                alert_id,
             )
 
-    def unended(self) -> list[AlertEvent]:
-        return [
-            json.loads(text) for (text,) in self._db.execute("SELECT started FROM alerts WHERE ended IS NULL")
-        ]
+    def _close_gap(self, alert_id: str, time: str) -> None:
+        if (gaps := self._gaps(alert_id)) and not gaps[-1]["end"]:
+            start = gaps.pop()["start"]
+            if (
+                datetime.fromisoformat(time) - datetime.fromisoformat(start)
+            ).total_seconds() >= _SHORTEST_GAP_S:
+                gaps.append({"start": start, "end": time})
+            self._db.execute(
+                "UPDATE alerts SET gaps = ? WHERE id = ?", (json.dumps(gaps[-_MOST_GAPS:]), alert_id)
+            )
 
-    def find(self, search: Search) -> tuple[list[AlertEvent], tuple[float, int] | None]:
-        """Returns a page of alerts, newest first, and where the next page begins if there is one."""
-        tests: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
-        tests += [("time >= ?", search.since), ("time < ?", search.until)]
-        tests += [("instr(words, ?)", word.casefold()) for word in search.words]
-        tests = [(test, value) for test, value in tests if value is not None]
-        where = " AND ".join([*(test for test, _ in tests), "(time, number) < (?, ?)"])
-        rows = self._db.execute(
-            f"SELECT started, ended, time, number FROM alerts WHERE {where} "
-            "ORDER BY time DESC, number DESC LIMIT ?",
-            [*(value for _, value in tests), *(search.after or (float("inf"), 0)), search.limit + 1],
-        ).fetchall()
-        page = [
-            json.loads(started)
-            | ({"state": "ended", "end_time": json.loads(ended)["time"]} if ended else {"end_time": None})
-            for started, ended, *_ in rows[: search.limit]
-        ]
-        return page, rows[-2][2:] if len(rows) > search.limit else None
+    def _gaps(self, alert_id: str) -> list[dict[str, Any]]:
+        return list(json.loads(self._one("SELECT gaps FROM alerts WHERE id = ?", alert_id) or "[]"))
+
+    # The outbox
 
     def unsent(self, target: str, after: int) -> list[OutboxRow]:
         statement = (
             "SELECT number, event FROM outbox WHERE target = ? AND number > ? ORDER BY number LIMIT 100"
         )
-        return [
-            OutboxRow(number, json.loads(event))
-            for number, event in self._db.execute(statement, (target, after))
-        ]
+        rows = self._db.execute(statement, (target, after))
+        return [OutboxRow(number, json.loads(event)) for number, event in rows]
 
     def discard_unsent(self, number: int) -> None:
         self._write("DELETE FROM outbox WHERE number = ?", number)
 
-    def prune(self, oldest: float, most_bytes: float) -> int:
-        """Deletes the oldest ended alerts. Returns how many webhook calls expired unsent."""
-        statement = """
-            SELECT id FROM (
-                SELECT id, time, ended,
-                    sum(picture_bytes + length(started) + length(words) + ifnull(length(ended), 0))
-                    OVER (ORDER BY time DESC, number DESC) AS bytes FROM alerts
-            ) WHERE ended IS NOT NULL AND (time < ? OR bytes > ?)"""
-        expired = self._db.execute(statement, (oldest, most_bytes)).fetchall()
-        for (alert_id,) in expired:  # first, since on a full disk even deleting a row needs room
-            self.picture(alert_id).unlink(missing_ok=True)
-        with self._db:
-            self._db.executemany("DELETE FROM alerts WHERE id = ?", expired)
-            return self._db.execute("DELETE FROM outbox WHERE time < ?", (oldest,)).rowcount
-
-    def remove_stray_pictures(self) -> None:
-        """Deletes pictures that have no alert, as after a kill between writing the two."""
-        for file in self._pictures.glob(f"{'[0-9a-f]' * 32}.jpg"):
-            if not self._one("SELECT 1 FROM alerts WHERE id = ?", file.stem):
-                file.unlink()
-
-    def _add_to_outbox(self, alert: AlertEvent, targets: list[str]) -> None:
-        rows = [(target, alert["id"], time.time(), _text(alert)) for target in targets]
+    def _add_to_outbox(self, alert: AlertEvent, targets: Sequence[Target], *, is_muted: bool) -> None:
+        keys = [target.key for target in targets if not (is_muted and target.has_cooldown)]
+        rows = [(key, alert["id"], self.clock.now(), _text(alert)) for key in keys]
         self._db.executemany("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", rows)
 
-    def _write_picture(self, file: Path, jpeg: bytes) -> None:
-        try:
-            with open(file, "wb", opener=partial(os.open, mode=0o600)) as opened:
-                opened.write(jpeg)
-                opened.flush()
-                os.fsync(opened)
-        except OSError:
-            file.unlink(missing_ok=True)
-            raise
+    # Upkeep
+
+    def prune(self, oldest: float, most_bytes: float) -> int:
+        """Deletes the oldest ended alerts, by the trusted clock. Returns how many events expired unsent."""
+        statement = """
+            SELECT id FROM (
+                SELECT id, trusted_time, ended,
+                    sum(picture_bytes + length(started) + length(words) + ifnull(length(ended), 0))
+                    OVER (ORDER BY trusted_time DESC, number DESC) AS bytes FROM alerts
+            ) WHERE ended IS NOT NULL AND (trusted_time < ? OR bytes > ?)"""
+        expired = self._db.execute(statement, (oldest, most_bytes)).fetchall()
+        for (alert_id,) in expired:  # first, since on a full disk even deleting a row needs room
+            self.pictures.path(alert_id).unlink(missing_ok=True)
+        with self._db:
+            self._db.executemany("DELETE FROM alerts WHERE id = ?", expired)
+            self._db.execute("DELETE FROM alert_streams WHERE id NOT IN (SELECT stream FROM alerts)")
+            self._save_clock()
+            return self._db.execute("DELETE FROM outbox WHERE time < ?", (oldest,)).rowcount
+
+    def tidy_pictures(self) -> int:
+        """Clears up after a kill. Returns how many pictures have no alert; those are kept."""
+        return self.pictures.tidy(
+            lambda alert_id: bool(self._one("SELECT 1 FROM alerts WHERE id = ?", alert_id))
+        )
+
+    def _complete_indexes(self) -> None:
+        """Makes the rows that follow from the alerts, which a migration or a recovery leaves out."""
+        statement = "SELECT started FROM alerts WHERE number NOT IN (SELECT rowid FROM alert_search)"
+        if missing := self._db.execute(statement).fetchall():
+            with self._db:
+                for (started,) in missing:
+                    self._index(json.loads(started))
+                self._db.execute(
+                    "INSERT OR IGNORE INTO alert_streams (id) SELECT DISTINCT stream FROM alerts"
+                )
+
+    def _index(self, alert: AlertEvent) -> None:
+        statement = (
+            "INSERT OR REPLACE INTO alert_search (rowid, tokens) SELECT number, ? FROM alerts WHERE id = ?"
+        )
+        self._db.execute(statement, (alert_tokens(alert), alert["id"]))
+
+    def _save_clock(self) -> None:
+        self._db.execute(
+            "UPDATE clock SET trusted_time = ?, doubted_s = ?", (self.clock.now(), self.clock.doubted_s)
+        )
 
     def _one(self, statement: str, *values: object) -> Any:
         return (self._db.execute(statement, values).fetchone() or [None])[0]
@@ -205,12 +258,6 @@ def _text(alert: AlertEvent) -> str:
 
 
 def _words(alert: AlertEvent) -> str:
-    value = alert["value"]
-    said = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
-    parts = [alert["stream"], alert["query"], alert["prompt"], alert["description"], said]
-    return (
-        "\n".join(part for part in parts if isinstance(part, str))
-        .casefold()
-        .encode(errors="replace")
-        .decode()
-    )
+    """Returns the text in which `q` looks."""
+    parts = [alert["stream"], alert["query"], alert["prompt"], alert["description"], answer_text(alert)]
+    return "\n".join(part for part in parts if part is not None).casefold().encode(errors="replace").decode()

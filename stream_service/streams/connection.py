@@ -6,7 +6,7 @@ from typing import Protocol
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query, parse_stream
-from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.frame import Frame, LocalImage, Status
 from stream_service.sources.images import encoded_image
 from stream_service.streams import events
 from stream_service.streams.outbox import Outbox
@@ -88,6 +88,11 @@ class Connection:
     def push_for_windows(self, frame: Frame) -> None:
         """Pushes a frame that is not answered, but that a query with several frames may be shown later."""
         self._scheduler.offer_to_windows(self._stream, self._stream.count(frame, self.events))
+
+    def push_outage(self, reason: str | None) -> None:
+        """Marks the stream as offline until the next frame, for a sender whose own source has failed."""
+        if self._may_send:
+            self._stream.set_source_status(Status("offline", reason))
 
     def set_queries(self, queries: object) -> None:
         """Replaces the stream's queries. Raises InputError, and then the former queries stand."""

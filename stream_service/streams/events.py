@@ -1,7 +1,7 @@
 """Builds a stream's events. `stream_service/events.py` has their types."""
 
 import time
-from datetime import datetime
+from typing import Literal
 
 from engine import Result
 from stream_service.events import (
@@ -12,6 +12,7 @@ from stream_service.events import (
     State,
     StatusEvent,
     TokenEvent,
+    time_as_text,
 )
 from stream_service.queries.answers import to_value
 from stream_service.queries.spec import Query
@@ -41,7 +42,7 @@ def error(
 
 def preview(stream: str, frame: Frame) -> PreviewEvent:
     event = PreviewEvent(
-        type="preview", stream=stream, frame=frame.index, pts=frame.pts, time=_rfc_3339(frame.time)
+        type="preview", stream=stream, frame=frame.index, pts=frame.pts, time=time_as_text(frame.time)
     )
     if frame.rtp_timestamp is not None:
         event["rtp_timestamp"] = frame.rtp_timestamp
@@ -65,19 +66,24 @@ def alert_start(alert_id: str, result: ResultEvent) -> AlertEvent:
         "probability": result["probability"],
         "description": None,
         "snapshot": None,
+        "reason": None,
     }
 
 
-def alert_end(started: AlertEvent, result: ResultEvent | None, now: datetime) -> AlertEvent:
-    """Returns an alert's end. Without a result, the alert ends at `now` because its rule is gone."""
+def alert_end(
+    started: AlertEvent, last: ResultEvent | str, reason: Literal["gap"] | None = None
+) -> AlertEvent:
+    """Returns an alert's end. `last` is the result at which it ends, or only a time if there is none."""
+    result = None if isinstance(last, str) else last
     return {
         **started,
         "state": "ended",
         "frame": result["frame"] if result else None,
         "pts": result["pts"] if result else None,
-        "time": result["time"] if result else _rfc_3339(now),
+        "time": last if isinstance(last, str) else last["time"],
         "value": result["value"] if result else None,
         "probability": result["probability"] if result else None,
+        "reason": reason,
     }
 
 
@@ -112,7 +118,7 @@ def result(
         "prompt": query.prompt,
         "frame": frame.index,
         "pts": frame.pts,
-        "time": _rfc_3339(frame.time),
+        "time": time_as_text(frame.time),
         "value": to_value(query, answer),
         "probability": answer.probability,
         "finish": "length" if answer.finish == "length" else "stop",
@@ -127,7 +133,3 @@ def result(
     if answer.probabilities:
         event["probabilities"] = dict(answer.probabilities)
     return event
-
-
-def _rfc_3339(time: datetime) -> str:
-    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")

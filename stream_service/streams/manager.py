@@ -40,6 +40,7 @@ class StreamManager:
         self._scheduler, self._listeners, self._alerting = scheduler, listeners, alerting
         self._feeds = Feeds(ingest, scheduler, self._end_if_deserted)
         self._streams: dict[str, Stream] = {}
+        self._is_closed = False
 
     def put(self, stream_id: str, spec: StreamSpec, *, from_settings: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
@@ -114,6 +115,7 @@ class StreamManager:
 
     def close(self) -> None:
         """Stops every stream. Listeners are not told, so open alerts stay open for the next run."""
+        self._is_closed = True
         for stream in self._streams.values():
             self._stop(stream, stream.config)
 
@@ -139,7 +141,7 @@ class StreamManager:
         )
 
     def _end_if_deserted(self, stream: Stream) -> None:
-        is_used = stream.has_subscribers or stream.sender
+        is_used = stream.has_subscribers or stream.sender or self._is_closed
         if stream.config.origin == "socket" and not (stream.is_removed or is_used):
             self._end(stream)
 

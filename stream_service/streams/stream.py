@@ -167,6 +167,10 @@ class Stream:
             self.set_state("offline", SENDER_LEFT)
 
     def close_outboxes(self) -> None:
+        """Closes the outboxes once the tasks are done, so that they still get the ends of alerts."""
+        if pending := [task for task in self._tasks if not task.done()]:
+            pending[0].add_done_callback(lambda _: self.close_outboxes())
+            return
         for outbox in self._outboxes:
             outbox.close()
 

@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from itertools import count
+from unittest.mock import ANY
 
 import httpx
 import pytest
@@ -34,22 +35,17 @@ webhooks: [{{url: "http://127.0.0.1:{hook}/in", secret: 012345}}]
 
 
 @pytest.fixture
-def home(tiny_model, tmp_path):
+def home(tmp_path):
     class Home:
         broker, hook, port = free_port(), free_port(), free_port()
 
         def serve(self, password, more=""):
             text = SETTINGS.format(broker=self.broker, hook=self.hook, password=password)
             (tmp_path / "home.yaml").write_text(text + more)
-            flags = [
-                "--config",
-                tmp_path / "home.yaml",
-                "--model",
-                tiny_model,
-                "--data-dir",
-                tmp_path / "data",
-            ]
-            return serving(tmp_path / "log", *flags, port=self.port, env={"PW": PASSWORD}, key="key")
+            flags = ["--config", tmp_path / "home.yaml", "--data-dir", tmp_path / "data"]
+            return serving(
+                tmp_path / "log", *flags, port=self.port, env={"PW": PASSWORD}, key="key", fake=True
+            )
 
     return Home()
 
@@ -121,7 +117,9 @@ def test_a_late_broker_a_dark_camera_and_a_removed_one(home, tmp_path):
                 wait_for(lambda: newest(heard, "door/availability") == b"online")
                 next_event(socket, "result")
                 assert heard["vlmstream/door/person/alert"] == [b"ON"]
-                assert server.http.get("/v1/alerts").json()["alerts"] == [alert | {"end_time": None}]
+                assert server.http.get("/v1/alerts").json()["alerts"] == [
+                    alert | {"end_time": None, "stream_name": None, "gaps": ANY}
+                ]
 
                 server.http.delete("/v1/streams/door")
                 wait_for(
@@ -147,6 +145,9 @@ def test_a_kill_during_an_alert_loses_nothing_and_repeats_nothing(home, tmp_path
             server.http.put("/v1/streams/door", json={"queries": [ALWAYS]}).raise_for_status()
             with server.socket("door") as socket:
                 send(socket)
+                with server.socket("old") as old:
+                    send(old)
+                wait_for(lambda: newest(heard, "old/caption/value") and newest(heard, "old/availability"))
                 alert = next_event(socket, "alert")
                 wait_for(
                     lambda: newest(heard, "door/alerts") and "cannot be reached" in server.log.read_text()
@@ -159,6 +160,7 @@ def test_a_kill_during_an_alert_loses_nothing_and_repeats_nothing(home, tmp_path
             with server.socket("door") as socket:
                 assert send(socket)["query"] == send(socket)["query"] == "person"
                 wait_for(lambda: calls and "sensor" not in entities(heard))
+                wait_for(lambda: not any(p[-1] for t, p in heard.copy().items() if "/old/" in t))
                 assert set(heard["vlmstream/door/person/alert"]) == {b"ON"}
                 set_queries(socket, ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}})
                 end = next_event(socket, "alert")
@@ -181,3 +183,18 @@ def test_a_kill_during_an_alert_loses_nothing_and_repeats_nothing(home, tmp_path
             == f"sha256={hmac.digest(b'012345', call.body, 'sha256').hex()}"
         )
         assert call.headers["X-Vlmstream-Alert"] == alert["id"]
+
+
+def test_the_alerts_topic_gets_a_whole_burst_that_the_broker_was_away_for(home, tmp_path):
+    flicker = [ALWAYS | {"id": f"q{number}", "alert": {"clear_s": 0}} for number in range(30)]
+    with home.serve(PASSWORD) as server, server.socket("door") as socket:
+        set_queries(socket, *flicker)
+        announced = []
+        for level in [255, 0] * 18:
+            socket.send(encode(flat(level)))
+            announced += [next_event(socket, "alert") for _ in flicker]
+    # The listener subscribes before the service is back, so that it misses nothing itself.
+    with mosquitto(tmp_path, home.broker, PASSWORD) as heard, home.serve(PASSWORD):
+        wait_for(lambda: len(heard.get("vlmstream/door/alerts", [])) >= len(announced) > 1000)
+    sent = [json.loads(payload) for payload in heard["vlmstream/door/alerts"]]
+    assert sorted((e["id"], e["state"]) for e in sent) == sorted((e["id"], e["state"]) for e in announced)

@@ -33,7 +33,10 @@ async def test_an_alert_whose_replica_dies_before_announcing_it_is_announced_onc
         running = asyncio.create_task(link.run(lambda: None, lambda: True))
         await until(lambda: link.losses == 2)
         running.cancel()
-        assert announced == archive.unended() == [archive.linked(alert(1))] and not archive.incomplete
+        assert (
+            announced == [each.event for each in archive.unended()] == [archive.linked(alert(1))]
+            and not archive.incomplete
+        )
         for _ in range(2):
             await link.end_alert(ended(announced[0]))
         assert [event["state"] for event in announced] == ["started", "ended"]

@@ -1,3 +1,4 @@
+import asyncio
 import random
 import sqlite3
 import stat
@@ -10,13 +11,16 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
-from stream_service.storage.database import FILE, Database, Search
+from stream_service.storage.alerts import AlertStore
+from stream_service.storage.database import FILE, Database, Target
 from stream_service.storage.folder import open_store
+from stream_service.storage.history import Search, find
 from tests.support.alerts import alert, ended
+from tests.support.waiting import until
 
 
 def numbers(store, **search):
-    return [int(found["id"], 16) for found in store.find(Search(**search))[0]]
+    return [int(found["id"], 16) for found in find(store, Search(**search))[0]]
 
 
 def test_pages_give_each_alert_once_newest_first(store):
@@ -24,10 +28,10 @@ def test_pages_give_each_alert_once_newest_first(store):
     times = {number: rng.randrange(8) + 0.1 for number in range(30)}
     for number, seconds in times.items():
         store.start(alert(number, seconds), None, 0, [])
-    found, after = store.find(Search(limit=7))
+    found, after = find(store, Search(limit=7))
     while after:
         store.start(alert(100 + len(found)), None, 0, [])  # new ones come meanwhile
-        page, after = store.find(Search(limit=7, after=after))
+        page, after = find(store, Search(limit=7, after=after))
         found += page
     assert [int(each["id"], 16) for each in found] == sorted(times, key=lambda n: (times[n], n))[::-1]
 
@@ -49,40 +53,66 @@ def test_search(store):
 
 def test_a_cooldown_mutes_both_ends_of_an_alert_and_keeps_it(store):
     for number in (10, 30, 69, 70):
-        store.start(alert(number), None, 60, ["hook"])
-        store.end(ended(alert(number)), ["hook"])
+        store.start(
+            alert(number), None, 60, targets := [Target("hook"), Target("broker", has_cooldown=False)]
+        )
+        store.end(ended(alert(number)), targets)
     assert [int(event["id"], 16) for _, event in store.unsent("hook", 0)] == [10, 10, 70, 70]
-    assert numbers(store) == [70, 69, 30, 10]
+    assert numbers(store) == [70, 69, 30, 10] and len(store.unsent("broker", 0)) == 8
 
 
 def test_retention_by_age_and_size_spares_what_is_open(store):
     for number in range(1, 7):
-        store.start(alert(number), bytes(100_000), 0, ["hook"])
+        store.start(alert(number), bytes(100_000), 0, [Target("hook")])
         if number != 1:
             store.end(ended(alert(number)), [])
     store.prune(oldest=3, most_bytes=1e9)
     assert numbers(store) == [6, 5, 4, 3, 1]
     store.prune(oldest=0, most_bytes=250_000)
     assert numbers(store) == [6, 5, 1] and len(store.unsent("hook", 0)) == 6
-    folder = store.picture("").parent
-    store.picture("f" * 32).touch()
-    (folder / "mine.jpg").touch()
-    store.remove_stray_pictures()
-    assert {file.stem.lstrip("0") for file in folder.iterdir()} == {"6", "5", "1", "mine"}
+    assert {file.stem.lstrip("0") for file in store.pictures.folder.iterdir()} == {"6", "5", "1"}
 
 
-def test_format_1_opens_whole(tmp_path):
+def test_what_a_kill_leaves_is_tidied_and_no_whole_picture_is_deleted(store):
+    store.start(alert(1), b"stored", 0, [])
+    stored, folder = store.pictures.path(alert(1)["id"]), store.pictures.folder
+    stored.rename(stored.with_suffix(".part"))
+    for name in (f"{'e' * 32}.part", f"{'f' * 32}.jpg", "mine.jpg"):
+        (folder / name).touch()
+    assert store.tidy_pictures() == 1
+    assert {file.name for file in folder.iterdir()} == {stored.name, f"{'f' * 32}.jpg", "mine.jpg"}
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda file: file.write_bytes(b"")])
+async def test_pictures_outlast_the_loss_of_the_database(tmp_path, caplog, lose):
+    with closing(Database(tmp_path)) as store:
+        store.start(alert(1), b"jpeg", 0, [])
+    lose(tmp_path / FILE)
+    for _ in range(2):  # at the second start, the new database looks like any other
+        caplog.clear()
+        with closing(Database(tmp_path)) as store, closing(AlertStore(store, Settings(), "")) as alerts:
+            upkeep = asyncio.create_task(alerts.keep_within_limits())
+            await until(lambda: "1 pictures in" in caplog.text)
+            upkeep.cancel()
+        assert store.pictures.path(alert(1)["id"]).read_bytes() == b"jpeg"
+
+
+@pytest.mark.parametrize(
+    "dump", sorted(Path(__file__).parent.glob("format_*.sql")), ids=lambda file: file.stem
+)
+def test_each_format_opens_whole(tmp_path, dump):
     with closing(sqlite3.connect(tmp_path / FILE)) as db:
-        db.executescript(Path(__file__).with_name("format_1.sql").read_text())
+        db.executescript(dump.read_text())
     with closing(Database(tmp_path)) as store:
         door = parse_stream(store.streams()["door"], Limits())
         assert (door.origin.password, door.queries[0].alert.for_s, door.change_gate) == ("p@ss", 1, True)
-        newer, older = store.find(Search())[0]
+        newer, older = find(store, Search())[0]
         assert (newer["state"], older["state"], older["description"]) == ("started", "ended", "A cat.")
-        assert [each["id"] for each in store.unended()] == [newer["id"]] and numbers(
+        assert [each["id"] for each, _ in store.unended()] == [newer["id"]] and numbers(
             store, words=["cat"]
         ) == [1]
         assert [event["state"] for _, event in store.unsent("hook", 0)] == ["started", "ended", "started"]
+        assert numbers(store, text="door CAT") == [1]
         assert store.link_secret == b"not a secret"
 
 
@@ -95,11 +125,10 @@ def test_the_folder_is_the_owners_and_one_services(tmp_path):
     assert all(stat.S_IMODE(path.stat().st_mode) & 0o77 == 0 for path in tmp_path.rglob("*"))
 
 
-def test_a_later_format_or_a_damaged_file_is_refused_and_left_alone(tmp_path):
+def test_a_later_format_is_refused_and_left_alone(tmp_path):
     with closing(sqlite3.connect(file := tmp_path / FILE)) as db:
         db.execute("PRAGMA user_version = 99")
-    for data, cause in [(file.read_bytes(), "from a later vlmstream"), (b"x" * 999, "not a database")]:
-        file.write_bytes(data)
-        with pytest.raises(InputError, match=cause), open_store(Settings(data_dir=tmp_path)):
-            pass
-        assert file.read_bytes() == data
+    data = file.read_bytes()
+    with pytest.raises(InputError, match="from a later vlmstream"), open_store(Settings(data_dir=tmp_path)):
+        pass
+    assert file.read_bytes() == data

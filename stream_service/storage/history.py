@@ -1,0 +1,93 @@
+"""Lists stored alerts. Like `Database`, these functions block and belong to its one thread."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from stream_service.events import AlertEvent
+from stream_service.storage.database import Database
+from stream_service.storage.search import has_phrase, phrases
+
+Cursor = tuple[float, int]  # the time and the number of a page's last alert
+
+
+class Gap(TypedDict):
+    """A time during an alert when its stream was not live."""
+
+    start: str
+    end: str | None
+
+
+class ListedAlert(AlertEvent):
+    """An alert's start, with its present `state`."""
+
+    end_time: str | None
+    stream_name: str | None
+    gaps: list[Gap]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Which alerts to list."""
+
+    stream: str | None = None
+    query: str | None = None
+    since: float | None = None
+    until: float | None = None
+    words: Sequence[str] = ()  # each must be part of an id or of the text
+    text: str = ""  # each of its words must start a word that a user sees
+    after: Cursor | None = None
+    limit: int = 50
+
+
+def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
+    """Returns a page of alerts, newest first, and where the next page begins if there is one."""
+    labels = database.labels()
+    simple: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
+    simple += [("time >= ?", search.since), ("time < ?", search.until)]
+    simple += [("instr(words, ?)", word.casefold()) for word in search.words]
+    tests = [(test, [value]) for test, value in simple if value is not None]
+    tests.append(("(time, number) < (?, ?)", list(search.after or (float("inf"), 0))))
+    for phrase in (wanted := phrases(search.text)):
+        named = [
+            stream_id for stream_id, label in labels.items() if has_phrase(label.name or stream_id, phrase)
+        ]
+        in_text = "number IN (SELECT rowid FROM alert_search WHERE alert_search MATCH ?)"
+        in_name = "stream IN (SELECT value FROM json_each(?))"
+        tests.append((f"({in_text} OR {in_name})", [f'"{phrase}"*', json.dumps(named)]))
+    if search.text.strip() and not wanted:  # it is all punctuation, which is not indexed
+        return [], None
+    where = " AND ".join(test for test, _ in tests)
+    rows = database.connection.execute(
+        f"SELECT started, ended, gaps, time, number FROM alerts WHERE {where} "
+        "ORDER BY time DESC, number DESC LIMIT ?",
+        [*(value for _, values in tests for value in values), search.limit + 1],
+    ).fetchall()
+    page: list[ListedAlert] = []
+    for started, ended, gaps, *_ in rows[: search.limit]:
+        alert, end = json.loads(started), json.loads(ended or "{}")
+        alert |= {
+            "state": end.get("state", "started"),
+            "end_time": end.get("time"),
+            "reason": end.get("reason"),
+        }
+        label = labels.get(alert["stream"])
+        page.append(alert | {"stream_name": label and label.name, "gaps": json.loads(gaps)})
+    return page, rows[-2][3:] if len(rows) > search.limit else None
+
+
+def streams_with_alerts(database: Database) -> list[dict[str, Any]]:
+    """Returns each stream that has alerts, with the latest prompt of each query that has any."""
+    labels, streams = database.labels(), dict[str, dict[str, Any]]()
+    statement = (
+        "SELECT started FROM alerts WHERE number IN (SELECT max(number) FROM alerts GROUP BY stream, query)"
+    )
+    for (started,) in database.connection.execute(f"{statement} ORDER BY stream, query"):
+        alert = json.loads(started)
+        label = labels.get(alert["stream"])
+        stream = {"id": alert["stream"], "name": label and label.name, "queries": []}
+        streams.setdefault(alert["stream"], stream)["queries"].append(
+            {"id": alert["query"], "prompt": alert["prompt"]}
+        )
+    return list(streams.values())

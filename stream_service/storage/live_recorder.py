@@ -1,0 +1,50 @@
+"""Gives the history of alerts what it needs to know of streams: their names, and when they were not live."""
+
+import asyncio
+from typing import NoReturn
+
+from stream_service.events import AlertEvent, StatusEvent, now_as_text
+from stream_service.storage.alerts import AlertStore
+from stream_service.storage.database import StreamLabel
+from stream_service.streams.listeners import Listener, StreamSummary
+
+_NOTE_EACH_S = 10.0  # so after a kill, a gap begins at most this much too early
+
+
+class LiveRecorder(Listener):
+    def __init__(self, store: AlertStore) -> None:
+        self._store = store
+        self._live: set[str] = set()  # streams
+        for alert_id in store.open:
+            store.set_live(alert_id, is_live=False)
+
+    def on_summary(self, summary: StreamSummary) -> None:
+        label, labels = StreamLabel(summary.config.name, summary.config.origin), self._store.labels
+        if summary.is_removed:
+            labels.pop(summary.id, None)
+        elif labels.get(summary.id) != label:
+            labels[summary.id] = label
+            if label.origin != "socket":  # every stream is that for a moment, and it has no name
+                self._store.write_later(self._store.database.relabel, summary.id, label)
+
+    def on_status(self, event: StatusEvent) -> None:
+        stream_id, is_live = event["stream"], event["state"] == "live"
+        if is_live != (stream_id in self._live):
+            (self._live.add if is_live else self._live.remove)(stream_id)
+            for alert_id, (alert, _) in self._store.open.items():
+                if alert["stream"] == stream_id:
+                    self._store.set_live(alert_id, is_live=is_live)
+
+    def on_alert(self, event: AlertEvent) -> None:
+        if event["id"] in self._store.open and event["stream"] not in self._live:
+            self._store.set_live(event["id"], is_live=False)  # it went dark while the alert was being stored
+
+    async def run(self) -> NoReturn:
+        """Notes again and again which open alerts are in sight, since a kill leaves no time for that."""
+        while True:
+            try:
+                await asyncio.sleep(_NOTE_EACH_S)
+            finally:
+                in_sight = [key for key, each in self._store.open.items() if not each.unseen_since]
+                if in_sight:
+                    self._store.write_later(self._store.database.note_live, in_sight, now_as_text())

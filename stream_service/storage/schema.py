@@ -1,0 +1,52 @@
+"""The database's formats, and the migrations between them."""
+
+import sqlite3
+
+# Each step takes a file to the next format version. A released step never changes.
+MIGRATIONS = [
+    """
+    CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE streams (id TEXT PRIMARY KEY, written TEXT NOT NULL);
+    CREATE TABLE alerts (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
+        stream TEXT NOT NULL, query TEXT NOT NULL, time REAL NOT NULL, started TEXT NOT NULL, ended TEXT,
+        words TEXT NOT NULL, muted INTEGER NOT NULL, picture_bytes INTEGER NOT NULL
+    );
+    CREATE INDEX alerts_by_rule ON alerts (stream, query, muted, time);
+    CREATE INDEX alerts_by_time ON alerts (time, number);
+    CREATE TABLE outbox (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, alert TEXT NOT NULL,
+        time REAL NOT NULL, event TEXT NOT NULL
+    );
+    CREATE INDEX outbox_by_alert ON outbox (alert);
+    """,
+    """
+    -- When it started by the `TrustedClock`, which retention and cooldowns go by.
+    ALTER TABLE alerts ADD COLUMN trusted_time REAL NOT NULL DEFAULT 0;
+    UPDATE alerts SET trusted_time = time;
+    -- When its stream was not live, as JSON; and while it is open, when that last was live.
+    ALTER TABLE alerts ADD COLUMN gaps TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE alerts ADD COLUMN last_live TEXT;
+    CREATE INDEX open_alerts ON alerts (stream) WHERE ended IS NULL;
+    CREATE TABLE clock (trusted_time REAL NOT NULL, doubted_s REAL NOT NULL);
+    -- Each stream that has alerts, also after its removal.
+    CREATE TABLE alert_streams (id TEXT PRIMARY KEY, name TEXT, origin TEXT);
+    -- The rowid is the alert's number. Missing rows here and in alert_streams are made on opening.
+    CREATE VIRTUAL TABLE alert_search USING fts5(tokens, tokenize = ascii);
+    CREATE TRIGGER alert_deleted AFTER DELETE ON alerts BEGIN
+        DELETE FROM alert_search WHERE rowid = old.number;
+    END;
+    """,
+]
+FORMAT = len(MIGRATIONS)
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    """Returns a file's format version, which is 0 for an empty file."""
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: sqlite3.Connection, target: int = FORMAT) -> None:
+    """Brings a file up to a format, with each step in a transaction."""
+    for number in range(format_of(db) + 1, target + 1):
+        db.executescript(f"BEGIN; {MIGRATIONS[number - 1]}; PRAGMA user_version = {number}; COMMIT")
