@@ -1,10 +1,12 @@
-"""Runs coroutines side by side."""
+"""Runs coroutines side by side, and times the silence of a peer."""
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+_CHECK_S = 0.5
 
 
 async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
@@ -17,3 +19,20 @@ async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     return next(task for task in tasks if task in done).result()
+
+
+class SilenceTimer:
+    """Times a peer's silence in checks, not by the clock, so that this process's own pause does not count."""
+
+    def __init__(self, limit_s: float) -> None:
+        self._left_s = limit_s
+
+    def reset(self, limit_s: float) -> None:
+        self._left_s = limit_s
+
+    async def run(self) -> NoReturn:
+        """Raises TimeoutError once the limit has passed without a `reset`."""
+        while self._left_s > 0:
+            self._left_s -= _CHECK_S
+            await asyncio.sleep(_CHECK_S)
+        raise TimeoutError

@@ -1,5 +1,7 @@
 """Shared memory for pictures. The parent owns it, and a child reads or writes it."""
 
+import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from multiprocessing.shared_memory import SharedMemory
@@ -8,13 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.request import Grid, Picture, Pixels
+from engine.system import SHARED_MEMORY_CURE, reserve_shared_memory
+
+log = logging.getLogger(__name__)
 
 _SEGMENT_BYTES = 54 << 20  # less than a container's default shared memory
 _MOST_BUFFERS = 72  # in a segment: more than the most credits
 
 
 @cache  # a mapping must outlive every array over it
-def _attach(name: str) -> SharedMemory:
+def attach(name: str) -> SharedMemory:
+    """Maps a segment in a child, and removes its name."""
     memory = SharedMemory(name)
     memory.unlink()  # both have it now, and without a name it cannot outlive them, however they end
     return memory
@@ -28,7 +34,7 @@ class Buffer(NamedTuple):
 
     def write(self, picture: Picture) -> "SharedPicture":
         """Copies a picture into the buffer. A child calls this."""
-        _pixels(_attach(self.memory), self.offset, picture.pixels.shape)[:] = picture.pixels
+        _pixels(attach(self.memory), self.offset, picture.pixels.shape)[:] = picture.pixels
         return SharedPicture(self, picture.pixels.shape, picture.grid)
 
 
@@ -53,36 +59,51 @@ def describe(buffer: Buffer, picture: Picture) -> PlainPicture:
 def view(plain: PlainPicture) -> Picture:
     """Returns the picture that `describe` described, without copying it. A child calls this."""
     memory, offset, shape, key, grid, stream, live = plain
-    return Picture(_pixels(_attach(memory), offset, shape), key, Grid(*grid) if grid else None, stream, live)
+    return Picture(_pixels(attach(memory), offset, shape), key, Grid(*grid) if grid else None, stream, live)
 
 
 class Arena:
-    """A pool of buffers of one size. It grows by a segment when all are taken, as under windows or tiles."""
+    """A pool of buffers of one size, which grows as they are needed.
 
-    def __init__(self, buffer_bytes: int) -> None:
-        # A stack: buffers that are never needed are never touched, and so take no memory.
+    `on_segment` gets each new segment's name, and must have the child `attach` it at once.
+    """
+
+    def __init__(self, buffer_bytes: int, on_segment: Callable[[str], None] = lambda _: None) -> None:
         self.free: list[Buffer] = []
-        self._buffer_bytes = buffer_bytes
+        self._buffer_bytes, self._on_segment = buffer_bytes, on_segment
         self._segments: dict[str, SharedMemory] = {}
-        self._buffers = 0
-        self._grow()
+        self._unreserved: list[Buffer] = []  # the rest of the newest segment, which takes no memory yet
+        self._reserved = 0
+        self._has_warned = False
 
     @property
     def taken(self) -> int:
-        return self._buffers - len(self.free)
+        return self._reserved - len(self.free)
 
-    def _grow(self) -> None:
-        count = min(max(_SEGMENT_BYTES // self._buffer_bytes, 1), _MOST_BUFFERS)
-        memory = SharedMemory(create=True, size=self._buffer_bytes * count)
-        self._segments[memory.name] = memory
-        self._buffers += count
-        self.free += [Buffer(memory.name, index * self._buffer_bytes) for index in reversed(range(count))]
-
-    def lease(self) -> "Lease":
-        if not self.free:
-            self._grow()
-        buffer = self.free.pop()
+    def lease(self) -> "Lease | None":
+        """Returns a buffer, or None if the system has no shared memory left."""
+        try:
+            buffer = self.free.pop() if self.free else self._reserve()
+        except OSError as error:
+            if not self._has_warned:
+                message = "shared memory is full (%s), so pictures go by a slower way; %s"
+                log.warning(message, error.strerror, SHARED_MEMORY_CURE)
+            self._has_warned = True
+            return None
         return Lease(self, buffer, self._segments[buffer.memory])
+
+    def _reserve(self) -> Buffer:
+        size = self._buffer_bytes
+        if not self._unreserved:
+            count = min(max(_SEGMENT_BYTES // size, 1), _MOST_BUFFERS)
+            memory = SharedMemory(create=True, size=size * count)
+            self._segments[memory.name] = memory
+            self._unreserved = [Buffer(memory.name, index * size) for index in reversed(range(count))]
+            self._on_segment(memory.name)
+        name, offset = self._unreserved[-1]
+        reserve_shared_memory(self._segments[name], offset, size)
+        self._reserved += 1
+        return self._unreserved.pop()
 
     def close(self) -> None:
         """Lets go of the segments. One stays mapped while a lease refers to it: a thread may be copying."""

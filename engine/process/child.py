@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from engine.config import LoadError, ModelConfig
 from engine.events import Result
-from engine.process.arena import view
+from engine.process.arena import attach, view
 from engine.process.messages import (
     HEARTBEAT_S,
+    Attach,
     Cancel,
     Failed,
     Forget,
@@ -75,6 +76,8 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
                 runner.cancel(message.request, message.branch)
             elif isinstance(message, Forget):
                 runner.forget(message.stream)
+            elif isinstance(message, Attach):
+                attach(message.memory)
 
 
 class _Parent:

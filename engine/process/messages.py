@@ -8,15 +8,17 @@ from functools import lru_cache
 from engine.config import ModelInfo, Progress
 from engine.events import Event, Usage
 from engine.process.arena import PlainPicture
-from engine.request import Branch, Role
+from engine.request import Branch, Picture, Role
 
 HEARTBEAT_S = 0.5  # an idle child ticks this often, so that silence always means trouble
 _KEPT_BRANCHES = 512
 
 
+Part = str | Role | PlainPicture | Picture  # a whole picture crosses only when shared memory is full
+
 # A request's id, its prefix, its pickled branches, its owner, and whether anyone wants its `Token` events.
 # There is one for each frame, so it is all plain values, which pickle several times faster than classes.
-Submit = tuple[str, list[str | Role | PlainPicture], list[bytes], str | None, bool]
+Submit = tuple[str, list[Part], list[bytes], str | None, bool]
 
 
 class BranchPickler:
@@ -34,6 +36,13 @@ class BranchPickler:
 
 
 unpickle_branch: Callable[[bytes], Branch] = lru_cache(_KEPT_BRANCHES)(pickle.loads)
+
+
+@dataclass(frozen=True)
+class Attach:
+    """Has a child map a new segment of shared memory."""
+
+    memory: str
 
 
 @dataclass(frozen=True)
@@ -72,4 +81,4 @@ class Failed:
     reason: str
 
 
-Message = Submit | WantTokens | Cancel | Forget | Progress | ModelInfo | Tick | Failed
+Message = Submit | Attach | WantTokens | Cancel | Forget | Progress | ModelInfo | Tick | Failed

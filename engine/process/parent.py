@@ -10,8 +10,18 @@ from typing import Generic, NamedTuple, NoReturn, TypeVar, cast
 from engine.config import EngineInfo, LoadError, ModelConfig, ModelInfo, Progress
 from engine.events import Event, Result, Usage
 from engine.process import child
-from engine.process.arena import Arena, Buffer, Lease, PlainPicture, describe
-from engine.process.messages import BranchPickler, Cancel, Failed, Forget, Message, Tick, WantTokens
+from engine.process.arena import Arena, Buffer, Lease, describe
+from engine.process.messages import (
+    Attach,
+    BranchPickler,
+    Cancel,
+    Failed,
+    Forget,
+    Message,
+    Part,
+    Tick,
+    WantTokens,
+)
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.watchdog import HANG_S, Watchdog
 from engine.request import Picture, Request, Role
@@ -95,7 +105,7 @@ class ModelProcess(Generic[Info]):
         self._wanted.set()
 
     def lease(self) -> Lease | None:
-        """Returns shared memory for one picture of a coming request, or None unless the model is ready."""
+        """Returns shared memory for one picture of a coming request, or None if there is none to be had."""
         return self._arena.lease() if self._arena else None
 
     def submit(self, request: Request, *, lease: Lease | None = None, tokens: bool = True) -> None:
@@ -105,7 +115,7 @@ class ModelProcess(Generic[Info]):
         """
         if not (self._arena and self._writer):
             raise RuntimeError(f"the {self.config.runner} is not ready")
-        prefix: list[str | Role | PlainPicture] = []
+        prefix: list[Part] = []
         buffers = []
         for part in request.prefix:
             if not isinstance(part, Picture):
@@ -114,6 +124,9 @@ class ModelProcess(Generic[Info]):
             room = lease
             if not (room and room.arena is self._arena and room.source is part.pixels):
                 room = self._arena.lease()
+                if not room:
+                    prefix.append(part)
+                    continue
                 room.fill(part)
             buffers.append(room.hand_over())
             prefix.append(describe(room.buffer, part))
@@ -245,7 +258,7 @@ class ModelProcess(Generic[Info]):
         if not self.info:
             if self.has_been_ready:
                 log.info("%s is ready again", self.config.model)
-            self._arena = Arena(info.tiling.max_bytes)
+            self._arena = Arena(info.tiling.max_bytes, lambda name: self._send(Attach(name)))
         for sentence in info.fallbacks[len(self.info.fallbacks) if self.info else 0 :]:
             log.warning("%s", sentence)
         self.info, self.has_been_ready = info, True

@@ -7,7 +7,7 @@ from engine.process.parent import EngineProcess, ModelProcess
 from engine.runners.registry import StartRunner
 from stream_service.alerts.sink import AlertSink
 from stream_service.app.node import Node
-from stream_service.ingest.pool import Ingest
+from stream_service.ingest.pool import SPARE_WORKERS, Ingest
 from stream_service.scheduling.scheduler import DEFAULT, DETECTOR
 from stream_service.settings.model import Settings
 from stream_service.streams.listeners import Listeners
@@ -30,7 +30,8 @@ class Models:
     ) -> Node:
         """Returns a node over these models. WebRTC peers reach it at `media_host`."""
         workers = self._settings.ingest_workers or os.cpu_count() or 1
-        ingest = Ingest(self._settings, host=media_host, max_workers=workers)
+        spare = 0 if self._settings.ingest_workers else SPARE_WORKERS  # the user's own number is a hard limit
+        ingest = Ingest(self._settings, host=media_host, max_workers=workers, spare_workers=spare)
         return Node(self.processes, ingest, self._settings, sink, listeners)
 
     async def run(self) -> NoReturn:

@@ -18,7 +18,7 @@ from stream_service.errors import InputError
 from stream_service.events import AlertEvent, StreamEvent
 from stream_service.streams.listeners import StreamSummary
 from stream_service.streams.outbox import Outbox
-from stream_service.tasks import first_to_end
+from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,8 @@ class ReplicaLink:
                 self.node = await self._actor.begin.remote()
                 self.wire = Wire()
                 on_change()
-                await first_to_end(self._send(self.wire), self._receive(self.wire))
+                silence = SilenceTimer(_SILENT_S)
+                await first_to_end(self._send(self.wire), self._receive(self.wire, silence), silence.run())
             except (RayError, TimeoutError, LoadError) as error:
                 if isinstance(error, LoadError) and not has_any_loaded():
                     raise
@@ -118,10 +119,10 @@ class ReplicaLink:
             if batch := await wire.outgoing():
                 await self._actor.put_messages.remote(batch)
 
-    async def _receive(self, wire: Wire) -> None:
+    async def _receive(self, wire: Wire, silence: SilenceTimer) -> None:
         while True:
-            async with asyncio.timeout(_SILENT_S):
-                batch = await self._actor.take_messages.remote()
+            batch = await self._actor.take_messages.remote()
+            silence.reset(_SILENT_S)
             await wire.incoming(batch, self)
 
     async def _lose(self, wire: Wire, reason: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from engine import Picture
 from engine.process.arena import Arena, Lease, SharedPicture
+from engine.process.messages import Attach
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from stream_service.errors import InputError
 from stream_service.ingest import messages as m
@@ -20,6 +21,7 @@ from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, ImageLost, Status
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, TileView
+from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
 OnItem = Callable[[Frame | Status | m.Answer | m.Ended], None]
@@ -32,7 +34,7 @@ class WorkerLink:
     """Starts one worker, opens feeds in it, and passes their frames on."""
 
     def __init__(self, limits: Limits, host: str, *, exclusive: bool) -> None:
-        self.exclusive = exclusive  # it takes no second feed
+        self.exclusive = exclusive  # it is for feeds that are suspected of ending workers
         self.accepting = True
         self.feeds: dict[int, OnItem] = {}
         self.pid: int | None = None
@@ -69,8 +71,9 @@ class WorkerLink:
         is_held = self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)
         if is_held and isinstance(view, TileView):
             size = view.tiling.max_bytes
-            arena = self._arenas[size] = self._arenas.get(size) or Arena(size)
-            lease = arena.lease()
+            if size not in self._arenas:
+                self._arenas[size] = Arena(size, lambda name: self._send(Attach(name)))
+            lease = self._arenas[size].lease()
         if is_held:
             ticket = next(self._numbers)
             self._renderings[ticket] = _Rendering(made, lease, model_lease)
@@ -121,15 +124,17 @@ class WorkerLink:
 
     async def _read_messages(self, reader: asyncio.StreamReader) -> bool:
         """Handles the worker's messages. Returns True if it fell silent, and False if it ended."""
-        decoder = Decoder()
+        decoder, silence = Decoder(), SilenceTimer(_START_S)
+
+        async def read() -> None:
+            with suppress(ConnectionError):
+                while data := await reader.read(READ_BYTES):
+                    silence.reset(SILENT_S)
+                    for message in decoder.feed(data):
+                        self._handle(message)
+
         try:
-            async with asyncio.timeout(_START_S) as watchdog:
-                with suppress(ConnectionError):
-                    while data := await reader.read(READ_BYTES):
-                        for message in decoder.feed(data):
-                            if message is None:
-                                watchdog.reschedule(asyncio.get_running_loop().time() + SILENT_S)
-                            self._handle(message)
+            await first_to_end(read(), silence.run())
         except TimeoutError:
             return True
         return False

@@ -7,7 +7,9 @@ service has sent `Seen`; so nothing queues, and any frame that the service can n
 from dataclasses import dataclass
 from typing import Any
 
+from engine import Picture
 from engine.process.arena import Buffer, SharedPicture
+from engine.process.messages import Attach
 from stream_service.errors import Code
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Status
@@ -34,7 +36,7 @@ class Render:
     serial: int
     ticket: int
     view: TileView | JpegView
-    into: Buffer | None  # for tiles
+    into: Buffer | None  # for a tile, unless shared memory is full
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,9 @@ class Update:
 @dataclass(frozen=True)
 class Rendered:
     ticket: int
-    made: bytes | SharedPicture = b""
+    made: bytes | SharedPicture | Picture = b""
     error: str | None = None
 
 
-ToWorker = Open | Seen | Render | Keep | Drop | Close
+ToWorker = Attach | Open | Seen | Render | Keep | Drop | Close
 FromWorker = Announce | Update | Rendered | None  # None is a heartbeat

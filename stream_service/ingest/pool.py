@@ -16,16 +16,21 @@ from stream_service.sources.reader import FIRST_RETRY_S, LONGEST_RETRY_S
 Deliver = Callable[[Frame | Status], None]
 
 FEEDS_PER_WORKER = 4  # before another is started: four WebRTC peers take most of a core
+SPARE_WORKERS = 8
 _IDLE_S = 5.0  # long enough that a reloaded page finds its worker still there
 _CRASHES_UNTIL_ALONE = 2
 
 
 class Ingest:
-    def __init__(self, limits: Limits, *, host: str, max_workers: int) -> None:
-        """`host` is the address on which WebRTC peers are received."""
+    """The pool of workers. `host` is the address on which WebRTC peers are received.
+
+    `spare_workers` may run beyond `max_workers`, to isolate cameras whose workers keep ending.
+    """
+
+    def __init__(self, limits: Limits, *, host: str, max_workers: int, spare_workers: int = 0) -> None:
         self.workers: list[WorkerLink] = []
         self._limits = Limits(**{name: getattr(limits, name) for name in Limits.model_fields})  # no secrets
-        self._host, self._max_workers = host, max_workers
+        self._host, self._max_workers, self._spare_workers = host, max_workers, spare_workers
         self._idle: dict[WorkerLink, asyncio.TimerHandle] = {}
 
     async def follow(self, source: Source, deliver: Deliver) -> NoReturn:
@@ -78,9 +83,18 @@ class Ingest:
                 self._idle[link] = asyncio.get_running_loop().call_later(_IDLE_S, link.end)
 
     def _choose(self, alone: bool) -> WorkerLink:
-        shared = [link for link in self.workers if link.accepting and not link.exclusive]
-        least = min(shared, key=lambda link: len(link.feeds), default=None)
-        if least and not alone and (len(least.feeds) < FEEDS_PER_WORKER or len(shared) >= self._max_workers):
+        """Returns the worker for a new feed. One that should be `alone` shares only if there is no room."""
+        running = [link for link in self.workers if link.accepting]
+        alike = [link for link in running if link.exclusive == alone]
+        least = min(alike or running, key=lambda link: len(link.feeds), default=None)
+        if least and len(running) >= self._max_workers + self._spare_workers:
+            return least
+        if (
+            least
+            and alike
+            and not alone
+            and (len(least.feeds) < FEEDS_PER_WORKER or len(alike) >= self._max_workers)
+        ):
             return least
         link = WorkerLink(self._limits, self._host, exclusive=alone)
         self.workers.append(link)

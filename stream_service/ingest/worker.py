@@ -12,6 +12,8 @@ from typing import Any
 
 import cv2
 
+from engine.process.arena import attach
+from engine.process.messages import Attach
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from stream_service.errors import InputError
 from stream_service.ingest import messages as m
@@ -100,6 +102,8 @@ class _Worker:
                     feed.peer = asyncio.create_task(self._receive(origin, feed))
                     self._tasks.add(feed.peer)  # it outlives its feed while the peer closes
                     feed.peer.add_done_callback(self._tasks.discard)
+            case Attach(name):
+                attach(name)
             case m.Seen(number, serial):
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):

@@ -100,11 +100,14 @@ class Server:
 
 
 @contextmanager
-def serving(log, *flags, ready=True, port=0, env=None, faults_expected=False, key=None, fake=False):
+def serving(
+    log, *flags, ready=True, port=0, env=None, faults_expected=False, key=None, fake=False, within=()
+):
+    """`within` is a command that executes the service, such as `unshare`."""
     port = port or free_port()
     with log.open("w") as file:
         process = subprocess.Popen(
-            [*(FAKE_COMMAND if fake else COMMAND), "serve", "--port", str(port), *map(str, flags)],
+            [*within, *(FAKE_COMMAND if fake else COMMAND), "serve", "--port", str(port), *map(str, flags)],
             stderr=file,
             env=os.environ | {"XDG_DATA_HOME": str(log.parent)} | (env or {}),
         )

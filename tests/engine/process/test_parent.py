@@ -57,9 +57,9 @@ async def test_the_child_answers_and_is_replaced_when_killed(tiny_model):
         assert process.pictures_held == 1
         assert (await until(lambda: results.get("quiet"))).tokens == expected and len(heard) == 1
         stale = process.lease()
-        assert len(set(process._arena.free)) == 71 == len(process._arena.free)
+        assert process.pictures_held == 1 and process._arena.free == []  # one buffer served them all
         with pytest.raises(FileNotFoundError):  # it has no name by which it could be left behind
-            SharedMemory(process._arena.free[0].memory)
+            SharedMemory(stale.buffer.memory)
 
         killed = await ask(freeze, lambda _: os.kill(process.pid, signal.SIGKILL))
         assert "exit code -9" in killed.error and process.info is None
