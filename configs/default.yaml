@@ -25,6 +25,7 @@ tls_cert:              # The path of your own PEM certificate.
 tls_key:               # The path of its private key, unless that is in the same file.
 data_dir:              # Empty means the user's data folder, such as ~/.local/share/vlmstream.
 public_url:            # The service's address as seen through a proxy.
+request_timeout_s: 20  # A request is dropped if its headers take longer, or its body stops for this long.
 allowed_hosts: []      # Further host names by which the service may be reached, such as a proxy's.
 allowed_origins: []    # The origins of other web pages that may call the service.
 login_follows_host: true  # With false, a PUT that changes a camera's host must give its password again.
@@ -55,7 +56,7 @@ stall_s: 10            # A source is offline after this many seconds without vid
 poll_s: 1              # The seconds between requests to an address that returns a single image.
 ray:                   # The address of a Ray cluster, or local to start one.
 replicas:              # The number of replicas on Ray. Empty means one for each GPU, or else each Ray node.
-ingest_workers:        # The most processes that decode video. Empty means one for each core.
+ingest_workers:        # The most processes that decode video. Empty means one for each core, and 8 for crashing cameras.
 
 # The streams that exist from the start, by id; see streams.yaml and cameras.yaml.
 streams: {}

@@ -8,8 +8,11 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
+from stream_service.api.protocols import SocketProtocol, http_protocol
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
+
+_GRACE_S = 2  # for replies that are under way when the service ends
 
 
 def bind(settings: Settings) -> socket.socket:
@@ -31,6 +34,17 @@ class _Server(uvicorn.Server):
         """Leaves the signals to the command, which must end the models' processes too."""
         yield
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Drops the connections that outlast the grace, so their handlers end without being cancelled."""
+
+        def drop_all() -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+        dropping = asyncio.get_running_loop().call_later(_GRACE_S, drop_all)
+        await super().shutdown(sockets)
+        dropping.cancel()
+
 
 async def serve_on(server_socket: socket.socket, app: ASGIApp, settings: Settings) -> None:
     """Serves the application until cancelled."""
@@ -39,13 +53,14 @@ async def serve_on(server_socket: socket.socket, app: ASGIApp, settings: Setting
         lifespan="off",
         log_config=None,
         access_log=False,
-        ws="websockets-sansio",
+        http=http_protocol(settings.request_timeout_s),
+        ws=SocketProtocol,
         ws_per_message_deflate=False,  # milliseconds a frame, and JPEG does not shrink
         # Beyond this a socket is closed. Below it, an image over the limit gets an error event.
         ws_max_size=2 * max(settings.max_image_bytes, settings.max_json_bytes),
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=_GRACE_S + 2,
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([server_socket]))

@@ -3,10 +3,12 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
+from stream_service.api.protocols import PROTOCOL
+from stream_service.api.senders import Sender
 from stream_service.app.backend import Backend, SocketHandle
 from stream_service.errors import InputError
 from stream_service.limits import Limits
@@ -21,12 +23,15 @@ _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_cir
 
 def socket_routes(backend: Backend) -> APIRouter:
     router = APIRouter()
+    pushers: dict[str, list[Sender]] = {}
 
     @router.websocket("/v1/streams/{stream_id}/ws")
     async def stream_socket(socket: WebSocket, stream_id: str) -> None:
         tokens = socket.query_params.get("tokens", "").lower() in ("true", "1")
-        async with _accepted(socket, stream_id), backend.connect(stream_id, tokens=tokens) as connection:
-            await first_to_end(_receive(socket, connection, backend.limits), _send_events(socket, connection))
+        with closing(Sender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
+            async with _accepted(socket, stream_id), backend.connect(stream_id, tokens=tokens) as connection:
+                receiving = _receive(socket, sender, connection, backend.limits)
+                await first_to_end(receiving, _send_events(socket, connection))
 
     @router.websocket("/v1/streams/{stream_id}/preview")
     async def preview_socket(socket: WebSocket, stream_id: str) -> None:
@@ -60,9 +65,11 @@ async def _send_preview(socket: WebSocket, backend: Backend, stream_id: str) -> 
     await socket.close()
 
 
-async def _receive(socket: WebSocket, connection: SocketHandle, limits: Limits) -> None:
+async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, limits: Limits) -> None:
     while (message := await socket.receive())["type"] != "websocket.disconnect":
         if (image := message.get("bytes")) is not None:
+            if sender.count_frame():
+                await sender.drop_vanished_rivals()
             connection.push_image(image)
         else:
             try:

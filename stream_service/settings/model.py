@@ -46,6 +46,7 @@ class Settings(Limits):
     tls_key: Path | None = None
     data_dir: Path | None = None
     public_url: str | None = None
+    request_timeout_s: Number = Field(default=20.0, ge=0.5, le=3600)
     allowed_hosts: list[str] = Field(default_factory=list)
     allowed_origins: list[str] = Field(default_factory=list)
     login_follows_host: bool = True
