@@ -20,5 +20,6 @@ streams:
         max_fps: 0.1
   desk:
     source: /dev/video0
+    rotate: 180  # degrees clockwise, for a camera that is mounted turned
     queries:
       - kind: caption

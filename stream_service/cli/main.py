@@ -83,6 +83,7 @@ def watch(
         ),
     ] = None,
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
+    rotate: Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")] = 0,
     change_gate: Annotated[
         bool, Option("--change-gate", help="Repeat answers while nothing changes.")
     ] = False,
@@ -105,7 +106,7 @@ def watch(
     if queries and not written:
         raise InputError("bad_query", f"{queries} holds no queries")
     stream = {"source": source, "change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
-    spec = parse_stream(stream, settings)
+    spec = parse_stream(stream | {"rotate": rotate}, settings)
     return watch(settings, spec, fps, out, snapshots, live=live)
 
 

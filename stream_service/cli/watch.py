@@ -44,14 +44,16 @@ def watch(
 ) -> int:
     source, stop = cast(Source, spec.origin), threading.Event()
     items = follow(source, settings, stop, live=live, patient=False)
-    recorder = Recorder(out, source, spec.queries) if out else None
+    recorder = Recorder(out, source, spec.queries, spec.rotate or 0) if out else None
     latest: dict[str, ResultEvent] = {}
 
     async def work(streams: StreamManager, engine: EngineProcess) -> int:
         info = await wait_until_ready(engine)
         if not info.locates and any(query.locates for query in spec.queries):
             inform(f"Loading {settings.detector}")
-        streams.put(STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate))
+        streams.put(
+            STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate, rotate=spec.rotate)
+        )
         with streams.connect(STREAM) as connection:
 
             async def record(frame: Frame) -> None:

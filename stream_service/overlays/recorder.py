@@ -15,6 +15,7 @@ from stream_service.overlays.drawing import draw_results
 from stream_service.queries.spec import Query
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.views import rotate_pixels
 
 _H264 = ("libx264", {"preset": "veryfast", "crf": "20"})
 _CODECS = {".mp4": _H264, ".mkv": _H264, ".mov": _H264}
@@ -27,9 +28,9 @@ _LEAST_TICKS = 90  # between frames: Matroska counts in milliseconds
 class Recorder:
     """Writes frames to a file, which it first touches at the first frame. Its methods block."""
 
-    def __init__(self, path: Path, source: Source, queries: Sequence[Query]) -> None:
+    def __init__(self, path: Path, source: Source, queries: Sequence[Query], rotate: int = 0) -> None:
         _check(path, source)
-        self._path, self._queries = path, queries
+        self._path, self._queries, self._rotate = path, queries, rotate
         self._video: tuple[OutputContainer, av.VideoStream] | None = None
         self._first_seconds = 0.0
         self._ticks = -_LEAST_TICKS
@@ -37,7 +38,7 @@ class Recorder:
 
     def write(self, frame: Frame, latest: Mapping[str, Any]) -> None:
         with suppress(InputError):  # a bad frame is reported where it is asked about
-            image = Image.fromarray(cast(LocalImage, frame.image).pixels())
+            image = Image.fromarray(rotate_pixels(cast(LocalImage, frame.image).pixels(), self._rotate))
             if self._path.suffix.lower() in _IMAGES:
                 self._last = image
             else:

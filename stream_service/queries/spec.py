@@ -129,6 +129,7 @@ class StreamSpec(Document):
     name: str | None = Field(default=None, max_length=100)  # None keeps the former name, and "" clears it
     queries: list[Query] = Field(default_factory=list, fail_fast=True)
     change_gate: bool = False
+    rotate: Integer | None = None  # degrees clockwise; None keeps the former
     source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
     username: str | None = Field(default=None, max_length=256)
     password: SecretStr | None = Field(default=None, max_length=256)
@@ -153,6 +154,13 @@ class StreamSpec(Document):
     def _check_name(cls, name: str) -> str:
         name.encode()  # JSON can spell half a character, which no reply could then carry
         return " ".join(name.split()) if re.search(r"[\r\n\t]", name) else name.strip()
+
+    @field_validator("rotate")
+    @classmethod
+    def _check_rotate(cls, degrees: int) -> int:
+        if degrees not in (0, 90, 180, 270):
+            raise ValueError("must be 0, 90, 180 or 270 (degrees clockwise)")
+        return degrees
 
     @field_validator("source")
     @classmethod

@@ -4,8 +4,9 @@ import io
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
+import cv2
 from PIL import Image
 from pydantic import Field, model_validator
 
@@ -15,6 +16,7 @@ from engine.vision.tiling import Tiling
 from stream_service.validation import Document, Number
 
 _JPEG_LONGEST_SIDE = 65_500
+_TURNS = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
 
 
 class Crop(Document):
@@ -42,6 +44,11 @@ def _span(low: float, high: float, size: int) -> slice:
     return slice(first, max(math.floor(high * size + 0.5), first + 1))
 
 
+def rotate_pixels(pixels: Pixels, degrees: int) -> Pixels:
+    """Returns the pixels turned clockwise by 0, 90, 180 or 270 degrees."""
+    return cast(Pixels, cv2.rotate(pixels, _TURNS[degrees])) if degrees else pixels
+
+
 @dataclass(frozen=True)
 class TileView:
     """One crop of a frame, cut into tiles for one model."""
@@ -50,6 +57,7 @@ class TileView:
     crop: Crop
     # Other views of the same frame are to follow, so its pixels are worth keeping.
     has_siblings: bool = field(default=False, compare=False)
+    rotate: int = 0  # degrees clockwise, before the crop
 
     def __hash__(self) -> int:
         return self._hash
@@ -57,7 +65,7 @@ class TileView:
     @cached_property
     def _hash(self) -> int:
         """The hash, cached because every frame looks its tiles up by their views."""
-        return hash((self.tiling, self.crop))
+        return hash((self.tiling, self.crop, self.rotate))
 
     @property
     def enough(self) -> float:
@@ -65,7 +73,7 @@ class TileView:
         return self.tiling.enough / min(self.crop.x_max - self.crop.x_min, self.crop.y_max - self.crop.y_min)
 
     def make(self, pixels: Pixels) -> Picture:
-        return self.tiling.cut(self.crop.cut(pixels))
+        return self.tiling.cut(self.crop.cut(rotate_pixels(pixels, self.rotate)))
 
 
 @dataclass(frozen=True)
@@ -74,9 +82,10 @@ class JpegView:
 
     longest_side: int = _JPEG_LONGEST_SIDE
     quality: int = 90
+    rotate: int = 0  # degrees clockwise
 
     def make(self, pixels: Pixels) -> bytes:
-        image, buffer = Image.fromarray(pixels), io.BytesIO()
+        image, buffer = Image.fromarray(rotate_pixels(pixels, self.rotate)), io.BytesIO()
         image.thumbnail((self.longest_side, self.longest_side), Image.Resampling.BILINEAR)
         image.save(buffer, "JPEG", quality=self.quality)
         return buffer.getvalue()

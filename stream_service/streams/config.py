@@ -16,6 +16,7 @@ class StreamConfig:
     change_gate: bool = False
     queries: tuple[Query, ...] = ()
     name: str | None = None
+    rotate: int = 0  # degrees clockwise
 
     def to_stored(self) -> dict[str, Any]:
         """Returns the JSON from which `parse_stored` makes the stream again. It includes the secrets."""
@@ -26,7 +27,8 @@ class StreamConfig:
             else {}
         )
         queries = [query.written for query in self.queries]
-        return {**login, "name": self.name, "change_gate": self.change_gate, "queries": queries}
+        plain = {"name": self.name, "rotate": self.rotate, "change_gate": self.change_gate}
+        return {**login, **plain, "queries": queries}
 
     def describe(self) -> dict[str, Any]:
         """Returns the JSON that the API shows, which has no secrets."""
@@ -38,5 +40,6 @@ class StreamConfig:
             "has_password": bool(source and source.password),
             "queries": [query.written for query in self.queries],
             "change_gate": self.change_gate,
+            "rotate": self.rotate,
             "origin": self.origin,
         }

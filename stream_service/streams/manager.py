@@ -52,7 +52,9 @@ class StreamManager:
         self._scheduler.check(spec.queries)
         origin: Origin = "settings" if from_settings or former.origin == "settings" else "api"
         name = former.name if spec.name is None else spec.name or None
-        self.restore(stream_id, StreamConfig(origin, source, spec.change_gate, tuple(spec.queries), name))
+        rotate = former.rotate if spec.rotate is None else spec.rotate
+        config = StreamConfig(origin, source, spec.change_gate, tuple(spec.queries), name, rotate)
+        self.restore(stream_id, config)
         return self.describe(stream_id)
 
     def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:

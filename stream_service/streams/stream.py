@@ -11,6 +11,7 @@ from typing import Any
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent, State, StreamEvent
 from stream_service.sources.frame import Frame, Status
+from stream_service.sources.rotation import rotated
 from stream_service.streams import events
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.outbox import Outbox
@@ -45,7 +46,7 @@ class Stream:
         self.is_removed = False
         self.sender: object = None  # a socket's outbox, or the task that reads a source or a WebRTC peer
         self.newest: ReceivedFrame | None = None  # frames are never queued: a new one replaces this
-        self.scene = uuid.uuid4().hex  # new after each outage, since what follows may show something else
+        self.scene = uuid.uuid4().hex  # new after an outage or a turn, since what follows may look different
         self.lag_ms = 0.0
         self.counters = Counters()
         self._on_event = on_event
@@ -59,6 +60,10 @@ class Stream:
         """Replaces the configuration. A query that did not change stays the same object, with its result."""
         former = {query.id: query for query in self.config.queries}
         kept = {query.id: former[query.id] for query in config.queries if former.get(query.id) == query}
+        if config.rotate != self.config.rotate:  # nothing that was computed holds for the turned image
+            kept, self.scene = {}, uuid.uuid4().hex
+            if old := self.newest:
+                self.newest = ReceivedFrame(rotated(old.frame, config.rotate), old.sender, old.serial)
         self.config = replace(config, queries=tuple(kept.get(query.id, query) for query in config.queries))
         self._latest = {query_id: result for query_id, result in self._latest.items() if query_id in kept}
         if self.state != "live":
@@ -95,6 +100,8 @@ class Stream:
     def count(self, frame: Frame, sender: object) -> ReceivedFrame:
         """Counts a frame without making it the newest, so that no query answers it."""
         self._count_up_to(frame.index)
+        if self.config.rotate:
+            frame = rotated(frame, self.config.rotate)
         return ReceivedFrame(frame, sender, self.counters.frames_received)
 
     def count_bad(self, index: int) -> None:

@@ -1,0 +1,30 @@
+"""Turns the frames of a camera that is mounted turned. The work is done where a view is made."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from engine import Picture
+from engine.process.arena import Lease
+from stream_service.sources.frame import Frame, FrameImage
+from stream_service.sources.views import JpegView, TileView
+
+
+def rotated(frame: Frame, degrees: int) -> Frame:
+    """Returns the frame turned clockwise from how its source gave it, whatever turn it had before."""
+    image = frame.image.original if isinstance(frame.image, _RotatedImage) else frame.image
+    return replace(frame, image=_RotatedImage(image, degrees) if degrees else image)
+
+
+@dataclass(frozen=True)
+class _RotatedImage:
+    original: FrameImage
+    degrees: int
+
+    def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[Picture]:
+        return self.original.tile(replace(view, rotate=self.degrees), lease)
+
+    def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
+        return self.original.jpeg(replace(view, rotate=self.degrees))
+
+    def keep(self) -> "_RotatedImage":
+        return _RotatedImage(self.original.keep(), self.degrees)
