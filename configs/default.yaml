@@ -33,12 +33,14 @@ login_follows_host: true  # With false, a PUT that changes a camera's host must 
 # docs/commands.md describes these limits.
 max_image_bytes: 33554432
 max_image_pixels: 64000000
-max_prompt_chars: 4000
+max_prompt_chars:      # empty: 4000 for a query; once set, it also replaces max_call_chars, for each message
 max_tokens: 1024
 max_choices: 64
 max_schema_bytes: 65536
 max_schema_depth: 16
-max_images: 16
+max_images:            # empty: 16 for a query; once set, it also replaces max_call_images
+max_call_chars: 64000  # in all of a call's messages together
+max_call_images: 64
 max_messages: 64
 max_calls: 32
 max_queries: 32

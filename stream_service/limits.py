@@ -1,5 +1,7 @@
 """Limits on what users and sources may send. Each limit is a setting."""
 
+from collections.abc import Mapping
+
 from pydantic import Field
 
 from stream_service.errors import InputError
@@ -7,7 +9,10 @@ from stream_service.validation import Document, Integer, Number
 
 
 class Limits(Document):
-    """The part of the settings that bounds input. It holds no secrets."""
+    """The part of the settings that bounds input. It holds no secrets.
+
+    Some limits bind calls only if the user has set them, so a copy must be made with `exclude_unset`.
+    """
 
     max_image_bytes: Integer = Field(default=32 * 2**20, ge=1)
     max_image_pixels: Integer = Field(default=64_000_000, ge=1)
@@ -17,6 +22,8 @@ class Limits(Document):
     max_schema_bytes: Integer = Field(default=64 * 2**10, ge=1)
     max_schema_depth: Integer = Field(default=16, ge=1, le=48)
     max_images: Integer = Field(default=16, ge=1)
+    max_call_chars: Integer = Field(default=64_000, ge=1)
+    max_call_images: Integer = Field(default=64, ge=1)
     max_messages: Integer = Field(default=64, ge=1)
     max_calls: Integer = Field(default=32, ge=1)
     max_queries: Integer = Field(default=32, ge=1)
@@ -33,6 +40,22 @@ class Limits(Document):
         if amount > limit:
             message = f"{what}: {amount:,} is over the limit of {limit:,} ({name})"
             raise InputError("limit_exceeded", message, param=param)
+
+    def enforce_call_text(self, lengths: Mapping[str, int], param: str) -> None:
+        """Raises InputError if a call has too much text. `lengths` has the characters in each of its fields.
+
+        `max_call_chars` bounds their sum. If the user has set `max_prompt_chars`, that bounds each instead.
+        """
+        if "max_prompt_chars" in self.model_fields_set:
+            for field, length in lengths.items():
+                self.enforce("max_prompt_chars", length, f"characters in {field}", param=field)
+        else:
+            self.enforce("max_call_chars", sum(lengths.values()), f"characters in {param}", param=param)
+
+    def enforce_call_images(self, count: int, param: str) -> None:
+        """Raises InputError if a call has over `max_call_images`, or `max_images` if the user has set that."""
+        name = "max_images" if "max_images" in self.model_fields_set else "max_call_images"
+        self.enforce(name, count, "images in the request", param=param)
 
     def admit_call(self, others: int) -> None:
         """Raises InputError unless one more call may open beside the `others`."""

@@ -4,13 +4,14 @@ import asyncio
 import base64
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 from pydantic import ConfigDict, Field
 from starlette.requests import ClientDisconnect
+from starlette.types import Send
 
 from engine import Branch, Event, Result, Token
 from stream_service.api.errors import error_body, status_of
@@ -42,12 +43,14 @@ class Sampling(Body):
     seed: Integer | None = None
 
     def branch(self, prompt: str, limits: Limits, **options: Any) -> Branch:
-        """Returns what the model is asked. A `top_p` of 0 means greedy decoding."""
-        limits.enforce("max_tokens", self.max_tokens or 0, "max_tokens", param="max_tokens")
+        """Returns what the model is asked. A `top_p` of 0 means greedy decoding.
+
+        Clients send a `max_tokens` that suits large models, so it is lowered to what fits, and not refused.
+        """
         return Branch(
             prompt,
-            max_tokens=self.max_tokens or limits.max_tokens,
-            fit_context=self.max_tokens is None,
+            max_tokens=min(self.max_tokens or limits.max_tokens, limits.max_tokens),
+            fit_context=True,
             temperature=self.temperature if self.top_p else 0.0,
             top_p=self.top_p or 1.0,
             seed=self.seed,
@@ -56,6 +59,18 @@ class Sampling(Body):
 
 
 B = TypeVar("B", bound=Body)
+
+
+class _AbortError(Exception):
+    """Raised by the body of an `_AbortableResponse` to break that response off."""
+
+
+class _AbortableResponse(StreamingResponse):
+    """A streamed response that can be left unfinished, which makes the server close the connection."""
+
+    async def stream_response(self, send: Send) -> None:
+        with suppress(_AbortError):
+            await super().stream_response(send)
 
 
 class Exchange:
@@ -78,7 +93,7 @@ class Exchange:
 
     def checked_text(self, text: str, param: str) -> str:
         """Returns the text if it is within the limit. Raises InputError."""
-        self._limits.enforce("max_prompt_chars", len(text), f"characters in {param}", param=param)
+        self._limits.enforce_call_text({param: len(text)}, param)
         return text
 
     def image(self, url: str, param: str) -> LocalImage:
@@ -111,11 +126,13 @@ class Exchange:
         return await first_to_end(collect(), self._fail_on_disconnect())
 
     async def stream(
-        self, parts: list[Part], branch: Branch, messages: Callable[[Event], list[Any]]
+        self, parts: list[Part], branch: Branch, messages: Callable[[Event], list[Any]], *, abort: bool = False
     ) -> StreamingResponse:
         """Returns the answer as server-sent events, which `messages` makes from each token and the result.
 
         The response starts only with the first token, so that a refusal still has its own status.
+        A later failure is sent as an error event. With `abort`, for clients that ignore such an event,
+        the response is then broken off.
         """
 
         async def begin() -> Event:
@@ -130,10 +147,14 @@ class Exchange:
                 yield _server_events(messages(event))
             except InputError as error:
                 yield _server_events([error_body(status_of(error), error.code, str(error))])
+                if abort:
+                    # Python's urllib takes a cut between events for the end, so the cut is made inside one.
+                    yield "data: {"
+                    raise _AbortError from None
 
         first = await first_to_end(begin(), self._fail_on_disconnect())
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(lines(first), headers=headers, media_type="text/event-stream")
+        return _AbortableResponse(lines(first), headers=headers, media_type="text/event-stream")
 
     async def _fail_on_disconnect(self) -> Any:
         while (await self._request.receive())["type"] != "http.disconnect":

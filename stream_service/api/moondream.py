@@ -71,7 +71,7 @@ def _chunks(event: Event) -> list[Any]:
 async def _generate(exchange: Exchange, task: Task, branch: Branch, field: str) -> Response:
     """Replies with text: in chunks if the task asks for that, and otherwise whole, under `field`."""
     if task.stream:
-        return await exchange.stream(task.parts(exchange), branch, _chunks)
+        return await exchange.stream(task.parts(exchange), branch, _chunks, abort=True)
     result = await exchange.answer(task.parts(exchange), branch)
     return JSONResponse({"request_id": result.request, field: result.text, "finish_reason": result.finish})
 

@@ -19,12 +19,17 @@ from stream_service.validation import Integer
 
 # Fields that are refused, each with advice. Ignoring one would give the caller the wrong kind of answer.
 _UNSUPPORTED = {
-    "tools": "ask for JSON with response_format",
-    "functions": "ask for JSON with response_format",
     "logprobs": "a stream's yes_no and choice queries give probabilities",
     "logit_bias": "limit the answer with response_format",
     "audio": "answers are text",
-    "reasoning": "leave it out",
+}
+# A conversation that began with another model may hold its tools' output, which is shown as the user's text.
+_ROLES = {
+    "system": Role("system"),
+    "developer": Role("system"),
+    "user": Role("user"),
+    "assistant": Role("assistant"),
+    "tool": Role("user"),
 }
 
 
@@ -40,8 +45,13 @@ class ContentPart(Body):
 
 
 class Message(Body):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[ContentPart] = Field(default_factory=list, max_length=256, fail_fast=True)
+
+    @property
+    def length(self) -> int:
+        """The characters of its text."""
+        return sum(len(part.text) for part in self.content)
 
     @field_validator("content", mode="before")
     @classmethod
@@ -83,8 +93,8 @@ class Chat(Sampling):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: Integer = 1
-    tools: Any = None
-    functions: Any = None
+    tool_choice: Any = None  # `tools` is ignored, since a model that is offered one may answer in text
+    function_call: Any = None  # the older name of `tool_choice`
     logprobs: Any = None
     logit_bias: Any = None
     audio: Any = None
@@ -102,6 +112,21 @@ class Chat(Sampling):
             raise ValueError("only 1 is supported; send a request for each answer")
         return n
 
+    @field_validator("tool_choice", "function_call")
+    @classmethod
+    def _refuse_required_tool(cls, choice: Any) -> None:
+        match choice:
+            case "auto" | "none" | {"allowed_tools": {"mode": "auto"}}:
+                return
+        raise ValueError("a required tool is not supported; use 'auto', or ask for JSON with response_format")
+
+    @field_validator("reasoning")
+    @classmethod
+    def _refuse_required_reasoning(cls, reasoning: Any) -> None:
+        """A mapping holds preferences, which are ignored. Moondream's `true` asks for the reasoning's text."""
+        if reasoning and not isinstance(reasoning, dict):
+            raise ValueError("this is not supported; leave it out")
+
     @field_validator(*_UNSUPPORTED)
     @classmethod
     def _refuse(cls, value: Any, field: Any) -> None:
@@ -111,13 +136,13 @@ class Chat(Sampling):
     def parts(self, exchange: Exchange, limits: Limits) -> list[Part]:
         """Returns the conversation as roles, texts and images. Raises InputError."""
         images = sum(part.type == "image_url" for message in self.messages for part in message.content)
-        limits.enforce("max_images", images, "images in the request", param="messages")
+        limits.enforce_call_images(images, "messages")
         limits.enforce("max_messages", len(self.messages), "messages in the request", param="messages")
+        by_path = {f"messages[{number}].content": message for number, message in enumerate(self.messages)}
+        limits.enforce_call_text({path: message.length for path, message in by_path.items()}, "messages")
         parts: list[Part] = []
-        for number, message in enumerate(self.messages):
-            path = f"messages[{number}].content"
-            exchange.checked_text("".join(part.text for part in message.content), path)
-            parts.append(Role("system" if message.role == "developer" else message.role))
+        for path, message in by_path.items():
+            parts.append(_ROLES[message.role])
             for index, part in enumerate(message.content):
                 is_text = part.type == "text"
                 parts.append(part.text if is_text else exchange.image(part.image_url, f"{path}[{index}]"))

@@ -57,7 +57,7 @@ async def run_host_bench(
     settings.enforce("max_streams", streams, "streams")
     plan = Plan(streams=streams, fps=CAMERA_FPS, duration=3600, queries=[_QUERY])
     footage = prepare(video, _SIZE, plan, settings)
-    given = settings.model_dump(exclude=SERVING_ONLY, exclude_none=True)
+    given = settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True)
     with tempfile.TemporaryDirectory(prefix="vlmstream-bench-") as folder:
         settings = Settings(**given, port=0, data_dir=Path(folder))
         with bind(settings) as server_socket, open_store(settings) as store:

@@ -42,7 +42,7 @@ def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterat
     try:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, needs = share_out(nodes, settings.replicas, settings.device)
-        theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY))  # and so none of the secrets
+        theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True))  # no secrets
         actor: Any = ray.remote(
             max_restarts=-1, scheduling_strategy="SPREAD", runtime_env=_AT_FULL_PRIORITY, **needs
         )(Replica)

@@ -55,7 +55,7 @@ async def running(
 @asynccontextmanager
 async def own_service(settings: Settings, inform: Callable[[str], None]) -> AsyncIterator[str]:
     """Runs a service with these models and limits, but none of the user's data, and yields its address."""
-    given = settings.model_dump(exclude=SERVING_ONLY, exclude_none=True)
+    given = settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True)
     env = {name: value for name, value in os.environ.items() if not name.startswith("VLMSTREAM_")}
     env |= {f"VLMSTREAM_{name.upper()}": str(value) for name, value in given.items()}
     addresses = []
