@@ -2,12 +2,14 @@
 
 import json
 import sys
+from functools import lru_cache
 from typing import Any
 
 from engine import Boxes, Branch, Choice, Json, Points, Result, YesNo
 from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query
+from stream_service.queries.wording import plain_text, question, yes_no_question
 from stream_service.sources.views import Crop
 
 CAPTION_PROMPTS: dict[CaptionLength, str] = {
@@ -23,7 +25,7 @@ def to_branch(query: Query, limits: Limits, draft: tuple[int, ...] = ()) -> Bran
     """Returns what the model is asked. `draft` holds the tokens of the query's last answer."""
     usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
-        query.prompt or (_VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]),
+        _prompt(query),
         max_tokens=query.max_tokens or min(usual_tokens, limits.max_tokens),
         temperature=query.temperature or 0.0,
         top_p=query.top_p or 1.0,
@@ -35,12 +37,30 @@ def to_branch(query: Query, limits: Limits, draft: tuple[int, ...] = ()) -> Bran
     )
 
 
+def _prompt(query: Query) -> str:
+    if query.prompt is None:
+        return _VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]
+    return _worded(query.kind, query.prompt)
+
+
+@lru_cache(maxsize=4096)  # a branch is built again for each new draft
+def _worded(kind: str, typed: str) -> str:
+    return {"yes_no": yes_no_question, "choice": question}.get(kind, plain_text)(typed)
+
+
+@lru_cache(maxsize=1024)
+def _typed_choices(*choices: str) -> dict[str, str]:
+    """Maps each choice as the model scores it to the choice as typed. If two would merge, none is changed."""
+    plain = {plain_text(choice): choice for choice in choices}
+    return plain if len(plain) == len(choices) else {choice: choice for choice in choices}
+
+
 def _constraint(query: Query) -> YesNo | Choice | Json | Locate | None:
     if query.locates:
         kind = Boxes if query.kind == "detect" else Points
         return kind(max_objects=query.max_objects or Locate.max_objects, min_score=query.min_score)
     if query.choices:
-        return Choice(query.choices)
+        return Choice(list(_typed_choices(*query.choices)))
     if query.json_schema is not None:
         return Json(query.json_schema)
     return YesNo() if query.kind == "yes_no" else None
@@ -55,7 +75,13 @@ def to_value(query: Query, result: Result) -> Any:
     if query.kind == "yes_no":
         # A greedy answer follows the probability, which sums all spellings of yes, so that the two agree.
         return result.text.lower() == "yes" if query.temperature else (result.probability or 0) >= 0.5
-    return result.text
+    return _typed_choices(*query.choices or ()).get(result.text, result.text)
+
+
+def to_probabilities(query: Query, result: Result) -> dict[str, float]:
+    """Returns the probability of each of a query's choices, by the choice as typed."""
+    typed = _typed_choices(*query.choices or ())
+    return {typed.get(choice, choice): share for choice, share in (result.probabilities or {}).items()}
 
 
 def places(result: Result, crop: Crop) -> list[dict[str, float]]:

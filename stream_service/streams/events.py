@@ -14,7 +14,7 @@ from stream_service.events import (
     TokenEvent,
     time_as_text,
 )
-from stream_service.queries.answers import to_value
+from stream_service.queries.answers import to_probabilities, to_value
 from stream_service.queries.spec import Query
 from stream_service.sources.frame import Frame
 
@@ -131,5 +131,5 @@ def result(
     if query.frames:
         event["frames"] = frames
     if answer.probabilities:
-        event["probabilities"] = dict(answer.probabilities)
+        event["probabilities"] = to_probabilities(query, answer)
     return event
