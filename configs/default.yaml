@@ -38,6 +38,7 @@ max_tokens: 1024
 max_choices: 64
 max_schema_bytes: 65536
 max_schema_depth: 16
+max_schema_ms: 500     # the processor time that compiling a schema may take
 max_images:            # empty: 16 for a query; once set, it also replaces max_call_images
 max_call_chars: 64000  # in all of a call's messages together
 max_call_images: 64

@@ -37,6 +37,7 @@ class ModelInfo(ABC):
     tiling: Tiling  # how a frame is cut for it
     locates: bool  # it gives boxes and points
     counts_work: bool = False  # its results say how many patches and tokens they cost
+    context: int = 0  # the most tokens in a prompt and its answer together, if that is known
     kv_tokens: int = 0  # positions in its KV pool, if it has one
     fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
 
@@ -99,6 +100,7 @@ class EngineInfo(ModelInfo):
     exact_resize_edge: int | None  # when exact: the longest edge of the model's own first resize
     tiles: bool = False
     tiling: Tiling = field(default_factory=SmolTiling)
+    context: int = 0
     kv_tokens: int = 0
     draft: bool = False
     locates: bool = False

@@ -21,6 +21,7 @@ class Limits(Document):
     max_choices: Integer = Field(default=64, ge=2)
     max_schema_bytes: Integer = Field(default=64 * 2**10, ge=1)
     max_schema_depth: Integer = Field(default=16, ge=1, le=48)
+    max_schema_ms: Integer = Field(default=500, ge=1, le=600_000)  # of processor time, to compile one
     max_images: Integer = Field(default=16, ge=1)
     max_call_chars: Integer = Field(default=64_000, ge=1)
     max_call_images: Integer = Field(default=64, ge=1)
@@ -53,7 +54,7 @@ class Limits(Document):
             self.enforce("max_call_chars", sum(lengths.values()), f"characters in {param}", param=param)
 
     def enforce_call_images(self, count: int, param: str) -> None:
-        """Raises InputError if a call has over `max_call_images`, or `max_images` if the user has set that."""
+        """Raises InputError past `max_call_images`, or past `max_images` if the user has set that."""
         name = "max_images" if "max_images" in self.model_fields_set else "max_call_images"
         self.enforce(name, count, "images in the request", param=param)
 

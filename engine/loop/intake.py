@@ -1,10 +1,12 @@
 """Turns a caller's request into the loop's rows."""
 
 import random
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice, takewhile
-from typing import cast
+from typing import Any, cast
 
 from engine.config import EngineInfo
 from engine.constraints.base import MAX_PROBES, Constraint, YesNoConstraint, mask_of
@@ -31,6 +33,15 @@ class Intake:
             from engine.constraints.grammars import Grammars
 
             self._grammars = Grammars(vocabulary.tokenizer, model.shape.vocab, ends)
+
+    def compile_schemas(self, request: Request) -> list[Future[Any]]:
+        """Starts to compile the request's schemas on another thread, and returns their grammars to come."""
+        grammars: list[Future[Any]] = []
+        for branch in request.branches:
+            if self._grammars and isinstance(branch.constraint, Json):
+                with suppress(ValueError):  # `sequence` raises it again, for that branch alone
+                    grammars.append(self._grammars.compile(branch.constraint.schema))
+        return grammars
 
     def prefix(self, request: Request, owner: Owner | None) -> tuple[Prefix, list[tuple[int, ...]]]:
         """What the branches share, and each one's own tokens. Raises ValueError."""

@@ -1,7 +1,7 @@
 """The engine as a library: load a model, submit requests, tick."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, unused_gpu
 from engine.events import Event, Result, Usage
 from engine.kernels.fused import SwitchableOps
+from engine.loop.compiling import CompilingRequests
 from engine.loop.intake import Intake
 from engine.models.loading import load_model
 from engine.request import Request
@@ -62,12 +63,14 @@ class Engine:
             else None,
             tiles=config.tiles,
             tiling=tiling,
+            context=shape.context,
             kv_tokens=capacity.pages,
             locates=loaded.model.regions is not None,
             one_picture=shape.bidirectional_image,
         )
         self._loaded = loaded
         self._intake = Intake(loaded, self.info)
+        self._compiling = CompilingRequests()
         self._pipeline.runner.graphs.on_failure = self._lose_graphs
 
     def _fall_back(self, sentence: str) -> None:
@@ -89,7 +92,7 @@ class Engine:
     @property
     def busy(self) -> bool:
         """Whether `tick` has work to do."""
-        return self._pipeline.busy
+        return self._pipeline.busy or bool(self._compiling.held)
 
     @property
     def credits(self) -> int:
@@ -108,19 +111,24 @@ class Engine:
 
     def submit(self, request: Request) -> None:
         """Bad input comes back as results with `finish="error"`. Leave the pixels unchanged until then."""
-        if request.id in self._pipeline.open:
+        if request.id in self._pipeline.open or request.id in self._compiling.held:
             raise ValueError(f"the request {request.id!r} is still running")
+        if not self._compiling.hold(request, self._intake.compile_schemas(request)):
+            self._start(request)
+
+    def _start(self, request: Request, cancelled: Collection[int] = ()) -> None:
+        branches = [branch for branch in range(len(request.branches)) if branch not in cancelled]
         owner = None if request.owner is None else self._pipeline.planner.owners.named(request.owner)
         try:
             prefix, own_tokens = self._intake.prefix(request, owner)
         except ValueError as error:
-            for branch in range(len(request.branches)):
+            for branch in branches:
                 self._refuse(request, branch, error)
             return
         self._pipeline.planner.pictures.look(prefix)
-        for branch, tokens in enumerate(own_tokens):
+        for branch in branches:
             try:
-                self._pipeline.submit(self._intake.sequence(request, branch, prefix, tokens))
+                self._pipeline.submit(self._intake.sequence(request, branch, prefix, own_tokens[branch]))
             except ValueError as error:
                 self._refuse(request, branch, error)
 
@@ -131,6 +139,8 @@ class Engine:
 
     def cancel(self, request: str, branch: int | None = None) -> None:
         """Ends one branch, or all, with `finish="cancelled"`. Does nothing to what has already ended."""
+        for index in self._compiling.cancel(request, branch):
+            self._pipeline.events.append(Result(request=request, branch=index, finish="cancelled"))
         self._pipeline.cancel(request, branch)
 
     def forget(self, stream: str) -> None:
@@ -139,6 +149,9 @@ class Engine:
 
     def tick(self) -> list[Event]:
         """Advances every running branch, and returns what happened since the last tick."""
+        if self._compiling.held:
+            for held in self._compiling.take_ready(is_idle=not self._pipeline.busy):
+                self._start(held.request, held.cancelled)
         with torch.inference_mode():
             return self._pipeline.tick()
 

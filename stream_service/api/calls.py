@@ -126,7 +126,12 @@ class Exchange:
         return await first_to_end(collect(), self._fail_on_disconnect())
 
     async def stream(
-        self, parts: list[Part], branch: Branch, messages: Callable[[Event], list[Any]], *, abort: bool = False
+        self,
+        parts: list[Part],
+        branch: Branch,
+        messages: Callable[[Event], list[Any]],
+        *,
+        abort: bool = False,
     ) -> StreamingResponse:
         """Returns the answer as server-sent events, which `messages` makes from each token and the result.
 

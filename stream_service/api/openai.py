@@ -9,11 +9,12 @@ from fastapi.responses import JSONResponse
 from pydantic import AliasChoices, Field, field_validator
 
 from engine import Event, Json, Result, Role, Token
+from engine.config import ModelInfo
 from stream_service.api.calls import Body, Exchange, Sampling, exchange_opener
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.schemas import check_user_schema
+from stream_service.queries.schemas import check_user_schema, off_loop
 from stream_service.scheduling.calls import Part
 from stream_service.validation import Integer
 
@@ -67,13 +68,13 @@ class ResponseFormat(Body):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: NamedSchema | None = None
 
-    def constraint(self, limits: Limits) -> Json | None:
+    async def constraint(self, limits: Limits) -> Json | None:
         if self.type != "json_schema":
             return Json({"type": "object"}) if self.type == "json_object" else None
         param = "response_format.json_schema.schema"
         if self.json_schema is None:
             raise InputError("bad_request", f"{param} is missing", param=param)
-        check_user_schema(self.json_schema.json_schema, limits, param)
+        await off_loop(check_user_schema, self.json_schema.json_schema, limits, param)
         return Json(self.json_schema.json_schema)
 
 
@@ -123,7 +124,7 @@ class Chat(Sampling):
     @field_validator("reasoning")
     @classmethod
     def _refuse_required_reasoning(cls, reasoning: Any) -> None:
-        """A mapping holds preferences, which are ignored. Moondream's `true` asks for the reasoning's text."""
+        """Ignores a mapping of preferences. Moondream's `true` asks for the reasoning's own text."""
         if reasoning and not isinstance(reasoning, dict):
             raise ValueError("this is not supported; leave it out")
 
@@ -181,18 +182,25 @@ def _usage(result: Result) -> dict[str, int]:
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
+def _call_context(info: ModelInfo | None) -> int | None:
+    """Returns the model's context, or the calls' half of the KV pool if that is less. None is unknown."""
+    if not (info and info.context):
+        return None
+    return min(info.context, info.kv_tokens // 2) if info.kv_tokens else info.context
+
+
 def openai_routes(backend: Backend, model: str) -> APIRouter:
     router, started, opened = APIRouter(prefix="/v1"), int(time.time()), Depends(exchange_opener(backend))
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
         entry = {"id": model, "object": "model", "created": started, "owned_by": "vlmstream"}
-        return {"object": "list", "data": [entry]}
+        return {"object": "list", "data": [entry | {"max_model_len": _call_context(backend.health().info)}]}
 
     @router.post("/chat/completions")
     async def complete(exchange: Annotated[Exchange, opened]) -> Response:
         chat = await exchange.read(Chat)
-        constraint = chat.response_format.constraint(backend.limits)
+        constraint = await chat.response_format.constraint(backend.limits)
         stop = [text for text in chat.stop if text and not constraint]  # JSON that is cut short is of no use
         branch = chat.branch("", backend.limits, constraint=constraint, stop=stop)
         parts = chat.parts(exchange, backend.limits)

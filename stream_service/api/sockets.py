@@ -12,6 +12,8 @@ from stream_service.api.senders import Sender
 from stream_service.app.backend import Backend, SocketHandle
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.queries.schemas import off_loop
+from stream_service.queries.spec import parse_stream
 from stream_service.streams import events
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
@@ -73,7 +75,8 @@ async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, 
             connection.push_image(image)
         else:
             try:
-                connection.set_queries(_queries_in(message["text"], limits))
+                written = {"queries": _queries_in(message["text"], limits)}
+                connection.set_queries(await off_loop(parse_stream, written, limits))
             except InputError as error:
                 connection.report(error)
         await asyncio.sleep(0)  # a backlog is read without a pause, which would shut other sockets out

@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse
 from stream_service.app.backend import Backend
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
 from stream_service.limits import Limits
+from stream_service.queries.schemas import off_loop
 from stream_service.queries.spec import parse_query, parse_stream
 from stream_service.validation import parse_json
 
@@ -22,7 +23,8 @@ def stream_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
-        return _tagged(await editor.put(stream_id, parse_stream(written, backend.limits), _when(request)))
+        spec = await off_loop(parse_stream, written, backend.limits)
+        return _tagged(await editor.put(stream_id, spec, _when(request)))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str) -> Response:
@@ -36,7 +38,7 @@ def stream_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     @router.put("/{stream_id}/queries/{query_id}")
     async def put_query(stream_id: str, query_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits), "bad_query")
-        query = parse_query(written, query_id, backend.limits)
+        query = await off_loop(parse_query, written, query_id, backend.limits)
         return _tagged(await editor.set_query(stream_id, query_id, query, _when(request)))
 
     @router.delete("/{stream_id}/queries/{query_id}")

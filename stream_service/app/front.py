@@ -11,6 +11,7 @@ from stream_service.alerts.webhooks import WebhookSender
 from stream_service.app.backend import Backend
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
+from stream_service.queries.schemas import off_loop
 from stream_service.queries.spec import StreamSpec, parse_stored
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
@@ -54,7 +55,7 @@ class Front:
             try:
                 if stream_id in from_settings:
                     raise InputError("bad_stream", "the settings have one of that name")
-                await backend.put(stream_id, parse_stored(stored, backend.limits))
+                await backend.put(stream_id, await off_loop(parse_stored, stored, backend.limits))
             except InputError as error:
                 log.warning("the stored stream %r is not started: %s", stream_id, error)
         with_alerts = {alert.event["stream"] for alert in self.alerts.unended()}

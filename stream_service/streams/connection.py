@@ -5,7 +5,7 @@ from typing import Protocol
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, parse_stream
+from stream_service.queries.spec import Query, StreamSpec, parse_stream
 from stream_service.sources.frame import Frame, LocalImage, Status
 from stream_service.sources.images import encoded_image
 from stream_service.streams import events
@@ -95,8 +95,13 @@ class Connection:
             self._stream.set_source_status(Status("offline", reason))
 
     def set_queries(self, queries: object) -> None:
-        """Replaces the stream's queries. Raises InputError, and then the former queries stand."""
-        spec = parse_stream({"queries": queries}, self._limits)
+        """Replaces the stream's queries. Raises InputError, and then the former queries stand.
+
+        `queries` is a `StreamSpec` that has been checked, or a list as written, whose check may block.
+        """
+        spec = (
+            queries if isinstance(queries, StreamSpec) else parse_stream({"queries": queries}, self._limits)
+        )
         self._scheduler.check(spec.queries)
         if not self._stream.is_removed:
             self._set_queries(spec.queries)

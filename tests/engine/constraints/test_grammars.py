@@ -2,17 +2,23 @@
 
 import json
 import random
+import threading
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
 
 from engine import Branch, Engine, EngineConfig, Json, Request, Result
+from engine.constraints import grammars
+from engine.constraints.schema import unusable_schema
 from engine.kernels.attention import TorchAttention
 from engine.loop.capacity import Capacity
 from tests.support.gpu_path import simulated_engine
 from tests.support.oracle import noise
 from tests.support.simulated import SimulatedDevice
+from tests.support.waiting import PATIENCE_S
 
 CAPACITY = Capacity(rows=48, pages=9000, step_images=4, step_tokens=160, kept_images=40)
 LEAVES = [
@@ -104,3 +110,64 @@ def test_a_schema_cannot_loosen_its_own_grammar(engine):
 def test_a_bad_schema_fails_its_branch_alone(engine, schema, cause):
     bad, good = engine.generate(Request([], [Branch("Hi", constraint=Json(schema)), Branch("Hi")]))
     assert cause in bad.error and "<state>" not in bad.error and good.error is None
+
+
+@pytest.fixture
+def may_compile(monkeypatch):
+    """No schema finishes compiling until this event is set."""
+    event, grammar_of = threading.Event(), grammars.grammar_of
+    monkeypatch.setattr(grammars, "grammar_of", lambda text: event.wait(PATIENCE_S) and grammar_of(text))
+    yield event
+    event.set()
+
+
+def results_until_idle(engine):
+    results = []
+    while engine.busy:
+        results += [event for event in engine.tick() if isinstance(event, Result)]
+    return results
+
+
+def test_others_are_answered_while_a_schema_compiles(engine, may_compile):
+    held = Request([], [Branch("Hi", constraint=Json({"const": "held"}))])
+    engine.submit(held)
+    with pytest.raises(ValueError, match="still running"):
+        engine.submit(held)
+    engine.submit(other := Request([], [Branch("Hi", max_tokens=2)]))
+    while not (results := [event for event in engine.tick() if isinstance(event, Result)]):
+        pass
+    assert [result.request for result in results] == [other.id] and engine.busy
+    may_compile.set()
+    assert [result.text for result in results_until_idle(engine)] == ['"held"']
+
+
+def test_a_branch_that_is_cancelled_while_its_schema_compiles_ends_once(engine, may_compile):
+    branches = [Branch("Hi", constraint=Json({"const": number})) for number in (70, 71)]
+    for name in ("part", "whole"):
+        engine.submit(Request([], branches, id=name))
+    for cancelled in [("part", 0), ("part", 0), ("whole", 1), ("whole", None)]:
+        engine.cancel(*cancelled)
+    may_compile.set()
+    assert sorted((r.request, r.branch, r.finish, r.text) for r in results_until_idle(engine)) == [
+        ("part", 0, "cancelled", ""),
+        ("part", 1, "stop", "71"),
+        ("whole", 0, "cancelled", ""),
+        ("whole", 1, "cancelled", ""),
+    ]
+
+
+def test_a_schema_whose_masks_overrun_is_followed_no_more(engine, monkeypatch):
+    def answer(schema):
+        return engine.generate(Request([], [Branch("Hi", constraint=Json(schema), max_tokens=99)]))[0]
+
+    with monkeypatch.context() as patched:  # each mask seems to take a tenth of a second
+        patched.setattr(grammars, "time", SimpleNamespace(thread_time=count(0, 0.1).__next__))
+        assert "takes too long" in answer({"const": "x" * 50}).error
+    again = answer({"const": "x" * 50})
+    assert "takes too long" in again.error and not again.tokens
+    assert answer({"const": "z" * 50}).finish == "stop"
+
+
+def test_a_panic_is_put_in_plain_words():
+    message = str(unusable_schema("panic: assertion failed: n < 65536\n   0: <unknown>"))
+    assert "too complex" in message and "panic" not in message and "assertion" not in message
