@@ -89,7 +89,9 @@ def _facts(config):
 def start_engine(config, on_progress):
     kind = {"kernels": "none", "shortcuts": (), "pipeline": True, "exact_resize_edge": None}
     return FakeRunner(
-        EngineInfo(**_facts(config), **kind, tile=32, tiling=SmolTiling(side=32), kv_tokens=16384)
+        EngineInfo(
+            **_facts(config), **kind, tile=32, tiling=SmolTiling(side=32), context=8192, kv_tokens=16384
+        )
     )
 
 

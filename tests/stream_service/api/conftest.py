@@ -19,3 +19,10 @@ def server(tiny_model, tiny_detector, tmp_path_factory):
     flags = ["--config", folder / "settings.yaml", "--model", tiny_model, "--device", "cpu"]
     with serving(folder / "log", *flags, "--detector", tiny_detector) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def fake_server(tmp_path_factory):
+    """A service with default settings and models that need no torch."""
+    with serving(tmp_path_factory.mktemp("fake_server") / "log", fake=True) as server:
+        yield server

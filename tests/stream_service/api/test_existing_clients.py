@@ -23,6 +23,7 @@ from tests.support.waiting import wait_for
 IMAGE = Image.fromarray(noise(5, 48))
 AS_SENT = decode(encode(IMAGE, "JPEG", quality=95))  # by Moondream's client
 HELLO = [{"role": "user", "content": "Hello"}]
+TOOL = {"type": "function", "function": {"name": "f"}}
 
 
 def data_url(data):
@@ -98,9 +99,19 @@ def test_openai_stops_seeds_and_models(client, server, tiny_model):
     assert say(stop=whole[3:6]) == say(stop=["", "never", whole[3:6]]) == whole[: whole.index(whole[3:6])]
     draws = [say(max_tokens=9, temperature=2, seed=seed) for seed in (1, 1, 2)]
     assert draws[0] == draws[1] != draws[2]
-    assert [model.id for model in client.models.list()] == [tiny_model]
+    assert [(model.id, model.max_model_len) for model in client.models.list()] == [(tiny_model, 512)]
     raw = server.http.post("/v1/chat/completions", json={"messages": HELLO, "stream": True, "max_tokens": 2})
     assert raw.text.endswith("\n\ndata: [DONE]\n\n")
+
+
+def test_a_ceiling_past_the_context_is_lowered_to_it(client):
+    endless = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "minLength": 9000}}}
+    messages = [{"role": "user", "content": "x" * 470}]
+    reply = client.chat.completions.create(
+        model="m", messages=messages, max_completion_tokens=4096, response_format=endless
+    )
+    assert reply.choices[0].finish_reason == "length" and reply.usage.completion_tokens > 9
+    assert reply.usage.total_tokens == 512 + 1  # the last token needs no position
 
 
 def test_openai_parses_a_pydantic_model(client):
@@ -131,17 +142,19 @@ def with_image(url):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools: this is not supported"),
+        ({"tools": [TOOL], "tool_choice": "required"}, "tool_choice: a required tool is not supported"),
+        ({"tools": [TOOL], "tool_choice": TOOL}, "a required tool"),
+        ({"functions": [TOOL["function"]], "function_call": TOOL["function"]}, "a required tool"),
+        ({"extra_body": {"reasoning": True}}, "reasoning: this is not supported"),
         ({"n": 2}, "n: only 1"),
         ({"logprobs": True}, "logprobs"),
         ({"messages": []}, "messages"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, "messages[0].role"),
+        ({"messages": [{"role": "robot", "content": "x"}]}, "messages[0].role"),
         ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "'text' or 'image_url'"),
-        ({"messages": [{"role": "user", "content": "x" * 4001}]}, "max_prompt_chars"),
+        ({"messages": [{"role": "user", "content": "x" * 64_001}]}, "max_call_chars"),
         ({"messages": HELLO * 65}, "max_messages"),
-        ({"messages": [{"role": "user", "content": content(*[noise(0, 2)] * 17)}]}, "max_images"),
-        ({"max_tokens": 1025}, "(max_tokens)"),
-        ({"max_tokens": 1000}, "the model holds 512"),
+        ({"messages": [{"role": "user", "content": content(*[noise(0, 2)] * 65)}]}, "max_call_images"),
+        ({"messages": [{"role": "user", "content": "x" * 600}]}, "the model holds 512"),
         (with_image("http://127.0.0.1:9/a.jpg"), "no other is fetched"),
         (with_image("data:image/png;base64,猫"), "base64"),
         (with_image(data_url(b"junk")), "messages[0].content[0]: these 4 bytes are not an image"),

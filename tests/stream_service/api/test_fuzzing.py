@@ -148,9 +148,9 @@ def over_limit_requests():
         deep = {"items": deep}
     yield "max_image_pixels", *image(png_of_zeros(20_000))
     yield "max_image_bytes", *image(bytes(20_000_001))
-    yield "max_images", *chat(PARTS[1:] * 256)
+    yield "max_call_images", *chat(PARTS[1:] * 256)
     yield "max_messages", "POST", "chat/completions", {"messages": [{"role": "user", "content": "a"}] * 1000}
-    yield "max_prompt_chars", *chat("a" * 30_000_000)
+    yield "max_call_chars", *chat("a" * 30_000_000)
     yield "at most 256 items", *chat(PARTS[:1] * 150_000)
     yield "max_request_bytes", *chat("a" * 2**26)
     yield "max_request_values", "POST", "query", {"question": "a", "unknown": [[]] * 10_000_000}
