@@ -16,11 +16,12 @@ from transformers.image_processing_base import ImageProcessingMixin
 from engine.config import DEFAULT_MODEL, MOONDREAM, EngineConfig, LoadError, Progress
 from engine.errors import cause
 from engine.kernels.fused import Ops
-from engine.models import moondream, smolvlm
 from engine.models.base import Model
 from engine.models.files import OnProgress, find_model, moondream_tokenizer, weight_files
+from engine.models.moondream import model as moondream
 from engine.models.products import Products
 from engine.models.prompts import MoondreamPrompts, Prompts, SmolPrompts
+from engine.models.smolvlm import model as smolvlm
 from engine.models.vocabulary import Vocabulary
 from engine.models.weights import CheckpointWeights, RandomWeights, Weights
 from engine.request import Branch, Grid

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models
 from engine import Boxes, Branch, Engine, EngineConfig, LoadError, Points, Request, Result, Role
 from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity
-from engine.models.moondream import Moondream, Sizes
+from engine.models.moondream.model import Moondream, Sizes
 from engine.models.products import Products
 from tests.support.gpu_path import DenseAttention, simulated_engine
 from tests.support.hidden_syncs import HiddenSyncs

@@ -1,0 +1,1 @@
+"""The SmolVLM family. This file imports nothing, so that `tiling` loads without torch."""
