@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
+from engine.models.smolvlm.tiling import SmolTiling
 from engine.request import Branch, Locate
-from engine.vision.tiling import NoTiling, SmolTiling, Tiling
+from engine.vision.tiling import NoTiling, Tiling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DEFAULT_DETECTOR = "google/owlvit-base-patch32"

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from engine.bench.report import Rates
-from engine.models.loading import LoadedModel
+from engine.models.family import LoadedModel
 from engine.models.products import Products
 
 

@@ -15,7 +15,7 @@ from engine.constraints.regions import RegionConstraint, region_masks
 from engine.constraints.stops import StopStrings
 from engine.loop.owners import Owner
 from engine.loop.sequence import Image, Prefix, Sequence
-from engine.models.loading import LoadedModel
+from engine.models.family import LoadedModel
 from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
 from engine.vision.tiling import check_pixels
 

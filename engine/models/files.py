@@ -17,7 +17,6 @@ OnProgress = Callable[[Progress], None]
 
 # Moondream's main branch changes its layout between releases. This is the release of 2025-06-21.
 PINNED = {MOONDREAM: "9a7d4024050840e001defacec2b00727e89149e6"}
-_MOONDREAM_TOKENIZER = ("moondream/starmie-v1", "35192e10a54e36eabe0a7cc57a2c1aab371cafc5")
 _SMALL_FILES = ["*.json", "*.jinja"]
 
 
@@ -37,13 +36,12 @@ def find_model(name: str, *, with_weights: bool, check: Callable[[Path], object]
     return folder
 
 
-def moondream_tokenizer() -> Path:
-    """A file of a pinned commit is taken from the cache without the network."""
-    name, revision = _MOONDREAM_TOKENIZER
+def pinned_file(name: str, revision: str, file: str) -> Path:
+    """Returns one file of a commit on the hub. A cached one needs no network."""
     try:
-        return Path(hf_hub_download(name, "tokenizer.json", revision=revision))
+        return Path(hf_hub_download(name, file, revision=revision))
     except OSError as error:
-        raise LoadError(f"it needs the tokenizer.json of {name}, whose download failed") from error
+        raise LoadError(f"it needs the {file} of {name}, whose download failed") from error
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -17,7 +17,6 @@ from engine.loop.intake import Intake
 from engine.models.loading import load_model
 from engine.request import Request
 from engine.runners.ladder import start_pipeline
-from engine.vision.tiling import SmolTiling
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +57,7 @@ class Engine:
             pipeline=config.pipeline,
             random_weights=config.random_weights,
             tile=shape.tile,
-            exact_resize_edge=tiling.longest_edge
-            if isinstance(tiling, SmolTiling) and config.exact
-            else None,
+            exact_resize_edge=loaded.exact_resize_edge,
             tiles=config.tiles,
             tiling=tiling,
             context=shape.context,

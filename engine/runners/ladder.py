@@ -15,7 +15,7 @@ from engine.kernels.probe import ProbedOps, probe_attention
 from engine.loop.capacity import choose_capacity
 from engine.loop.pipeline import Pipeline
 from engine.models.base import Model
-from engine.models.loading import LoadedModel
+from engine.models.family import LoadedModel
 
 _DIVISORS = (1, 4, 16)  # of a step's largest size, tried in turn while the device's memory runs out
 

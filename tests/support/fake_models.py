@@ -12,8 +12,8 @@ from collections import deque
 
 from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, Point, Points, Result, YesNo
 from engine.events import Reuse, Timing, Token, Usage
+from engine.models.smolvlm.tiling import SmolTiling
 from engine.runners.registry import RUNNERS
-from engine.vision.tiling import SmolTiling
 
 BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
 

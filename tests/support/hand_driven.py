@@ -3,7 +3,7 @@
 import asyncio
 
 from engine import EngineInfo, Picture, Result, Timing, Token
-from engine.vision.tiling import SmolTiling
+from engine.models.smolvlm.tiling import SmolTiling
 from stream_service.app.node import Node
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits

@@ -12,11 +12,9 @@ from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
 from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
 from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, rotary_table
+from engine.models.moondream.prompts import MoondreamPrompts
 from engine.models.products import Linear, Products
-from engine.models.prompts import MoondreamPrompts
 from engine.models.weights import Weights
-
-MODEL_TYPE = "moondream1"  # as Moondream 2's config.json has it
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,6 @@ from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, ro
 from engine.models.products import Products
 from engine.models.weights import Weights
 
-MODEL_TYPES = ("idefics3", "smolvlm")
-
 
 class SmolVLM:
     regions: RegionHead | None = None

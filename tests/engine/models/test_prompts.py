@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from engine import Branch
-from engine.models.prompts import SmolPrompts
+from engine.models.smolvlm.prompts import SmolPrompts
 from engine.request import Grid
 from tests.support.tiny_model import CONTROL
 

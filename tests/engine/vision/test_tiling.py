@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
-from engine.vision.tiling import NoTiling, OverlapTiling, SmolTiling
+from engine.models.moondream.tiling import OverlapTiling
+from engine.models.smolvlm.tiling import SmolTiling
+from engine.vision.tiling import NoTiling
 from tests.support.oracle import noise
 from tests.support.pictures import QUARTERS, looks_like
 

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from engine.vision.tiling import SmolTiling
+from engine.models.smolvlm.tiling import SmolTiling
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.sources import images

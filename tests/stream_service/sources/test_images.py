@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from engine.vision.tiling import SmolTiling
+from engine.models.smolvlm.tiling import SmolTiling
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.images import FORMATS, _plain_jpeg_size, encoded_image, to_rgb

@@ -1,0 +1,52 @@
+"""What a model family provides, and the loaded model that it builds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from engine.config import EngineConfig, LoadError
+from engine.kernels.fused import Ops
+from engine.models.base import Model
+from engine.models.products import Products
+from engine.models.prompts import Prompts
+from engine.models.vocabulary import Vocabulary
+from engine.models.weights import Weights
+from engine.vision.tiling import Tiling
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model's forward pass, with all that turns a request into its input."""
+
+    folder: Path
+    model: Model
+    vocabulary: Vocabulary
+    prompts: Prompts
+    end_tokens: frozenset[int]
+    tiling: Tiling
+    sizes: dict[str, int]  # the number of values in each of its tensors, by name
+    products: Products
+    exact_resize_edge: int | None = None  # as `EngineInfo` has it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """Models that share a forward pass. `FAMILIES` in `loading.py` lists them."""
+
+    model_types: tuple[str, ...]  # the values of `model_type` in config.json that it takes
+    example: str  # how an error message recommends it
+    survives_int8: bool  # its answers are known to survive an 8-bit encoder
+    # Takes the model's folder and its parsed config.json, and returns the settings that `build` takes.
+    read_settings: Callable[[Path, dict[str, Any]], Any]
+    build: Callable[[Path, Any, Weights, Ops, Products, EngineConfig], LoadedModel]
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turns any failure to read a model's file into a LoadError that names `what`."""
+    try:
+        yield
+    except Exception as error:  # transformers fails on a malformed file in whatever way it happens to
+        raise LoadError(f"its {what} cannot be used: {type(error).__name__}: {error}") from error
