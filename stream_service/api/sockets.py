@@ -74,12 +74,19 @@ async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, 
                 await sender.drop_vanished_rivals()
             connection.push_image(image)
         else:
+            editing = asyncio.create_task(_set_queries(connection, message["text"], limits))
             try:
-                written = {"queries": _queries_in(message["text"], limits)}
-                connection.set_queries(await off_loop(parse_stream, written, limits))
-            except InputError as error:
-                connection.report(error)
+                await asyncio.shield(editing)
+            finally:
+                await editing  # the edit holds even if its sender leaves while a schema is compiled
         await asyncio.sleep(0)  # a backlog is read without a pause, which would shut other sockets out
+
+
+async def _set_queries(connection: SocketHandle, text: str, limits: Limits) -> None:
+    try:
+        connection.set_queries(await off_loop(parse_stream, {"queries": _queries_in(text, limits)}, limits))
+    except InputError as error:
+        connection.report(error)
 
 
 def _queries_in(text: str, limits: Limits) -> object:
