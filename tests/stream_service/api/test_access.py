@@ -11,10 +11,11 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from stream_service.api.key import Key
+from stream_service.cli.main import main
 from stream_service.client import Client, ClientError
 from stream_service.settings.lan import with_lan_files
 from stream_service.settings.model import Settings
-from tests.support.service import next_event, serving, vlmstream
+from tests.support.service import next_event, serving
 
 KEY = "k3y with/punctuation$"
 GUARDED = [
@@ -33,10 +34,10 @@ GUARDED = [
 
 
 @pytest.fixture(scope="module")
-def locked(tiny_model, tmp_path_factory):
+def locked(tmp_path_factory):
     env = {"VLMSTREAM_API_KEY": KEY, "VLMSTREAM_PUBLIC_URL": "https://home.example/cameras/"}
     log = tmp_path_factory.mktemp("locked") / "log"
-    with serving(log, "--model", tiny_model, env=env) as server:
+    with serving(log, env=env, fake=True) as server:
         yield server
     assert "k3y" not in log.read_text()
 
@@ -134,24 +135,24 @@ def test_the_api_takes_only_cameras_on_a_network(server, source):
         (["--tls-cert", __file__], "must hold a PEM certificate"),
     ],
 )
-def test_an_unsafe_start_is_refused(flags, cause):
-    run = vlmstream("serve", *flags)
-    assert run.returncode == 2 and cause in run.stderr
+def test_an_unsafe_start_is_refused(flags, cause, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["vlmstream", "serve", *flags])
+    with pytest.raises(SystemExit) as ending:
+        main()
+    assert ending.value.code == 2 and cause in capsys.readouterr().err
 
 
 @pytest.mark.peers
-def test_no_auth_is_said_aloud(tiny_model, tmp_path):
-    with serving(
-        tmp_path / "log", "--model", tiny_model, "--host", "0.0.0.0", "--no-auth", ready=False
-    ) as open_:
+def test_no_auth_is_said_aloud(tmp_path):
+    with serving(tmp_path / "log", "--host", "0.0.0.0", "--no-auth", ready=False, fake=True) as open_:
         assert open_.http.get("/v1/streams").is_success and "anyone who reaches" in open_.log.read_text()
 
 
 @pytest.mark.peers
-def test_lan_makes_a_key_and_a_certificate_and_keeps_them(tiny_model, tmp_path):
-    flags, starts = ["--model", tiny_model, "--lan", "--data-dir", tmp_path], []
+def test_lan_makes_a_key_and_a_certificate_and_keeps_them(tmp_path):
+    flags, starts = ["--lan", "--data-dir", tmp_path], []
     for _ in range(2):
-        with serving(tmp_path / "log", *flags, ready=False) as server:
+        with serving(tmp_path / "log", *flags, ready=False, fake=True) as server:
             key = re.search(r"Open https://\S+/#key=(\S+)", server.log.read_text())[1]
             certificate = tmp_path / "lan/certificate.pem"
             starts.append((key, certificate.read_bytes()))
