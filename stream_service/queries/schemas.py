@@ -15,7 +15,8 @@ from stream_service.queries.schema_trial import SchemaTrials
 # The keywords whose values map names to schemas.
 NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
-T, Ts = TypeVar("T"), TypeVarTuple("Ts")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _run_trial = lru_cache(maxsize=256)(SchemaTrials().run)
 # These threads mostly wait for a trial. Those of asyncio's own pool are few, and frames need them.
