@@ -27,7 +27,7 @@ def _check_text(text: str) -> str:
 NonEmptyText = Annotated[str, AfterValidator(_check_text)]
 
 
-class TaskSettings(Sampling):
+class Settings(Sampling):
     max_objects: Integer | None = Field(default=None, ge=1)
 
 
@@ -36,7 +36,7 @@ class Task(Body):
 
     image_url: str | None = None
     stream: bool = False
-    settings: TaskSettings = TaskSettings()
+    settings: Settings = Settings()
     reasoning: Any = None
     spatial_refs: Any = None
 
