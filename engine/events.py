@@ -79,6 +79,8 @@ class Result:
     error: str | None = None
     timing: Timing = Timing()
     reuse: Reuse = Reuse()
+    # With `YesNo(measure=True)`: the probability that the model gave yes and no together, unconstrained.
+    answer_mass: float | None = None
 
 
 Event = Token | Result

@@ -4,10 +4,12 @@ import math
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 Pixels = NDArray[np.uint8]  # [height, width, 3], RGB
 CaptionLength = Literal["short", "normal", "long"]
@@ -47,9 +49,14 @@ class Role:
             raise ValueError(f"a role is system, user or assistant, not {self.name!r}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class YesNo:
-    """Constrains an answer to one token, yes or no. The result's `probability` is that of yes."""
+    """Constrains an answer to one token, yes or no. The result's `probability` is that of yes.
+
+    With `measure`, the result also has an `answer_mass`. That takes the whole output head, so it costs more.
+    """
+
+    measure: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,7 +136,7 @@ class Branch:
             raise ValueError(f"caption must be short, normal or long, not {self.caption!r}")
 
 
-Part = str | Pixels | Picture | Role
+Part = str | Pixels | Image | Path | Picture | Role  # a `str` is always text, even if it names a file
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,6 +50,7 @@ class ResultEvent(FrameFields):
     reused: bool
     work: dict[str, int] | None
     latency_ms: dict[str, float]
+    warning: NotRequired[str]  # on every result of a yes/no query whose prompt seems to be another kind
 
 
 class AlertEvent(TypedDict):

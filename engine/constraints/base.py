@@ -21,6 +21,7 @@ class Reading(NamedTuple):
     log_probability: float  # of the sample's probes together, under its mask
     first: float  # a coordinate, or a width
     second: float  # a height
+    log_mass: float = 0.0  # of all that its mask allows, before the mask
 
 
 class Constraint(ABC):
@@ -28,6 +29,7 @@ class Constraint(ABC):
 
     complete = False
     probes: tuple[int, ...] = ()  # the tokens whose share of the probability it wants to know
+    takes_shortlist = False  # the logits of the model's shortlist are all that it needs
     spatial = False  # each token stands for a value, which is fed back in its place
 
     @abstractmethod
@@ -69,7 +71,9 @@ def mask_of(tokens: Iterable[int], vocab: int) -> Mask:
 class YesNoConstraint(Constraint):
     """One token among the spellings of yes and no. All spellings of yes count toward its probability."""
 
-    def __init__(self, yes_tokens: list[int], yes_or_no: Mask) -> None:
+    def __init__(self, yes_tokens: list[int], yes_or_no: Mask, measure: bool = False) -> None:
+        self.takes_shortlist = not measure
+        self._mass: float | None = None
         self.probes = tuple(yes_tokens)
         self._mask = yes_or_no
         self._probability: float | None = None
@@ -81,7 +85,9 @@ class YesNoConstraint(Constraint):
         if math.isnan(reading.log_probability):
             raise ValueError(OVERFLOW)
         self._probability = min(math.exp(reading.log_probability), 1.0)
+        if not self.takes_shortlist:
+            self._mass = min(math.exp(reading.log_mass), 1.0)
         self.complete = True
 
     def findings(self) -> dict[str, Any]:
-        return {"probability": self._probability}
+        return {"probability": self._probability, "answer_mass": self._mass}

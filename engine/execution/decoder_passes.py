@@ -85,8 +85,11 @@ class Passes:
         hidden = self._finish(token_index)
         logits = self._model.logits(hidden).float()  # [samples, vocab]
         if masked:
+            unmasked = logits.logsumexp(1)  # [samples], as is `allowed`
             logits = sampling.apply_masks(logits, self.tables.masks[:samples], self._bit_values)
-            probed = logits.log_softmax(1).gather(1, probes.clamp(min=0))
+            allowed = logits.logsumexp(1)
+            results[:, 4].copy_(allowed - unmasked)
+            probed = logits.gather(1, probes.clamp(min=0)) - allowed[:, None]
             results[:, 1].copy_(probed.masked_fill(probes == NO_PROBE, -torch.inf).logsumexp(1))
         token = sampling.draw(logits, *self.tables.draws[:samples].T) if random else logits.argmax(1)
         self.last_sampled.index_copy_(0, row, token)
@@ -94,4 +97,4 @@ class Passes:
         if spatial and self._model.regions:
             values, embeddings = self._model.regions(hidden, token)
             self._fed_back.index_copy_(0, row, embeddings)
-            results[:, 2:].copy_(values)
+            results[:, 2:4].copy_(values)

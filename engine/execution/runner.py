@@ -6,7 +6,7 @@ from typing import Literal, cast
 
 from torch import Tensor
 
-from engine.constraints.base import Constraint, Mask, Reading, YesNoConstraint
+from engine.constraints.base import Constraint, Mask, Reading
 from engine.devices.base import Device, Marker, Work
 from engine.execution.decoder_passes import Passes
 from engine.execution.graphs import Graphs, SizedPass, Variant
@@ -159,7 +159,7 @@ class Runner:
         samples = self._sample.padded(len(step.samples))
         sequences = [sample.sequence for sample in step.samples]
         random = any(sequence.rng for sequence in sequences)
-        is_short = not random and all(isinstance(s.constraint, YesNoConstraint) for s in sequences)
+        is_short = not random and all(s.constraint and s.constraint.takes_shortlist for s in sequences)
         masked = not is_short and (bool(masks) or any(sequence.ballot for sequence in sequences))
         spatial = any(cast(Constraint, sequences[index].constraint).spatial for index in masks)
         slot.write_samples(step, samples)

@@ -17,7 +17,7 @@ from engine.loop.owners import Owner
 from engine.loop.sequence import Image, Prefix, Sequence
 from engine.models.family import LoadedModel
 from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
-from engine.vision.tiling import check_pixels
+from engine.vision.images import to_pixels
 
 
 class Intake:
@@ -110,9 +110,9 @@ class Intake:
     def _cut(self, part: Part) -> str | Role | Picture:
         if isinstance(part, str | Role):
             return part
-        picture = part if isinstance(part, Picture) else Picture(part)
+        picture = part if isinstance(part, Picture) else Picture(to_pixels(part))
         if picture.grid is None:
-            cut = self._info.tiling.cut(check_pixels(picture.pixels))
+            cut = self._info.tiling.cut(to_pixels(picture.pixels))
             return replace(picture, pixels=cut.pixels, grid=cut.grid)
         side, tiles = self._info.tile, 1 + picture.grid.rows * picture.grid.columns
         if (
@@ -138,8 +138,8 @@ class Intake:
 
     def _constraint(self, branch: Branch) -> Constraint | None:
         match branch.constraint:
-            case YesNo():
-                return YesNoConstraint(self._yes, self._yes_or_no)
+            case YesNo(measure=measure):
+                return YesNoConstraint(self._yes, self._yes_or_no, measure)
             case Json(schema) if self._grammars:
                 return self._grammars.constraint(schema)
             case Json():

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 from engine.config import DEFAULT_DETECTOR, DetectorConfig, LoadError, object_name
 from engine.events import Box
 from engine.models.backbones import without_timm
+from engine.models.files import gated_advice
 from engine.request import Pixels
 
 Search = tuple[str, float]  # an object's name, and the lowest score to report
@@ -160,7 +161,7 @@ def load_detection_model(
             return _load(config, device, dtype, local_files_only=True, trust_remote_code=False)
         return _load(config, device, dtype, trust_remote_code=False)
     except Exception as error:  # transformers fails on a bad folder in whatever way it happens to
-        cause = " ".join(str(error).split())[:400]
+        cause = gated_advice(config.model, error) or " ".join(str(error).split())[:400]
         raise LoadError(f"cannot load the detector {config.model!r}: {cause}") from error
 
 

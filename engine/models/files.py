@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 from tqdm import tqdm
 
 from engine.config import MOONDREAM, LoadError, Progress
@@ -26,14 +26,28 @@ def find_model(name: str, *, with_weights: bool, check: Callable[[Path], object]
     if not name or not folder.is_dir():
         try:
             folder = _from_hub(name, with_weights, check, report)
-        except (HFValidationError, RepositoryNotFoundError) as error:
-            raise LoadError("it is neither a folder nor a model on the Hugging Face hub") from error
-        except OSError as error:
+        except (HFValidationError, OSError) as error:
+            if advice := gated_advice(name, error):
+                raise LoadError(advice) from error
+            if isinstance(error, HFValidationError | RepositoryNotFoundError):
+                raise LoadError("it is neither a folder nor a model on the Hugging Face hub") from error
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise LoadError(f"it is not a folder, and its download failed: {cause}") from error
     if missing := _missing_files(folder, with_weights):
         raise LoadError(f"it lacks {', '.join(missing)}")
     return folder
+
+
+def gated_advice(name: str, error: BaseException | None) -> str | None:
+    """Returns what to do if the error, or one that caused it, is the hub's refusal of a gated model."""
+    while error and not isinstance(error, GatedRepoError):
+        error = error.__cause__
+    if error is None:
+        return None
+    return (
+        f"it is gated: accept its licence at https://huggingface.co/{name}, "
+        "and set HF_TOKEN to an access token of that account"
+    )
 
 
 def pinned_file(name: str, revision: str, file: str) -> Path:

@@ -12,7 +12,7 @@ from engine.devices.choose import choose_device, choose_dtype
 from engine.events import Box, Event, Finish, Point, Result, Timing, Usage
 from engine.models.detection import load_detection_model
 from engine.request import Boxes, Branch, Locate, Picture, Pixels, Request, Role
-from engine.vision.tiling import check_pixels
+from engine.vision.images import to_pixels
 
 log = logging.getLogger(__name__)
 
@@ -59,12 +59,17 @@ class Detector:
         if request.id in self._jobs:
             raise ValueError(f"the request {request.id!r} is still running")
         pictures = [part for part in request.prefix if not isinstance(part, str | Role)]
+        try:
+            self.info.check_pictures(len(pictures))
+            pixels = to_pixels(pictures[0].pixels if isinstance(pictures[0], Picture) else pictures[0])
+        except ValueError as error:
+            for index in range(len(request.branches)):
+                self._end(request.id, index, "error", error=str(error))
+            return
         for index, branch in enumerate(request.branches):
             try:
-                self.info.check_pictures(len(pictures))
                 self.info.check_branch(branch)
                 self._model.check_name(object_name(branch.prompt))
-                pixels = check_pixels(pictures[0].pixels if isinstance(pictures[0], Picture) else pictures[0])
                 self._jobs.setdefault(request.id, _Job(pixels, {})).branches[index] = branch
             except ValueError as error:
                 self._end(request.id, index, "error", error=str(error))

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from engine.events import Result, Reuse, Timing
-from engine.request import Branch
+from engine.request import Branch, YesNo
 
 _MOST_ANSWERS = 128  # for one tile
+_MEASURED = YesNo(measure=True)
 
 
 class Scene(NamedTuple):
@@ -25,8 +26,10 @@ class Scene(NamedTuple):
             self.answers[self._key(branch)] = free
 
     def recall(self, branch: Branch) -> Result | None:
-        return self.answers.get(self._key(branch))
+        answer = self.answers.get(self._key(branch))
+        return None if answer and answer.answer_mass is None and branch.constraint == _MEASURED else answer
 
     def _key(self, branch: Branch) -> Hashable:
-        # As text, because a schema cannot be hashed. A draft changes no answer.
-        return self.outline, self.versions, repr(replace(branch, draft=()))
+        # As text, because a schema cannot be hashed. Neither a draft nor measuring changes an answer.
+        constraint = YesNo() if branch.constraint == _MEASURED else branch.constraint
+        return self.outline, self.versions, repr(replace(branch, draft=(), constraint=constraint))

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from engine.request import Grid, Picture, Pixels
 
@@ -19,16 +20,6 @@ class Tiling(Protocol):
         """The pixels along a side beyond which more add nothing, so that a picture may be decoded smaller."""
 
     def cut(self, pixels: Pixels) -> Picture: ...
-
-
-def check_pixels(pixels: object) -> Pixels:
-    if not isinstance(pixels, np.ndarray):
-        raise ValueError(f"a picture must be a NumPy array, not {type(pixels).__name__}")
-    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
-        raise ValueError(
-            f"a picture must be uint8 [height, width, 3], not {pixels.dtype} {list(pixels.shape)}"
-        )
-    return pixels
 
 
 @dataclass(frozen=True)
@@ -59,8 +50,6 @@ def resize(pixels: Pixels, height: int, width: int, exact: bool) -> Pixels:
     if pixels.shape[:2] == (height, width):
         return pixels
     if exact:
-        from PIL import Image  # only exact resizing needs Pillow
-
         return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
     # A side that must shrink goes to twice its size and is halved. That is nearer to Lanczos than area
     # averaging at an odd ratio, and faster.

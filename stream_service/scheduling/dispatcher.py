@@ -1,5 +1,6 @@
 """Turns a stream's due queries into requests to one model, and that model's output into events."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -26,6 +27,8 @@ from stream_service.streams import events
 from stream_service.streams.listeners import Answer, Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
+
+log = logging.getLogger(__name__)
 
 _REPEAT_FAILURE_S = 5.0
 _LAST_SERIAL = attrgetter("last_serial")
@@ -260,7 +263,8 @@ class StreamDispatcher:
             if output.error:
                 stream.publish_error(self.lane.error_of(output), standing.query.id, run.received)
             else:
-                standing.draft = output.tokens
+                if standing.note_answer(output):
+                    log.warning("%s: the query %r: %s", stream.id, standing.query.id, standing.warning)
                 standing.gated = GatedAnswer(frame.moment, run.thumbnails, output) if run.thumbnails else None
                 self._publish(run, output, reused=False)
         finally:
@@ -280,6 +284,8 @@ class StreamDispatcher:
             reused=reused,
             work=work,
         )
+        if run.standing.warning:
+            event["warning"] = run.standing.warning
         stream.publish_result(event, run.received)
         self._listeners.answer(Answer(stream, query, run.received, event, output))
 

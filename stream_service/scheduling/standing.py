@@ -1,9 +1,9 @@
 """The scheduler's record of a query that stands on a stream, and of its run on one frame."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from engine import Branch
+from engine import Branch, Result, YesNo
 from engine.request import Pixels
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
@@ -16,6 +16,12 @@ from stream_service.streams.received import ReceivedFrame
 # A camera at twice `max_fps` must not fall to a third of its rate because a frame came a moment early.
 _JITTER_S = 0.005
 _WHOLE = Crop()
+# Yes and no together get 0.2 or more from the default model for a yes/no question, and about 0.01 for others.
+_LEAST_ANSWER_MASS = 0.1
+_NOT_YES_OR_NO = (
+    "The model would not answer this with yes or no, so its answers mean little. "
+    'Ask a question such as "Is there a cat in this image?", or use another kind of query.'
+)
 
 
 class StandingQuery:
@@ -31,13 +37,27 @@ class StandingQuery:
         self.due_at = -math.inf  # the moment from which `max_fps` allows another frame
         self.draft: tuple[int, ...] = ()  # its last answer's tokens
         self.gated: GatedAnswer | None = None  # its last answer, while the change gate is on
+        self.warning: str | None = None  # goes with each of its results
+        self._has_answered = False
         self._branch: Branch | None = None
 
     def branch(self, limits: Limits) -> Branch:
         """Returns what the model is asked. It is built again only when the draft has changed."""
         if self._branch is None or self._branch.draft != self.draft:
             self._branch = to_branch(self.query, limits, self.draft)
+            if not self._has_answered and isinstance(self._branch.constraint, YesNo):
+                self._branch = replace(self._branch, constraint=YesNo(measure=True))
         return self._branch
+
+    def note_answer(self, result: Result) -> bool:
+        """Keeps an answer as the next one's draft, and returns whether it has given the query a warning."""
+        self.draft = result.tokens
+        if self._has_answered:
+            return False
+        self._has_answered, self._branch = True, None
+        if result.answer_mass is not None and result.answer_mass < _LEAST_ANSWER_MASS:
+            self.warning = _NOT_YES_OR_NO
+        return self.warning is not None
 
     def earlier(self, received: ReceivedFrame) -> list[FrameTile]:
         """Returns the frames that the model is shown before this one."""

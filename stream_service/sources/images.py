@@ -13,12 +13,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from engine.request import Pixels
+from engine.vision.images import FORMATS
+from engine.vision.images import to_rgb as to_rgb
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import LocalImage
 
-# Pillow knows more formats, but some of them start other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF", "PPM")
 Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
 register_heif_opener()
 
@@ -130,12 +130,3 @@ def _pixels(data: bytes, enough: float) -> Pixels:
             image.draft(None, (math.ceil(enough),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgb(image)
-
-
-def to_rgb(image: Image.Image) -> Pixels:
-    """Returns the pixels as a viewer shows them: 16 bits scaled to 8, and transparency over white."""
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

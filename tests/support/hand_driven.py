@@ -34,6 +34,7 @@ class HandDrivenEngine:
         self.info, self.room, self.failure, self.wanted = info, 1, None, False
         self.running = {}  # (request, branch) -> (prompt, level)
         self.requests, self.pictures, self.cancelled = [], [], []
+        self.constraints = []
         self.forgotten, self.drafts, self.with_tokens = [], [], set()
 
     def forget(self, stream):
@@ -58,6 +59,7 @@ class HandDrivenEngine:
         assert self.info and self.credits > 0
         self.requests.append([branch.prompt for branch in request.branches])
         self.pictures.append([part for part in request.prefix if isinstance(part, Picture)])
+        self.constraints += [branch.constraint for branch in request.branches]
         self.drafts += [branch.draft for branch in request.branches]
         for index, branch in enumerate(request.branches):
             self.running[request.id, index] = (branch.prompt, int(self.pictures[-1][-1].pixels.flat[0]))

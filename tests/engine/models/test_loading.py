@@ -1,11 +1,13 @@
 import json
 import shutil
 
+import httpx
 import pytest
 import torch
+from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
 
-from engine import Branch, Engine, EngineConfig, LoadError, Request
+from engine import Branch, Detector, DetectorConfig, Engine, EngineConfig, LoadError, Request
 from engine.models.products import Products
 from tests.support.oracle import noise
 
@@ -53,6 +55,18 @@ def test_a_damaged_folder_names_the_cause(folder, damage, cause):
 def test_a_name_that_cannot_be_a_model(name):
     with pytest.raises(LoadError, match="neither a folder nor a model"):
         Engine(EngineConfig(model=name, device="cpu"))
+
+
+@pytest.mark.parametrize(("runner", "config"), [(Engine, EngineConfig), (Detector, DetectorConfig)])
+def test_a_gated_model_names_its_licence_and_the_token(runner, config, monkeypatch):
+    def refuse(*_, **__):
+        response = httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1/"))
+        raise GatedRepoError("401 Client Error", response=response)
+
+    monkeypatch.setattr("engine.models.files.snapshot_download", refuse)
+    monkeypatch.setattr("transformers.utils.hub.hf_hub_download", refuse)
+    with pytest.raises(LoadError, match=r"licence at https://huggingface.co/some/gated, and set HF_TOKEN"):
+        runner(config(model="some/gated", device="cpu"))
 
 
 def test_a_named_device_never_falls_back(tiny_model):

@@ -23,6 +23,14 @@ def detector(tiny_detector):
     return Detector(DetectorConfig(model=tiny_detector, device="cpu"))
 
 
+def test_a_path_and_a_pillow_image_are_pictures(detector, tmp_path):
+    (image := Image.fromarray(PICTURE)).save(file := tmp_path / "photo.png")
+    array, *same = (find(detector, picture, "cat")[0].boxes for picture in (PICTURE, image, file))
+    assert array and same == [array] * 2
+    errors = [result.error for result in find(detector, tmp_path / "gone.png", "cat", "dog")]
+    assert len(errors) == 2 and all("gone.png' cannot be read" in error for error in errors)
+
+
 def test_a_names_boxes_do_not_depend_on_the_other_names(detector):
     cat, dog = find(detector, PICTURE, "cat", "dog")
     for together, typed in [(cat, " A  Cat"), (dog, "dog")]:

@@ -1,12 +1,14 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from engine import Branch, Engine, EngineConfig, Request, Result, Token
+from engine import Branch, Engine, EngineConfig, Picture, Request, Result, Token, YesNo
 from tests.support.oracle import noise
 from tests.support.tiny_model import CONTEXT
 
@@ -63,6 +65,34 @@ def test_a_draft_saves_a_step_for_each_right_token(tiny_model, draft, right, ste
     assert (result.reuse.drafted, result.reuse.accepted) == (8 * draft, min(right, 8) * draft)
 
 
+def test_a_path_and_a_pillow_image_are_pictures_and_a_string_is_text(engine, tmp_path):
+    (image := Image.fromarray(noise(0))).save(file := tmp_path / "photo.png")
+    array, *same, text = (
+        engine.generate(Request([part], [Branch("Hi", max_tokens=4)]))[0]
+        for part in (noise(0), image, file, str(file))
+    )
+    assert [(result.tokens, result.reuse) for result in same] == [(array.tokens, array.reuse)] * 2
+    assert array.reuse.patches and not text.reuse.patches
+
+
+def test_a_measured_yes_no_has_the_mass_that_sampling_would_give_both_words(engine):
+    def ask(constraint, stream=None):
+        return engine.generate(
+            Request([Picture(noise(0), stream=stream)], [Branch("Hi", constraint=constraint)])
+        )[0]
+
+    model = engine._loaded.model
+    with patch.object(model, "logits", wraps=model.logits) as logits:
+        plain, measured = ask(YesNo()), ask(YesNo(measure=True))
+    assert [call.kwargs.get("short", False) for call in logits.call_args_list] == [True, False]
+    unconstrained = model.logits(*logits.call_args.args).softmax(1)[0]
+    assert measured.answer_mass == pytest.approx(float(unconstrained[list(model.shortlist)].sum()), rel=1e-4)
+    assert plain.answer_mass is None and measured.probability == pytest.approx(plain.probability, abs=1e-5)
+    # A measured answer stands for a plain one on an unchanged scene, but not the other way round.
+    assert ask(YesNo(measure=True), "a").timing.device_ms and not ask(YesNo(), "a").timing.device_ms
+    assert ask(YesNo(), "b").answer_mass is None and ask(YesNo(measure=True), "b").answer_mass
+
+
 def test_leaving_a_stream_early_cancels_it(engine):
     events = engine.stream(Request([noise(0)], [Branch("Hello", max_tokens=400, ignore_eos=True)]))
     next(events)
@@ -89,6 +119,7 @@ def test_cancelling_one_branch(engine):
         ([np.zeros((4, 4, 3))], Branch("Hi"), "float64"),
         ([np.zeros((0, 4, 3), np.uint8)], Branch("Hi"), "[0, 4, 3]"),
         ([b"jpeg"], Branch("Hi"), "NumPy array"),
+        ([Path("no/such.jpg")], Branch("Hi"), "'no/such.jpg' cannot be read: No such file"),
         ([], Branch("\ud800"), "surrogates"),
         ([], Branch("Hi", draft=[10**6]), "tokens of this model"),
         ([], Branch("Hi", max_tokens=CONTEXT), f"the model holds {CONTEXT}"),
