@@ -1,8 +1,11 @@
 """Reads a YAML or JSON file. In YAML every value stays the text that was typed, until its field is known."""
 
+import json
 import os
 import re
+import unicodedata
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,9 @@ _NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge"
 _MAX_VALUES, _MAX_DEPTH = 1_000_000, 64
 _ECHO = re.compile(r"(?:(?<=alias)|(?<=tag)|(?<=handle)) ['\"].*")  # these errors repeat the value
 _VARIABLE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_ODD = r"[\t\xa0\u2000-\u200b\u202f\u3000\ufeff]"  # what looks like a space, or like nothing
+# One in a line's indentation, after a colon or a comma, or after a value.
+_ODD_IN_SYNTAX = re.compile(rf"(?:^[ -]*|[:,] *)({_ODD})|({_ODD}) *(?:#|$)")
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -42,7 +48,35 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+@contextmanager
+def naming_odd_spaces(path: Path) -> Iterator[None]:
+    """Replaces an InputError about a file with one that names a tab or an odd space in its syntax, if any.
+
+    Such a character cannot be seen, and otherwise shows only as a parser's error or an unknown key.
+    """
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.code, _odd_space(path) or str(error), param=error.param) from None
+
+
+def _odd_space(path: Path) -> str | None:
+    with suppress(OSError, UnicodeError):
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+        if path.suffix.lower() == ".json":
+            text = text.replace("\t", " ")
+        for number, line in enumerate(text.splitlines(), 1):
+            if not line.lstrip(" ").startswith("#") and (found := _ODD_IN_SYNTAX.search(line)):
+                odd = found[1] or found[2]
+                name = f"{unicodedata.name(odd, 'tab').lower()} (U+{ord(odd):04X})"
+                column = line.index(odd, found.start()) + 1
+                return f"{path}, line {number}: column {column} holds the character {name}; type plain spaces"
+    return None
+
+
 def read_document(path: Path) -> Any:
+    """Returns a file's contents, with its variables filled in. Raises InputError."""
     try:
         data = path.read_bytes()
         is_json = path.suffix.lower() == ".json"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stream_service.errors import InputError
 from stream_service.queries.spec import StreamSpec
-from stream_service.settings.documents import read_document
+from stream_service.settings.documents import naming_odd_spaces, read_document
 from stream_service.settings.model import Settings
 from stream_service.validation import validate
 
@@ -14,8 +14,9 @@ def load_settings(file: Path | None = None, **flags: object) -> Settings:
     """Returns the checked settings. A flag that is None counts as not given. Raises InputError."""
     merged: dict[str, object] = {}
     if file := file or (Path(named) if (named := os.environ.get("VLMSTREAM_CONFIG")) else None):
-        document = read_document(file) or {}
-        _check(document, str(file))
+        with naming_odd_spaces(file):
+            document = read_document(file) or {}
+            _check(document, str(file))
         merged |= document
     for name in Settings.model_fields:
         variable = f"VLMSTREAM_{name.upper()}"
@@ -40,11 +41,12 @@ def _check(layer: object, origin: str) -> None:
 
 def load_queries(file: Path) -> list[object]:
     """Returns the list in a queries file, checked but as written."""
-    queries = read_document(file)
-    if not isinstance(queries, list):
-        raise InputError("bad_query", f"{file} must hold a list of queries")
-    try:
-        validate(StreamSpec, {"queries": queries}, "bad_query")
-    except InputError as error:
-        raise InputError("bad_query", f"{file}: {error}") from None
+    with naming_odd_spaces(file):
+        queries = read_document(file)
+        if not isinstance(queries, list):
+            raise InputError("bad_query", f"{file} must hold a list of queries")
+        try:
+            validate(StreamSpec, {"queries": queries}, "bad_query")
+        except InputError as error:
+            raise InputError("bad_query", f"{file}: {error}") from None
     return queries
