@@ -1,9 +1,10 @@
 import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 from stream_service.errors import InputError
+from stream_service.overlays.drawing import COLOURS, draw_results
 from stream_service.overlays.recorder import Recorder
 from stream_service.queries.spec import Query
 from stream_service.sources.address import parse_source
@@ -65,3 +66,36 @@ def test_a_bad_place_is_refused_and_the_source_is_safe(tmp_path, name, cause):
     (tmp_path / "link.mp4").symlink_to("clip.mp4")
     with pytest.raises(InputError, match=cause):
         Recorder(tmp_path / name, parse_source(str(tmp_path / "clip.mp4")), QUERIES)
+
+
+def drawn(latest, kind):
+    image = Image.fromarray(flat(128, 432, 768))
+    draw_results(image, [Query(id=name, kind=kind, prompt="x") for name in latest], latest)
+    return np.asarray(image)
+
+
+def test_boxes_that_coincide_all_show_their_edges_and_their_labels():
+    pixels = drawn({name: {"value": [BOX]} for name in "abc"}, "detect")
+    alone = drawn({"a": {"value": [BOX]}}, "detect")
+    for colour in map(ImageColor.getrgb, COLOURS[:3]):
+        assert (pixels[:, 550] == colour).all(1).sum() >= 3  # its top or bottom edge
+        assert (pixels[:, 397] == colour).all(1).sum() >= 12  # its label
+    assert (pixels.max(2) < 60).sum() >= 2.5 * (alone.max(2) < 60).sum()  # the labels' letters
+
+
+def text_drawn(text):
+    return drawn({"a": LATEST["ask"] | {"prompt": None, "value": text, "finish": "stop"}}, "ask")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("кот", "дом"), ("γάτα", "ήλιο"), ("חתול", "שלום"), ("قطة", "بيت")]
+)
+def test_other_scripts_are_drawn_as_their_letters(one, other):
+    """Letters that a font lacks all look the same. It needs DejaVu Sans or the like, as a browser brings."""
+    assert (text_drawn(f"Yes {one}") != text_drawn(f"Yes {other}")).any()
+
+
+def test_text_without_spaces_wraps_and_a_letter_in_no_font_is_logged(caplog):
+    band = (text_drawn("w" * 90 + "\U0010fff0")[:, 0, 0] < 60).sum()
+    assert band > 1.5 * (text_drawn("w")[:, 0, 0] < 60).sum()
+    assert "install the Noto fonts" in caplog.text
