@@ -91,6 +91,14 @@ class ErrorEvent(TypedDict):
     frame: NotRequired[int]
 
 
+class FlushedEvent(TypedDict):
+    """The reply to a socket's `flush`: every result of `frame`, the last that it pushed, has been sent."""
+
+    type: Literal["flushed"]
+    stream: str
+    frame: int
+
+
 class PreviewEvent(FrameFields):
     """The next message on a preview socket is this frame, as a JPEG."""
 
@@ -98,7 +106,7 @@ class PreviewEvent(FrameFields):
     stream: str
 
 
-StreamEvent = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent
+StreamEvent = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent | FlushedEvent
 PreviewMessage = StatusEvent | PreviewEvent | bytes
 
 

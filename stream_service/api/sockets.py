@@ -74,7 +74,7 @@ async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, 
                 await sender.drop_vanished_rivals()
             connection.push_image(image)
         else:
-            editing = asyncio.create_task(_set_queries(connection, message["text"], limits))
+            editing = asyncio.create_task(_handle_text(connection, message["text"], limits))
             try:
                 await asyncio.shield(editing)
             finally:
@@ -82,19 +82,19 @@ async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, 
         await asyncio.sleep(0)  # a backlog is read without a pause, which would shut other sockets out
 
 
-async def _set_queries(connection: SocketHandle, text: str, limits: Limits) -> None:
+async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> None:
     try:
-        connection.set_queries(await off_loop(parse_stream, {"queries": _queries_in(text, limits)}, limits))
+        limits.enforce("max_json_bytes", len(text.encode()), "bytes in the message")
+        match parse_json(text.removeprefix("\ufeff"), "bad_message"):
+            case {"type": "queries", "queries": list(queries), **rest} if not rest:
+                connection.set_queries(await off_loop(parse_stream, {"queries": queries}, limits))
+            case {"type": "flush", **rest} if not rest:
+                connection.flush()
+            case _:
+                message = 'a text message must be {"type": "queries", "queries": [...]} or {"type": "flush"}'
+                raise InputError("bad_message", message)
     except InputError as error:
         connection.report(error)
-
-
-def _queries_in(text: str, limits: Limits) -> object:
-    limits.enforce("max_json_bytes", len(text.encode()), "bytes in the message")
-    match parse_json(text.removeprefix("\ufeff"), "bad_message"):
-        case {"type": "queries", "queries": list(queries), **rest} if not rest:
-            return queries
-    raise InputError("bad_message", 'a text message must be {"type": "queries", "queries": [...]}')
 
 
 async def _send_events(socket: WebSocket, connection: SocketHandle) -> None:

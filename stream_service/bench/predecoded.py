@@ -28,11 +28,8 @@ class Predecoded(LocalBackend):
 
 class _Swapping:
     def __init__(self, connection: Connection, backend: Predecoded) -> None:
-        self.events, self.set_queries, self.report = (
-            connection.events,
-            connection.set_queries,
-            connection.report,
-        )
+        self.events, self.set_queries = connection.events, connection.set_queries
+        self.flush, self.report = connection.flush, connection.report
         self._push, self._backend, self._indices = connection.push, backend, count()
 
     def push_image(self, data: bytes) -> None:

@@ -51,6 +51,9 @@ class RemoteSocket:
         self._pending_queries = queries if self._wire.is_cut else None
         self._wire.cast("set_queries", self._number, queries)
 
+    def flush(self) -> None:
+        self._wire.cast("flush", self._number)
+
     def report(self, error: InputError) -> None:
         self._wire.cast("report", self._number, error)  # by the replica, to keep its place among the events
 

@@ -125,6 +125,10 @@ class _Requests(LocalBackend):
         except InputError as error:
             self.report(number, error)
 
+    def flush(self, number: int) -> None:
+        if connection := self._sockets.get(number):
+            connection.flush()
+
     def report(self, number: int, error: InputError) -> None:
         if connection := self._sockets.get(number):
             connection.report(error)

@@ -1,5 +1,6 @@
 """A socket's or a command's connection to a stream: it pushes frames, sets queries and reads events."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -52,6 +53,7 @@ class Connection:
         self._stream, self._scheduler, self._limits = stream, scheduler, limits
         self._set_queries = set_queries
         self._next_index = 0
+        self._flushing: asyncio.Task[None] | None = None
         self._last: tuple[bytes, LocalImage] | None = None  # the last bytes that were pushed, and their image
 
     def push_image(self, data: bytes, index: int | None = None, *, can_wait: bool = False) -> None:
@@ -108,6 +110,18 @@ class Connection:
 
     def report(self, error: InputError, *, frame: int | None = None) -> None:
         self.events.put(events.error(self._stream.id, error.code, str(error), frame=frame))
+
+    def flush(self) -> None:
+        """Sends a `flushed` event once the last pushed frame is answered. It replaces an earlier flush."""
+
+        async def flush(frame: int) -> None:
+            if self._may_send:
+                await self._scheduler.wait_until_answered(self._stream)
+            self.events.put({"type": "flushed", "stream": self._stream.id, "frame": frame})
+
+        if self._flushing:
+            self._flushing.cancel()
+        self._flushing = asyncio.create_task(flush(self._next_index - 1))
 
     async def settled(self) -> None:
         """Waits until the newest frame is answered and its alerts are announced. A recording does this."""

@@ -1,15 +1,17 @@
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import pytest
 from PIL import Image
 
 from stream_service.client import Client, ClientError, ResultEvent
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, looks_like
-from tests.support.waiting import PATIENCE_S
+from tests.support.waiting import PATIENCE_S, wait_for
 
 SCHEMA = {
     "type": "object",
@@ -86,3 +88,58 @@ def test_the_example_in_the_docs(server, tmp_path):
     command = [sys.executable, "-c", code.replace("http://127.0.0.1:8000", server.url)]
     lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert [line.split()[0] for line in lines] == ["a.jpg", "b.jpg"]
+
+
+YES_NO = {"kind": "yes_no", "prompt": "Is it?"}
+
+
+def test_ask_returns_each_frames_own_results_without_the_queries_that_are_held_back(server):
+    rule = {"alert": {"min_probability": 0}}
+    queries = [YES_NO | rule, {"kind": "caption", "max_tokens": 3}, YES_NO | {"id": "rare", "max_fps": 0.001}]
+    with Client(server.url, "asking", queries) as client:
+        answers = [client.ask(QUARTERS, PATIENCE_S) for _ in range(3)]
+        assert [{query: result["frame"] for query, result in each.items()} for each in answers] == [
+            {"yes_no": 0, "caption": 0, "rare": 0},
+            {"yes_no": 1, "caption": 1},
+            {"yes_no": 2, "caption": 2},
+        ]
+        assert (
+            next(event for event in client.events(PATIENCE_S) if event["type"] != "status")["type"] == "alert"
+        )
+        with pytest.raises(ClientError, match="not an image"):
+            client.ask(b"text", PATIENCE_S)
+        client.set_queries([])
+        assert client.ask(QUARTERS, PATIENCE_S) == {}
+
+
+def test_results_go_on_after_an_error_and_after_a_timeout(server):
+    with Client(server.url, "going-on", [YES_NO]) as client:
+        results = client.results(0.05)
+        with pytest.raises(TimeoutError):
+            next(results)
+
+        def next_result():
+            with suppress(TimeoutError):
+                return next(results)
+
+        client.push(b"text")
+        with pytest.raises(ClientError, match="not an image"):
+            wait_for(next_result)
+        assert client.push(QUARTERS) == wait_for(next_result)["frame"] == 1
+
+
+def test_opencvs_frames_keep_their_colours(server):
+    with Client(server.url, "bgr", [YES_NO]) as client:
+        for pixels in (QUARTERS[..., ::-1], cv2.cvtColor(QUARTERS, cv2.COLOR_RGB2BGRA)):
+            assert client.ask(pixels, PATIENCE_S, bgr=True)
+            assert looks_like(server.snapshot("bgr"), QUARTERS)
+
+
+def test_what_is_no_frame_is_named_and_takes_no_number(server):
+    wrong = [(None, "is None"), ((True, QUARTERS), "not tuple"), (QUARTERS / 255, "not float64")]
+    wrong += [(QUARTERS.transpose(2, 0, 1), r"not uint8 \[3, "), (QUARTERS[:0], r"not uint8 \[0, ")]
+    with Client(server.url, "no-frames") as client:
+        for frame, cause in wrong:
+            with pytest.raises(ClientError, match=cause):
+                client.push(frame)
+        assert client.push(QUARTERS) == 0
