@@ -1,17 +1,20 @@
 """The checks of `vlmstream doctor` that need torch. Each returns what it found, or raises LoadError."""
 
+import gc
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from huggingface_hub import constants, snapshot_download
 
-from engine.config import MOONDREAM, EngineConfig, LoadError
+from engine.config import MOONDREAM, DetectorConfig, EngineConfig
 from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_kernels
 from engine.models.files import PINNED
 from engine.models.products import Products
+from engine.runners.detector import Detector
 from engine.runners.engine import Engine
 
 
@@ -52,26 +55,32 @@ def _products(config: EngineConfig, report: Callable[[str], None]) -> Products:
     return choose_products(config, device, report, may_round=config.model != MOONDREAM)
 
 
-def check_weights(name: str) -> str:
-    """Describes where a model's weights are, without using the network."""
-    folder = Path(name).expanduser()
-    if is_folder := folder.is_dir():
-        size = _weight_bytes(folder)
-    else:
-        try:
-            found = snapshot_download(
-                name, revision=PINNED.get(name), allow_patterns=["config.json"], local_files_only=True
-            )
-            size = _weight_bytes(Path(found))
-        except OSError:
-            size = 0
-        except ValueError:
-            raise LoadError(f"{name} is neither a folder nor a name on the hub") from None
-    if size:
-        return f"{name}: {size / 1e6:,.1f} MB in {'that folder' if is_folder else constants.HF_HUB_CACHE}"
-    if is_folder:
-        raise LoadError(f"{name} holds no .safetensors file")
-    return f"{name}: not in {constants.HF_HUB_CACHE}, so it is downloaded on first use"
+def check_model(config: EngineConfig | DetectorConfig) -> str:
+    """Loads a model. Weights that have not been downloaded stay so: random ones stand in for them."""
+    name, (size, place) = config.model, _find_weights(config.model)
+    config = replace(config, random_weights=config.random_weights or not place)
+    Engine(config) if isinstance(config, EngineConfig) else Detector(config)
+    gc.collect()  # the next check may need its memory
+    if not place:
+        return f"{name}: not in {constants.HF_HUB_CACHE}, so it is downloaded on first use"
+    return f"{name}: {size / 1e6:,.1f} MB in {place}, and it loads"
+
+
+def is_downloaded(name: str) -> bool:
+    return _find_weights(name)[1] is not None
+
+
+def _find_weights(name: str) -> tuple[int, str | None]:
+    """Returns the bytes of a model's weights and their place, which is None unless they are here."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return _weight_bytes(folder), "that folder"
+    with suppress(OSError, ValueError):
+        found = snapshot_download(
+            name, revision=PINNED.get(name), allow_patterns=["config.json"], local_files_only=True
+        )
+        if size := _weight_bytes(Path(found)):
+            return size, constants.HF_HUB_CACHE
+    return 0, None
 
 
 def _weight_bytes(folder: Path) -> int:

@@ -10,6 +10,7 @@ from typing import cast
 import av
 
 from engine import LoadError, checkup
+from engine.config import DEFAULT_DETECTOR
 from engine.system import SHARED_MEMORY_CURE, free_shared_memory
 from stream_service.cli.outcome import Exit
 from stream_service.errors import InputError
@@ -31,8 +32,8 @@ def doctor(settings: Settings, source: str | None) -> int:
         "kernels": partial(checkup.check_kernels, settings.device, settings.engine),
         "codecs": _check_codecs,
         "shared memory": _check_shared_memory,
-        "model": partial(checkup.check_weights, settings.model),
-        "detector": partial(checkup.check_weights, settings.detector),
+        "model": partial(checkup.check_model, settings.engine),
+        "detector": partial(_check_detector, settings),
     }
     specs = {"source": parse_stream({"source": source}, settings)} if source else {}
     for name, spec in (specs or {f"stream {name}": spec for name, spec in settings.streams.items()}).items():
@@ -46,6 +47,14 @@ def doctor(settings: Settings, source: str | None) -> int:
             print(f"FAILED  {name}: {error}", flush=True)
             outcome = Exit.FAILED
     return outcome
+
+
+def _check_detector(settings: Settings) -> str:
+    """Loads the detector, unless it is neither here nor asked for: many services never need one."""
+    locates = any(query.locates for spec in settings.streams.values() for query in spec.queries)
+    if locates or settings.detector != DEFAULT_DETECTOR or checkup.is_downloaded(settings.detector):
+        return checkup.check_model(settings.detection)
+    return f"{settings.detector}: not tried, since it is downloaded on first use"
 
 
 def _check_codecs() -> str:

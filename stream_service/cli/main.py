@@ -6,7 +6,7 @@ import os
 import sys
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -66,15 +66,28 @@ def _rate(text: str) -> Fraction:
     return rate
 
 
+def _with_min_score(written: list[Any], min_score: float) -> list[Any]:
+    """Gives `--min-score` to the queries for boxes and points that have none of their own."""
+    locating = [query for query in written if query["kind"] in ("detect", "point")]
+    if not locating:
+        raise InputError("bad_query", "--min-score is for boxes and points: add --detect NAME")
+    if not 0 < min_score <= 1:
+        raise InputError("bad_query", f"--min-score must be over 0 and at most 1, not {min_score:g}")
+    return [q | {"min_score": q.get("min_score") or min_score} if q in locating else q for q in written]
+
+
 @app.command()
 @with_settings
 def watch(
     settings: Settings,
-    source: Annotated[str, Argument(help="A video file, an image, a camera device or a URL.")],
+    source: Annotated[str, Argument(help="A video, an image, a folder of images, a camera device or a URL.")],
     caption: Annotated[bool, Option("--caption", help="Describe each frame. The default query.")] = False,
     ask: Annotated[list[str] | None, Option(metavar="TEXT", help="A question. May be repeated.")] = None,
     yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A yes/no question. Likewise.")] = None,
     detect: Annotated[list[str] | None, Option(metavar="NAME", help="An object to box. Likewise.")] = None,
+    min_score: Annotated[
+        float | None, Option(metavar="P", help="The least score of a box to report.")
+    ] = None,
     queries: Annotated[Path | None, Option(metavar="FILE", help="A YAML or JSON list of queries.")] = None,
     fps: Annotated[
         Fraction | None,
@@ -105,6 +118,8 @@ def watch(
     written += [{"kind": "detect", "prompt": name} for name in detect or []]
     if queries and not written:
         raise InputError("bad_query", f"{queries} holds no queries")
+    if min_score is not None:
+        written = _with_min_score(written, min_score)
     stream = {"source": source, "change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
     spec = parse_stream(stream | {"rotate": rotate}, settings)
     return watch(settings, spec, fps, out, snapshots, live=live)
@@ -177,7 +192,7 @@ def doctor(
     settings: Settings,
     source: Annotated[str | None, Argument(help="One to try. Default: those in the settings.")] = None,
 ) -> int:
-    """Check the device, the codecs and the models' files, and whether a source opens."""
+    """Check the device, the codecs, and whether the models load and a source opens."""
     from stream_service.cli.doctor import doctor
 
     return doctor(settings, source)
@@ -190,7 +205,7 @@ def evaluate(
     folder: Annotated[Path, Argument(help="Photos, and a questions.jsonl about them.")],
     min_correct: Annotated[int, Option(min=0, help="Exit with 3 if fewer are right.")] = 0,
 ) -> int:
-    """Count the right answers to labelled yes/no questions."""
+    """Count the right answers to labelled questions: yes/no, choices and counts."""
     from stream_service.cli.evaluate import evaluate
 
     return evaluate(settings, folder, min_correct)

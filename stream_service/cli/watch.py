@@ -15,6 +15,7 @@ from typing import cast
 
 from engine.process.parent import EngineProcess
 from stream_service.alerts.sink import FolderSink
+from stream_service.cli.folders import frames_of, images_in
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
@@ -43,7 +44,11 @@ def watch(
     live: bool,
 ) -> int:
     source, stop = cast(Source, spec.origin), threading.Event()
-    items = follow(source, settings, stop, live=live, patient=False)
+    is_folder = source.scheme == "file" and Path(source.location).is_dir()
+    if is_folder and live:
+        raise InputError("bad_settings", "--live plays a video, and this is a folder of images")
+    files = images_in(Path(source.location)) if is_folder else []
+    items = frames_of(files, settings) if files else follow(source, settings, stop, live=live, patient=False)
     recorder = Recorder(out, source, spec.queries, spec.rotate or 0) if out else None
     latest: dict[str, ResultEvent] = {}
 
@@ -66,7 +71,7 @@ def watch(
             playing = asyncio.create_task(_play(sample(items, rate), reader, connection, record))
             playing.add_done_callback(lambda _: connection.events.close())
             try:
-                return await _print_events(connection.events) or await playing
+                return await _print_events(connection.events, files) or await playing
             finally:
                 playing.cancel()
                 latest.update(streams.describe(STREAM)["latest"])
@@ -75,8 +80,8 @@ def watch(
     with ThreadPoolExecutor(1) as reader:
         try:
             # A bad source is refused before the model loads. It is opened again after, to start afresh.
-            first = reader.submit(_first_frame, source, settings, stop).result()
-            rate = Fraction(first.can_wait and not live) if fps is None else fps
+            is_recording = is_folder or reader.submit(_first_frame, source, settings, stop).result().can_wait
+            rate = Fraction(is_recording and not live) if fps is None else fps
             if snapshots:
                 snapshots.mkdir(parents=True, exist_ok=True)
             return host(settings, work, sink=FolderSink(snapshots))
@@ -125,23 +130,25 @@ async def _play(
     return Exit.DONE
 
 
-async def _print_events(events: Outbox) -> int:
+async def _print_events(events: Outbox, files: list[Path]) -> int:
     """Prints the events, and returns the exit code. A bad frame is skipped; a failed query ends the run."""
     results, bad_frames, reported_at = 0, 0, time.monotonic()
     async for event in events:
+        frame = event.get("frame")
+        named = {"file": files[frame].name} if files and isinstance(frame, int) else {}
         if event["type"] == "result":
-            print(json.dumps(event), flush=True)
+            print(json.dumps({**event, **named}), flush=True)
             results += 1
             if event["pts"] and time.monotonic() - reported_at > _PROGRESS_EVERY_S:
-                inform(f"At {event['pts']:.1f} s of the video")
+                inform(f"At {named['file']}" if named else f"At {event['pts']:.1f} s of the video")
                 reported_at = time.monotonic()
         elif event["type"] == "alert":
-            print(json.dumps(event), flush=True)
+            print(json.dumps({**event, **named}), flush=True)
         elif event["type"] == "error" and "query" in event:
             inform(f"error: the query {event['query']!r}: {event['message']}")
             return Exit.BAD_INPUT if event["code"] in ("bad_query", "model_failed") else Exit.FAILED
         elif event["type"] == "error":
-            inform(f"error: frame {event['frame']}: {event['message']}")
+            inform(f"error: {named.get('file', f'frame {frame}')}: {event['message']}")
             bad_frames += 1
     inform(f"Results: {results}")
     if bad_frames:

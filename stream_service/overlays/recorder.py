@@ -82,6 +82,13 @@ def _check(path: Path, source: Source) -> None:
         cause = f"there is no folder {path.parent}"
     elif source.scheme == "file" and path.exists() and path.samefile(source.location):
         cause = "it is the source"
+    elif (
+        source.scheme == "file"
+        and path.exists()
+        and path.suffix.lower() in _IMAGES
+        and path.parent.samefile(source.location)
+    ):
+        cause = "it is one of the source's images"
     else:
         return
     raise InputError("bad_settings", f"cannot write {path}: {cause}")

@@ -3,6 +3,7 @@
 It starts in a fraction of the time, so use it for any test that is not about a model's own answers.
 A bright picture means yes, the first choice, or one box. A dark one means no, the last choice, or no box.
 A text answer is "level N", where N is the picture's mean. Each request takes `FAKE_MODEL_S` seconds.
+A model stays loading for as long as the file that `FAKE_MODEL_HOLD` names exists.
 """
 
 import json
@@ -22,6 +23,8 @@ class FakeRunner:
     fault = None
 
     def __init__(self, info):
+        while os.path.exists(os.environ.get("FAKE_MODEL_HOLD", "")):  # noqa: PTH110 (Path("") exists)
+            time.sleep(0.02)
         self.info, self.usage = info, Usage()
         self._waiting, self._events = deque(), []
         self._seconds = float(os.environ.get("FAKE_MODEL_S", "0.01"))
@@ -76,7 +79,7 @@ def answer(constraint, level):
         case Json():
             return {"text": json.dumps({"level": level})}
         case Boxes():
-            return {"boxes": (BOX,) * is_bright}
+            return {"boxes": (BOX,) * (is_bright and (constraint.min_score or 0) <= BOX.score)}
         case Points():
             return {"points": (Point(0.375, 0.5),) * is_bright}
     return {"text": f"level {level}"}

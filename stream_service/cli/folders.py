@@ -1,0 +1,38 @@
+"""A folder of images as a recording, for `watch`. The images come in name order, a second apart."""
+
+from collections.abc import Generator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from PIL import Image
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.images import FORMATS, encoded_image, is_still
+
+
+def images_in(folder: Path) -> list[Path]:
+    """Returns the files that are images or are named as such, without hidden ones. Raises InputError."""
+    formats = Image.registered_extensions()
+    visible = (file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
+    images = [file for file in visible if formats.get(file.suffix.lower()) in FORMATS or is_still(file)]
+    if not images:
+        raise InputError("bad_source", f"the folder {folder} holds no images ({', '.join(FORMATS)})")
+    return sorted(images, key=lambda file: file.name)
+
+
+def frames_of(files: Sequence[Path], limits: Limits) -> Generator[Frame, None, None]:
+    """Yields a frame for each file. One that cannot be read fails when it is used, as any bad frame does."""
+    for index, file in enumerate(files):
+        try:
+            limits.enforce("max_image_bytes", file.stat().st_size, "bytes in the image")
+            image = encoded_image(file.read_bytes(), limits)
+        except (InputError, OSError) as error:
+            image = LocalImage(partial(_fail, str(error)))
+        yield Frame(index=index, image=image, pts=float(index), can_wait=True)
+
+
+def _fail(reason: str) -> NoReturn:
+    raise InputError("bad_frame", reason)
