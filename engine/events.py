@@ -1,4 +1,4 @@
-"""What the engine tells a caller. Free of torch."""
+"""The events that the engine gives its caller. This module imports no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ Finish = Literal["stop", "length", "cancelled", "error"]
 
 
 class Box(NamedTuple):
-    """In fractions of the picture, from its top left."""
+    """A rectangle, in fractions of the picture from its top left."""
 
     x_min: float
     y_min: float
     x_max: float
     y_max: float
-    score: float | None = None  # a detector's
+    score: float | None = None  # only a detector gives one
 
     def clipped(self) -> "Box":
         x_min, y_min, x_max, y_max = (min(max(edge, 0.0), 1.0) for edge in self[:4])
@@ -22,29 +22,35 @@ class Box(NamedTuple):
 
 
 class Point(NamedTuple):
+    """A position, in fractions of the picture from its top left."""
+
     x: float
     y: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    queue_ms: float = 0.0  # submitted, until the device starts on it
+    """Where a branch's time went."""
+
+    queue_ms: float = 0.0  # from its submission until the device starts on it
     prefill_ms: float = 0.0  # from then to the first token, vision included
     decode_ms: float = 0.0  # from the first token to the last
-    device_ms: float = 0.0  # this branch's share of the steps that it took part in
+    device_ms: float = 0.0  # its share, by work, of the steps that it took part in
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reuse:
+    """How much of a branch's work was saved by patch reuse, token reuse and its draft."""
+
     patches: int = 0  # in the request's pictures
     patches_encoded: int = 0
-    drafted: int = 0  # tokens
-    accepted: int = 0
+    drafted: int = 0  # the tokens in its draft
+    accepted: int = 0  # of those
     tokens_prefilled: int = 0  # of the prompt; the others' keys and values were kept from an earlier picture
 
 
 class Usage(NamedTuple):
-    """Of one tick. One that committed no step has only `kv_tokens`."""
+    """What one tick used of the device. A tick that committed no step has only `kv_tokens`."""
 
     kv_tokens: int = 0  # reserved now
     rows: int = 0  # branches in the step
@@ -55,7 +61,7 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Token:
-    """More of a branch's answer, in whole characters. The deltas join to the result's text."""
+    """The next piece of a branch's answer, in whole characters. The pieces join to the result's text."""
 
     request: str
     branch: int

@@ -1,4 +1,4 @@
-"""What a caller asks of the engine. Free of torch."""
+"""The requests that a caller gives the engine. This module imports no torch."""
 
 import math
 import uuid
@@ -16,7 +16,7 @@ CaptionLength = Literal["short", "normal", "long"]
 
 
 class Grid(NamedTuple):
-    """The tiles that show a picture's detail, beside the one that shows all of it."""
+    """The rows and columns of tiles that show a picture's detail. The overview is one tile more."""
 
     rows: int = 0
     columns: int = 0
@@ -24,11 +24,12 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """One that comes again under the same `key` is not encoded again.
+    """Pixels for the model, with what lets the engine reuse earlier work on them.
 
-    Of one from a `stream`, only what differs from that stream's earlier pictures is encoded.
-    A `live` one is from a live source, so the engine may let measured times decide how much to reuse.
-    Otherwise the same pictures always give the same answers.
+    A picture that comes again under the same `key` is not encoded again. Of a picture from a `stream`, only
+    what differs from that stream's earlier pictures is encoded. `live` says that it comes from a live source,
+    so the engine may let measured times decide how much to reuse. Otherwise the same pictures always give the
+    same answers.
     """
 
     pixels: Pixels
@@ -40,7 +41,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Role:
-    """In a prefix, starts a turn of a conversation. Until the first one, the user speaks."""
+    """Starts a turn of a conversation in a prefix. What comes before the first role is the user's."""
 
     name: Literal["system", "user", "assistant"]
 
@@ -84,7 +85,7 @@ class Json:
 
 @dataclass(frozen=True, kw_only=True)
 class Locate:
-    """The branch's prompt is an object's name. `max_objects` stands in for its `max_tokens`."""
+    """Asks where an object is. The prompt is its name, and `max_objects` stands in for `max_tokens`."""
 
     max_objects: int = 50
     min_score: float | None = None  # for a detector, which otherwise takes its own
@@ -117,9 +118,7 @@ class Branch:
     stop: Sequence[str] = ()  # the text ends before the first of these
     caption: CaptionLength | None = None  # a model with a caption task runs that, and not the prompt
     fit_context: bool = False  # lower a `max_tokens` that there is no room for, and do not refuse it
-    draft: Sequence[
-        int
-    ] = ()  # a guess at the answer's tokens, such as the last frame's; it changes no answer
+    draft: Sequence[int] = ()  # a guess at the answer's tokens, such as the last frame's. It only saves time
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_tokens, int) or self.max_tokens < 1:

@@ -1,1 +1,1 @@
-"""The engine's speed beside transformers'. Needs none of the service's libraries."""
+"""Measures the engine's speed beside transformers'. It needs none of the service's libraries."""

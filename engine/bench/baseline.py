@@ -40,7 +40,7 @@ class Baseline:
     def generate(
         self, prompt: Sequence[int], tiles: list[Pixels], tokens: int, cache: str | None = None
     ) -> list[list[int]]:
-        """Exactly `tokens` for each tile, as one batch. On a GPU, a static cache makes it compile."""
+        """Returns exactly `tokens` tokens for each tile, as one batch. On a GPU, a static cache compiles."""
         input_ids = torch.tensor([prompt] * len(tiles), device=self._device)
         with torch.inference_mode():
             output = self.model.generate(

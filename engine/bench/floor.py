@@ -41,7 +41,11 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
 def floor_ms(
     loaded: LoadedModel, rates: Rates, *, frames: int, tiles: int, prompt: int, tokens: int
 ) -> float:
-    """A pass is bound by whichever is slower. Weights count two bytes each, and are read once for a batch."""
+    """Returns the least time that this work can take.
+
+    Each pass is bound by its arithmetic or by reading its weights, whichever is slower. Weights count two
+    bytes each, and are read once for a batch.
+    """
     shape, vision = loaded.model.shape, loaded.model.shape.vision
 
     def weights(*words: str) -> int:

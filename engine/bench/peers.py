@@ -50,7 +50,7 @@ class _Encoder(torch.nn.Module):
 
 
 def _onnx_runtime(file: Path, samples: list[Planes]) -> Encoder:
-    """Dynamic quantisation, with 7-bit weights by channel."""
+    """Builds the encoder in ONNX Runtime, with dynamic quantisation and 7-bit weights by channel."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
@@ -66,7 +66,7 @@ def _onnx_runtime(file: Path, samples: list[Planes]) -> Encoder:
 
 
 def _openvino(file: Path, samples: list[Planes]) -> Encoder:
-    """Static quantisation by NNCF, calibrated on the samples."""
+    """Builds the encoder in OpenVINO, with static quantisation that NNCF calibrates on the samples."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # both then run without it
     import nncf
     import openvino

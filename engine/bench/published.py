@@ -37,7 +37,7 @@ class Comparison(NamedTuple):
 
 
 def compare(config: EngineConfig, pictures: Mapping[str, Pixels], name: str) -> Iterator[Comparison]:
-    """Runs the code that is published with the model, which nothing else here does."""
+    """Yields both answers to each task. Nothing else here runs code that is published with a model."""
     engine = Engine(config)
     if not engine.info.locates:
         raise LoadError(f"{config.model} is not a Moondream")
@@ -66,7 +66,7 @@ def compare(config: EngineConfig, pictures: Mapping[str, Pixels], name: str) -> 
 
 
 def _load_published(model: str, folder: Path) -> Any:
-    """The makers' own class, without their wrapper for transformers, which is tied to an older version."""
+    """Loads the makers' own class, without their wrapper, which needs an older transformers."""
     sizes = json.loads((folder / "config.json").read_bytes()).get("config") or {}
     try:
         kind = get_class_from_dynamic_module("moondream.MoondreamModel", model, revision=PINNED.get(model))

@@ -1,4 +1,4 @@
-"""A benchmark's figures, as tables and as JSON. Free of torch."""
+"""A benchmark's figures, as tables and as JSON. This module imports no torch."""
 
 import json
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ CONTENDERS = ("pipelined", "blocking", "transformers", "compiled")
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
+    """The times of one batch of cold frames with answers of one length."""
+
     frames: int
     tokens: int
     runs_ms: dict[str, list[float]]  # by contender
@@ -24,12 +26,14 @@ class Workload:
 
     @property
     def baseline_ms(self) -> float | None:
-        """transformers at its best."""
+        """The median of transformers' faster mode."""
         return min((ms for name, ms in self.median_ms.items() if name in CONTENDERS[2:]), default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class VideoRun:
+    """The times of one stream's consecutive frames."""
+
     mode: str
     tokens: int
     frames: int
@@ -41,6 +45,8 @@ class VideoRun:
 
 @dataclass(frozen=True, kw_only=True)
 class StepParts:
+    """Where the time of a step goes, at one batch size."""
+
     mode: str
     rows: int
     vision_ms: float  # a frame, as is the next
@@ -64,6 +70,8 @@ class PeerRuns:
 
 @dataclass(frozen=True, kw_only=True)
 class Rates:
+    """The measured speeds of the device's arithmetic and memory."""
+
     flops: float
     encoder_flops: float  # of its products, which may be in 8 bits
     bytes_per_s: float

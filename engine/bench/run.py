@@ -33,12 +33,13 @@ Contender = Callable[[list[Pixels], int], list[list[int]]]  # (tiles, tokens) ->
 def run_bench(
     config: EngineConfig,
     repeats: int,
-    say: Callable[[str], object],
+    inform: Callable[[str], object],
     video: Path | None = None,
     frames: int = 30,
 ) -> Report:
+    """Runs the whole benchmark. `inform` gets a line at the start of each part."""
     clip = read_clip(video, frames)
-    say(f"Loading {config.model}")
+    inform(f"Loading {config.model}")
     engine = Engine(config)
     engine.warm_up()  # so that no capture is timed
     device, hardware = torch.device(engine.info.device), _hardware(torch.device(engine.info.device))
@@ -50,7 +51,7 @@ def run_bench(
 
     runs, parts, traces = [], [], {}
     for mode, overlap in MODES.items():
-        say(f"Timing video and steps, {mode}")
+        inform(f"Timing video and steps, {mode}")
         engine._pipeline.overlap = overlap  # the same weights, pool and graphs for both
         for branch in (Branch(QUESTION, constraint=YesNo(), max_tokens=1), _forced(LONG_ANSWER)):
             runs.append(time_video(engine, mode, pictures, branch))
@@ -68,7 +69,7 @@ def run_bench(
     sizes = [(1, 1), *[(1, 3)] * engine.info.locates, *((batch, LONG_ANSWER) for batch in batches)]
     contenders, workloads = _contenders(engine, prompt), []
     for batch, tokens in sizes + [(batches[-1], 1)] * (device.type == "cuda"):
-        say(f"Timing {batch} x {tokens} tokens")
+        inform(f"Timing {batch} x {tokens} tokens")
         runs_ms = _time_in_turns(contenders, tiles[:batch], tokens, repeats)
         workloads.append(
             Workload(
@@ -77,7 +78,7 @@ def run_bench(
         )
     peers = None
     if device.type == "cpu" and "transformers" in contenders and installed_peers():
-        say(f"Timing {' and '.join(installed_peers())}")
+        inform(f"Timing {' and '.join(installed_peers())}")
         question = Branch(QUESTION, constraint=YesNo())
         peers = time_peers(engine, [picture.pixels[0] for picture in pictures], question, repeats)
     return Report(
@@ -127,7 +128,7 @@ def _generate(engine: Engine, overlap: bool, tiles: list[Pixels], tokens: int) -
 def _time_in_turns(
     contenders: dict[str, Contender], tiles: list[Pixels], tokens: int, repeats: int
 ) -> dict[str, list[float]]:
-    """Taking turns spreads a machine's drift evenly. The first round warms up and is not counted."""
+    """Returns each contender's times, after a warm-up round. Taking turns spreads the machine's drift."""
     runs_ms: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + repeats):
         for name, generate in contenders.items():

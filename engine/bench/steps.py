@@ -1,4 +1,4 @@
-"""The parts of a step, the device's idle share and the zombie tax, from a trace."""
+"""Derives from a trace the parts of a step, the device's idle share and the time that zombies take."""
 
 from itertools import pairwise
 from statistics import median
@@ -13,7 +13,7 @@ _DEVICE_PARTS = ("vision", "forward", "sample")
 
 
 def trace_answers(engine: Engine, tiles: list[Pixels], prompt: str, tokens: int) -> list[TracedStep]:
-    """Each answer is cancelled, which the loop takes as an EOS: a known limit would make no zombie."""
+    """Traces a batch of answers. Each is ended by cancelling, since a known limit would make no zombie."""
     pipeline = engine._pipeline
     with tracing(pipeline) as steps:
         for number, tile in enumerate(tiles):

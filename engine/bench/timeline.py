@@ -1,4 +1,4 @@
-"""A few decoding steps of each mode, as an SVG picture."""
+"""Draws a few decoding steps of each mode as an SVG picture."""
 
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -33,7 +33,7 @@ def draw_timelines(traces: Mapping[str, list[TracedStep]], title: str) -> str:
 
 
 def _window(steps: list[TracedStep]) -> list[Span]:
-    """From the middle of the decoding, with time counted from the first one's forward."""
+    """Returns the spans of a few steps in the middle of decoding, timed from the first one's forward."""
     decoding = [step for step in steps if step.rows == max(other.rows for other in steps)]
     chosen = decoding[max(len(decoding) - _STEPS, 0) // 2 :][:_STEPS]
     on_device = [span for step in chosen for span in step.spans if span.on_device]

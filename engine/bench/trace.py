@@ -1,4 +1,4 @@
-"""When the host and the device worked on each step, from the device's own events."""
+"""Records when the host and the device worked on each step, from the device's own events."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -38,7 +38,7 @@ class TracedStep:
 
 @contextmanager
 def tracing(pipeline: Pipeline) -> Iterator[list[TracedStep]]:
-    """The list is filled on leaving, by when the pipeline must be idle."""
+    """Traces the steps that run in the block. The list is filled on leaving, when the loop must be idle."""
     runner, stamp = pipeline.runner, _device_clock(pipeline)
     stamps: dict[Step, list[tuple[bool, str, Stamp, Stamp]]] = {}
     zombies: dict[Step, int] = {}

@@ -1,4 +1,4 @@
-"""Consecutive frames of one stream, with patch reuse and drafts."""
+"""Times consecutive frames of one stream, with patch reuse and drafts."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ FORCED_ACCEPTANCE = 0.85
 
 
 def read_clip(path: Path | None, frames: int) -> list[Pixels]:
-    """Without a file, a square that crosses a fixed background."""
+    """Returns a video's first frames. Without a file, they show a square that crosses a fixed background."""
     clip = list(islice(_decode(path) if path else _made_up(), frames + 1))
     if len(clip) < 2:
         raise LoadError(f"{path} is not a video of two frames or more")
@@ -43,18 +43,18 @@ def _made_up() -> Iterator[Pixels]:
 
 
 def cold_picture(engine: Engine, number: int, pixels: Pixels) -> Picture:
-    """The first frame of a stream. It takes a stream's path, which also keeps its patches for the next."""
+    """Returns the pixels as a stream's first picture, whose patches the engine then keeps."""
     return replace(engine.info.tiling.cut(pixels), stream=f"cold {number}")
 
 
 def forget_cold(engine: Engine, count: int) -> None:
-    """Call after each use of `cold_picture`, or the next would not be cold."""
+    """Drops the streams of `cold_picture`. Call it after each use, or the next would not be cold."""
     for number in range(count):
         engine.forget(f"cold {number}")
 
 
 def time_video(engine: Engine, mode: str, pictures: list[Picture], branch: Branch) -> VideoRun:
-    """The first frame is cold, and is not counted."""
+    """Times a branch on each picture in turn. The first is cold, and is not counted."""
     drafts = None
     if engine.info.random_weights:  # their answers say nothing about how well a real draft does
         wrong_at = round(FORCED_ACCEPTANCE * (branch.max_tokens - 1))

@@ -1,1 +1,1 @@
-"""Limits on what an answer may say: yes/no, choices, grammars, regions and stop strings."""
+"""Limits on an answer's tokens: yes/no, choices, grammars, regions and stop strings."""

@@ -17,12 +17,16 @@ from engine.constraints.base import OVERFLOW
 
 
 class Spelling(NamedTuple):
+    """One way in which the model may write a choice, and the tokens that may end it."""
+
     choice: str
     tokens: tuple[int, ...]
     endings: tuple[int, ...]
 
 
-class Ballot:
+class ChoiceScorer:
+    """Holds the runs of tokens for one question's choices, and collects their log probabilities."""
+
     def __init__(self, spellings: Sequence[Spelling], last_prompt_token: int) -> None:
         self.tokens: list[int] = []
         self.probes: list[tuple[int, ...]] = []  # by token, as are the next two
@@ -39,7 +43,7 @@ class Ballot:
         return len(self.log_probabilities) == len(self.tokens)
 
     def probabilities(self) -> dict[str, float]:
-        """Of each being the answer, given that one of them is. Raises ValueError."""
+        """Returns each choice's probability, given that the answer is one of them. Raises ValueError."""
         scores = np.add.reduceat(self.log_probabilities, sorted(set(self.run_starts)))  # [spellings]
         if not math.isfinite(scores.max()):
             raise ValueError(OVERFLOW)
@@ -51,7 +55,7 @@ class Ballot:
 
 
 def pick(shares: dict[str, float], temperature: float, top_p: float, rng: random.Random | None) -> str:
-    """As a token is drawn, but among whole choices."""
+    """Returns the best choice, or with `rng` draws one in the way that a token is drawn."""
     ranked = sorted(shares, key=shares.__getitem__, reverse=True)
     if rng is None:
         return ranked[0]

@@ -11,7 +11,8 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
-from engine.constraints.base import Constraint, Mask, Reading, mask_bytes
+from engine.constraints.base import Constraint, SampleOutput
+from engine.constraints.masks import Mask, mask_bytes
 from engine.constraints.schema import grammar_of, schema_text, unusable_schema
 
 # Masks are computed on the engine's loop, and llguidance does not bound the cost of all of them. So those of
@@ -75,7 +76,7 @@ class _JsonConstraint(Constraint):
         self._check()
         return mask
 
-    def advance(self, token: int, reading: Reading) -> None:
+    def advance(self, token: int, sampled: SampleOutput) -> None:
         self._matcher.consume_token(token)
         self._check()
         self.complete = self._matcher.is_stopped()

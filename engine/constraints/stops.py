@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 
 class StopStrings:
+    """Watches an answer's text for stop strings, and holds back what may be the start of one."""
+
     def __init__(self, stops: Sequence[str]) -> None:
         self.found = False
         self.held = ""  # the end of the text, while it may be the start of a stop string
@@ -11,7 +13,7 @@ class StopStrings:
         self._longest = max(map(len, stops))
 
     def push(self, text: str) -> str:
-        """The text that is now known to be part of the answer."""
+        """Takes more text, and returns the text that is now known to be part of the answer."""
         text = self.held + text
         if hits := [text.index(stop) for stop in self._stops if stop in text]:
             self.found, self.held = True, ""

@@ -23,9 +23,10 @@ _HANDICAPS: dict[Rounding | None, float] = {None: 1.0, "int8": 1.15, "bfloat16":
 def choose_products(
     config: EngineConfig, device: torch.device, report: Callable[[str], None], may_round: bool
 ) -> Products:
-    """`may_round` says that the family's answers are known to survive an 8-bit encoder.
+    """Returns the fastest products that work here.
 
-    `report` gets a sentence if the C kernels cannot be had.
+    `may_round` says that the family's answers are known to survive an 8-bit encoder. `report` gets a sentence
+    if the C kernels cannot be used.
     """
     may_round = may_round and config.dtype == "auto" and not config.exact
     if device.type == "cpu" and not config.eager:

@@ -35,10 +35,12 @@ class Timer(Protocol):
     def stop(self) -> None: ...
 
     def seconds(self) -> float:
-        """Call only once the stream is known to have passed `stop`: this does not wait."""
+        """Returns the measured time. It does not wait, so the stream must be known to have passed `stop`."""
 
 
 class Device(Protocol):
+    """The hardware, as the loop uses it."""
+
     @property
     def torch_device(self) -> torch.device: ...
 
@@ -53,10 +55,10 @@ class Device(Protocol):
         """Whether `capture` gives graphs, for which steps are padded to a few sizes."""
 
     def pinned(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """Zeroed host memory that a stream can copy to and from while the host goes on."""
+        """Returns zeroed host memory that a stream can copy to and from while the host goes on."""
 
     def capture(self, work: Work) -> Work:
-        """A replay of `work`, which has run before: the same operations on the same memory. Runs nothing."""
+        """Returns a replay of `work`, which has run before. The capture itself runs nothing."""
 
     def timer(self) -> Timer: ...
 

@@ -29,15 +29,15 @@ _OLDEST_FOR_TRITON = (7, 5)  # on an older card its compiler may end the process
 
 
 class KernelChoice(NamedTuple):
-    """One step of the ladder."""
+    """One set of kernels that `start_pipeline` may try."""
 
-    name: str  # as a sentence has it
+    name: str  # for use within a sentence
     make: Callable[[ModelShape], Kernels]  # may raise anything
     graphs: bool  # whether a graph can hold these kernels
 
 
 def choose_device(name: str) -> Device:
-    """Also makes it torch's current device. `auto` is the first NVIDIA GPU, or else the CPU."""
+    """Returns the named device, and makes it torch's current one. `auto` prefers an NVIDIA GPU."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return CpuDevice()
     kind, _, number = ("cuda" if name == "auto" else name).partition(":")
@@ -56,7 +56,7 @@ def choose_device(name: str) -> Device:
 
 
 def unused_gpu(name: str) -> str | None:
-    """A sentence, if `auto` takes the CPU on a machine that has an NVIDIA driver."""
+    """Returns a warning if `auto` takes the CPU on a machine that has an NVIDIA driver."""
     is_hidden = "CUDA_VISIBLE_DEVICES" in os.environ
     if name != "auto" or torch.cuda.is_available() or is_hidden or not _NVIDIA_DRIVER.exists():
         return None
@@ -65,11 +65,13 @@ def unused_gpu(name: str) -> str | None:
 
 
 def leave_cores_for_ingest() -> None:
+    """Takes a quarter of the cores away from torch, unless the user has set the number of threads."""
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(torch.get_num_threads() - torch.get_num_threads() // 4)
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Returns the named number type, or for `auto` the fastest that the device handles well."""
     if name != "auto":
         dtype: torch.dtype = getattr(torch, name)
         return dtype
@@ -90,7 +92,7 @@ def _matmul_seconds(dtype: torch.dtype) -> float:
 
 
 def choose_kernels(device: torch.device, products: Products, *, eager: bool) -> list[KernelChoice]:
-    """The kernels to try on this device, the fastest first. The last are always torch's own operators."""
+    """Returns the kernels to try on this device, the fastest first. The last are torch's own operators."""
     choices = []
     if device.type == "cuda" and not eager:
         choices += [

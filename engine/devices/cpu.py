@@ -74,7 +74,7 @@ class CpuDevice:
     has_graphs = False
 
     def __init__(self, wait: Work = lambda: None) -> None:
-        """`wait` returns once the work that the queue has called is done, which on a CPU it already is."""
+        """Takes a `wait` that blocks until the work that the queue has called is done. A CPU needs none."""
         self.compute = self.copy = _DeferredStream(wait)
         self._wait = wait
 

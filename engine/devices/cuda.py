@@ -80,6 +80,6 @@ class CudaDevice:
         torch.cuda.synchronize(self.torch_device)
 
     def release_memory(self) -> None:
-        with suppress(RuntimeError):  # after a fault that lasts, the caller has the better error to tell
+        with suppress(RuntimeError):  # after a fault that lasts, the caller has the better error to report
             torch.cuda.empty_cache()
         self._graph_memory = torch.cuda.graph_pool_handle()  # a pool ends with its last graph

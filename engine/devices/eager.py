@@ -6,7 +6,7 @@ from engine.devices.cpu import CpuDevice
 
 
 class EagerDevice(CpuDevice):
-    """Work is deferred as on a CPU. The host then waits for the GPU, so plain host memory is safe to copy."""
+    """Defers work as a CPU does. The host then waits for the GPU, so plain host memory is safe to copy."""
 
     def __init__(self, device: torch.device) -> None:
         self.torch_device = device

@@ -1,1 +1,1 @@
-"""Work on the device."""
+"""Runs planned steps on the device: uploads, passes, graphs and sampling."""

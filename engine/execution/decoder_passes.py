@@ -15,7 +15,9 @@ from engine.loop.capacity import Capacity
 from engine.models.base import Model
 
 
-class Passes:
+class DecoderPasses:
+    """Owns the KV pool, the page table and the stored embeddings, and runs the decoder over them."""
+
     def __init__(self, model: Model, kernels: Kernels, capacity: Capacity, device: torch.device) -> None:
         def zeros(size: tuple[int, ...], dtype: torch.dtype) -> Tensor:
             return torch.zeros(size, dtype=dtype, device=device)
@@ -32,7 +34,7 @@ class Passes:
         self.last_sampled = zeros((capacity.rows + 1,), torch.int64)  # by row, never by batch position
         regions = first_fed_back(capacity, shape)
         self._stored = torch.empty(regions + capacity.rows + 1, shape.width, dtype=shape.dtype, device=device)
-        self.images = self._stored[:regions].unflatten(0, (-1, shape.image_tokens))  # by slot
+        self.images = self._stored[:regions].unflatten(0, (-1, shape.image_tokens))  # by entry of the cache
         self._fed_back = self._stored[regions:]  # by row
         self._hidden = zeros((capacity.step_tokens, shape.width), shape.dtype)
         self._attended = zeros((capacity.step_tokens, shape.heads * shape.head_dim), shape.dtype)
@@ -50,6 +52,7 @@ class Passes:
         self.page_table.view(-1).index_copy_(0, cell, destination.int())
 
     def forward(self, tokens: int, blocks: int) -> None:
+        """Runs the decoder over the step's tokens, and stores their keys and values."""
         token, stored, row, column, position, page = self.tables.tokens[:tokens].T.contiguous()  # [tokens]
         self.page_table.view(-1).index_copy_(0, row * self.page_table.shape[1] + column, page.int())
         token = torch.where(token == LAST_SAMPLED, self.last_sampled.index_select(0, row), token)
@@ -80,6 +83,7 @@ class Passes:
         results[:, 1].copy_(logits.log_softmax(1).masked_fill(~is_probed, -torch.inf).logsumexp(1))
 
     def sample(self, samples: int, masked: bool, random: bool, spatial: bool) -> None:
+        """Samples from the whole output head. The flags say which of the optional tables are in use."""
         table, results = self.tables.samples[:samples], self.tables.results[:samples]
         token_index, row, probes = table[:, 0], table[:, 1], table[:, 2:]
         hidden = self._finish(token_index)

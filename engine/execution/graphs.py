@@ -40,7 +40,7 @@ class Graphs:
         self._device.compute.run(replay or work)
 
     def capture_next(self) -> bool:
-        """Captures the graph that has waited longest, and says whether there was one. Call between steps."""
+        """Captures the longest-waiting graph, and returns whether there was one. Call it between steps."""
         if not self._wanted:
             return False
         key = next(iter(self._wanted))
@@ -80,6 +80,6 @@ class SizedPass:
 
 
 def graph_sizes(largest: int) -> list[int]:
-    """1, 2, 3, 4, 6, 8, 12 ... and `largest`: padding is under a third of any step."""
+    """Returns 1, 2, 3, 4, 6, 8, 12 ... and `largest`, so that padding is under a third of any step."""
     sizes = {factor << shift for factor in (1, 3) for shift in range(largest.bit_length())}
     return [*sorted(size for size in sizes if size < largest), largest]

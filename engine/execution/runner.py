@@ -6,9 +6,10 @@ from typing import Literal, cast
 
 from torch import Tensor
 
-from engine.constraints.base import Constraint, Mask, Reading
+from engine.constraints.base import Constraint, SampleOutput
+from engine.constraints.masks import Mask
 from engine.devices.base import Device, Marker, Work
-from engine.execution.decoder_passes import Passes
+from engine.execution.decoder_passes import DecoderPasses
 from engine.execution.graphs import Graphs, SizedPass, Variant
 from engine.execution.slot import DecodeSlot
 from engine.execution.vision_passes import VisionPasses
@@ -23,11 +24,13 @@ _LEAST_COPIES = 64
 _LEAST_KEYS = 128
 
 
-class Runner:
+class ModelRunner:
+    """Queues each step's work on the device. It makes no decisions about what a step holds."""
+
     def __init__(
         self, model: Model, kernels: Kernels, device: Device, capacity: Capacity, *, graphs: bool = True
     ) -> None:
-        self.passes = passes = Passes(model, kernels, capacity, device.torch_device)
+        self.passes = passes = DecoderPasses(model, kernels, capacity, device.torch_device)
         self.vision = vision = VisionPasses(model, kernels, capacity, passes.tables, passes.images)
         self._device = device
         self._capacity = capacity
@@ -65,14 +68,14 @@ class Runner:
                 self._device.synchronize()
 
     def _max_blocks(self, tokens: int) -> int:
-        # A segment has one short block at most. It is a row, or a ballot's run, which has a sample, or lies
+        # A segment has one short block at most. It is a row, or a choice's run, which has a sample, or lies
         # between a picture's restored columns.
         capacity = self._capacity
         segments = 2 * capacity.rows + capacity.step_images * (capacity.kept_columns // 2)
         return min(tokens, tokens // self._block_length + segments)
 
     def _extent(self, step: Step, tokens: int) -> Variant:
-        """The step's blocks and keys, rounded up, for the attention that pays for padding in full."""
+        """Returns the step's blocks and keys, rounded up, for the attention that pays for padding in full."""
         blocks = sum(-(-length // self._block_length) for _, _, length in step.segments)
         keys = max(_LEAST_KEYS, max(start + length for _, start, length in step.segments))
         return min(_power_of_two(blocks), tokens), min(_power_of_two(keys), self._context)
@@ -89,6 +92,7 @@ class Runner:
         self.vision.encode_patches(patches, blocks or self._max_patch_blocks(patches))
 
     def launch(self, slot: DecodeSlot, step: Step) -> None:
+        """Queues a step's encoding and its forward pass."""
         host, tables = slot.host, self.passes.tables
         tokens = self._forward.padded(step.tokens)
         extent = self._extent(step, tokens) if self._is_padded else ()
@@ -145,6 +149,7 @@ class Runner:
         self._project.run(tiles)
 
     def finalize(self, slot: DecodeSlot, step: Step, masks: dict[int, Mask]) -> None:
+        """Queues a step's sampling, and the copy of its results to the host."""
         compute, copy = self._device.compute, self._device.copy
         count = len(step.samples)
         if count:
@@ -160,7 +165,7 @@ class Runner:
         sequences = [sample.sequence for sample in step.samples]
         random = any(sequence.rng for sequence in sequences)
         is_short = not random and all(s.constraint and s.constraint.takes_shortlist for s in sequences)
-        masked = not is_short and (bool(masks) or any(sequence.ballot for sequence in sequences))
+        masked = not is_short and (bool(masks) or any(sequence.scorer for sequence in sequences))
         spatial = any(cast(Constraint, sequences[index].constraint).spatial for index in masks)
         slot.write_samples(step, samples)
         slot.sampling_timer.start()
@@ -177,8 +182,8 @@ class Runner:
             self._sample.run(samples, masked, random, spatial)
         slot.sampling_timer.stop()
 
-    def wait(self, slot: DecodeSlot, step: Step) -> list[Reading]:
-        """One for each sample. The only place where the host waits."""
+    def wait(self, slot: DecodeSlot, step: Step) -> list[SampleOutput]:
+        """Returns the output of each of the step's samples. This is the only place where the host waits."""
         cast(Marker, slot.copied).synchronize()
         return slot.read_results(step)
 

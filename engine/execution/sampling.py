@@ -1,17 +1,20 @@
-"""Choosing tokens on the device. Nothing here reads a value on the host."""
+"""Chooses tokens on the device. Nothing here reads a value on the host."""
 
 import torch
 from torch import Tensor
 
 
 def apply_masks(logits: Tensor, masks: Tensor, bit_values: Tensor) -> Tensor:
-    """logits: [samples, vocab]; masks: uint8 [samples, mask_bytes]; bit_values: uint8 1, 2, 4 ... 128."""
+    """Returns the logits with -inf for each forbidden token.
+
+    logits: [samples, vocab]; masks: uint8 [samples, mask_bytes]; bit_values: uint8 1, 2, 4 ... 128
+    """
     forbidden = (masks[:, :, None] & bit_values).flatten(1)[:, : logits.shape[1]] == 0
     return logits.masked_fill(forbidden, -torch.inf)
 
 
 def draw(logits: Tensor, temperature: Tensor, top_p: Tensor, uniform: Tensor) -> Tensor:
-    """float32 [samples, vocab], and [samples] each -> [samples]. A temperature of 0 is greedy.
+    """Draws tokens: float32 [samples, vocab], and [samples] each -> [samples]. Temperature 0 is greedy.
 
     The random numbers come from the host, one generator for each sequence, so that a seed gives
     the same answer whatever else is in the batch.

@@ -1,6 +1,6 @@
 """A step's tables, and the `DecodeSlot` in which the host writes and reads them.
 
-In every table, an entry of zeros is padding, and names the scratch row and the scratch page.
+In every table, a line of zeros is padding, and names the scratch row and the scratch page.
 """
 
 from collections.abc import Callable
@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from engine.constraints.base import MAX_PROBES, Mask, Reading, mask_bytes
+from engine.constraints.base import MAX_PROBES, SampleOutput
+from engine.constraints.masks import Mask, mask_bytes
 from engine.devices.base import Device, Marker
 from engine.kernels.attention import Block
 from engine.loop.capacity import Capacity
 from engine.loop.sequence import Prefix, Sequence
-from engine.loop.step import Kept, Step
+from engine.loop.step import KeptPatches, Step
 from engine.models.base import ModelShape, TilePlace
 from engine.vision.exposure import corrected
 
@@ -27,9 +28,11 @@ NO_PROBE = -1
 
 @dataclass(frozen=True)
 class Tables:
+    """The tensors that describe a step to the device, and the one that brings its results back."""
+
     pixels: Tensor  # [tiles, tile, tile, 3]
-    tiles: Tensor  # [tiles, 2 + len(TilePlace)]: the slots of its embeddings and its features, and its place
-    whole_tiles: Tensor  # [tiles, 2]: tile, the slot of its features
+    tiles: Tensor  # [tiles, 2 + len(TilePlace)]: the cache entries of embeddings and features, and its place
+    whole_tiles: Tensor  # [tiles, 2]: tile, the entry of its features
     patches: Tensor  # [patches, 3]: tile, patch, page
     patch_blocks: Tensor  # [blocks, len(Block)]
     tokens: Tensor  # [tokens, 6]: token, stored embedding (0 for none), row, column, position, page
@@ -39,7 +42,7 @@ class Tables:
     samples: Tensor  # [samples, 2 + MAX_PROBES]: token index, row, probes
     draws: Tensor  # [samples, 3]: temperature, top_p, a uniform random number
     masks: Tensor  # [samples, mask_bytes]
-    results: Tensor  # [samples, len(Reading)]; a token is exact in float32
+    results: Tensor  # [samples, len(SampleOutput)]; a token is exact in float32
 
     @classmethod
     def allocate(
@@ -60,17 +63,20 @@ class Tables:
             samples=zeros((capacity.rows, 2 + MAX_PROBES), torch.int64),
             draws=zeros((capacity.rows, 3), torch.float32),
             masks=zeros((capacity.rows, mask_bytes(shape.vocab)), torch.uint8),
-            results=zeros((capacity.rows, len(Reading._fields)), torch.float32),
+            results=zeros((capacity.rows, len(SampleOutput._fields)), torch.float32),
         )
 
 
 def first_fed_back(capacity: Capacity, shape: ModelShape) -> int:
-    """The stored embeddings are the pictures' slots, and from here one for each row: its last region's."""
+    """Returns where the rows' fed-back region embeddings start, which is after the pictures' embeddings."""
     return (1 + capacity.step_images + capacity.kept_images) * shape.image_tokens
 
 
 class DecodeSlot:
-    """A copy reads its source when it runs, so these buffers are one step's from launch to commit."""
+    """The pinned buffers of one step. There are two, so that two steps can be in flight.
+
+    A copy reads its source when it runs, so the buffers belong to one step from its launch to its commit.
+    """
 
     def __init__(self, device: Device, capacity: Capacity, shape: ModelShape) -> None:
         self.host = Tables.allocate(device.pinned, capacity, shape)
@@ -85,13 +91,13 @@ class DecodeSlot:
         self._first_fed_back = first_fed_back(capacity, shape)
 
     def device_seconds(self, step: Step) -> float:
-        """How long the device worked on the step. Call once its results are copied."""
+        """Returns how long the device worked on the step. Call it once the results are copied."""
         return self.forward_timer.seconds() + (self.sampling_timer.seconds() if step.samples else 0.0)
 
     def write_tiles(self, step: Step, padded: int) -> None:
-        entries: list[int] = []
+        cells: list[int] = []
         first, staged = 0, self.host.pixels.numpy()
-        for image, slot, kept, _, _ in step.encodings:
+        for image, entry, kept, _, _ in step.encodings:
             for tile, (pixels, state) in enumerate(zip(image.tiles, kept, strict=True), first):
                 staged[tile] = corrected(pixels, state.exposure if state else None)
             places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]
@@ -101,29 +107,33 @@ class DecodeSlot:
                     for row, column in product(*map(range, image.grid))
                 ]
             for tile, (place, state) in enumerate(zip(places, kept, strict=True), first):
-                entries += (
-                    slot * (tile == first),
-                    state.slot if state else self._first_passing + tile,
+                cells += (
+                    entry * (tile == first),
+                    state.entry if state else self._first_passing + tile,
                     *place,
                 )
             first += len(kept)
-        _fill(self.host.tiles, entries, padded)
+        _fill(self.host.tiles, cells, padded)
 
     def write_whole_tiles(self, tiles: list[int], padded: int) -> None:
         _fill(
             self.host.whole_tiles, [n for tile in tiles for n in (tile, self._first_passing + tile)], padded
         )
 
-    def write_patches(self, kept: dict[int, Kept], padded: int, padded_blocks: int, max_length: int) -> None:
-        """`kept` has the patches to encode, by the index of their tile in the step."""
+    def write_patches(
+        self, kept: dict[int, KeptPatches], padded: int, padded_blocks: int, max_length: int
+    ) -> None:
+        """Lists the patches to encode. `kept` has them by the index of their tile in the step."""
         table, first = self.host.patches.numpy(), 0
         blocks: list[int] = []
-        for tile, (slot, patches, _) in kept.items():
+        for tile, (entry, patches, _) in kept.items():
             end = first + len(patches)
             table[first:end, 0], table[first:end, 1] = tile, patches
-            table[first:end, 2] = slot * self._patches + patches
+            table[first:end, 2] = entry * self._patches + patches
             for start in range(first, end, max_length):
-                blocks += Block(start, min(max_length, end - start), 0, slot, slot, 0, open_end=self._patches)
+                blocks += Block(
+                    start, min(max_length, end - start), 0, entry, entry, 0, open_end=self._patches
+                )
             first = end
         table[first:padded] = 0
         _fill(self.host.patch_blocks, blocks, padded_blocks)
@@ -131,7 +141,7 @@ class DecodeSlot:
     def write_tokens(self, step: Step, padded: int) -> None:
         tokens: list[int] = []
         pages: list[int] = []
-        segments: list[int] = []  # for each: its length, and the table's four middle entries less the index
+        segments: list[int] = []  # for each: its length, and the table's four middle cells less the index
         for row, start, length in step.segments:
             index, offset, column = cast(int, row.index), start - row.first, start - len(tokens)
             known = row.tokens[offset : offset + length]  # all of a prefill, and none of a decoding row
@@ -147,15 +157,15 @@ class DecodeSlot:
         table[:count, 1:5] = by_segment[:, 1:].repeat(by_segment[:, 0], 0)
         table[:count, 3:5] += np.arange(count)[:, None]
         table[count:padded] = 0
-        for slot, first, placed in step.placements:
-            table[first : first + len(placed), 1] = placed + slot * self._image_tokens
+        for entry, first, placed in step.placements:
+            table[first : first + len(placed), 1] = placed + entry * self._image_tokens
 
     def write_copies(self, step: Step, padded_restores: int, padded_saves: int) -> None:
         """Lists the pages that token reuse copies. The streams' kept KV lies after the pool's own pages."""
         restores: list[int] = []
         saves: list[int] = []
-        for slot, (prefix, (first, restored, saved)) in step.kept_tokens.items():
-            kept = 1 + self._capacity.pages + (slot - 1) * self._capacity.kept_columns - first
+        for entry, (prefix, (first, restored, saved)) in step.kept_tokens.items():
+            kept = 1 + self._capacity.pages + (entry - 1) * self._capacity.kept_columns - first
             row = cast(int, prefix.index) * self._context
             restores += (n for c in restored.tolist() for n in (kept + c, prefix.pages[c], row + c))
             saves += (n for c in saved.tolist() for n in (prefix.pages[c], kept + c, 0))
@@ -163,48 +173,48 @@ class DecodeSlot:
         _fill(self.host.saves, saves, padded_saves)
 
     def write_blocks(self, step: Step, padded: int, max_length: int) -> None:
-        entries: list[int] = []
+        cells: list[int] = []
         first_token = 0
         for row, start, length in step.segments:
             prefix, fork = (row.prefix, row.fork) if isinstance(row, Sequence) else (cast(Prefix, row), 0)
             shift = row.shift(start)
             keys = (cast(int, row.index), cast(int, prefix.index), row.first, prefix.open_end, fork, shift)
             for done in range(0, length, max_length):
-                entries += (first_token + done, min(max_length, length - done), start - shift + done, *keys)
+                cells += (first_token + done, min(max_length, length - done), start - shift + done, *keys)
             first_token += length
-        _fill(self.host.blocks, entries, padded)
+        _fill(self.host.blocks, cells, padded)
 
     def write_samples(self, step: Step, padded: int) -> None:
-        entries: list[int] = []
+        cells: list[int] = []
         for sequence, token_index, probes, _ in step.samples:
-            entries += (
+            cells += (
                 token_index,
-                0 if sequence.ballot or sequence.verifying else cast(int, sequence.index),
+                0 if sequence.scorer or sequence.verifying else cast(int, sequence.index),
                 *probes,
             )
-            entries += [NO_PROBE] * (MAX_PROBES - len(probes))
-        _fill(self.host.samples, entries, padded)
+            cells += [NO_PROBE] * (MAX_PROBES - len(probes))
+        _fill(self.host.samples, cells, padded)
 
     def write_draws(self, step: Step, padded: int) -> None:
-        entries: list[float] = []
+        cells: list[float] = []
         for sequence, *_ in step.samples:
-            rng = None if sequence.ballot else sequence.rng
-            entries += (sequence.temperature, sequence.top_p, rng.random()) if rng else (0.0, 1.0, 0.0)
-        _fill(self.host.draws, entries, padded)
+            rng = None if sequence.scorer else sequence.rng
+            cells += (sequence.temperature, sequence.top_p, rng.random()) if rng else (0.0, 1.0, 0.0)
+        _fill(self.host.draws, cells, padded)
 
     def write_masks(self, masks: dict[int, Mask], padded: int) -> None:
-        """By sample index. A sample with no mask may say anything."""
+        """Writes the masks, which are keyed by sample index. A sample without one may be any token."""
         table = self.host.masks.numpy()
         table[:padded] = 0xFF
         for index, mask in masks.items():
             table[index] = mask
 
-    def read_results(self, step: Step) -> list[Reading]:
-        return list(map(Reading._make, self.host.results.numpy()[: len(step.samples)].tolist()))
+    def read_results(self, step: Step) -> list[SampleOutput]:
+        return list(map(SampleOutput._make, self.host.results.numpy()[: len(step.samples)].tolist()))
 
 
-def _fill(table: Tensor, entries: list[int] | list[float], padded: int) -> None:
-    """Padding is zeroed on every launch: an older step's entry would write into pages that are in use."""
+def _fill(table: Tensor, cells: list[int] | list[float], padded: int) -> None:
+    """Writes a table and zeroes its padding, or an older step's line would write to pages in use."""
     flat = table.numpy().reshape(-1)
-    flat[: len(entries)] = entries
-    flat[len(entries) : padded * table.shape[1]] = 0
+    flat[: len(cells)] = cells
+    flat[len(cells) : padded * table.shape[1]] = 0

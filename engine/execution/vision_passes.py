@@ -1,7 +1,7 @@
 """The vision encoder's state on the device, and its three passes: whole tiles, some patches, and projection.
 
-Features wait in slots between them. Slot 0 is scratch, the next `reused_tiles` belong to streams, and the
-rest last for one step.
+Between the passes, features wait in the tile cache. Its entry 0 is scratch, the next `reused_tiles` belong to
+streams, and the rest last for one step.
 """
 
 import torch
@@ -21,7 +21,7 @@ class VisionPasses:
     ) -> None:
         vision, kept = model.shape.vision, 1 + capacity.reused_tiles
         self._model, self._attention, self._tables = model, kernels.patch_attention, tables
-        self._images = images  # [slots, image_tokens, width]
+        self._images = images  # [entries, image_tokens, width]
         self.features = images.new_empty(kept + capacity.step_images, vision.patches, vision.width)
         self.kv = images.new_empty(vision.layers, kept * vision.patches, 2 * vision.heads, vision.head_dim)
         # A stream's keys lie together, so its row of this table never changes.
@@ -45,13 +45,13 @@ class VisionPasses:
             queries, keys, values = qkv.unflatten(0, (tiles, -1)).transpose(1, 2).chunk(3, 1)
             return scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(0, 1)
 
-        tile, slot = self._tables.whole_tiles[:tiles].T
+        tile, entry = self._tables.whole_tiles[:tiles].T
         tile, patch = (grid.flatten() for grid in torch.meshgrid(tile, self._every_patch, indexing="ij"))
         features = self._model.encode(self._tables.pixels, tile, patch, attend)
-        self.features.index_copy_(0, slot, features.unflatten(0, (tiles, -1)))
+        self.features.index_copy_(0, entry, features.unflatten(0, (tiles, -1)))
 
     def encode_patches(self, patches: int, blocks: int) -> None:
-        """They attend to all of their own tile's keys, old and new."""
+        """Encodes chosen patches of streams' tiles. Each attends to all of its tile's keys, old and new."""
         heads = self._model.shape.vision.heads
         tile, patch, page = self._tables.patches[:patches].T.contiguous()  # each [patches]
         attend = self._attention.plan(self._tables.patch_blocks[:blocks], self._pages)
@@ -63,6 +63,7 @@ class VisionPasses:
         self.features.flatten(0, 1).index_copy_(0, page, features)
 
     def project(self, tiles: int) -> None:
+        """Turns the tiles' features into image tokens' embeddings, in the embedding cache."""
         table = self._tables.tiles[:tiles]
         embeddings = self._model.project(self.features.index_select(0, table[:, 1]), table[:, 2:])
         self._images.index_copy_(0, table[:, 0], embeddings)

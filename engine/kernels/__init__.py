@@ -8,6 +8,8 @@ from engine.kernels.fused import Ops
 
 @dataclass(frozen=True)
 class Kernels:
+    """The kernels that a model runs on: its small operations, and the decoder's and encoder's attention."""
+
     ops: Ops
     attention: PagedAttention
     patch_attention: PagedAttention

@@ -15,6 +15,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 
 class Block(NamedTuple):
+    """A run of one row's tokens, and where their keys are."""
+
     first_token: int  # index among the step's tokens
     length: int
     start: int  # position of the first token
@@ -36,11 +38,14 @@ class PagedAttention(Protocol):
     max_block_length: int
 
     def plan(self, blocks: Tensor, page_table: Tensor) -> Attend:
-        """Once a step, for all layers. blocks: [n, len(Block)]; page_table: [rows, context]."""
+        """Prepares one step's attention, for all layers.
+
+        blocks: [n, len(Block)]; page_table: [rows, context]
+        """
 
 
 class TorchAttention:
-    """Reads the blocks on the host, which is free on a CPU and a sync anywhere else."""
+    """The reference attention. It reads the blocks on the host, which is a sync anywhere but on a CPU."""
 
     name = "torch"
     max_block_length = 1 << 30

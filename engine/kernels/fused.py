@@ -18,7 +18,7 @@ class Ops(Protocol):
         """Returns the sum of two contiguous [tokens, width], and its norm. It may overwrite the two."""
 
     def swiglu(self, gate_up: Tensor) -> Tensor:
-        """[tokens, 2 * inner] -> [tokens, inner]"""
+        """Returns silu(gate) * up: [tokens, 2 * inner] -> [tokens, inner]"""
 
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         """Turns queries and keys, writes keys and values to their pages, and returns the queries.

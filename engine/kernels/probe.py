@@ -96,7 +96,7 @@ def probe_products(library: CDLL) -> None:
 
 
 def _random(shapes: list[tuple[int, ...]], dtype: torch.dtype) -> list[Tensor]:
-    """Float32 values that `dtype` holds exactly."""
+    """Returns random float32 tensors whose values `dtype` holds exactly."""
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(shape, generator=generator).to(dtype).float() for shape in shapes]
 

@@ -1,1 +1,1 @@
-"""The pipelined loop. docs/architecture.md lists its invariants."""
+"""The tick and its policy: which requests are admitted, and what goes into each step."""

@@ -10,11 +10,13 @@ from engine.vision.tokens import LEAD_TOKENS
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
+    """The most that the KV pool, a step and the caches of pictures can hold."""
+
     rows: int  # of the page table: one for each running branch and one for each prefix
     pages: int  # of the KV pool; a page holds one position
-    step_images: int  # tiles
+    step_images: int  # the tiles that one step can encode
     step_tokens: int  # at least `rows` and a picture, so that prefills advance beside any decoding
-    kept_images: int  # named ones whose embeddings are kept: at least those that one step can hold
+    kept_images: int  # the pictures with a key whose embeddings are kept: at least as many as fit a step
     reused_tiles: int = 0  # streams' tiles whose patches' keys, values and features are kept
     kept_columns: int = 0  # of a prefix, whose KV is kept for each of those tiles
 
@@ -22,7 +24,7 @@ class Capacity:
 def choose_capacity(
     device: torch.device, shape: ModelShape, kv_tokens: int | None, reused_tiles: int | None, divisor: int = 1
 ) -> Capacity:
-    """`divisor` makes a GPU's steps smaller, and with them the scratch memory that they need."""
+    """Returns the sizes that suit a device. `divisor` shrinks a GPU's steps and their scratch memory."""
     if device.type != "cpu":
         free_bytes = _free_bytes(device)
         rows, tiles = (512, min(32, 12_000 // shape.image_tokens)) if device.type == "cuda" else (128, 8)

@@ -9,18 +9,22 @@ from itertools import islice, takewhile
 from typing import Any, cast
 
 from engine.config import EngineInfo
-from engine.constraints.base import MAX_PROBES, Constraint, YesNoConstraint, mask_of
-from engine.constraints.choices import Ballot, Spelling
+from engine.constraints.base import MAX_PROBES, Constraint
+from engine.constraints.choices import ChoiceScorer, Spelling
+from engine.constraints.masks import mask_of
 from engine.constraints.regions import RegionConstraint, region_masks
 from engine.constraints.stops import StopStrings
+from engine.constraints.yes_no import YesNoConstraint
 from engine.loop.owners import Owner
-from engine.loop.sequence import Image, Prefix, Sequence
+from engine.loop.sequence import ImageSpan, Prefix, Sequence
 from engine.models.family import LoadedModel
 from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
 from engine.vision.images import to_pixels
 
 
 class Intake:
+    """Checks requests, cuts their pictures and tokenizes their text."""
+
     def __init__(self, loaded: LoadedModel, info: EngineInfo) -> None:
         self._loaded = loaded
         self._info = info
@@ -44,7 +48,7 @@ class Intake:
         return grammars
 
     def prefix(self, request: Request, owner: Owner | None) -> tuple[Prefix, list[tuple[int, ...]]]:
-        """What the branches share, and each one's own tokens. Raises ValueError."""
+        """Returns the prefix that the branches share, and each branch's own tokens. Raises ValueError."""
         parts = [self._cut(part) for part in request.prefix]
         pictures = [part for part in parts if isinstance(part, Picture)]
         self._info.check_pictures(len(pictures))
@@ -61,13 +65,13 @@ class Intake:
         return prefix, own_tokens
 
     def sequence(self, request: Request, index: int, prefix: Prefix, tokens: tuple[int, ...]) -> Sequence:
-        """Raises ValueError."""
+        """Returns the sequence for one branch. Raises ValueError if the branch cannot be answered."""
         branch, loaded = request.branches[index], self._loaded
         self._info.check_branch(branch)
-        constraint, ballot, max_tokens = self._constraint(branch), None, branch.max_tokens
+        constraint, scorer, max_tokens = self._constraint(branch), None, branch.max_tokens
         if isinstance(branch.constraint, Choice):
-            ballot = Ballot(self._spell(branch.constraint), tokens[-1])
-            tokens, max_tokens = (*tokens[:-1], *ballot.tokens), 1
+            scorer = ChoiceScorer(self._spell(branch.constraint), tokens[-1])
+            tokens, max_tokens = (*tokens[:-1], *scorer.tokens), 1
         elif isinstance(branch.constraint, Locate):
             max_tokens = branch.constraint.max_objects * cast(RegionConstraint, constraint).tokens_each
         elif isinstance(branch.constraint, YesNo):
@@ -94,7 +98,7 @@ class Intake:
             to_text=(lambda _: "") if is_spatial else loaded.vocabulary.text_stream(),
             stops=StopStrings(branch.stop) if branch.stop else None,
             constraint=constraint,
-            ballot=ballot,
+            scorer=scorer,
             temperature=branch.temperature,
             top_p=branch.top_p,
             rng=random.Random(branch.seed) if branch.temperature and not is_spatial else None,
@@ -122,8 +126,8 @@ class Intake:
             raise ValueError("a picture with a grid must come from this engine's `info.tiling.cut`")
         return picture
 
-    def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[Image]:
-        """A family either merges a picture's tiles into one run of embeddings, or gives each its own."""
+    def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[ImageSpan]:
+        """Returns where the pictures go among the tokens. Some families merge a picture's tiles."""
         shape, image_token = self._loaded.model.shape, self._loaded.prompts.image_token
         images, end = [], 0
         for picture in pictures:
@@ -133,7 +137,7 @@ class Intake:
                 stream = None if picture.stream is None else (picture.stream, number)
                 position = tokens.index(image_token, end)
                 end = position + shape.image_tokens
-                images.append(Image(position, tiles, cast(Grid, picture.grid), key, stream, picture.live))
+                images.append(ImageSpan(position, tiles, cast(Grid, picture.grid), key, stream, picture.live))
         return images
 
     def _constraint(self, branch: Branch) -> Constraint | None:
@@ -149,7 +153,7 @@ class Intake:
         return None
 
     def _spell(self, choice: Choice) -> list[Spelling]:
-        """A model starts its answer with a capital, and may end it with a full stop."""
+        """Returns each choice's spellings: a model may start with a capital, and end with a full stop."""
         vocabulary, choices = self._loaded.vocabulary, choice.choices
         ends = tuple(sorted(self._loaded.end_tokens))[: MAX_PROBES - 1]
         full_stop, spellings = vocabulary.encode("."), []
@@ -163,7 +167,7 @@ class Intake:
 
 
 def _shared_length(turns: list[tuple[int, ...]]) -> int:
-    """How far all turns agree, leaving each a token of its own to sample from."""
+    """Returns how far all turns agree, leaving each a token of its own to sample from."""
     most = min(map(len, turns)) - 1
     lowest, highest = min(turns), max(turns)  # what these two share, all between them share
     if lowest[:most] == highest[:most]:

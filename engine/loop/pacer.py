@@ -1,4 +1,4 @@
-"""From the measured cost of steps: how much work goes into one, and how many more requests to ask for."""
+"""Decides from the measured cost of steps how much work goes into one, and how many requests to ask for."""
 
 import math
 
@@ -8,7 +8,11 @@ _CLOCK_TICK_S = 1e-6  # a device's clock may read 0 for less
 
 
 class Pacer:
-    """Work is counted in cold tiles, so a frame of which little has changed counts for little."""
+    """Sizes steps for a target latency.
+
+    Work is counted in cold tiles (tiles that are encoded whole), so a frame of which little has changed
+    counts for little.
+    """
 
     def __init__(self, target_ms: float, max_images: int) -> None:
         self.budget = 0.0  # a step's work; until measured, it takes one picture
@@ -19,12 +23,13 @@ class Pacer:
         self._decode_seconds_owed = 0.0
 
     def observe(self, images: int, work: float, seconds: float) -> None:
+        """Takes the measurements of a committed step."""
         if not images:
             self._decode_seconds_owed -= seconds
             return
         # A new frame waits for the running step, the launched one and its own: a third each.
         fitting = work * self._target_seconds / 3 / max(seconds, _CLOCK_TICK_S)
-        # Part of a step's time is fixed, so a small step says only that at least so much fits.
+        # Part of a step's time is fixed, so a small step shows only that at least so much fits.
         if fitting > self.budget:
             self.budget = fitting
         elif fitting < work:

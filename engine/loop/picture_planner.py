@@ -1,4 +1,4 @@
-"""Policy for pictures: which patches a step encodes, which tokens it prefills, and where embeddings go."""
+"""The loop's policy for pictures: which patches a step encodes, and which image tokens it prefills."""
 
 import time
 from typing import cast
@@ -6,30 +6,32 @@ from typing import cast
 import numpy as np
 
 from engine.loop.capacity import Capacity
-from engine.loop.sequence import Image, Prefix
-from engine.loop.step import Encoding, Kept, KeptTokens, Placement, Step
+from engine.loop.sequence import ImageSpan, Prefix
+from engine.loop.step import Encoding, KeptPatches, KeptTokens, Placement, Step
 from engine.models.base import ModelShape
 from engine.vision.cost import ReuseCost
-from engine.vision.embeddings import Embeddings, EmbeddingSlots
+from engine.vision.embeddings import EmbeddingCache, Embeddings
 from engine.vision.scene import Scene
 from engine.vision.tokens import reuse_tokens
 from engine.vision.tracker import KeptTile, PatchTracker, Selection
 
 
 class PicturePlanner:
+    """Adds pictures to steps, and reuses what it can of their streams' earlier pictures."""
+
     def __init__(self, capacity: Capacity, shape: ModelShape) -> None:
         self.tracker = PatchTracker(
-            slots=capacity.reused_tiles,
+            entries=capacity.reused_tiles,
             step_tiles=capacity.step_images,
             patch=shape.vision.patch,
             merge=shape.vision.merge,
         )
         self.cost = ReuseCost()
-        self._embeddings = EmbeddingSlots(capacity.step_images, capacity.kept_images)
+        self._embeddings = EmbeddingCache(capacity.step_images, capacity.kept_images)
         self._capacity = capacity
         self._shape = shape
 
-    def look(self, prefix: Prefix) -> None:
+    def detect_unchanged(self, prefix: Prefix) -> None:
         """Sets `prefix.scene` if its pictures show nothing new, so that earlier answers stand for it."""
         images = prefix.images
         is_live = any(image.live for image in images)
@@ -47,11 +49,11 @@ class PicturePlanner:
         answers = tiles[-len(images[-1].tiles)].answers
         prefix.scene = Scene(prefix.outline, tuple(tile.version for tile in tiles), answers)
 
-    def _is_unchanged(self, image: Image) -> bool:
+    def _is_unchanged(self, image: ImageSpan) -> bool:
         refreshes = [selection.refresh for selection in self._select(image)]
         return bool(refreshes) and all(r.history.has_caught_up and not r.encoded.any() for r in refreshes)
 
-    def _select(self, image: Image) -> list[Selection]:
+    def _select(self, image: ImageSpan) -> list[Selection]:
         """Returns a selection for each tile of a stream's picture, and none for any other picture."""
         if image.stream:
             started, (stream, first), earlier = time.thread_time(), image.stream, image.selections
@@ -80,7 +82,7 @@ class PicturePlanner:
             del prefix.images[0]
         return end
 
-    def _encode(self, step: Step, prefix: Prefix, image: Image, budget: float) -> Embeddings | None:
+    def _encode(self, step: Step, prefix: Prefix, image: ImageSpan, budget: float) -> Embeddings | None:
         """Adds the image's encoding to the step, or returns None if it has to wait."""
         tiles, whole = len(image.tiles), self._shape.vision.patches
         is_in_step = image.stream and any(other.stream == image.stream for other, *_ in step.encodings)
@@ -92,22 +94,22 @@ class PicturePlanner:
         )
         if step.tiles and step.work + selected + self._shape.prefill_work > budget:
             return None
-        kept: list[Kept | None] = [None] * tiles
+        kept: list[KeptPatches | None] = [None] * tiles
         versions = []
         for number, selection in enumerate(selections):
             if taken := self.tracker.take(selection):
                 tile, refresh = taken
-                kept[number] = Kept(tile.slot, np.flatnonzero(refresh.encoded), refresh.exposure)
+                kept[number] = KeptPatches(tile.entry, np.flatnonzero(refresh.encoded), refresh.exposure)
                 versions.append(tile.version)
         patches = sum(len(tile.patches) if tile else whole for tile in kept)
         found = self._embeddings.assign(image.key, len(step.encodings), versions if all(kept) else ())
-        step.encodings.append(Encoding(image, found.slot, kept, prefix, patches / whole))
+        step.encodings.append(Encoding(image, found.entry, kept, prefix, patches / whole))
         step.tiles += tiles
         step.work += patches / whole + self._shape.prefill_work
         prefix.patches_encoded += patches
         return found
 
-    def _place(self, step: Step, prefix: Prefix, image: Image, found: Embeddings, end: int) -> None:
+    def _place(self, step: Step, prefix: Prefix, image: ImageSpan, found: Embeddings, end: int) -> None:
         """Puts the image's embeddings among the step's tokens, but for those whose KV its stream has kept."""
         count, skipped = self._shape.image_tokens, 0
         tile = self.tracker.find(image.stream) if image.stream and found.versions else None
@@ -115,15 +117,15 @@ class PicturePlanner:
             tile = None  # these embeddings are of an older picture, and were found by their key
         tokens = np.arange(count)
         is_alone = len(prefix.images) == len(image.tiles) == 1 and not prefix.patches
-        # A slot's KV is restored before the forward and saved after it, so it serves one prefix in a step.
-        if tile and is_alone and self._capacity.kept_columns and tile.slot not in step.kept_tokens:
+        # An entry's KV is restored before the forward and saved after it, so it serves one prefix in a step.
+        if tile and is_alone and self._capacity.kept_columns and tile.entry not in step.kept_tokens:
             reuse = reuse_tokens(tile, prefix.tokens[: image.position], count, range(prefix.position, end))
-            step.kept_tokens[tile.slot] = KeptTokens(prefix, reuse)
+            step.kept_tokens[tile.entry] = KeptTokens(prefix, reuse)
             prefix.restored = frozenset(reuse.restored.tolist())
             skipped = int(reuse.restored.searchsorted(image.position))
             tokens = np.delete(tokens, reuse.restored[skipped:] - image.position)
         first_token = step.tokens + image.position - prefix.position - skipped
-        step.placements.append(Placement(found.slot, first_token, tokens))
+        step.placements.append(Placement(found.entry, first_token, tokens))
         prefix.patches += len(image.tiles) * self._shape.vision.patches
         prefix.versions += found.versions or (0,)
         has_caught_up = tile and tile.history and tile.history.has_caught_up and all(prefix.versions)

@@ -5,11 +5,12 @@ import time
 from dataclasses import replace
 from typing import Any, cast
 
-from engine.constraints.base import Mask, Reading, masks_along
-from engine.constraints.choices import Ballot, pick
+from engine.constraints.base import SampleOutput, masks_along
+from engine.constraints.choices import ChoiceScorer, pick
+from engine.constraints.masks import Mask
 from engine.devices.base import Device
 from engine.events import Event, Finish, Token, Usage
-from engine.execution.runner import Runner
+from engine.execution.runner import ModelRunner
 from engine.execution.slot import DecodeSlot
 from engine.kernels import Kernels
 from engine.loop.capacity import Capacity
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class Pipeline:
+    """The loop. With `overlap`, the device works on the next step while the host commits the last one."""
+
     def __init__(
         self,
         model: Model,
@@ -38,7 +41,7 @@ class Pipeline:
         self.capacity, self.kernels = capacity, kernels
         self.planner = Planner(capacity, model.shape)
         self.pacer = Pacer(target_ms, capacity.step_images)
-        self.runner = Runner(model, kernels, device, capacity, graphs=graphs)
+        self.runner = ModelRunner(model, kernels, device, capacity, graphs=graphs)
         self.slots = [DecodeSlot(device, capacity, model.shape) for _ in range(2)]
         self.pending: DecodeSlot | None = None
         self.open: dict[str, dict[int, Sequence]] = {}  # by request and branch, until the result is out
@@ -75,7 +78,7 @@ class Pipeline:
         return self._committed._replace(kv_tokens=self.planner.pool.used_pages)
 
     def submit(self, sequence: Sequence) -> None:
-        """Raises ValueError for a sequence that cannot run."""
+        """Queues a sequence, or answers it at once from an unchanged scene. Raises ValueError."""
         if self.fault:
             raise ValueError(self.fault)
         if self._answer_again(sequence):
@@ -84,10 +87,10 @@ class Pipeline:
         self.open.setdefault(sequence.request, {})[sequence.branch] = sequence
 
     def _answer_again(self, sequence: Sequence) -> bool:
-        """Gives the answer that an unchanged scene has had already, and says whether there was one."""
+        """Gives the answer that an unchanged scene has had already, and returns whether there was one."""
         scene = sequence.prefix.scene
         if answer := scene and sequence.asked and scene.recall(sequence.asked):
-            self._say(sequence, answer.text)
+            self._emit(sequence, answer.text)
             self.events.append(replace(answer, request=sequence.request, branch=sequence.branch))
         return bool(answer)
 
@@ -148,16 +151,16 @@ class Pipeline:
 
     def _commit(self, slot: DecodeSlot) -> None:
         step = cast(Step, slot.step)
-        readings = self.runner.wait(slot, step)
+        outputs = self.runner.wait(slot, step)
         self._account(step, slot.device_seconds(step))
-        for (sequence, _, _, drafted), reading in zip(step.samples, readings, strict=True):
+        for (sequence, _, _, drafted), sampled in zip(step.samples, outputs, strict=True):
             if sequence.finalized or (drafted and not sequence.verifying):
                 continue  # a zombie's token, or one that followed a wrong guess
             try:
-                if sequence.ballot:
-                    self._count(sequence, sequence.ballot, reading)
+                if sequence.scorer:
+                    self._score_choice(sequence, sequence.scorer, sampled)
                 else:
-                    self._accept(sequence, reading)
+                    self._accept(sequence, sampled)
             except ValueError as error:
                 self._finish(sequence, "error", str(error))
         for row, _, _ in step.segments:
@@ -165,8 +168,9 @@ class Pipeline:
             self.planner.retire(row)
         slot.step = self.pending = None
 
-    def _accept(self, sequence: Sequence, reading: Reading) -> None:
-        token, constraint, stops = int(reading.token), sequence.constraint, sequence.stops
+    def _accept(self, sequence: Sequence, sampled: SampleOutput) -> None:
+        """Adds a committed token to its sequence, and finishes the sequence if the token ends it."""
+        token, constraint, stops = int(sampled.token), sequence.constraint, sequence.stops
         sequence.output.append(token)
         sequence.first_token_at = sequence.first_token_at or self._last_commit
         if sequence.verifying:
@@ -174,31 +178,31 @@ class Pipeline:
         if token in sequence.end_tokens:
             return self._finish(sequence, "stop")
         if constraint:
-            constraint.advance(token, reading)
+            constraint.advance(token, sampled)
         text = sequence.to_text(token)
-        self._say(sequence, stops.push(text) if stops else text)
+        self._emit(sequence, stops.push(text) if stops else text)
         if (constraint and constraint.complete) or (stops and stops.found):
             self._finish(sequence, "stop")
         elif len(sequence.output) == sequence.max_tokens:
             self._finish(sequence, "length")
         return None
 
-    def _count(self, sequence: Sequence, ballot: Ballot, reading: Reading) -> None:
-        ballot.log_probabilities.append(reading.log_probability)
-        if ballot.complete:
-            shares = ballot.probabilities()
+    def _score_choice(self, sequence: Sequence, scorer: ChoiceScorer, sampled: SampleOutput) -> None:
+        scorer.log_probabilities.append(sampled.log_probability)
+        if scorer.complete:
+            shares = scorer.probabilities()
             choice = pick(shares, sequence.temperature, sequence.top_p, sequence.rng)
-            self._say(sequence, choice)
+            self._emit(sequence, choice)
             self._finish(sequence, "stop", probability=shares[choice], probabilities=shares)
 
-    def _say(self, sequence: Sequence, text: str) -> None:
+    def _emit(self, sequence: Sequence, text: str) -> None:
         if text:
             sequence.text += text
             self.events.append(Token(request=sequence.request, branch=sequence.branch, text=text))
 
     def _finish(self, sequence: Sequence, finish: Finish, error: str | None = None, **findings: Any) -> None:
         if sequence.stops:
-            self._say(sequence, sequence.stops.held)
+            self._emit(sequence, sequence.stops.held)
         sequence.finalized = True
         self.events.append(result := sequence.result(finish, error, **findings))
         if sequence.prefix.scene and sequence.asked:
@@ -231,7 +235,7 @@ class Pipeline:
         self._committed = Usage(0, len(branches), zombies, len(step.encodings), seconds)
 
     def _fail_all(self, error: BaseException) -> None:
-        """After a fault the device's state is unknown, so nothing is freed and nothing more is run."""
+        """Fails every open branch. The device's state is now unknown, so nothing is freed or run again."""
         self.fault = f"the engine failed: {type(error).__name__}: {error}"
         if isinstance(error, Exception):
             log.error("the engine failed", exc_info=error)

@@ -38,7 +38,7 @@ class Planner:
         needed = prefix.pages_needed + pages
         for limit, holder in [(self._shape.context, "model"), (self._capacity.pages, "KV pool")]:
             if needed > limit:
-                answer = "its choices" if sequence.ballot else f"max_tokens ({sequence.max_tokens})"
+                answer = "its choices" if sequence.scorer else f"max_tokens ({sequence.max_tokens})"
                 raise ValueError(
                     f"the prompt ({sequence.fork + 1} tokens) and {answer} "
                     f"need {needed} positions, but the {holder} holds {limit}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine.constraints.base import Constraint
-from engine.constraints.choices import Ballot
+from engine.constraints.choices import ChoiceScorer
 from engine.constraints.stops import StopStrings
 from engine.events import Finish, Result, Reuse, Timing
 from engine.loop.owners import Owner
@@ -17,8 +17,8 @@ from engine.vision.tracker import Selection, TileName
 
 
 @dataclass(eq=False)
-class Image:
-    """The tiles that give one run of `image_tokens` embeddings."""
+class ImageSpan:
+    """One run of `image_tokens` positions in a prefix, and the tiles whose embeddings fill it."""
 
     position: int
     tiles: Pixels  # [tiles, side, side, 3]
@@ -26,12 +26,12 @@ class Image:
     key: Hashable = None  # under which its embeddings are kept
     stream: TileName | None = None  # its first tile's name, if its patches may be reused
     live: bool = False
-    selections: list[Selection] = field(default_factory=list)  # for each tile, once its stream has looked
+    selections: list[Selection] = field(default_factory=list)  # for each tile, once it has been compared
 
 
 @dataclass(eq=False, kw_only=True)
 class Row:
-    """A run of positions with its own row of the page table. Outside a ballot, column is position."""
+    """A run of positions with its own row of the page table. Column is position, except among choices."""
 
     tokens: tuple[int, ...]  # its part of the prompt
     owner: Owner | None = None
@@ -58,13 +58,15 @@ class Row:
             self.owner.seconds += seconds
 
     def shift(self, column: int) -> int:
-        """How far a column is past the position that it holds."""
+        """Returns how far a column is past the position that it holds."""
         return 0
 
 
 @dataclass(eq=False, kw_only=True)
 class Prefix(Row):
-    images: list[Image]  # in order; those not yet launched
+    """The text and pictures that a request's branches share."""
+
+    images: list[ImageSpan]  # in order; those not yet launched
     open_end: int = 0  # the positions before this all see each other, so they run in one step
     outline: Hashable = None  # its text, and where its pictures stand
     versions: tuple[int, ...] = ()  # of the tiles whose embeddings are launched; 0 for one that is not kept
@@ -81,6 +83,8 @@ class Prefix(Row):
 
 @dataclass(eq=False, kw_only=True)
 class Sequence(Row):
+    """One branch: its own part of the prompt, and its answer so far."""
+
     request: str
     branch: int
     prefix: Prefix
@@ -90,7 +94,7 @@ class Sequence(Row):
     to_text: Callable[[int], str]
     stops: StopStrings | None = None
     constraint: Constraint | None = None
-    ballot: Ballot | None = None  # its tokens end `tokens`
+    scorer: ChoiceScorer | None = None  # for a choice; the scorer's tokens are the last of `tokens`
     temperature: float = 0.0
     top_p: float = 1.0
     rng: random.Random | None = None  # None is greedy
@@ -108,10 +112,10 @@ class Sequence(Row):
         self.owner = self.prefix.owner
         self.first = self.position = self.prefix.prompt_end
         # The first column whose hidden state is sampled from.
-        self.fork = self.prompt_end - (len(self.ballot.tokens) if self.ballot else 1)
+        self.fork = self.prompt_end - (len(self.scorer.tokens) if self.scorer else 1)
 
     def shift(self, column: int) -> int:
-        return self.ballot.run_starts[column - self.fork] if self.ballot and column >= self.fork else 0
+        return self.scorer.run_starts[column - self.fork] if self.scorer and column >= self.fork else 0
 
     @property
     def pages_needed(self) -> int:
@@ -134,7 +138,7 @@ class Sequence(Row):
         )
 
     def check_draft(self) -> None:
-        """After each token of a draft's step. At the first that differs, the row goes on from there."""
+        """Compares the newest token with the draft. Decoding goes on from the first that differs."""
         count = len(self.output)
         if count <= len(self.draft) and self.output[-1] == self.draft[count - 1]:
             self.accepted += 1

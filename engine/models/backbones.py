@@ -1,4 +1,4 @@
-"""DETR checkpoints name timm's ResNet, which needs torchvision. transformers has the same net."""
+"""Replaces the timm ResNet that DETR checkpoints name, which needs torchvision, with transformers' own."""
 
 from typing import Any
 

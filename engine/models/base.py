@@ -1,4 +1,4 @@
-"""What the loop needs of a model."""
+"""The interface between the loop and a model's forward pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ CachedAttention = Callable[[int, Tensor, Tensor | None], Tensor]
 
 @dataclass(frozen=True, kw_only=True)
 class VisionShape:
+    """The sizes of a vision encoder."""
+
     layers: int
     width: int
     heads: int
@@ -33,6 +35,8 @@ class VisionShape:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelShape:
+    """The sizes of a model, and the facts about it that the loop plans by."""
+
     layers: int
     width: int
     heads: int
@@ -71,31 +75,39 @@ class TilePlace(NamedTuple):
 
 
 class RegionHead(Protocol):
+    """Reads a coordinate or a size from a hidden state, for boxes and points."""
+
     coordinate_token: int
     size_token: int
 
     def __call__(self, hidden: Tensor, token: Tensor) -> tuple[Tensor, Tensor]:
-        """[samples, width], [samples] -> float32 values [samples, 2], their embeddings [samples, width]"""
+        """Returns values and their embeddings.
+
+        [samples, width], [samples] -> float32 [samples, 2], [samples, width]
+        """
 
 
 class Model(Protocol):
-    """No method may read a tensor's values on the host: each one runs inside a CUDA graph."""
+    """A family's forward pass. No method may read a tensor's values on the host, since graphs hold them."""
 
     shape: ModelShape
     regions: RegionHead | None
     shortlist: tuple[int, ...]  # the tokens, in rising order, whose logits can be had without the rest
 
     def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
-        """uint8 [tiles, tile, tile, 3], and which of their patches, each [n] -> [n, vision width]"""
+        """Encodes the patches that `tile` and `patch` name.
+
+        uint8 [tiles, side, side, 3], [n], [n] -> [n, vision width]
+        """
 
     def project(self, features: Tensor, places: Tensor) -> Tensor:
-        """[tiles, patches, vision width], [tiles, len(TilePlace)] -> [tiles, image_tokens, width]
+        """Turns tiles' features into embeddings. Where tiles are merged, the picture's are at its overview.
 
-        Where tiles are merged, the picture's embeddings are at its overview.
+        [tiles, patches, vision width], [tiles, len(TilePlace)] -> [tiles, image_tokens, width]
         """
 
     def embed(self, tokens: Tensor) -> Tensor:
-        """[tokens] -> [tokens, width]"""
+        """Returns the tokens' embeddings: [tokens] -> [tokens, width]"""
 
     def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
         """Runs the decoder as far as its last attention, by when every key and value is stored.
@@ -107,4 +119,4 @@ class Model(Protocol):
         """Runs the rest of the last layer, for the rows of `forward` that are sampled -> [samples, width]"""
 
     def logits(self, hidden: Tensor, *, short: bool = False) -> Tensor:
-        """[samples, width] -> float32 [samples, vocab], or if `short` [samples, len(shortlist)]"""
+        """Returns float32 logits: [samples, width] -> [samples, vocab], or if `short` [samples, shortlist]"""

@@ -27,6 +27,8 @@ _TRUNKS = ("encoder", "backbone")  # as transformers names those modules
 
 
 class FixedClassModel:
+    """A detector that finds only the classes that it was trained on."""
+
     min_score = _FIXED_CLASS_MIN_SCORE
 
     def __init__(self, model: Any, processor: Any) -> None:
@@ -35,10 +37,10 @@ class FixedClassModel:
         self.classes: tuple[str, ...] | None = tuple(sorted(set(self._names.values()) - {"n/a"}))
 
     def check_name(self, name: str) -> None:
-        """Its classes say all that it takes."""
+        """Does nothing, since `DetectorInfo` has checked the name against the classes."""
 
     def find(self, pixels: Pixels, searches: list[Search]) -> list[list[Box]]:
-        """For each search, the best first."""
+        """Returns the boxes for each search, the best first."""
         outputs = _run(self._model, self._processor(images=Image.fromarray(pixels), return_tensors="pt"))
         (found,) = self._processor.post_process_object_detection(
             outputs, threshold=min(score for _, score in searches), target_sizes=[pixels.shape[:2]]
@@ -49,6 +51,8 @@ class FixedClassModel:
 
 
 class ZeroShotModel:
+    """A detector that finds objects by any name."""
+
     classes: tuple[str, ...] | None = None
 
     def __init__(self, model: Any, processor: Any) -> None:
@@ -87,7 +91,7 @@ class ZeroShotModel:
 
 
 def _worded(name: str) -> str:
-    """Without its article, OWL-ViT scores a person a third as high."""
+    """Returns the name with an article. Without one, OWL-ViT scores a person a third as high."""
     return f"a {name}"
 
 
@@ -154,6 +158,7 @@ def _area(box: Box) -> float:
 def load_detection_model(
     config: DetectorConfig, device: torch.device, dtype: torch.dtype
 ) -> FixedClassModel | ZeroShotModel:
+    """Loads a detector from a folder, the cache or the hub. Raises LoadError."""
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # its report of unused tensors; missing ones are refused below
     try:

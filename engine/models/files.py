@@ -21,7 +21,7 @@ _SMALL_FILES = ["*.json", "*.jinja"]
 
 
 def find_model(name: str, *, with_weights: bool, check: Callable[[Path], object], report: OnProgress) -> Path:
-    """The model's folder. `check` may refuse it by its small files, before any weights are fetched."""
+    """Returns the model's folder. `check` may refuse it by its small files, before weights are fetched."""
     folder = Path(name).expanduser()
     if not name or not folder.is_dir():
         try:
@@ -88,7 +88,7 @@ def _from_hub(name: str, with_weights: bool, check: Callable[[Path], object], re
 
 
 def _bar(report: OnProgress) -> Any:
-    """A tqdm class that reports bytes instead of drawing them."""
+    """Returns a tqdm class that reports bytes instead of drawing them."""
     furthest = 0
 
     class Bar(tqdm):  # type: ignore[misc]

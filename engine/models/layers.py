@@ -48,7 +48,7 @@ class EncoderBlock:
 
 @dataclass(frozen=True, kw_only=True)
 class PatchEncoder:
-    """SigLIP, over any list of patches. Which keys they see is the caller's business."""
+    """A SigLIP encoder over any list of patches. The caller's `attention` decides which keys they see."""
 
     shape: VisionShape
     ops: Ops
@@ -61,7 +61,7 @@ class PatchEncoder:
 
     def __call__(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
         side, size = self.shape.side, self.shape.patch
-        seen = pixels[:, : side * size, : side * size]  # the pixels left over are not
+        seen = pixels[:, : side * size, : side * size]  # pixels past the last whole patch are left out
         squares = seen.unflatten(2, (side, size)).unflatten(1, (side, size))[
             tile, patch // side, :, patch % side
         ]
@@ -77,7 +77,7 @@ class PatchEncoder:
 
 
 def rotary_table(context: int, turned: int, theta: float) -> Tensor:
-    """[context, 2, turned]: cosines, then sines signed for a half-split rotation."""
+    """Returns [context, 2, turned]: cosines, and then sines that are signed for a half-split rotation."""
     frequencies = 1.0 / theta ** (torch.arange(0, turned, 2, dtype=torch.float32) / turned)
     angles = torch.outer(torch.arange(context, dtype=torch.float32), frequencies)
     cos, sin = angles.cos(), angles.sin()

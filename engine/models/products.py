@@ -79,7 +79,7 @@ def linear(weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) ->
 
 
 def _gelu(x: Tensor) -> Tensor:
-    """The tanh form, through the sigmoid that it equals, which a CPU computes twice as fast."""
+    """Returns tanh GELU through the sigmoid that it equals, which a CPU computes twice as fast."""
     return (
         torch.addcmul(x.new_full((), _GELU_SCALE), x, x, value=0.044715 * _GELU_SCALE)
         .mul_(x)
@@ -89,7 +89,7 @@ def _gelu(x: Tensor) -> Tensor:
 
 
 def _fits_in_half(weight: Tensor) -> bool:
-    """As the weights of a 16-bit checkpoint do."""
+    """Returns whether this CPU can multiply the weights in float16 without loss, as a 16-bit checkpoint's."""
     has_kernel = weight.is_cpu and torch.backends.quantized.engine in ("x86", "fbgemm")
     return (
         has_kernel

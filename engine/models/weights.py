@@ -12,6 +12,8 @@ from engine.config import LoadError
 
 
 class Weights(Protocol):
+    """A source of a model's tensors."""
+
     device: torch.device
     dtype: torch.dtype
     sizes: dict[str, int]  # of those taken
@@ -22,6 +24,8 @@ class Weights(Protocol):
 
 
 class CheckpointWeights:
+    """Reads tensors from safetensors files. A missing or misshapen one raises LoadError."""
+
     def __init__(self, files: list[Path], device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
         self.dtype = dtype
@@ -48,7 +52,7 @@ class CheckpointWeights:
 
 
 class RandomWeights:
-    """True shapes for timing. The same seed every time, so that runs can be compared."""
+    """Makes random tensors of the true shapes, for timing. A fixed seed lets runs be compared."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
@@ -57,7 +61,7 @@ class RandomWeights:
         self.sizes: dict[str, int] = {}
 
     def check_all_taken(self) -> None:
-        """They are made as they are asked for, so none is ever left over."""
+        """Does nothing, since tensors are made only when they are asked for."""
 
     def take(self, name: str, *shape: int) -> Tensor:
         self.sizes[name] = math.prod(shape)

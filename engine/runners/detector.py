@@ -25,7 +25,10 @@ class _Job:
 
 
 class Detector:
-    """A request is one picture, with `Boxes` or `Points` branches. Raises LoadError if it cannot start."""
+    """Finds objects in pictures. Raises LoadError if it cannot start.
+
+    A request is one picture, with `Boxes` or `Points` branches.
+    """
 
     def __init__(self, config: DetectorConfig | None = None) -> None:
         config = config or DetectorConfig()
@@ -55,7 +58,7 @@ class Detector:
         return 0 if self._jobs else 1
 
     def submit(self, request: Request) -> None:
-        """Bad input comes back as results with `finish="error"`."""
+        """Queues a request. Bad input comes back as results with `finish="error"`."""
         if request.id in self._jobs:
             raise ValueError(f"the request {request.id!r} is still running")
         pictures = [part for part in request.prefix if not isinstance(part, str | Role)]
@@ -83,7 +86,7 @@ class Detector:
                 del self._jobs[request]
 
     def forget(self, stream: str) -> None:
-        """It keeps nothing of a stream."""
+        """Does nothing, since a detector keeps nothing of a stream."""
 
     def tick(self) -> list[Event]:
         """Answers the oldest request."""
@@ -102,7 +105,7 @@ class Detector:
         return events
 
     def generate(self, request: Request) -> list[Result]:
-        """The request's results, in the order of its branches."""
+        """Runs a request, and returns its results in the order of its branches."""
         self.submit(request)
         results: list[Result] = []
         while self.busy:

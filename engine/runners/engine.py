@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    """Not thread-safe: one thread submits, cancels and ticks. Raises LoadError if it cannot start."""
+    """A vision-language model and the loop that runs it. Raises LoadError if it cannot start.
+
+    It is not thread-safe: one thread submits, cancels and ticks.
+    """
 
     def __init__(
         self, config: EngineConfig | None = None, *, on_progress: Callable[[Progress], None] | None = None
@@ -107,7 +110,10 @@ class Engine:
         return self._pipeline.usage
 
     def submit(self, request: Request) -> None:
-        """Bad input comes back as results with `finish="error"`. Leave the pixels unchanged until then."""
+        """Queues a request. Bad input comes back as results with `finish="error"`.
+
+        Leave the request's pixels unchanged until its results are out.
+        """
         if request.id in self._pipeline.open or request.id in self._compiling.held:
             raise ValueError(f"the request {request.id!r} is still running")
         if not self._compiling.hold(request, self._intake.compile_schemas(request)):
@@ -122,7 +128,7 @@ class Engine:
             for branch in branches:
                 self._refuse(request, branch, error)
             return
-        self._pipeline.planner.pictures.look(prefix)
+        self._pipeline.planner.pictures.detect_unchanged(prefix)
         for branch in branches:
             try:
                 self._pipeline.submit(self._intake.sequence(request, branch, prefix, own_tokens[branch]))
@@ -170,6 +176,6 @@ class Engine:
             events[:] = [event for event in events if event.request not in ids]
 
     def generate(self, request: Request) -> list[Result]:
-        """The request's results, in the order of its branches."""
+        """Runs a request, and returns its results in the order of its branches."""
         results = [event for event in self.stream(request) if isinstance(event, Result)]
         return sorted(results, key=lambda result: result.branch)

@@ -27,7 +27,11 @@ def start_pipeline(
     device: Device,
     report: Callable[[str], None],
 ) -> Pipeline:
-    """`ops` are the model's own. `report` gets a sentence for each fallback, also for a later one."""
+    """Returns a running loop, or raises LoadError.
+
+    `ops` are those that the model was loaded with. `report` gets a sentence for each fallback, also for a
+    later one.
+    """
     choices = choose_kernels(device.torch_device, loaded.products, eager=config.eager)
     for choice in choices:
         for divisor in _DIVISORS:
@@ -53,6 +57,7 @@ def start_pipeline(
 def _start(
     config: EngineConfig, model: Model, ops: SwitchableOps, device: Device, choice: KernelChoice, divisor: int
 ) -> Pipeline:
+    """Builds the loop on one choice of kernels, and checks them against torch's own operators."""
     place, shape, vision = device.torch_device, model.shape, model.shape.vision
     kernels = choice.make(shape)
     is_reference = place.type == "cpu" and not device.has_graphs and kernels.attention.name == "torch"

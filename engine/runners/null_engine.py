@@ -51,6 +51,8 @@ class _NullTimer:
 
 
 class NullDevice:
+    """A device whose tensors have no data, and whose streams drop all work."""
+
     torch_device = torch.device("meta")
     has_graphs = True
     compute = copy = _NullStream()
@@ -68,7 +70,7 @@ class NullDevice:
         """There is no work to wait for."""
 
     def release_memory(self) -> None:
-        """It holds none."""
+        """There is no memory to release."""
 
 
 class _EmptyWeights:
@@ -81,7 +83,7 @@ class _EmptyWeights:
         return torch.empty(shape, device=self.device, dtype=self.dtype)
 
     def check_all_taken(self) -> None:
-        """They are made as they are asked for."""
+        """Does nothing, since tensors are made only when they are asked for."""
 
 
 def _gpu_capacity(_: torch.device, *arguments: Any, **options: Any) -> Capacity:
@@ -90,7 +92,7 @@ def _gpu_capacity(_: torch.device, *arguments: Any, **options: Any) -> Capacity:
 
 
 def _gpu_kernels(shape: ModelShape) -> Kernels:
-    """They never run, but the host writes as many blocks for them as for Triton's."""
+    """Returns kernels that never run, but for which the host writes as many blocks as for Triton's."""
     attention, patch_attention = TorchAttention(), TorchAttention()
     attention.max_block_length = max(32 // (shape.heads // shape.kv_heads), 1)
     patch_attention.max_block_length = 64
@@ -98,6 +100,7 @@ def _gpu_kernels(shape: ModelShape) -> Kernels:
 
 
 def null_engine(config: EngineConfig, on_progress: Callable[[Progress], None]) -> Engine:
+    """Returns an `Engine` that runs on a `NullDevice`."""
     with (
         patch("engine.runners.engine.choose_device", return_value=NullDevice()),
         patch("engine.models.loading.RandomWeights", _EmptyWeights),

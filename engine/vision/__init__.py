@@ -1,1 +1,1 @@
-"""Decides what of a stream's picture must be computed again. Free of torch."""
+"""Reads and cuts pictures, and decides what of them must be computed again. It imports no torch."""

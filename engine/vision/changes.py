@@ -1,4 +1,4 @@
-"""Finds the parts of a picture that have changed. Free of torch, so the service's change gate can use it."""
+"""Finds the parts of a picture that have changed. The service's change gate uses it too."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,10 @@ _PROBE_EVERY = 256  # pictures, while reuse stands aside, so that the host's cos
 
 
 class ReuseCost:
-    """Finding what changed takes the host about as long as a fast GPU takes to encode the whole tile."""
+    """Compares the host's time to find what changed with the device's time to encode a whole tile.
+
+    On a fast GPU the two are about equal, and reuse then gains nothing.
+    """
 
     def __init__(self) -> None:
         self._host_seconds = 0.0  # for a tile, as is the next
@@ -23,7 +26,7 @@ class ReuseCost:
         self._device_seconds = cost if known == math.inf else known + _SMOOTHING * (cost - known)
 
     def admits(self) -> bool:
-        """Says whether to look for what changed in the next live picture."""
+        """Returns whether to look for what changed in the next live picture."""
         if self._host_seconds <= _SAVED_SHARE * self._device_seconds:
             return True
         self._declined += 1

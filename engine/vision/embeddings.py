@@ -1,4 +1,4 @@
-"""Which picture's embeddings are in which slot. The tensor itself is the passes'."""
+"""Records which picture's embeddings are in which entry of the device's embedding cache."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 
 class Embeddings(NamedTuple):
-    slot: int
+    """Where a picture's embeddings are, and what they were made from."""
+
+    entry: int
     versions: tuple[int, ...]  # of the kept tiles that they were made from; none unless all were kept
 
 
-class EmbeddingSlots:
-    """Slot 0 is scratch. The next `step_images` last for one step, and the rest keep named pictures.
+class EmbeddingCache:
+    """Assigns the cache's entries, and evicts the least recently used.
 
-    A slot may be given away while an earlier step still has to read it: the compute stream runs in order.
+    Entry 0 is scratch. The next `step_images` last for one step, and the rest keep pictures that have a key.
+    An entry may be given away while an earlier step still has to read it, because the compute stream runs in
+    order.
     """
 
     def __init__(self, step_images: int, kept_images: int) -> None:
@@ -30,6 +34,6 @@ class EmbeddingSlots:
         if key is None:
             return Embeddings(1 + index_in_step, tuple(versions))
         is_full = len(self._kept) == self._most
-        slot = self._kept.popitem(last=False)[1].slot if is_full else self._first_kept + len(self._kept)
-        self._kept[key] = Embeddings(slot, tuple(versions))
+        entry = self._kept.popitem(last=False)[1].entry if is_full else self._first_kept + len(self._kept)
+        self._kept[key] = Embeddings(entry, tuple(versions))
         return self._kept[key]

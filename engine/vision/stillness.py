@@ -1,4 +1,4 @@
-"""Tells when a scene has come to rest, so that one whole encoding can end all approximation."""
+"""Detects that a scene has come to rest, so that one whole encoding can end all approximation."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Cuts a picture into the squares that a model sees. Free of torch, so ingest can run it."""
+"""The interface that cuts a picture into a model's tiles, and the resizing that all tilings share."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,20 +11,23 @@ from engine.request import Grid, Picture, Pixels
 
 
 class Tiling(Protocol):
+    """Cuts pictures for one model. Ingest workers unpickle and run it, so it must need no torch."""
+
     @property
     def max_bytes(self) -> int:
-        """Of the pixels that `cut` returns."""
+        """The size of the largest pixels that `cut` returns."""
 
     @property
     def enough(self) -> float:
         """The pixels along a side beyond which more add nothing, so that a picture may be decoded smaller."""
 
-    def cut(self, pixels: Pixels) -> Picture: ...
+    def cut(self, pixels: Pixels) -> Picture:
+        """Returns the picture as the model takes it."""
 
 
 @dataclass(frozen=True)
 class NoTiling:
-    """For a detector, whose own processor resizes: this only bounds what is sent to it."""
+    """A detector's tiling. Its own processor resizes, so this only bounds what is sent to it."""
 
     longest_edge: int = 1536
 
@@ -43,10 +46,12 @@ class NoTiling:
 
 
 def squares(whole: Pixels, grid: Grid, side: int, stride: int) -> list[Pixels]:
+    """Returns a grid's tiles, row by row, as views of `whole`."""
     return [whole[row * stride :, column * stride :][:side, :side] for row, column in np.ndindex(*grid)]
 
 
 def resize(pixels: Pixels, height: int, width: int, exact: bool) -> Pixels:
+    """Returns the pixels at this size. With `exact` it uses Lanczos, as the models' own processors do."""
     if pixels.shape[:2] == (height, width):
         return pixels
     if exact:
@@ -61,7 +66,7 @@ def resize(pixels: Pixels, height: int, width: int, exact: bool) -> Pixels:
 
 
 def shrink(pixels: Pixels, height: int, width: int) -> Pixels:
-    """By halves, so that every pixel counts."""
+    """Returns the pixels at a smaller size. It shrinks by halves, so that every pixel counts."""
     while pixels.shape[:2] != (height, width):
         size = (max(pixels.shape[1] // 2, width), max(pixels.shape[0] // 2, height))
         pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR), np.uint8)

@@ -11,15 +11,15 @@ LEAD_TOKENS = 16  # before the picture, such as a chat template's start, whose K
 
 
 class TokenReuse(NamedTuple):
-    """A tile's slot keeps the KV of the prefix's columns from `first` to the picture's end."""
+    """The columns of a prefix, from `first` to its picture's end, whose KV a tile's cache entry keeps."""
 
     first: int
-    restored: NDArray[np.int64]  # the columns that are copied from the slot, and not prefilled
-    saved: NDArray[np.int64]  # the other columns, which are copied to the slot after their prefill
+    restored: NDArray[np.int64]  # the columns that are copied from the entry, and not prefilled
+    saved: NDArray[np.int64]  # the other columns, which are copied to the entry after their prefill
 
 
 def reuse_tokens(kept: KeptTile, lead: tuple[int, ...], image_tokens: int, columns: range) -> TokenReuse:
-    """Returns what to restore and save, and records the slot as up to date.
+    """Returns what to restore and save, and records the entry as up to date.
 
     `lead` is all that comes before the picture. `columns` are those of the prefix that this step takes, and
     cover the picture. The last is always prefilled, so that the step holds the prefix's row.

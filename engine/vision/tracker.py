@@ -1,4 +1,4 @@
-"""Keeps the record of each stream's tiles: their slots on the device, and what is up to date in them."""
+"""Records which stream's tile is in which entry of the device's tile cache, and what is up to date there."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -21,9 +21,9 @@ _IDLE_ROUNDS = 8
 
 @dataclass(eq=False)
 class KeptTile:
-    """The host's record of one slot, which holds a tile's patches and the KV of its image tokens."""
+    """The host's record of one cache entry, which holds a tile's patches and the KV of its image tokens."""
 
-    slot: int
+    entry: int
     history: History | None = None
     version: int = 0  # a new number whenever a patch is encoded, never the same for two tiles
     used_at: int = 0
@@ -43,14 +43,14 @@ class Selection(NamedTuple):
 
 
 class PatchTracker:
-    """Gives each stream's tile a slot, as far as there are any. Slot 0 is scratch."""
+    """Gives each stream's tile an entry of the tile cache, as far as there are any. Entry 0 is scratch."""
 
-    def __init__(self, *, slots: int, step_tiles: int, patch: int, merge: int) -> None:
+    def __init__(self, *, entries: int, step_tiles: int, patch: int, merge: int) -> None:
         """`patch` is a patch's side in pixels, and `merge` an image token's side in patches."""
         self._patch, self._merge = patch, merge
-        # More than a step holds, so that no slot serves two streams in one step.
-        self._idle_tiles = _IDLE_ROUNDS * slots + step_tiles
-        self._free = list(range(slots, 0, -1))
+        # More than a step holds, so that no entry serves two streams in one step.
+        self._idle_tiles = _IDLE_ROUNDS * entries + step_tiles
+        self._free = list(range(entries, 0, -1))
         self._tiles: OrderedDict[TileName, KeptTile] = OrderedDict()  # the one used last comes last
         self._clock = 0  # counts tiles
         self._versions = count(1)
@@ -78,17 +78,17 @@ class PatchTracker:
         return Selection(name, base, plan_refresh(base, now, self._merge), key)
 
     def take(self, selection: Selection) -> tuple[KeptTile, Refresh] | None:
-        """Records that a selection will be encoded. Returns where, and what: None if no slot is to spare.
+        """Records that a selection will be encoded, and returns where and what, or None if no entry is free.
 
         The state that the selection was made against may have been evicted since, even by a tile of the
-        same picture. A slot then holds another stream's patches, so the tile is encoded whole.
+        same picture. An entry then holds another stream's patches, so the tile is encoded whole.
         """
         name, base, refresh, key = selection
         self._clock += 1
         if (kept := self._tiles.get(name)) is None:
-            if (slot := self._spare_slot()) is None:
+            if (entry := self._spare_entry()) is None:
                 return None
-            kept = self._tiles[name] = KeptTile(slot)
+            kept = self._tiles[name] = KeptTile(entry)
         if kept.history is not base:
             refresh = encode_whole(refresh.history.last)
         self._tiles.move_to_end(name)
@@ -102,12 +102,12 @@ class PatchTracker:
         return kept, refresh
 
     def forget(self, stream: str) -> None:
-        self._free += [self._tiles.pop(name).slot for name in list(self._tiles) if name[0] == stream]
+        self._free += [self._tiles.pop(name).entry for name in list(self._tiles) if name[0] == stream]
 
-    def _spare_slot(self) -> int | None:
-        """Evicts only an idle stream: with more streams than slots, taking turns would help none."""
+    def _spare_entry(self) -> int | None:
+        """Returns a free entry, or an idle stream's. If busy streams took turns with one, none would gain."""
         if self._free:
             return self._free.pop()
         oldest = next(iter(self._tiles.values()))
         is_idle = self._clock - oldest.used_at > self._idle_tiles
-        return self._tiles.popitem(last=False)[1].slot if is_idle else None
+        return self._tiles.popitem(last=False)[1].entry if is_idle else None

@@ -73,7 +73,7 @@ def simulated_engine(model, device, attention, capacity=CAPACITY, ops=None, **op
 
 
 def engine_in_order(model, order):
-    """An engine with two slots, on the simulated device in one of its orders, or on "cuda"."""
+    """An engine with two entries, on the simulated device in one of its orders, or on "cuda"."""
     if order == "cuda":
         return Engine(EngineConfig(model=model, device=order, dtype="float32", reused_tiles=2))
     return simulated_engine(model, SimulatedDevice(order), DenseAttention())

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from engine.constraints.base import Constraint, mask_of
+from engine.constraints.base import Constraint
+from engine.constraints.masks import mask_of
 from engine.execution import sampling
 from engine.kernels import Kernels
 from engine.models.base import ModelShape, VisionShape
@@ -118,7 +119,7 @@ class ToyGrammar(Constraint):
     def mask(self):
         return mask_of(self.allowed(), VOCAB)
 
-    def advance(self, token, reading):
+    def advance(self, token, sampled):
         self.seen.append(token)
 
 

@@ -19,7 +19,7 @@ from engine.models.weights import Weights
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
-    """The published config.json holds none of these. The names are those that its `config` key may set."""
+    """Moondream's sizes, by the names that config.json's `config` may set. The published file has none."""
 
     dim: int = 2048
     ff_dim: int = 8192
@@ -51,7 +51,7 @@ class Sizes:
 
 
 class _Parts:
-    """Every linear layer has a bias, and every norm is a LayerNorm."""
+    """Takes weights from under one name. Every linear layer has a bias, and every norm is a LayerNorm."""
 
     def __init__(self, weights: Weights, products: Products, name: str) -> None:
         self._weights, self.products, self._name = weights, products, name
@@ -183,7 +183,7 @@ def _patch_encoder(sizes: Sizes, vision: _Parts, ops: Ops) -> PatchEncoder:
 
 
 def _pool(pooling: Tensor, features: Tensor, places: Tensor) -> Tensor:
-    """Joining tiles and averaging them down is linear, so one graph of products serves any grid."""
+    """Joins each picture's tiles and averages them down. That is linear, so one graph serves any grid."""
     overview, rows, columns, row, column, alone = places.T
     details = torch.where(rows[:, None, None] > 0, features, 0)  # padding may hold NaN
     grids = details.float().unflatten(1, pooling.shape[2:])  # [tiles, side, side, width]
@@ -195,7 +195,7 @@ def _pool(pooling: Tensor, features: Tensor, places: Tensor) -> Tensor:
 
 
 def _pooling(side: int, sizes: Sizes) -> Tensor:
-    """[count, index, side, side]: along one axis, what the index-th of count tiles adds to the average."""
+    """Returns [count, index, side, side]: what the index-th of count tiles adds to one axis's average."""
     margin, stride = sizes.overlap_margin, side - 2 * sizes.overlap_margin
     table = torch.zeros(1 + sizes.max_crops, sizes.max_crops, side, side)
     for count in range(1, 1 + sizes.max_crops):
@@ -233,6 +233,6 @@ class _Regions:
 
 
 def _fourier(values: Tensor, features: Tensor) -> Tensor:
-    """In the model's own dtype, as it was trained."""
+    """Returns the values' Fourier features, in the model's own dtype, as it was trained."""
     angles = 2 * math.pi * values.to(features.dtype) @ features
     return torch.cat([angles.cos(), angles.sin()], 1)

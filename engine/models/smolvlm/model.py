@@ -168,7 +168,7 @@ def _layer_norm(vision: Any, weights: Weights, name: str) -> Norm:
 
 
 def _refuse_other_architectures(config: Any) -> None:
-    """A setting that this forward pass ignored would give wrong answers with no error."""
+    """Raises LoadError for a setting that this forward pass would ignore, and so answer wrongly."""
     text = config.text_config
     if text.model_type != "llama":
         raise LoadError(f"its decoder is {text.model_type!r}; only 'llama' is supported")

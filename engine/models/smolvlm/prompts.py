@@ -13,6 +13,8 @@ _TEXT_MARK = "\0"  # stands for a caller's text while the template is rendered
 
 
 class SmolPrompts:
+    """Renders the chat template around marks, and tokenizes the caller's text apart from control tokens."""
+
     answer_starts: tuple[str, ...] = (" ",)
 
     def __init__(self, tokenizer: Any, template: str | None, image_tokens: int) -> None:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from engine.constraints.base import mask_of
+from engine.constraints.masks import mask_of
 from engine.execution.sampling import apply_masks, draw
 
 PROBABILITIES = torch.tensor([0.1, 0.5, 0.0, 0.15, 0.25])

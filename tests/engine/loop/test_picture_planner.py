@@ -1,4 +1,4 @@
-"""The picture planner, against a model of the device's slots in which each patch says whose it is."""
+"""The picture planner, against a model of the device's entries in which each patch says whose it is."""
 
 import random
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pytest
 
 from engine.loop.capacity import Capacity
 from engine.loop.picture_planner import PicturePlanner
-from engine.loop.sequence import Image, Prefix
+from engine.loop.sequence import ImageSpan, Prefix
 from engine.loop.step import Step
 from engine.models.base import VisionShape
 from tests.support.oracle import noise
@@ -20,15 +20,15 @@ TILED = replace(
 TILES = {"a": 1, "b": 1, "c": 2, "d": 3}  # by stream
 
 
-def planner_with(slots):
-    capacity = Capacity(rows=1, pages=1, step_images=4, step_tokens=9, kept_images=4, reused_tiles=slots)
+def planner_with(entries):
+    capacity = Capacity(rows=1, pages=1, step_images=4, step_tokens=9, kept_images=4, reused_tiles=entries)
     return PicturePlanner(capacity, TILED)
 
 
 def plan(planner, stream, tiles, *, live=False):
     """Returns what is kept of each tile, and the patches that the result would count."""
-    prefix = Prefix(tokens=(0, 0), images=[Image(0, np.stack(tiles), stream=(stream, 0), live=live)])
-    planner.look(prefix)
+    prefix = Prefix(tokens=(0, 0), images=[ImageSpan(0, np.stack(tiles), stream=(stream, 0), live=live)])
+    planner.detect_unchanged(prefix)
     step = Step()
     assert planner.take(step, prefix, 2, 99) == 2
     return step.encodings[0].kept, prefix.patches_encoded
@@ -38,15 +38,15 @@ def test_a_tile_whose_state_a_sibling_has_just_evicted_is_encoded_whole():
     planner, tiles = planner_with(3), [noise(0), noise(1)]
     plan(planner, "a", tiles)
     plan(planner, "b", [noise(2)])
-    for _ in range(30):  # once the others are idle, it takes the slot of a's first tile
+    for _ in range(30):  # once the others are idle, it takes the entry of a's first tile
         plan(planner, "c", [noise(3)])
     assert [bool(planner.tracker.find(("a", number))) for number in range(2)] == [False, True]
-    kept, patches = plan(planner, "a", tiles)  # the first takes the second's slot, and the second b's
+    kept, patches = plan(planner, "a", tiles)  # the first takes the second's entry, and the second b's
     assert [len(tile.patches) for tile in kept] == [16, 16] and patches == 32
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_slot_never_holds_another_tiles_patches(seed):
+def test_an_entry_never_holds_another_tiles_patches(seed):
     rng = random.Random(seed)
     planner, owners = planner_with(rng.randint(3, 5)), {}
     scenes = {name: [noise(rng.randrange(999)) for _ in range(tiles)] for name, tiles in TILES.items()}
@@ -61,10 +61,10 @@ def test_a_slot_never_holds_another_tiles_patches(seed):
             assert patches == sum(len(tile.patches) if tile else 16 for tile in kept)
             for number, tile in enumerate(kept):
                 if tile:
-                    owners.setdefault(tile.slot, np.full(16, "", object))[tile.patches] = f"{stream}{number}"
+                    owners.setdefault(tile.entry, np.full(16, "", object))[tile.patches] = f"{stream}{number}"
                     partial += len(tile.patches) < 16
             for number, tile in enumerate(kept):
-                assert not tile or set(owners[tile.slot]) == {f"{stream}{number}"}
+                assert not tile or set(owners[tile.entry]) == {f"{stream}{number}"}
     assert partial
 
 

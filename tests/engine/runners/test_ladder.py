@@ -12,7 +12,7 @@ import torch
 from engine import Engine, EngineConfig, LoadError, checkup
 from engine.devices.choose import choose_device, choose_kernels
 from engine.devices.eager import EagerDevice
-from engine.execution.decoder_passes import Passes
+from engine.execution.decoder_passes import DecoderPasses
 from engine.kernels import Kernels
 from engine.kernels.attention_padded import PaddedAttention
 from engine.kernels.fused import TorchOps
@@ -121,7 +121,7 @@ def test_kernels_go_on_without_graphs(tiny_model, expected, caplog, successes):
 
 
 def test_the_last_step_runs_after_the_others_are_freed(tiny_model, expected):
-    pools, make_passes = [], Passes.__init__
+    pools, make_passes = [], DecoderPasses.__init__
 
     def watched(passes, *arguments):
         assert not any(pool() is not None for pool in pools)
@@ -132,7 +132,7 @@ def test_the_last_step_runs_after_the_others_are_freed(tiny_model, expected):
     device.trace = deque(maxlen=0)  # a trace would hold the work
     choices = [kernels(with_swiglu(failing("no compiler"))), IN_GRAPHS, EAGER]
     with (
-        patch.object(Passes, "__init__", watched),
+        patch.object(DecoderPasses, "__init__", watched),
         patch.object(PaddedAttention, "plan", failing("no kernel")),
     ):
         engine = engine_with(tiny_model, device, choices)
@@ -162,7 +162,7 @@ def test_steps_shrink_when_memory_runs_out(tiny_model, expected):
 @pytest.mark.parametrize("kind", [RuntimeError, torch.OutOfMemoryError])
 def test_a_failure_of_every_step_names_its_cause(tiny_model, kind):
     with (
-        patch.object(Passes, "sample", failing("the card is lost", kind)),
+        patch.object(DecoderPasses, "sample", failing("the card is lost", kind)),
         pytest.raises(LoadError, match=r"even with torch's own operators: \w+: the card is lost"),
     ):
         engine_with(tiny_model, SimulatedDevice("late"), [kernels(), EAGER])

@@ -55,11 +55,11 @@ def test_exact_keeps_nothing(tiny_model):
 
 @pytest.mark.parametrize("order", [*ORDERS, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_streams_never_affect_each_other(engine, tiny_model, order):
-    """Three streams over two slots. Each answer is that of its stream alone, from its last whole encoding."""
+    """Three streams share two entries. Each answers as it would alone, from its last whole encoding."""
     shared = engine_in_order(tiny_model, order)
     scenes = {name: wandering(seed, 99) for seed, name in enumerate("abc")}
     history = {name: [] for name in scenes}
-    # `c` finds no slot until `a` has been idle; then `a` comes back, and takes the slot of `b`.
+    # `c` finds no entry until `a` has been idle; then `a` comes back, and takes the entry of `b`.
     for names in ["abc"] * 4 + ["bc"] * 14 + ["ac"] * 14 + ["cca"] * 2:
         pictures = [Picture(next(scenes[name]), stream=name) for name in names]
         for picture, result in zip(pictures, ask(shared, *pictures), strict=True):

@@ -11,7 +11,7 @@ SCENE = np.kron(noise(0, 64) // 2 + 60, np.ones((8, 8, 1), np.uint8))
 
 
 def refreshes(frames):
-    tracker = PatchTracker(slots=1, step_tiles=1, patch=16, merge=4)
+    tracker = PatchTracker(entries=1, step_tiles=1, patch=16, merge=4)
     return [tracker.take(tracker.select(("a", 0), frame))[1] for frame in frames]
 
 

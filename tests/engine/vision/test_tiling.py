@@ -40,7 +40,7 @@ def test_moondreams_grids(width, height, grid):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 3000), (3000, 2), (380, 20_000), (2000, 2000)], ids=str)
-def test_no_picture_outgrows_its_slot(size):
+def test_no_picture_outgrows_its_buffer(size):
     for tiling in (SmolTiling(), SmolTiling(detail=True), OverlapTiling(**MOONDREAM), NoTiling()):
         assert 0 < tiling.cut(np.zeros((*size, 3), np.uint8)).pixels.nbytes <= tiling.max_bytes
 

@@ -55,7 +55,9 @@ def test_only_the_tokens_whose_patches_were_encoded_are_prefilled(engine):
     assert 1 <= second.reuse.tokens_prefilled - (second.prompt_tokens - lead_and_picture) < 4
 
 
-@pytest.mark.parametrize("before", [(), ("Look: ",), ("A lead that is longer than what a slot keeps. " * 2,)])
+@pytest.mark.parametrize(
+    "before", [(), ("Look: ",), ("A lead that is longer than what an entry keeps. " * 2,)]
+)
 def test_kept_kv_gives_the_answer_of_a_whole_prefill(engine, before):
     ask(engine, noise(0), before=["Another lead"])
     ask(engine, noise(0), before=before)
