@@ -7,10 +7,11 @@ from typing import NoReturn
 
 from PIL import Image
 
+from engine.vision.images import FORMATS
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame, LocalImage
-from stream_service.sources.images import FORMATS, encoded_image, is_still
+from stream_service.sources.images import encoded_image, is_still
 
 
 def images_in(folder: Path) -> list[Path]:
