@@ -94,7 +94,9 @@ class Chat(Sampling):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: Integer = 1
-    tool_choice: Any = None  # `tools` is ignored, since a model that is offered one may answer in text
+    tools: Any = None  # ignored, since a model that is offered tools may answer in text
+    functions: Any = None  # the older name of `tools`
+    tool_choice: Any = None
     function_call: Any = None  # the older name of `tool_choice`
     logprobs: Any = None
     logit_bias: Any = None
