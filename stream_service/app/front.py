@@ -25,7 +25,7 @@ RETURN_S = 60.0  # in which a socket's stream can come back after a restart, and
 
 
 class Front:
-    """`url` is the service's own address, for the links that it gives out."""
+    """Owns the stores and the listeners. `url` is the service's address, for the links that it gives out."""
 
     def __init__(self, settings: Settings, alerts: AlertStore, url: str) -> None:
         self.alerts, self.streams = alerts, StreamStore(alerts)

@@ -9,6 +9,8 @@ from prometheus_client.utils import floatToGoString
 
 
 class Histogram:
+    """Counts values into buckets with these upper bounds."""
+
     def __init__(self, bounds: Sequence[float]) -> None:
         self._bounds = (*bounds, float("inf"))
         self._counts = [0] * len(self._bounds)

@@ -15,7 +15,7 @@ from stream_service.tasks import first_to_end
 
 
 class Models:
-    """`start` replaces the default model's runner."""
+    """Every model's process, by the model's name. `start` replaces the default model's runner."""
 
     def __init__(self, settings: Settings, *, start: StartRunner | None = None) -> None:
         self.default = EngineProcess(settings.engine, hang_s=settings.hang_s, start=start)

@@ -19,7 +19,7 @@ from stream_service.streams.manager import StreamManager
 
 
 class Node:
-    """`links` maps models' names to their processes. The node adds its own listeners to `listeners`."""
+    """Wires a node over `links`, the models' processes by name. It adds its own listeners to `listeners`."""
 
     def __init__(
         self,

@@ -40,7 +40,10 @@ _ALWAYS = Preconditions()
 
 
 class StreamEditor:
-    """Its methods raise InputError. `secret` signs the ETags, so that they give no password away."""
+    """Reads and changes streams, one change to a stream at a time. Its methods raise InputError.
+
+    `secret` signs the ETags, so that they give no password away.
+    """
 
     def __init__(
         self, backend: Backend, store: StreamStore, secret: bytes, *, login_follows_host: bool

@@ -162,5 +162,5 @@ class _Bench:
 
 
 async def _until_lost(reader: asyncio.StreamReader) -> NoReturn:
-    reasons = Decoder().camera(await reader.read())
+    reasons = Decoder().feed(await reader.read())
     raise ConnectionError(f"a stream was lost: {reasons[0] if reasons else 'the sending process ended'}")

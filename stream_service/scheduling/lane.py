@@ -76,7 +76,7 @@ class Participant(Protocol):
 
 
 class Lane:
-    """`on_change` is called whenever the model has sent anything, before its output is passed on."""
+    """Spends one model's credits. `on_change` is called whenever the model has sent anything."""
 
     def __init__(self, link: ModelLink, on_change: Callable[[], None]) -> None:
         self.link = link

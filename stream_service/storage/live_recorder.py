@@ -12,6 +12,8 @@ _NOTE_EACH_S = 10.0  # so after a kill, a gap begins at most this much too early
 
 
 class LiveRecorder(Listener):
+    """Passes streams' names and states to the store of alerts."""
+
     def __init__(self, store: AlertStore) -> None:
         self._store = store
         self._live: set[str] = set()  # streams

@@ -33,7 +33,7 @@ class Counters:
 
 
 class Stream:
-    """Anyone may read a stream's fields, and only its methods change them.
+    """One stream. Anyone may read its fields, and only its methods change them.
 
     `on_event` gets every event that is published.
     """
