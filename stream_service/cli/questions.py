@@ -2,9 +2,10 @@
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from pydantic import ConfigDict, Field
 
@@ -18,6 +19,7 @@ _HOW_MANY = re.compile(r"\bhow\s+many\b", re.I)
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 _NUMBERS = {word: number for number, word in enumerate(_WORDS.split())} | {"no": 0, "none": 0}
 _COUNT_TOKENS = 16
+_ACCENT_FORMS: Final = ("NFC", "NFD")
 _YES_OR_COUNT = ("0", "1", "0.0", "1.0")  # the question decides which these are
 
 
@@ -96,11 +98,13 @@ def read_questions(folder: Path, limits: Limits) -> list[Question]:
 def _question(line: _Line, is_count: bool, folder: Path, limits: Limits) -> Question:
     query, label = _query_and_label(line, is_count)
     parse_stream({"queries": [query]}, limits)
-    photo = folder / line.photo
-    if not photo.is_file():
-        raise InputError("bad_source", f"there is no photo {photo}")
+    # A Mac may have stored the accents of a file's name, or of this text, as separate characters.
+    names = [line.photo, *(unicodedata.normalize(form, line.photo) for form in _ACCENT_FORMS)]
+    if not (name := next((name for name in names if (folder / name).is_file()), None)):
+        raise InputError("bad_source", f"there is no photo {folder / line.photo}")
+    photo = folder / name
     limits.enforce("max_image_bytes", photo.stat().st_size, f"bytes in {photo}")
-    return Question(line.photo, query, label)
+    return Question(name, query, label)
 
 
 def _query_and_label(line: _Line, is_count: bool) -> tuple[dict[str, Any], bool | str | int]:

@@ -71,3 +71,12 @@ def test_a_count_is_the_first_number_in_the_answer(text, count):
 def test_a_bad_label_is_named_with_its_line(tmp_path, line, cause):
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         read_questions(write(tmp_path, {"question": "Is it?", "answer": True}, line), Limits())
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed"), [("caf\xe9.png", "cafe\u0301.png"), ("cafe\u0301.png", "caf\xe9.png")]
+)
+def test_a_photo_is_found_however_its_accents_are_stored(tmp_path, stored, typed):
+    write(tmp_path, {"photo": typed, "question": "Is it?", "answer": True})
+    (tmp_path / "dark.png").rename(tmp_path / stored)
+    assert [question.photo for question in read_questions(tmp_path, Limits())] == [stored]
