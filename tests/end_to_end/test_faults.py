@@ -1,5 +1,6 @@
 """The service while its engine fails, and while its clients do."""
 
+import base64
 import json
 import socket
 import threading
@@ -16,13 +17,15 @@ from tests.support.service import next_event, serving, set_queries
 from tests.support.waiting import wait_for
 
 QUERIES = [{"kind": "yes_no", "prompt": "Is it?"}, {"kind": "caption", "max_tokens": 24}]
+IMAGE_URL = f"data:image/png;base64,{base64.b64encode(encode(noise(0))).decode()}"
 CALL = {"question": "Is it?", "settings": {"max_tokens": 2}}
 
 
 @pytest.fixture(scope="module")
-def server(tiny_model, tmp_path_factory):
+def server(tmp_path_factory):
     log = tmp_path_factory.mktemp("faults") / "log"
-    with serving(log, "--model", tiny_model, env={"VLMSTREAM_HANG_S": "4"}, faults_expected=True) as server:
+    env = {"VLMSTREAM_HANG_S": "3", "FAKE_MODEL_HOLD": str(log.with_name("hold"))}
+    with serving(log, env=env, fake=True) as server:
         yield server
 
 
@@ -67,10 +70,13 @@ def all_are_answered_anew(heard):
     wait_for(lambda: all(counts["result"] > was + 2 for counts, was in zip(heard, before, strict=True)))
 
 
-def is_replaced(server, cause):
+def is_replaced(server, cause, fault):
+    (hold := server.log.with_name("hold")).touch()  # or a fake model would be back before it was missed
+    fault()
     health = wait_for(lambda: cause in (reply := server.http.get("/healthz")).text and reply)
     assert (health.status_code, health.json()["status"]) == (503, "recovering")
     assert server.http.post("/v1/query", json=CALL).status_code == 503
+    hold.unlink()
     server.wait_until_ready()
 
 
@@ -83,6 +89,7 @@ def test_kills_under_load_end_with_every_stream_answered_and_nothing_leaked(serv
     def failed():
         return sum(counts["engine_failed"] for counts in heard)
 
+    assert server.http.post("/v1/query", json=CALL | {"image_url": IMAGE_URL}).is_success  # maps a segment
     before, restarts, kills = (
         holdings(),
         server.metric("restarts_total", "engine"),
@@ -93,35 +100,36 @@ def test_kills_under_load_end_with_every_stream_answered_and_nothing_leaked(serv
         for _ in range(kills):
             engine, errors = server.engine(), failed()
             engine.suspend()  # so that work is sure to be in flight
-            wait_for(lambda: server.metric("pictures_held", "engine") or server.metric("kv_tokens_used"))
-            engine.kill()
-            is_replaced(server, "exit code -9")
+            wait_for(lambda: server.metric("pictures_held", "engine"))
+            is_replaced(server, "exit code -9", engine.kill)
             all_are_answered_anew(heard)
             assert failed() > errors
     assert server.metric("restarts_total", "engine") == restarts + kills
-    wait_for(lambda: server.metric("kv_tokens_used") == server.metric("pictures_held", "engine") == 0)
+    wait_for(lambda: server.metric("pictures_held", "engine") == 0)
     wait_for(lambda: holdings() == before)
     assert server.log.read_text().count("is ready again") == restarts + kills
 
 
 def test_an_engine_that_hangs_while_idle_is_replaced(server):
-    (engine := server.engine()).suspend()
-    is_replaced(server, "did not answer")
+    is_replaced(server, "did not answer", (engine := server.engine()).suspend)
     assert not engine.is_running() and server.http.post("/v1/query", json=CALL).is_success
 
 
-def test_an_engine_that_runs_out_of_memory_is_replaced(server):
-    engine = server.engine()
-    with load(server) as heard, server.socket("large") as large:
-        set_queries(large, *({"kind": "ask", "prompt": f"{number} " + "x" * 450} for number in range(32)))
-        engine.suspend()
-        engine.rlimit(psutil.RLIMIT_AS, (0, 0))
-        large.send(encode(noise(0)))
-        wait_for(lambda: server.metric("pictures_held", "engine"))
-        engine.resume()
-        is_replaced(server, "not ready")  # its last words depend on which allocation failed
-        all_are_answered_anew(heard)
-    assert not engine.is_running()
+def test_an_engine_that_runs_out_of_memory_is_replaced(tiny_model, tmp_path):
+    with serving(tmp_path / "log", "--model", tiny_model, faults_expected=True) as server:
+        engine = server.engine()
+        with load(server) as heard, server.socket("large") as large:
+            set_queries(large, *({"kind": "ask", "prompt": f"{number} " + "x" * 450} for number in range(32)))
+            engine.suspend()
+            engine.rlimit(psutil.RLIMIT_AS, (0, 0))
+            large.send(encode(noise(0)))
+            wait_for(lambda: server.metric("pictures_held", "engine"))
+            is_replaced(
+                server, "not ready", engine.resume
+            )  # its last words depend on which allocation failed
+            all_are_answered_anew(heard)
+        assert not engine.is_running()
+        wait_for(lambda: server.metric("kv_tokens_used") == server.metric("pictures_held", "engine") == 0)
 
 
 def test_consumers_that_never_read_delay_no_one(server):

@@ -10,10 +10,16 @@ import pytest
 from tests.support.cameras import mediamtx
 from tests.support.network import free_port
 from tests.support.pictures import flat, write_clip
-from tests.support.service import COMMAND, is_gone, vlmstream
+from tests.support.service import COMMAND, is_gone, serving, vlmstream
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("soaked") / "log", fake=True) as server:
+        yield server
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ def camera(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tiny_model, tmp_path_factory):
+def server(tmp_path_factory):
     log = tmp_path_factory.mktemp("workers") / "log"
-    with serving(log, "--model", tiny_model, env={"VLMSTREAM_INGEST_WORKERS": "2"}) as server:
+    with serving(log, env={"VLMSTREAM_INGEST_WORKERS": "2"}, fake=True) as server:
         yield server
 
 

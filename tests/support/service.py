@@ -78,8 +78,12 @@ class Server:
         return self._children(lambda libraries: "av.libs" in libraries and "libtorch" not in libraries)
 
     def engine(self):
-        """Of the two with torch, the detector starts later."""
-        return min(self._children(lambda libraries: "libtorch" in libraries), key=psutil.Process.create_time)
+        """The oldest child that is a model's, real or fake. The detector starts later."""
+        models = self._children(lambda libraries: "numpy" in libraries and "av.libs" not in libraries)
+        return min(
+            self._children(lambda libraries: "libtorch" in libraries) or models,
+            key=psutil.Process.create_time,
+        )
 
     def metric(self, name, label=None):
         labels = rf'\{{\w+="{label}"\}}' if label else ""

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from engine import Branch, Engine, EngineConfig, LoadError, Request, Result, Token
+from engine import Branch, DetectorConfig, Engine, EngineConfig, LoadError, Request, Result, Token
 from engine.process.messages import Cancel
-from engine.process.parent import EngineProcess
+from engine.process.parent import EngineProcess, ModelProcess
 from engine.process.spawning import Decoder, encode
 from engine.process.watchdog import Watchdog
+from tests.support.fake_models import start_detector
 from tests.support.hand_driven import INFO
 from tests.support.oracle import noise
 from tests.support.waiting import until
@@ -105,3 +106,18 @@ def test_how_long_silence_is_borne(monkeypatch, device, computes, seconds):
     monkeypatch.setattr(psutil, "Process", lambda _: SimpleNamespace(cpu_times=lambda: (next(times), 0)))
     watchdog = Watchdog(1, 10)
     assert next((watchdog.silent_s for _ in range(1000) if watchdog.gives_up(device)), None) == seconds
+
+
+async def test_a_detectors_death_is_logged_as_the_detectors(caplog):
+    process = ModelProcess(DetectorConfig(), start=start_detector)
+    running = asyncio.create_task(process.run())
+    try:
+        await until(lambda: process.info)
+        os.kill(process.pid, signal.SIGKILL)
+        await until(lambda: process.restarts)
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+    assert (
+        "the detector's process ended with exit code -9" in caplog.text and "engine" not in caplog.messages[0]
+    )
