@@ -78,7 +78,9 @@ class AlertMonitor(LocalListener):
 
     def adopt(self, stream_id: str, alerts: list[OpenAlert]) -> None:
         """Takes over the open alerts of a stream that is about to come to this replica."""
-        self._open.pop(stream_id, None)
+        for former in self._open.pop(stream_id, {}).values():
+            if former.gap_timer:
+                former.gap_timer.cancel()
         if alerts:
             self._open[stream_id] = {alert.event["query"]: _Alert.inherited(alert) for alert in alerts}
 

@@ -1,12 +1,12 @@
-"""The backend on Ray. It places each stream on a replica, and moves the streams of one that is lost."""
+"""The backend on Ray. It places streams on replicas, and moves them when one is lost and when it is back."""
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from typing import Any
 
 from prometheus_client import Metric
@@ -15,6 +15,7 @@ from stream_service.app.backend import Health
 from stream_service.app.front import Front
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.metrics import merged
+from stream_service.cluster.place import Place
 from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
 from stream_service.cluster.wire import LOST, Wire
 from stream_service.errors import InputError
@@ -29,17 +30,7 @@ from stream_service.tasks import first_to_end
 log = logging.getLogger(__name__)
 
 _GATHER_S = 30.0
-
-
-@dataclass(eq=False)
-class _Place:
-    """Where a stream runs."""
-
-    link: ReplicaLink
-    wire: Wire  # cut, while the stream waits for another replica
-    sockets: list[RemoteSocket] = field(default_factory=list)
-    users: int = 0  # sockets and requests that count on it, whether or not the stream is there
-    is_loss_published: bool = False  # to its sockets and the listeners
+_REFILL_EACH_S, _RETRY_MOVE_S = 0.5, 30.0
 
 
 class ClusterBackend:
@@ -50,8 +41,9 @@ class ClusterBackend:
             ReplicaLink(n, actor, front, self._publish, self._forget_if_unused)
             for n, actor in enumerate(actors)
         ]
-        self._places: dict[str, _Place] = {}
+        self._places: dict[str, Place] = {}
         self._changed = asyncio.Event()
+        self._to_refill: set[ReplicaLink] = set()  # replicas that have been absent, and lack their share
         self._open_calls = self._refused_calls = 0
 
     async def run(self) -> int:
@@ -61,7 +53,9 @@ class ClusterBackend:
             return any(link.health.has_been_ready for link in self._links)
 
         return await first_to_end(
-            self._move_streams(), *(link.run(self._changed.set, has_any_loaded) for link in self._links)
+            self._move_streams(),
+            self._refill(),
+            *(link.run(self._changed.set, has_any_loaded) for link in self._links),
         )
 
     async def gather(self) -> None:
@@ -69,6 +63,7 @@ class ClusterBackend:
         deadline = time.monotonic() + _GATHER_S
         while not all(present := [link.wire for link in self._links]):
             if any(present) and time.monotonic() > deadline:
+                self._to_refill |= {link for link in self._links if not link.wire}
                 return
             await asyncio.sleep(0.05)
 
@@ -87,14 +82,14 @@ class ClusterBackend:
         return merged(await self._ask_all("metrics"), self.replicas(), self._refused_calls)
 
     async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
-        with self._using(stream_id, make=True) as place:
+        async with self._using(stream_id, make=True) as place:
             return {
                 **await place.wire.call("put", stream_id, spec, from_settings),
                 "replica": place.link.number,
             }
 
     async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
-        with self._using(stream_id) as place:
+        async with self._using(stream_id) as place:
             return {
                 **await place.wire.call("set_query", stream_id, query_id, query),
                 "replica": place.link.number,
@@ -104,7 +99,7 @@ class ClusterBackend:
         await self._call("remove", stream_id)
 
     async def describe(self, stream_id: str) -> dict[str, Any]:
-        with self._using(stream_id) as place:
+        async with self._using(stream_id) as place:
             if place.wire.is_cut:
                 return self._describe_waiting(stream_id)
             return {**await place.wire.call("describe", stream_id), "replica": place.link.number}
@@ -112,7 +107,7 @@ class ClusterBackend:
     async def describe_all(self) -> list[dict[str, Any]]:
         replies = await self._ask_all("describe_all")
         found = {s["id"]: s | {"replica": number} for number, streams in replies.items() for s in streams}
-        waiting = {name for name, place in self._places.items() if place.wire.is_cut}
+        waiting = {name for name, place in self._places.items() if place.wire.is_cut or place.moving.locked()}
         listed = (name for name in self._summaries if name in found or name in waiting)
         return [found.get(name) or self._describe_waiting(name) for name in listed]
 
@@ -121,26 +116,31 @@ class ClusterBackend:
         return tag, jpeg
 
     async def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]:
-        with self._using(stream_id) as place:
-            number, wire = next(numbers), place.wire
-        try:
-            while (item := await wire.call("next_preview", number, stream_id)) is not None:
-                yield item
-        finally:
-            wire.cast("close", number)
+        number, wire = next(numbers), None
+        while not wire or stream_id in self._summaries:  # a preview also ends when its stream moves
+            async with self._using(stream_id) as place:
+                if wire is place.wire:
+                    return
+                wire = place.wire
+            try:
+                while (item := await wire.call("next_preview", number, stream_id)) is not None:
+                    yield item
+            finally:
+                wire.cast("close", number)
 
     @asynccontextmanager
     async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[RemoteSocket]:
-        with self._using(stream_id, make=True) as place, closing(RemoteSocket(tokens=tokens)) as socket:
-            place.sockets.append(socket)
-            try:
-                await socket.open(stream_id, place.link, place.wire)
-                yield socket
-            finally:
-                place.sockets.remove(socket)
+        async with self._using(stream_id, make=True) as place:
+            with closing(RemoteSocket(tokens=tokens)) as socket:
+                place.sockets.append(socket)
+                try:
+                    await socket.open(stream_id, place.link, place.wire)
+                    yield socket
+                finally:
+                    place.sockets.remove(socket)
 
     async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]:
-        with self._using(stream_id, make=True) as place:
+        async with self._using(stream_id, make=True) as place:
             answer, session = await place.wire.call("accept_peer", stream_id, offer, takes_over)
             return answer, session
 
@@ -159,13 +159,22 @@ class ClusterBackend:
         finally:
             self._open_calls -= 1
 
+    @asynccontextmanager
+    async def _using(self, stream_id: str, *, make: bool = False) -> AsyncIterator[Place]:
+        """Yields a stream's place once the stream is not moving, and keeps it from being forgotten."""
+        while (place := self._places.get(stream_id)) and place.moving.locked():
+            async with place.moving:
+                pass
+        with self._holding(stream_id, make=make) as place:
+            yield place
+
     @contextmanager
-    def _using(self, stream_id: str, *, make: bool = False) -> Iterator[_Place]:
+    def _holding(self, stream_id: str, *, make: bool = False) -> Iterator[Place]:
         if stream_id not in self._places:
             if not make:
                 raise no_such_stream(stream_id)
             check_new_stream(stream_id, len(self._places), self.limits)
-            self._places[stream_id] = _Place(*self._replica_for(stream_id))
+            self._places[stream_id] = Place(*self._replica_for(stream_id))
         place = self._places[stream_id]
         place.users += 1
         try:
@@ -210,6 +219,7 @@ class ClusterBackend:
         while True:
             await self._changed.wait()
             self._changed.clear()
+            self._to_refill |= {link for link in self._links if link.losses and not link.wire}
             # A link lets go of its wire once all its alerts are stored, and only then may another adopt them.
             lost = {name: place for name, place in self._places.items() if place.wire is not place.link.wire}
             for stream_id, place in lost.items():
@@ -219,22 +229,53 @@ class ClusterBackend:
                 place.is_loss_published = True
             for stream_id in lost:
                 try:
-                    await self._move(stream_id)
+                    async with self._using(stream_id) as place, place.moving:
+                        if place.wire is not place.link.wire:
+                            await self._move(stream_id, place)
                 except InputError as error:
                     log.warning("%s waits for a replica: %s", stream_id, error)
 
-    async def _move(self, stream_id: str) -> None:
-        summary = self._summaries.get(stream_id)
-        with self._using(stream_id) as place:
-            place.link, place.wire = self._replica_for(stream_id)
-            place.is_loss_published = False
-            if summary:
-                place.wire.cast("restore", stream_id, summary.config)
-            # The front connects too, for a moment. When it leaves, a peer's stream ends, with its alerts.
-            async with self.connect(stream_id) as ours:
-                for socket in list(place.sockets):
-                    if socket is not ours and socket in place.sockets:
-                        await socket.open(stream_id, place.link, place.wire)
+    async def _refill(self) -> int:
+        """Moves streams, one at a time, to each replica that has come back, until it has its share."""
+        while True:
+            loads = self._loads()
+            ready = [link for link in self._to_refill if link.wire and link.health.info]
+            least = min((loads[link] for link in ready), default=math.inf)
+            surplus = {name: place for name, place in self._places.items() if loads[place.link] > least + 1}
+            free = [name for name, place in surplus.items() if place.may_move]
+            if not surplus:
+                self._to_refill.difference_update(ready)
+            if not free:
+                await asyncio.sleep(_REFILL_EACH_S)
+                continue
+            stream_id = max(reversed(free), key=lambda name: loads[surplus[name].link])
+            try:
+                await self._move_running(stream_id)
+            except InputError as error:
+                log.warning("%s could not move: %s", stream_id, error)
+
+    async def _move_running(self, stream_id: str) -> None:
+        async with self._using(stream_id) as place, place.moving:
+            place.stays_until = time.monotonic() + _RETRY_MOVE_S
+            with ExitStack() as held:
+                for socket in place.sockets:
+                    held.enter_context(socket.holding())
+                if await place.wire.call("release", stream_id):
+                    await self._move(stream_id, place)
+                    place.stays_until = 0.0
+
+    async def _move(self, stream_id: str, place: Place) -> None:
+        """Starts a stream that runs nowhere on the least loaded replica, and connects its sockets there."""
+        place.link, place.wire = self._replica_for(stream_id)
+        place.is_loss_published = False
+        if summary := self._summaries.get(stream_id):
+            place.wire.cast("restore", stream_id, summary.config)
+        # The front connects too, for a moment. When it leaves, a peer's stream ends, with its alerts.
+        with closing(RemoteSocket(tokens=False)) as ours:
+            await ours.open(stream_id, place.link, place.wire)
+            for socket in list(place.sockets):
+                if socket in place.sockets:
+                    await socket.open(stream_id, place.link, place.wire)
         log.info("%s has moved to replica %d", stream_id, place.link.number)
 
     def _publish(self, event: StreamEvent) -> None:
@@ -251,7 +292,7 @@ class ClusterBackend:
         return stream.describe() | {"reason": LOST, "alerting": alerting, "replica": None}
 
     async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:
-        with self._using(stream_id) as place:
+        async with self._using(stream_id) as place:
             return await place.wire.call(method, stream_id, *arguments)
 
     async def _ask_all(self, method: str) -> dict[int, Any]:

@@ -1,7 +1,8 @@
 """The front's halves of a connection and of a call. Their other halves are on a replica."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 from engine import Branch, Event
@@ -25,6 +26,7 @@ class RemoteSocket:
         self._link: ReplicaLink | None = None
         self._wire = Wire()
         self._wire.is_cut = True
+        self._held: Wire | None = None
         self._pending_queries: object = None  # sent while it had no replica
 
     async def open(self, stream_id: str, link: ReplicaLink, wire: Wire) -> None:
@@ -39,23 +41,38 @@ class RemoteSocket:
         if self._link:
             self._link.outboxes.pop(self._number, None)
 
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keeps what the client sends while its stream moves, and then sends it to wherever that is."""
+        self._held = held = Wire()
+        try:
+            yield
+        finally:
+            self._held = None
+            for method, arguments, _ in held.unsent:
+                self._wire.cast(str(method), *arguments)
+
+    @property
+    def _outlet(self) -> Wire:
+        return self._held or self._wire
+
     def push_image(self, data: bytes) -> None:
-        unsent = self._wire.unsent
+        unsent = self._outlet.unsent
         ours = [m for m in unsent if m.method == "push_image" and m.arguments[0] == self._number]
         if len(ours) >= _MOST_UNSENT_IMAGES or sum(len(m.arguments[1]) for m in ours) > _MOST_UNSENT_BYTES:
             stale = set(map(id, ours))
             unsent[:] = [message for message in unsent if id(message) not in stale]
-        self._wire.cast("push_image", self._number, data, next(self._images))
+        self._outlet.cast("push_image", self._number, data, next(self._images))
 
     def set_queries(self, queries: object) -> None:
-        self._pending_queries = queries if self._wire.is_cut else None
-        self._wire.cast("set_queries", self._number, queries)
+        self._pending_queries = queries if self._outlet.is_cut else None
+        self._outlet.cast("set_queries", self._number, queries)
 
     def flush(self) -> None:
-        self._wire.cast("flush", self._number)
+        self._outlet.cast("flush", self._number)
 
     def report(self, error: InputError) -> None:
-        self._wire.cast("report", self._number, error)  # by the replica, to keep its place among the events
+        self._outlet.cast("report", self._number, error)  # by the replica, to keep its place among the events
 
 
 class RemoteCall:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import os
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,8 @@ from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
 from stream_service.streams.connection import Connection
 from stream_service.streams.listeners import Listeners
+
+_RELEASE_S = 30.0  # for the answer to a pushed frame, before its stream moves
 
 
 class Replica:
@@ -99,6 +101,15 @@ class _Requests(LocalBackend):
         self._closings: dict[int, ExitStack] = {}
         self._sockets: dict[int, Connection] = {}
         self._previews: dict[int, AsyncGenerator[PreviewMessage, None]] = {}
+
+    async def release(self, stream_id: str) -> bool:
+        """Gives a stream and its open alerts up to another replica. Returns False if it must stay."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RELEASE_S):
+                if await self._streams.release(stream_id, partial(self.adopt, stream_id, [])):
+                    await asyncio.sleep(0)  # its sockets' last events go before this reply
+                    return True
+        return False
 
     async def open_socket(self, number: int, stream_id: str, tokens: bool) -> None:
         self._closings[number] = closing = ExitStack()

@@ -50,6 +50,9 @@ class Feeds:
             raise InputError("offline", "the stream was changed meanwhile")
         raise session.result()
 
+    def has_peer(self, stream: Stream) -> bool:
+        return stream in self._tasks and not stream.config.source
+
     def end_peer(self, stream: Stream, session: str) -> None:
         task = self._tasks.get(stream)
         if stream.config.source or not task or task.get_name() != session:

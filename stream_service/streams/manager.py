@@ -83,6 +83,29 @@ class StreamManager:
     def remove(self, stream_id: str) -> None:
         self._end(self._find(stream_id))
 
+    async def release(self, stream_id: str, drop_alerts: Callable[[], None]) -> bool:
+        """Stops a stream that is to go on on another node. Returns False if that would lose anything.
+
+        A WebRTC peer cannot follow it, a file would start again, and an alert may be on its way.
+        """
+        stream = self._find(stream_id)
+        if not (stream.config.source or self._feeds.has_peer(stream)):  # its sender may await this answer
+            await self._scheduler.wait_until_answered(stream)
+        source = stream.config.source
+        if (
+            stream.is_removed
+            or stream.has_tasks
+            or self._feeds.has_peer(stream)
+            or (source and not source.is_network)
+        ):
+            return False
+        drop_alerts()
+        del self._streams[stream_id]
+        stream.release()
+        self._stop(stream, stream.config)
+        self._listeners.stream(stream)
+        return True
+
     def describe(self, stream_id: str) -> dict[str, Any]:
         return self._find(stream_id).describe() | {"alerting": sorted(self._alerting(stream_id))}
 

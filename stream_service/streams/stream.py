@@ -84,6 +84,15 @@ class Stream:
         self.is_removed = True
         self.set_state("ended", "the stream was removed")
 
+    def release(self) -> None:
+        """Marks the stream as gone from this node. No event is published, since it goes on elsewhere."""
+        self.is_removed = True
+        self.set_state(self.state, self.reason)  # which wakes its previews
+
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self._tasks)
+
     # Frames
 
     def set_sender(self, sender: object) -> None:

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import psutil
 import pytest
 
+from stream_service.client import Client, ClientError
 from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine, test_one_sender_at_a_time  # noqa: F401
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_client import *  # noqa: F403
@@ -27,7 +28,7 @@ from tests.support.cameras import MediaServer
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, write_clip
 from tests.support.service import next_event, read_until, serving, set_queries
-from tests.support.waiting import wait_for
+from tests.support.waiting import PATIENCE_S, wait_for
 
 del test_both_clients_with_moondream  # noqa: F821 (it starts a service of its own)
 pytestmark = pytest.mark.peers
@@ -103,6 +104,42 @@ def test_replicas_and_their_engines_run_at_the_usual_priority(server, cluster):
         assert {process.nice() for process in [actor, *actor.children()]} == {os.nice(0)}
 
 
+def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_back(server, cluster):
+    def places():
+        return sorted(str(server.stream(name).get("replica")) for name in clients)
+
+    def ask_all():
+        for client in clients.values():
+            try:
+                assert list(client.ask(QUARTERS, PATIENCE_S)) == ["q"]
+            except ClientError as error:
+                assert error.code == "engine_failed" and not has_recovered
+
+    server.http.delete("/v1/streams/door")
+    wait_for(lambda: server.http.get("/v1/streams").json() == {"streams": []})
+    with ExitStack() as stack:
+        clients = {name: stack.enter_context(Client(server.url, name, [ALWAYS])) for name in "abcd"}
+        has_recovered = False
+        ask_all()
+        alerts = wait_for(lambda: len(found := open_alerts(server)) == 4 and found)
+        replica = replica_on(cluster[1])
+        segments = {region.path for region in replica.memory_maps() if "/psm_" in region.path}
+        assert segments and all(not Path(path).exists() for path in segments)
+
+        kill_tree(replica)
+        wait_for(lambda: places() in (["0"] * 4, ["1"] * 4))
+        ask_all()  # these meet the errors of the loss
+        has_recovered = True
+        wait_for(lambda: ask_all() or places() == ["0", "0", "1", "1"])  # no frame is lost to the moves
+        ask_all()
+        assert open_alerts(server) == alerts and all(server.stream(name)["alerting"] for name in clients)
+    wait_for(lambda: not open_alerts(server))
+
+
+def open_alerts(server):
+    return {a["id"] for a in server.http.get("/v1/alerts").json()["alerts"] if a["state"] == "started"}
+
+
 def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
     """`-s` shows how long it took."""
 
@@ -118,6 +155,7 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
 
     server.http.delete("/v1/streams/door")
     wait_for(lambda: server.http.get("/v1/streams").json() == {"streams": []})
+    earlier = {alert["id"] for alert in server.http.get("/v1/alerts").json()["alerts"]}
     with MediaServer(tmp_path) as cameras, ExitStack() as stack:
         cameras.publish(write_clip(tmp_path / "clip.mp4", [QUARTERS] * 5, 5, keyframe_each=1))
         sockets, moving = {}, []
@@ -163,4 +201,4 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             )
             assert (end["id"], end["state"]) == (alerts[name], "ended")
     stored = server.http.get("/v1/alerts").json()["alerts"]
-    assert sorted(alert["id"] for alert in stored) == sorted(alerts.values())
+    assert sorted(alert["id"] for alert in stored if alert["id"] not in earlier) == sorted(alerts.values())
