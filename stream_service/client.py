@@ -36,6 +36,7 @@ __all__ = [
 
 _Frame = bytes | Path | str | Image.Image | NDArray[np.uint8]
 _MOST_UNREAD = 4096
+_ANSWERED = ("stop", "length")  # any other `finish` is of a query that was held back
 
 
 class ClientError(Exception):
@@ -116,7 +117,7 @@ class Client:
                 self._unread.append(event)
             elif event["type"] == "flushed":
                 return results
-            elif _is_result(event) and event.get("finish") != "skipped":
+            elif _is_result(event) and event["finish"] in _ANSWERED:
                 results[event["query"]] = event
         raise ClientError("connection", "the stream ended before the frame was answered")
 
