@@ -16,7 +16,7 @@ _FOLDERS = (
     *("/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts"),
     *("${WINDIR}/Fonts", "${LOCALAPPDATA}/Microsoft/Windows/Fonts"),
 )
-_STYLES = ("bold", "italic", "oblique", "light", "mono", "serif", "lastresort")  # tried last
+_STYLES = ("bold", "italic", "oblique", "light", "math", "mono", "serif", "lastresort")  # tried last
 _IN_NO_FONT = "\U0010fffd"
 _PROBE_SIZE = 16
 
