@@ -19,7 +19,7 @@ streams:
       - kind: caption
         max_fps: 0.1
   desk:
-    source: /dev/video0
+    source: camera:0  # this machine's first camera; or camera:NAME, or on Linux /dev/video0
     rotate: 180  # degrees clockwise, for a camera that is mounted turned
     queries:
       - kind: caption

@@ -1,10 +1,14 @@
 """Parses a source's address, and keeps its secrets apart from the part that may be shown."""
 
+import os.path
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from stream_service.errors import InputError
+
+CAMERA_PREFIX = "camera:"  # before the number or the name of a local camera
 # The protocols that FFmpeg may use for each scheme. A playlist from the network must not lead to a file.
 _HTTP = "http,https,httpproxy,tcp,tls,crypto"
 PROTOCOLS = {
@@ -20,6 +24,13 @@ _LOGIN = re.compile(r"[^/?]*@")
 # Cameras have many names for a password, so a query's values are hidden unless known to be harmless.
 _HARMLESS = {"action", "camera", "channel", "chn", "cmd", "fps", "profile", "resolution", "stream", "subtype"}
 _SECRET_IN_PATH = re.compile(r"(?i)((?:password|passwd|pass|pwd|token)=).*?(?=[&_]channel=|$)")
+_LOGIN_FIELD = re.compile(r"(?i)(?:auth|key|login|pas|pwd|secret|token|user)\w*=[^&]*")  # may hold an @
+_LOGIN_IN_TEXT = re.compile(r":.*@|\?.*=")
+_PASSWORD_FIELD = "{password}"
+_RTMP_LOGIN = (
+    "an RTMP login cannot hold / ? or #: change it, or if the server takes it in the URL, leave out the "
+    "username and end the URL in ?user=NAME&pass={password}"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,10 @@ class Source:
         return self.scheme in PROTOCOLS
 
     @property
+    def is_http(self) -> bool:
+        return self.scheme in ("http", "https")
+
+    @property
     def shown(self) -> str:
         """The location with its secrets replaced by `***`, for logs and replies."""
         if not self.is_network:
@@ -45,12 +60,29 @@ class Source:
         return _SECRET_IN_PATH.sub(r"\1***", path) + mark + fields
 
     @property
+    def login(self) -> tuple[str, str] | None:
+        """The username and password to log in with, unless the password has its place in the URL."""
+        if not (self.username or (self.password and _PASSWORD_FIELD not in self.location)):
+            return None
+        return self.username or "", self.password or ""
+
+    @property
+    def secret_location(self) -> str:
+        """The location, with the password in place of `{password}`."""
+        return self.location.replace(_PASSWORD_FIELD, quote(self.password or "", safe=""))
+
+    @property
     def secret_url(self) -> str:
-        """The URL with its login, for FFmpeg alone."""
-        if not (self.username or self.password):
-            return self.location
-        login = ":".join(quote(part or "", safe="") for part in (self.username, self.password))
-        return self.location.replace("://", f"://{login}@", 1)
+        """The URL with its login, for FFmpeg alone. Raises InputError if the login cannot be sent."""
+        if _PASSWORD_FIELD in self.location and self.password is None:
+            raise InputError("bad_source", f"the source's URL has {_PASSWORD_FIELD}, so it needs a password")
+        if not self.login:
+            return self.secret_location
+        if not self.scheme.startswith("rtmp"):
+            login = ":".join(quote(part, safe="") for part in self.login)
+        elif re.search("[/?#]", login := ":".join(self.login)):  # FFmpeg decodes no escapes in an RTMP login
+            raise InputError("bad_source", _RTMP_LOGIN)
+        return self.secret_location.replace("://", f"://{login}@", 1)
 
 
 def _hide_value(pair: str) -> str:
@@ -88,15 +120,24 @@ def _split_login(rest: str) -> tuple[str, str]:
     if not _HOST.match(rest, start):
         typed_raw, _, after = rest.rpartition("@")
         return typed_raw, after
-    if "@" in rest[start:] and ":" in rest.rpartition("@")[0]:
+    if "@" in _LOGIN_FIELD.sub("", rest[start:]) and ":" in rest.rpartition("@")[0]:
         raise ValueError("the source's URL has an @ after its host: write it as %40, or use `password`")
     return rest[: max(start - 1, 0)], rest[start:]
+
+
+def _exists(path: str | Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110  # unlike `Path.exists`, it takes a name that is too long
 
 
 def _parse_local(text: str) -> Source:
     if not text.strip():
         raise ValueError("the source is empty")
+    if text.strip().lower().startswith(CAMERA_PREFIX) and not _exists(text):
+        if not (name := text.strip()[len(CAMERA_PREFIX) :].strip()):
+            raise ValueError(f"a local camera needs its number or its name, as in {CAMERA_PREFIX}0")
+        if not _LOGIN_IN_TEXT.search(text):
+            return Source(CAMERA_PREFIX + name, "device")
     path = Path(text).expanduser() if text.startswith("~/") else Path(text)
-    if re.search(r":.*@|\?.*=", text) and not path.exists():
+    if _LOGIN_IN_TEXT.search(text) and not _exists(path):
         raise ValueError("the source is no file, and a URL must start with its scheme, such as rtsp://")
     return Source(str(path), "device" if str(path).startswith(("/dev/video", "/dev/v4l/")) else "file")

@@ -51,7 +51,7 @@ class _Pending:
 class OnDemandDecoder:
     """Turns a camera's packets into images that are decoded when they are loaded.
 
-    The reader's thread calls `push` and `discard`. Any thread may load an image, at any later time.
+    The reader's thread calls the methods. Any thread may load an image, at any later time.
     `aspect` overrules the codec's shape of a pixel.
     """
 
@@ -88,15 +88,20 @@ class OnDemandDecoder:
         if self._group.damaged_at < math.inf:
             self._pending += due
             return None
-        return [
-            Due(None if each.is_lost else LocalImage(partial(self._load, each.frame)), each.stamp)
-            for each in due
-        ]
+        return list(map(self._due, due))
+
+    def finish(self) -> list[Due]:
+        """Returns the frames that are still held back, at the end of the video."""
+        due, self._pending = self._in_order(), []
+        return list(map(self._due, due))
 
     def discard(self) -> int:
         """Drops the frames that are not yet due, and returns how many. A keyframe must come next."""
         lost, self._pending, self._is_unbroken = len(self._pending), [], False
         return lost
+
+    def _due(self, pending: _Pending) -> Due:
+        return Due(None if pending.is_lost else LocalImage(partial(self._load, pending.frame)), pending.stamp)
 
     def _add(self, packet: "av.Packet[Any]") -> None:
         """Adds a packet to its group, and its frame to those that are pending."""

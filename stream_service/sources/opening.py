@@ -10,8 +10,13 @@ from av.container import InputContainer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import PROTOCOLS, Source
+from stream_service.sources.devices import open_device
 from stream_service.sources.video import decoder_options
 
+STALLED = "it stopped sending: check the camera and its network"
+CLOSED = "the connection was closed: check the camera and its server"
+
+_HEIF_BRANDS = ("hei", "mif", "avif")
 _SEGMENT_WAIT_S = 20.0  # a live playlist is silent between segments
 
 _RTSP_OPTIONS = {
@@ -21,7 +26,12 @@ _RTSP_OPTIONS = {
     "analyzeduration": "0",
     "buffer_size": str(4 << 20),  # for UDP: a keyframe comes as one burst
 }
-_OTHER_OPTIONS = {"analyzeduration": "1000000", "fpsprobesize": "0", "live_start_index": "-2"}
+_OTHER_OPTIONS = {
+    "analyzeduration": "1000000",
+    "fpsprobesize": "0",
+    "live_start_index": "-2",
+    "extension_picky": "0",  # a playlist's segments may have any name, since they cannot be local files
+}
 
 _REASON_BY_TYPE: dict[type[Exception], str] = {
     av.error.HTTPUnauthorizedError: "the login was refused: check the username and password",
@@ -44,6 +54,8 @@ _REASON_BY_ERRNO = {
 
 def explain(error: OSError | av.FFmpegError, source: Source) -> str:
     """Returns the cause of a failure, with what to check and without any secret."""
+    if source.scheme.startswith("rtsp") and isinstance(error, av.error.HTTPUnauthorizedError):
+        return f"{_REASON_BY_TYPE[type(error)]}, and that the camera takes Basic or Digest with MD5"
     if source.is_network:
         return (
             _REASON_BY_TYPE.get(type(error))
@@ -54,6 +66,8 @@ def explain(error: OSError | av.FFmpegError, source: Source) -> str:
         return f"{source.shown} is not a video or an image, or is damaged"
     if error.errno == errno.ENOTTY:
         return f"{source.shown} is not a camera"
+    if source.scheme == "device" and error.errno == errno.EIO:
+        return f"cannot open {source.shown}: check that this program may use cameras, and that no other does"
     return f"cannot read {source.shown}: {error.strerror}"
 
 
@@ -68,12 +82,18 @@ def explained(source: Source) -> Iterator[None]:
 
 def open_container(source: Source, limits: Limits) -> InputContainer:
     """Opens a source. The same thread must read and close it, since a close during a read crashes FFmpeg."""
+    container = open_device(source.location) if source.scheme == "device" else _open(source, limits)
+    if container.metadata.get("major_brand", "").startswith(_HEIF_BRANDS):
+        container.close()
+        raise av.error.InvalidDataError(errno.EINVAL, "FFmpeg would give one part of this image")
+    return container
+
+
+def _open(source: Source, limits: Limits) -> InputContainer:
     stall_s, options = limits.stall_s, decoder_options(limits)  # opening decodes too
     if source.scheme == "file":  # the prefix keeps "12:30.mp4" from naming a protocol
         options["protocol_whitelist"] = "file"
         return av.open(f"file:{source.location}", options=options, metadata_errors="replace")
-    if source.scheme == "device":
-        return av.open(source.location, format="v4l2", options={"video_size": "1280x720"})
     is_rtsp = source.scheme.startswith("rtsp")
     # Cameras sign their own certificates.
     options |= {"protocol_whitelist": PROTOCOLS[source.scheme], "tls_verify": "0"}

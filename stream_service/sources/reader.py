@@ -1,11 +1,15 @@
 """Follows a source for as long as it lasts. It blocks, so it runs in a thread of its own."""
 
+import errno
 import math
 import random
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from fractions import Fraction
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import av
@@ -15,14 +19,21 @@ from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.images import encoded_image, is_still
-from stream_service.sources.opening import explained, open_container
+from stream_service.sources.opening import CLOSED, STALLED, explained, open_container
 from stream_service.sources.playback import Playback
+from stream_service.sources.whole_images import WholeImages
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 15.0
-_STALLED = "it stopped sending: check the camera and its network"
-_CLOSED = "the connection was closed: check the camera and its server"
+# After these, an HTTP camera may still be readable without FFmpeg.
+_BEYOND_FFMPEG = (
+    av.error.InvalidDataError,
+    av.error.EOFError,
+    av.error.PatchWelcomeError,
+    av.error.HTTPUnauthorizedError,
+)
 Items = Generator[Frame | Status, None, None]
+_Request = Generator[Frame | Status, None, bool]  # returns whether it gave one image, and is to be repeated
 
 
 def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool, patient: bool) -> Items:
@@ -31,10 +42,11 @@ def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool,
     Raises InputError for a bad recording, and unless `patient`, for a source that never gave a frame.
     """
     retry_s, retries = FIRST_RETRY_S, patient and source.scheme != "file"
+    reader = _Reader(source, limits, stop, live=live)
     while not stop.is_set():
         first_frame_at = math.inf
         try:
-            for item in _connection(source, limits, stop, live):
+            for item in reader.connection():
                 if isinstance(item, Frame):
                     first_frame_at = min(first_frame_at, item.received)
                     retries = source.scheme != "file" and not item.can_wait
@@ -50,42 +62,93 @@ def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool,
         retry_s = min(2 * retry_s, LONGEST_RETRY_S)
 
 
-def _connection(source: Source, limits: Limits, stop: threading.Event, live: bool) -> Items:
-    """Yields what one connection gives, or one run of polls. Raises InputError when that fails."""
-    with explained(source):
-        if source.scheme == "file" and is_still(path := Path(source.location)):
-            limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path}")
-            yield Frame(index=0, image=encoded_image(path.read_bytes(), limits), can_wait=not live)
-            return
-        count = 0
-        while not stop.is_set():
-            asked_at = time.monotonic()
-            with open_container(source, limits) as container:
-                playback = Playback(container, source, limits, stop, live=live)
-                playback.count = count
-                try:
-                    yield from playback
-                except av.error.ExitError:
-                    raise InputError("bad_source", _STALLED) from None
-                except OSError:
-                    if source.is_network and playback.count > count:
-                        raise InputError("bad_source", _CLOSED) from None
-                    raise
-            if not (playback.is_images and playback.count == count + 1):
-                _check_end(playback, source)
+class _Reader:
+    """Makes one connection after another to a source."""
+
+    def __init__(self, source: Source, limits: Limits, stop: threading.Event, *, live: bool) -> None:
+        self._source, self._limits, self._stop, self._live = source, limits, stop, live
+        self._was_live_playlist = False
+
+    def connection(self) -> Items:
+        """Yields what one connection gives, or one run of polls. Raises InputError when that fails."""
+        source, images = self._source, WholeImages(self._limits)
+        with explained(source):
+            if source.scheme == "file" and is_still(path := Path(source.location)):
+                self._limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path}")
+                image = encoded_image(path.read_bytes(), self._limits)
+                yield Frame(index=0, image=image, can_wait=not self._live)
                 return
-            count += 1  # one image a request: ask again
-            stop.wait(asked_at + limits.poll_s - time.monotonic())
+            try:
+                yield from self._poll(partial(self._play, images))
+            except av.FFmpegError as failure:
+                if not (
+                    source.is_http and (isinstance(failure, _BEYOND_FFMPEG) or failure.errno == errno.EIO)
+                ):
+                    raise
+                yield from self._poll(partial(self._fetch, images, failure))
 
+    def _poll(self, request: Callable[[], _Request]) -> Items:
+        while not self._stop.is_set():
+            asked_at = time.monotonic()
+            if not (yield from request()):
+                return
+            self._stop.wait(asked_at + self._limits.poll_s - time.monotonic())
 
-def _check_end(playback: Playback, source: Source) -> None:
-    """Raises InputError unless the playback ended as a whole recording does."""
-    if not playback.is_recording:  # FFmpeg takes a camera that went away for a plain end
-        raise InputError("bad_source", _CLOSED)
-    if fault := playback.damage.fault:
-        raise InputError("bad_source", f"{source.shown} is damaged, and frames are missing: {fault}")
-    if not playback.count:
-        raise InputError("bad_source", f"{source.shown} holds no frames")
+    def _play(self, images: WholeImages) -> _Request:
+        """Reads the source through FFmpeg."""
+        source, images_before = self._source, images.count
+        with open_container(source, self._limits) as container:
+            playback = Playback(container, source, self._limits, self._stop, live=self._live)
+            if self._was_live_playlist and playback.is_recording:  # it has ended, and must not be replayed
+                return False
+            self._was_live_playlist |= playback.is_live_playlist
+            try:
+                yield from images.frames(playback.images()) if playback.has_whole_images else playback
+            except av.error.ExitError:
+                raise InputError("bad_source", STALLED) from None
+            except OSError:  # also how FFmpeg takes the end of a body that has no stated length
+                if not (source.is_network and (playback.count or images.count > images_before)):
+                    raise
+                if playback.is_recording:
+                    raise InputError("bad_source", CLOSED) from None
+        images.check_end()
+        if playback.is_images and images.count == images_before + 1:
+            return True
+        self._check_end(playback)
+        return False
+
+    def _fetch(self, images: WholeImages, failure: Exception) -> _Request:
+        """Reads an HTTP source without FFmpeg, which had this failure."""
+        from stream_service.sources.http_images import NoImages, fetch_images  # few workers need httpx
+
+        was_refused = isinstance(failure, av.error.HTTPUnauthorizedError)
+        try:
+            with closing(fetch_images(self._source, self._limits, was_refused=was_refused)) as fetched:
+                yield from images.frames(takewhile(lambda _: not self._stop.is_set(), fetched))
+        except NoImages:
+            if images.count:
+                raise InputError("bad_source", CLOSED) from None
+            raise failure from None
+        images.check_end()
+        return True
+
+    def _check_end(self, playback: Playback) -> None:
+        """Raises InputError unless the playback ended as a whole recording or playlist does."""
+        shown = self._source.shown
+        if not playback.is_recording:  # FFmpeg takes a camera that went away for a plain end
+            if not (playback.is_live_playlist and self._has_ended()):
+                raise InputError("bad_source", CLOSED)
+        elif fault := playback.damage.fault:
+            raise InputError("bad_source", f"{shown} is damaged, and frames are missing: {fault}")
+        elif not playback.count:
+            raise InputError("bad_source", f"{shown} holds no frames")
+
+    def _has_ended(self) -> bool:
+        """Returns whether a playlist has gained its end tag, which gives it a duration."""
+        if self._stop.is_set():
+            return False
+        with open_container(self._source, self._limits) as container:
+            return bool(container.duration)
 
 
 def sample(items: Iterable[Frame | Status], fps: Fraction) -> Iterator[tuple[Frame | Status, bool]]:

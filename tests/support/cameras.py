@@ -9,12 +9,16 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
+from stream_service.limits import Limits
+from stream_service.sources.address import parse_source
+from stream_service.sources.reader import follow
 from tests.support.network import free_port
 from tests.support.waiting import wait_for
 
@@ -36,6 +40,21 @@ class NoWaiting(threading.Event):
 
     def wait(self, timeout=None):
         self.waits.append(timeout)
+
+
+def take(url, amount, *, stop=None, live=True, **limits):
+    """Returns the first frames and statuses of a source."""
+    items = follow(parse_source(url), Limits(**limits), stop or NoWaiting(), live=live, patient=True)
+    with closing(items):
+        return list(islice(items, amount))
+
+
+def multipart(pictures):
+    parts = (
+        b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(p), p)
+        for p in pictures
+    )
+    return "multipart/x-mixed-replace; boundary=next", parts
 
 
 def _end(process):
@@ -102,8 +121,11 @@ class MediaServer:
 
 
 @contextmanager
-def http_camera(respond, port=0):
-    """Yields its address. `respond(request)` gives a status, or (content type, bytes or chunks)."""
+def http_camera(respond, port=0, challenge='Basic realm="camera"'):
+    """Yields its address. `respond(request)` gives a status, or (content type, bytes or chunks).
+
+    A 401 comes with `challenge`. Chunks have no stated length, and end as the connection closes.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -112,7 +134,7 @@ def http_camera(respond, port=0):
             self.send_response(reply if isinstance(reply, int) else 200)
             self.send_header("Content-Type", kind)
             if reply == 401:
-                self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+                self.send_header("WWW-Authenticate", challenge)
             if isinstance(body, bytes):
                 self.send_header("Content-Length", len(body))
             self.end_headers()

@@ -11,7 +11,7 @@ def read(*, frames=1500, decode_s=lambda _: 0.002, stamp=lambda n: n / 25, arriv
     for number in range(frames):
         now = max(now, arrival(number))
         lag.observe(stamp(number), now)
-        if not lag.drops(stamp(number), number % 25 == 0):
+        if not lag.drops(number % 25 == 0):
             assert number % 25 == 0 or number - 1 in ages  # never without what it builds on
             ages[number] = now - arrival(number)
             now += decode_s(number)
@@ -41,6 +41,18 @@ def test_a_clock_that_is_set_drops_nothing(jump):
 )
 def test_a_delay_that_is_not_ours_costs_one_skip(camera):
     assert 1460 <= len(read(**camera)) < 1500
+
+
+@pytest.mark.parametrize("speed", [0, 0.001, 0.5, 0.9])
+def test_a_slow_clock_costs_one_skip_and_hides_no_later_pause(speed):
+    assert len(read(stamp=lambda number: number / 25 * speed)) >= 1460
+    ages = read(stamp=lambda number: number / 25 * speed, decode_s=lambda n: 3.0 if n == 910 else 0.002)
+    assert max(ages) == 1499 and (max(ages.values()) < 0.5 or not speed)
+
+
+def test_a_lasting_delay_is_not_taken_for_a_slow_clock():
+    ages = read(arrival=lambda n: n / 25 + 3 * (n > 500), decode_s=lambda n: 0.1 if n > 600 else 0.002)
+    assert max(ages.values()) <= 1.1
 
 
 def test_a_paced_packet_is_early_until_its_time():

@@ -1,36 +1,28 @@
 import base64
+import io
 import json
 import threading
 import time
 from contextlib import closing
-from itertools import count, islice, pairwise
+from itertools import count, islice, pairwise, takewhile
+from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.sources import playback
 from stream_service.sources.address import parse_source
 from stream_service.sources.frame import Frame, Status
+from stream_service.sources.on_demand import OnDemandDecoder
+from stream_service.sources.playback import Playback
 from stream_service.sources.reader import follow
-from tests.support.cameras import NoWaiting, http_camera
+from tests.support.cameras import NoWaiting, http_camera, multipart, take
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, flat, looks_like, write_clip
 from tests.support.service import vlmstream
-
-
-def take(url, amount, *, stop=None, live=True, **limits):
-    items = follow(parse_source(url), Limits(**limits), stop or NoWaiting(), live=live, patient=True)
-    with closing(items):
-        return list(islice(items, amount))
-
-
-def multipart(pictures):
-    parts = (
-        b"--next\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(p), p)
-        for p in pictures
-    )
-    return "multipart/x-mixed-replace; boundary=next", parts
 
 
 @pytest.fixture
@@ -119,8 +111,8 @@ def test_a_stalled_stream_goes_offline():
     assert status.state == "offline"
 
 
-def test_a_playlist_that_ends_under_watch(playlist, tiny_model):
-    run = vlmstream("watch", playlist, "--fps", "0", "--yes-no", "Is it?", "--model", tiny_model)
+def test_a_playlist_that_ends_under_watch(playlist):
+    run = vlmstream("watch", playlist, "--fps", "0", "--yes-no", "Is it?", fake=True)
     assert run.returncode == 0 and [json.loads(line)["frame"] for line in run.stdout.splitlines()] == [
         *range(100)
     ]
@@ -131,6 +123,39 @@ def test_a_playlist_played_live_is_paced_and_ends(playlist):
     frames = take(playlist, 999, stop=stop)
     assert [frame.pts for frame in frames] == [index / 25 for index in range(100)]
     assert len(stop.waits) > 50 and not any(frame.can_wait for frame in frames)
+
+
+@pytest.mark.parametrize("has_outage", [False, True])
+def test_a_live_playlist_that_gains_its_end_is_not_replayed(playlist, tmp_path, has_outage):
+    file = tmp_path / "live.m3u8"
+    whole = file.read_text()
+    file.write_text(whole[: whole.rindex("#EXTINF")])
+    with closing(follow(parse_source(playlist), Limits(), NoWaiting(), live=True, patient=True)) as items:
+        frames = [next(items)]
+        if has_outage:
+            file.write_text("The server is starting.")
+            frames += takewhile(lambda item: isinstance(item, Frame), items)
+        file.write_text(whole)
+        frames += islice(items, 200)
+    assert [frame.index for frame in frames] == list(range(len(frames)))
+    assert has_outage or len(frames) == 75
+    assert all(looks_like(frame.image.load(), flat(50 + 2 * frame.index), 3) for frame in frames)
+
+
+@pytest.mark.parametrize("name", ["b{}", "c{}.php", "d{}.jpg"])
+def test_a_playlists_segments_may_have_any_name(playlist, tmp_path, name):
+    text = (tmp_path / "live.m3u8").read_text()
+    for number in range(4):
+        (tmp_path / f"live{number}.ts").rename(tmp_path / name.format(number))
+        text = text.replace(f"live{number}.ts", name.format(number))
+    (tmp_path / "live.m3u8").write_text(text)
+    assert [frame.index for frame in take(playlist, 999)] == list(range(100))
+
+
+def test_a_playlist_without_its_segments_names_the_cause(playlist, tmp_path):
+    for segment in tmp_path.glob("*.ts"):
+        segment.write_bytes(b"")
+    assert "its segments" in take(playlist, 1)[0].reason
 
 
 def test_a_live_playlist_is_joined_near_its_end(playlist, tmp_path):
@@ -172,6 +197,60 @@ def test_a_reader_that_pauses_reports_its_lag_and_skips_to_a_keyframe(tmp_path):
     assert behind.state == "live" and behind.lag_ms > 1000 and "skips to a keyframe" in behind.reason
     assert frame.index == 10 * frame.pts and frame.index in range(10, 250, 10)
     assert looks_like(frame.image.load(), flat(frame.index), 3)
+
+
+def transport_stream(tmp_path, pictures, ticks_apart):
+    """Returns a clip whose frames are stamped this many 90,000ths of a second apart."""
+    clip, file = write_clip(tmp_path / "a.ts", pictures, keyframe_each=5, max_b_frames=0), io.BytesIO()
+    with av.open(clip) as old, av.open(file, "w", format="mpegts") as new:
+        track = new.add_stream_from_template(old.streams.video[0])
+        for number, packet in enumerate(packet for packet in old.demux() if packet.size):
+            packet.stream, packet.pts, packet.dts = track, number * ticks_apart, number * ticks_apart
+            new.mux(packet)
+    return file.getvalue()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Makes a tenth of a second pass at each packet, as for a camera of 10 frames a second."""
+    now, packets = [0.0], Playback._packets
+
+    def paced(playback):
+        for packet in packets(playback):
+            now[0] += 0.1
+            yield packet
+
+    monkeypatch.setattr(Playback, "_packets", paced)
+    monkeypatch.setattr(playback, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+
+@pytest.mark.parametrize("ticks_apart", [4, 4500], ids=["stuck", "half speed"])
+def test_a_camera_with_a_slow_clock_goes_on_without_complaint(tmp_path, clock, ticks_apart):
+    data = transport_stream(tmp_path, [flat(index) for index in range(150)], ticks_apart)
+    with http_camera(lambda _: ("video/mp2t", iter([data]))) as url:
+        frames = list(takewhile(lambda item: isinstance(item, Frame), take(url, 150)))
+    assert len(frames) > 135 and frames[-1].index >= 148
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("damage", "cannot be decoded"), ("no keyframe", "no keyframe")]
+)
+def test_a_camera_whose_packets_give_no_frames_is_not_live(tmp_path, clock, monkeypatch, fault, cause):
+    keyframe_each = 5 if fault == "damage" else 20
+    clip = write_clip(
+        tmp_path / "a.ts", [flat(n) for n in range(60)], keyframe_each=keyframe_each, max_b_frames=0
+    )
+    push, numbers = OnDemandDecoder.push, count()
+
+    def damaged(decoder, packet):
+        if (number := next(numbers)) == 22 or (number > 22 and fault == "damage"):
+            packet.update(b"\0\0\1\x41" + b"\xff" * (packet.size - 4))
+        return push(decoder, packet)
+
+    monkeypatch.setattr(OnDemandDecoder, "push", damaged)
+    with http_camera(lambda _: ("video/mp2t", iter([clip.read_bytes()]))) as url:
+        status = next(item for item in take(url, 30, stall_s=1) if isinstance(item, Status))
+    assert status.state == "offline" and cause in status.reason
 
 
 def test_an_absent_device_is_waited_for_unless_the_caller_is_impatient():

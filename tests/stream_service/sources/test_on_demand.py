@@ -22,6 +22,7 @@ from stream_service.sources.lag import Lag
 from stream_service.sources.on_demand import OnDemandDecoder
 from stream_service.sources.reader import follow
 from tests.support.cameras import http_camera
+from tests.support.pictures import looks_like
 
 RATE, INTERVAL = 25, 20  # frames a second, and from one keyframe to the next
 _X264 = "scenecut=0:b-adapt=0:keyint={0}:min-keyint={0}:"
@@ -244,3 +245,30 @@ def test_a_damaged_packet_costs_the_rest_of_its_group(monkeypatch):
                 frame.image.load()
     assert list(seen) == [*range(91), *range(100, 160)]
     assert all(is_true(seen[index], data) for index in (84, 100, 159))
+
+
+def joined_late(data, first):
+    """Returns a live stream of the clip from this packet on."""
+    with (
+        av.open(io.BytesIO(data)) as old,
+        av.open(file := io.BytesIO(), "w", format="matroska", options={"live": "1"}) as new,
+    ):
+        track = new.add_stream_from_template(old.streams.video[0])
+        for packet in [packet for packet in old.demux() if packet.size][first:]:
+            packet.stream = track
+            new.mux(packet)
+    return file.getvalue()
+
+
+def test_a_camera_that_flags_no_keyframe_is_joined_once_its_image_is_whole():
+    data = clip("h265 with intra refresh", format="mp4")
+    frames = list(frames_over_http(joined_late(data, 13)))
+    assert INTERVAL / 4 < frames[0].index <= 4 * INTERVAL and len(frames) == 160 - 13 - frames[0].index
+    assert all(looks_like(frame.image.load(), truth(data)[13 + frame.index], 10) for frame in frames)
+
+
+@pytest.mark.parametrize("name", ["h264", "h265", "h265 with B-frames"])
+def test_an_ordinary_camera_shows_nothing_before_its_keyframe(name):
+    data = clip(name, 160, 140, format="mp4")
+    frames = list(frames_over_http(joined_late(data, 13)))
+    assert frames[0].index == 140 - 13 and np.array_equal(frames[0].image.load(), truth(data)[140])

@@ -1,0 +1,98 @@
+"""Fetches images from the HTTP cameras that FFmpeg cannot read.
+
+FFmpeg wants strict multipart and a Basic or MD5 login, and takes a HEIF's parts for separate videos. It still
+reads every camera that it can, since it does so without holding the interpreter's lock.
+"""
+
+import re
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain
+
+import httpx
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.sources.address import Source
+from stream_service.sources.mjpeg import split_jpegs
+from stream_service.sources.opening import CLOSED, STALLED
+
+_STILL = re.compile(rb"\xff\xd8\xff|\x89PNG|....ftyp(?:hei|mif1|avif)", re.DOTALL)
+_BAD_PLAYLIST = (
+    "it is an HLS playlist that cannot be played: check that its segments can be fetched and hold video, and "
+    "that it is named .m3u8 or served as application/vnd.apple.mpegurl"
+)
+_LOGIN_FOR_IMAGES_ONLY = (
+    "the password is right, but this kind of login (Digest without MD5) works only for MJPEG and still "
+    "images: let the camera take Digest with MD5"
+)
+
+
+class NoImages(Exception):
+    """The address gave no images here either, so FFmpeg's failure is the one to report."""
+
+
+def fetch_images(source: Source, limits: Limits, *, was_refused: bool) -> Generator[bytes, None, None]:
+    """Yields the images of one request. `was_refused` says that FFmpeg could not log in.
+
+    Raises NoImages, or InputError where the cause is known.
+    """
+    # Cameras sign their own certificates.
+    with httpx.Client(verify=False, follow_redirects=True, trust_env=False, timeout=limits.stall_s) as client:
+        try:
+            response = _request(client, source)
+        except (httpx.HTTPError, httpx.InvalidURL):
+            raise NoImages from None
+        try:
+            with closing(response):
+                yield from _images(response, limits, was_refused)
+        except httpx.HTTPError as error:
+            reason = STALLED if isinstance(error, httpx.TimeoutException) else CLOSED
+            raise InputError("bad_source", reason) from None
+
+
+def _request(client: httpx.Client, source: Source) -> httpx.Response:
+    """Returns the response with its body unread, after a login if the camera asks for one."""
+    request = client.build_request("GET", source.secret_location, headers={"Accept-Encoding": "identity"})
+    response = client.send(request, stream=True)
+    challenges = response.headers.get_list("WWW-Authenticate")
+    if response.status_code != httpx.codes.UNAUTHORIZED or not (challenges and source.login):
+        return response
+    response.close()
+    methods = [challenge.partition(" ")[0].lower() for challenge in challenges]
+    try:
+        if "digest" in methods:
+            return client.send(request, stream=True, auth=httpx.DigestAuth(*source.login))
+        if "basic" in methods:
+            return client.send(request, stream=True, auth=source.login)
+    except (KeyError, NotImplementedError):  # an algorithm or a `qop` that httpx lacks
+        pass
+    method = " ".join([challenges[0].partition(" ")[0], *re.findall(r'algorithm="?([\w-]+)', challenges[0])])
+    message = f"it asks for a login by {method[:40]}, which is not supported: let it take Basic or Digest"
+    raise InputError("bad_source", message)
+
+
+def _images(response: httpx.Response, limits: Limits, was_refused: bool) -> Iterator[bytes]:
+    if not response.is_success:
+        raise NoImages
+    kind, chunks = response.headers.get("Content-Type", "").lower(), response.iter_raw()
+    first = next(chunks, b"")
+    if kind.startswith("multipart/"):
+        yield from split_jpegs(chain([first], chunks), limits)
+        raise InputError("bad_source", CLOSED)
+    if kind.startswith("image/") or _STILL.match(first):
+        yield _whole(chain([first], chunks), limits)
+    elif was_refused:
+        raise InputError("bad_source", _LOGIN_FOR_IMAGES_ONLY)
+    elif first.startswith(b"#EXTM3U"):
+        raise InputError("bad_source", _BAD_PLAYLIST)
+    else:
+        raise NoImages
+
+
+def _whole(chunks: Iterable[bytes], limits: Limits) -> bytes:
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        limits.enforce("max_image_bytes", len(body), "bytes in the image")
+    return bytes(body)
