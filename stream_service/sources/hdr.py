@@ -48,4 +48,5 @@ def _hlg_nits(signal: Colours) -> Colours:
 
 def _pq_nits(signal: Colours) -> Colours:
     root = signal ** (1 / 78.84375)
-    return 10_000 * ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
+    share = ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
+    return np.asarray(10_000 * share)

@@ -5,6 +5,8 @@ import ipaddress
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import aioice.ice
@@ -22,6 +24,7 @@ from stream_service.tasks import first_to_end
 
 _RTP_CLOCK = 90_000
 _MAX_UNDECODED_FRAMES = 150
+_H264_PROFILES = ("4d001f", "64001f", "640c1f", "f4001f")  # Main, High, Constrained High, High 4:4:4
 _NO_VIDEO = "no video arrived: check that UDP gets through, and that frames are within max_image_pixels"
 _START_BITRATE = "x-google-start-bitrate=2500"  # kbit/s; without it Chromium sends 720p as 360p for good
 # Resolving a .local name would ask the whole network. Such a peer is found when its own checks arrive.
@@ -53,11 +56,21 @@ def _limit_decoders(limits: Limits) -> None:
     aiortc.rtcrtpreceiver.get_decoder = get_decoder  # type: ignore[attr-defined]
 
 
+@cache
+def _accept_h264_profiles() -> None:
+    """Adds the profiles that encoders use by default. aiortc lists only Baseline, though it decodes them all."""
+    codecs = aiortc.codecs.CODECS["video"]
+    baseline = next(codec for codec in codecs if codec.name == "H264")
+    for profile in _H264_PROFILES:  # an answer takes its payload types from the offer
+        codecs.append(replace(baseline, parameters=baseline.parameters | {"profile-level-id": profile}))
+
+
 async def receive(
     offer: str, limits: Limits, answer: Callable[[str], None], push: Callable[[Frame], None]
 ) -> str:
     """Answers the offer, pushes frames until the peer is gone, and returns why. Raises InputError."""
     _limit_decoders(limits)
+    _accept_h264_profiles()
     peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # aiortc's default is a public STUN server
     closed = asyncio.Event()
 
