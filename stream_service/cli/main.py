@@ -80,7 +80,7 @@ def _with_min_score(written: list[Any], min_score: float) -> list[Any]:
 @with_settings
 def watch(
     settings: Settings,
-    source: Annotated[str, Argument(help="A video, an image, a folder of images, a camera device or a URL.")],
+    source: Annotated[str, Argument(help="A video, an image, a folder of images, a URL or camera:0.")],
     caption: Annotated[bool, Option("--caption", help="Describe each frame. The default query.")] = False,
     ask: Annotated[list[str] | None, Option(metavar="TEXT", help="A question. May be repeated.")] = None,
     yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A yes/no question. Likewise.")] = None,

@@ -58,7 +58,7 @@ def _limit_decoders(limits: Limits) -> None:
 
 @cache
 def _accept_h264_profiles() -> None:
-    """Adds the profiles that encoders use by default. aiortc lists only Baseline, though it decodes them all."""
+    """Adds the profiles that encoders default to. aiortc lists only Baseline, but decodes them all."""
     codecs = aiortc.codecs.CODECS["video"]
     baseline = next(codec for codec in codecs if codec.name == "H264")
     for profile in _H264_PROFILES:  # an answer takes its payload types from the offer

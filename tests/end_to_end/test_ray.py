@@ -163,7 +163,7 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             sockets[name] = stack.enter_context(server.socket(name))
             next_event(sockets[name], "status")
             if name.startswith("pulled"):
-                stack.enter_context(server.put(name, source=cameras.url(), queries=[ALWAYS]))
+                stack.enter_context(server.put(name, source=cameras.url(), rotate=90, queries=[ALWAYS]))
             else:
                 set_queries(sockets[name], ALWAYS)
                 sockets[name].send(encode(QUARTERS))
@@ -185,6 +185,7 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
         print(f"every stream was answered again after {time.monotonic() - killed_at:.1f} s")
         assert len(moving) == 2 and {server.stream(name)["replica"] for name in sockets} == {left}
         assert [heard[name][-1]["frame"] for name in ("pushed-1", "pushed-2")] == [1, 1]
+        assert [server.snapshot(name).shape for name in ("pulled-1", "pulled-2")] == [(64, 48, 3)] * 2
         assert server.http.post(
             "/v1/query", json={"question": "Hi", "settings": {"max_tokens": 1}}
         ).is_success

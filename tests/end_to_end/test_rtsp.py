@@ -13,13 +13,18 @@ import pytest
 from tests.support.cameras import MediaServer
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, decode, flat, looks_like, write_clip
-from tests.support.service import COMMAND, next_event, next_state, serving, vlmstream
+from tests.support.service import FAKE_COMMAND, next_event, next_state, serving, vlmstream
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
 
 PICTURE = QUARTERS.repeat(5, 0).repeat(5, 1)
 PASSWORD = "a@b#c/d?e"
+
+
+@pytest.fixture
+def server(fake_server):
+    return fake_server
 
 
 @pytest.fixture(scope="module")
@@ -119,13 +124,13 @@ def test_eight_cameras_get_their_own_answers_beside_a_dead_one(server, tmp_path)
         assert "connection was refused" in server.stream("dead")["reason"]
 
 
-def test_watch_follows_a_camera_and_hides_its_password(clip, tiny_model, tmp_path):
+def test_watch_follows_a_camera_and_hides_its_password(clip, tmp_path):
     with MediaServer(tmp_path, password=PASSWORD) as cameras:
         cameras.publish(clip)
-        refused = vlmstream("watch", cameras.url(login="cam:a@bad@"), "--model", tiny_model)
+        refused = vlmstream("watch", cameras.url(login="cam:a@bad@"), fake=True)
         assert refused.returncode == 2 and "login was refused" in refused.stderr
         assert "a@b" not in refused.stderr
-        command = [*COMMAND, "watch", cameras.url(login=f"cam:{PASSWORD}@"), "--model", tiny_model]
+        command = [*FAKE_COMMAND, "watch", cameras.url(login=f"cam:{PASSWORD}@")]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
             frames = [json.loads(line)["frame"] for line in islice(watch.stdout, 3)]
             watch.send_signal(signal.SIGINT)

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 
 import av
 from aiortc import (
@@ -36,9 +37,23 @@ class Camera(VideoStreamTrack):
                 return frame
 
 
+class FastMicrophone(AudioStreamTrack):
+    """Sends silence several times faster than it plays."""
+
+    seconds = 0.0
+
+    async def recv(self):
+        await asyncio.sleep(0.01)
+        packet = av.Packet(b"\x19")  # Opus: two empty frames of 60 ms
+        packet.pts, packet.time_base = round(self.seconds * 48_000), Fraction(1, 48_000)
+        self.seconds += 0.12
+        return packet
+
+
 @dataclass
 class Client:
     camera: Camera
+    microphone: FastMicrophone
     peer: RTCPeerConnection
     run: callable
 
@@ -59,7 +74,7 @@ def whip_client(picture, *, codec="VP8", audio=False):
     async def prepare():
         peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))
         if audio:
-            peer.addTransceiver(AudioStreamTrack(), "sendonly")
+            peer.addTransceiver(microphone, "sendonly")
         codecs = RTCRtpSender.getCapabilities("video").codecs
         wanted = [each for each in codecs if each.mimeType == f"video/{codec}"]
         peer.addTransceiver(camera, "sendonly").setCodecPreferences(wanted)
@@ -70,11 +85,11 @@ def whip_client(picture, *, codec="VP8", audio=False):
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
     listen_on("127.0.0.1")
-    loop, camera = asyncio.new_event_loop(), Camera(picture)
+    loop, camera, microphone = asyncio.new_event_loop(), Camera(picture), FastMicrophone()
     (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
     peer = run(prepare())
     try:
-        yield Client(camera, peer, run)
+        yield Client(camera, microphone, peer, run)
     finally:
         camera.stop()
         run(peer.close())
