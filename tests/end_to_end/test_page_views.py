@@ -1,34 +1,25 @@
-"""The page's questions, wall and timeline, against the real service with a tiny model."""
+"""The main ways through the page's three views."""
 
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import page_with_camera
 from tests.support.cameras import MediaServer
-from tests.support.pictures import QUARTERS, decode, encode, looks_like, write_clip
-from tests.support.service import next_event, set_queries
+from tests.support.page import has_no_sideways_scroll, own_stream
+from tests.support.pictures import QUARTERS, decode, looks_like, write_clip
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
 
 MARKUP = "<b>cat</b>"
+LIGHT_QUARTERS = QUARTERS // 2 + 127  # bright enough for the fake models to find something
 
 
-def own_stream(server):
-    return next((s for s in server.http.get("/v1/streams").json()["streams"] if s["state"] == "live"), {})
-
-
-def fits_a_phone(page):
-    page.set_viewport_size({"width": 340, "height": 700})
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def test_a_file_stands_in_for_a_blocked_camera_and_every_kind_can_be_asked(server, tmp_path):
+def test_a_file_stands_in_for_a_blocked_camera_and_every_kind_can_be_asked(browser, server, tmp_path):
     (tmp_path / "notes.mp4").write_text("no video")
     clip = write_clip(tmp_path / "clip.mp4", [QUARTERS] * 10)
-    with page_with_camera(tmp_path, [QUARTERS], allow=False) as page:
+    with browser.page(allow=False) as page:
         page.goto(server.url)
         expect(page.locator("#camera-notice")).to_contain_text("The camera is blocked")
         for file in (tmp_path / "notes.mp4", clip):
@@ -68,32 +59,17 @@ def test_a_file_stands_in_for_a_blocked_camera_and_every_kind_can_be_asked(serve
         expect(page.locator("#cards .age")).to_have_text([re.compile(r"\d s old")] * 2)
         page.get_by_role("button", name="Remove: Is there a person").press("Enter")
         wait_for(lambda: [query["prompt"] for query in own_stream(server)["queries"]] == [MARKUP])
-        assert fits_a_phone(page)
+        assert has_no_sideways_scroll(page)
 
 
-def test_the_picker_changes_the_camera_and_leaving_releases_it(server, tmp_path):
-    def label():
-        return page.evaluate("document.querySelector('video').srcObject?.getVideoTracks()[0].label")
-
-    with page_with_camera(tmp_path, None) as page:
-        page.goto(server.url)
-        expect(page.get_by_label("Source").locator("option")).to_have_count(2)
-        first, stream = wait_for(label), wait_for(lambda: own_stream(server))["id"]
-        page.get_by_label("Source").select_option(index=1)
-        wait_for(lambda: label() not in (None, first) and own_stream(server).get("id", stream) != stream)
-        page.get_by_role("link", name="Cameras").click()
-        expect(page.get_by_text("No cameras yet")).to_be_visible()
-        wait_for(lambda: label() is None and server.http.get("/v1/streams").json() == {"streams": []})
-
-
-def test_from_an_rtsp_address_to_an_alert(server, tmp_path):
+def test_from_an_rtsp_address_to_an_alert(page, fake_server, tmp_path):
     def tile_shows_the_camera():
         pixels = decode(page.locator(".tile canvas").screenshot())
-        return looks_like(pixels[[9, -9]][:, [9, -9]], QUARTERS[[0, -1]][:, [0, -1]], tolerance=20)
+        return looks_like(pixels[[9, -9]][:, [9, -9]], LIGHT_QUARTERS[[0, -1]][:, [0, -1]], tolerance=20)
 
-    with MediaServer(tmp_path, password="a@b#c") as cameras, page_with_camera(tmp_path, [QUARTERS]) as page:
-        publisher = cameras.publish(write_clip(tmp_path / "clip.mp4", [QUARTERS] * 5, 5))
-        page.goto(f"{server.url}/#cameras")
+    with MediaServer(tmp_path, password="a@b#c") as cameras:
+        publisher = cameras.publish(write_clip(tmp_path / "clip.mp4", [LIGHT_QUARTERS] * 5, 5))
+        page.goto(f"{fake_server.url}/#cameras")
         page.get_by_role("button", name="Add a camera").click()
         page.get_by_label("Name", exact=True).fill("Façade door")
         page.get_by_label("Username").fill("cam")
@@ -111,46 +87,30 @@ def test_from_an_rtsp_address_to_an_alert(server, tmp_path):
         expect(page.locator(".tile .answer")).to_contain_text("%")
         wait_for(tile_shows_the_camera)
 
-        page.get_by_role("link", name="Open facade-door").click()
+        page.get_by_role("link", name="Open Façade door").click()
         expect(page.locator("#answer")).to_contain_text("%")
         page.get_by_role("button", name="Add a question").click()
         page.get_by_text("Boxes").click()
         page.get_by_label("Question", exact=True).fill(MARKUP)
         page.get_by_label("Alert", exact=True).check()
         expect(page.get_by_text("Not saved yet")).to_be_visible()
-        assert len(server.stream("facade-door")["queries"]) == 1
-        page.get_by_role("button", name="Save").click()
+        assert len(fake_server.stream("facade-door")["queries"]) == 1
+        page.get_by_role("button", name="Save", exact=True).click()
         expect(page.locator("#cards li").nth(1).locator(".alarm")).to_be_visible()
 
         page.get_by_role("link", name="Alerts").click()
         page.get_by_label("Search").fill("<B>CAT")
+        page.get_by_label("From").select_option(label="Façade door")
         expect(page.locator("#timeline h3")).to_have_text([f"Find: {MARKUP} Now"])
         expect(page.locator("#timeline img")).to_have_js_property("naturalWidth", QUARTERS.shape[1])
-        assert fits_a_phone(page)
+        assert has_no_sideways_scroll(page)
 
         page.get_by_role("link", name="Cameras").click()
         expect(page.locator(".tile.alerting .box").first).to_contain_text(MARKUP)
         publisher.kill()
         expect(page.locator(".tile header .badge")).to_have_text("Offline")
         wait_for(lambda: not tile_shows_the_camera())
-        assert fits_a_phone(page)
+        assert has_no_sideways_scroll(page)
         page.on("dialog", lambda dialog: dialog.accept())
-        page.get_by_role("button", name="Remove facade-door").click()
+        page.get_by_role("button", name="Remove Façade door").click()
         expect(page.get_by_text("No cameras yet")).to_be_visible()
-
-
-def test_the_timeline_pages_and_filters(server, tmp_path):
-    with server.socket("many") as socket:
-        always = {"kind": "yes_no", "alert": {"min_probability": 0}}
-        set_queries(socket, *(always | {"prompt": f"Is it number {number}?"} for number in range(30)))
-        socket.send(encode(QUARTERS))
-        for _ in range(30):
-            next_event(socket, "alert")
-    with page_with_camera(tmp_path, [QUARTERS]) as page:
-        page.goto(f"{server.url}/#alerts")
-        page.get_by_label("Search").fill("number")
-        expect(page.locator("#timeline li")).to_have_count(24)
-        page.get_by_role("button", name="Show older").click()
-        expect(page.locator("#timeline li")).to_have_count(30)
-        page.get_by_label("Day").fill("2020-02-02")
-        expect(page.get_by_text("No alert matches")).to_be_visible()

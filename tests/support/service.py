@@ -49,6 +49,9 @@ class Server:
     def stream(self, stream):
         return self.http.get(f"/v1/streams/{stream}").json()
 
+    def streams(self):
+        return self.http.get("/v1/streams").json()["streams"]
+
     def wait_for_state(self, stream, state):
         return wait_for(lambda: (found := self.stream(stream)).get("state") == state and found)
 
@@ -98,6 +101,15 @@ class Server:
                 socket.send(encode(shown))
                 distances.append(abs(next_event(socket, "result")["probability"] - result["probability"]))
         return 2 * distances[0] < min(distances[1:])
+
+    @contextmanager
+    def hung(self):
+        """Freezes the serving process, whose sockets stay open."""
+        (process := psutil.Process(self.process.pid)).suspend()
+        try:
+            yield
+        finally:
+            process.resume()
 
     def wait_until_ready(self):
         wait_for(lambda: self.http.get("/healthz").is_success)

@@ -1,58 +1,63 @@
-// One stream on the wall.
+// Shows one stream on the wall.
 
-import { sinceMs } from "../service/api.js";
+import { Answer } from "../common/answer.js";
 import { make, setText } from "../common/dom.js";
-import { stateText } from "../live/feeds.js";
 import { marksOf } from "../common/marks.js";
+import { nameOf, questionText, stateText } from "../common/words.js";
+import { sinceMs } from "../service/clock.js";
 import { showPreview } from "../service/preview.js";
-import { age, answerText, questionText } from "../common/words.js";
 
 export class Tile {
   #canvas = make("canvas", { width: 16, height: 9 });
   #marks = make("div", { className: "marks" });
+  #name = make("h3");
   #state = make("span");
   #reason = make("p", { className: "reason" });
   #answers = make("ul", { className: "answers" });
+  #open;
+  #edit;
+  #remove;
   #observer;
   #watching = null;
 
-  constructor(id, { onEdit, onRemove }) {
+  constructor(id, onRemove) {
     const frame = make("div", { className: "frame" }, this.#canvas, this.#marks);
-    const screen = make("a", { className: "screen", href: `#camera/${id}`, ariaLabel: `Open ${id}` }, frame, this.#reason);
-    this.edit = make("button", { className: "quiet", ariaLabel: `Edit ${id}`, onclick: onEdit }, "Edit");
-    const remove = make("button", { className: "quiet", ariaLabel: `Remove ${id}`, onclick: onRemove }, "Remove");
-    const head = make("header", {}, make("h3", {}, id), this.#state, this.edit, remove);
+    const frameAge = make("p", { className: "frame-age" });
+    this.#open = make("a", { href: `#camera/${id}` });
+    const screen = make("div", { className: "screen" }, frame, this.#reason, frameAge, this.#open);
+    this.#edit = make("button", { className: "quiet", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
+    this.#remove = make("button", { className: "quiet", onclick: onRemove }, "Remove");
+    const head = make("header", {}, this.#name, this.#state, this.#edit, this.#remove);
     this.element = make("li", { className: "tile" }, screen, head, this.#answers);
     this.#canvas.addEventListener("resize", () => frame.style.setProperty("--ratio", this.#canvas.width / this.#canvas.height));
     // Only what is in sight costs the service an encoding.
     this.#observer = new IntersectionObserver((entries) => {
       this.#watching?.abort();
       this.#watching = entries.at(-1).isIntersecting ? new AbortController() : null;
-      if (this.#watching) showPreview(id, this.#canvas, this.#watching.signal);
+      if (this.#watching) showPreview(id, this.#canvas, frameAge, this.#watching.signal);
     });
     this.#observer.observe(this.element);
   }
 
-  show(stream) {
-    const isLive = stream.state === "live";
-    this.edit.hidden = !stream.source?.includes("://");
-    this.#state.className = `badge ${stream.state}`;
-    setText(this.#state, stateText({ state: stream.state }));
-    setText(this.#reason, isLive ? "" : (stream.reason ?? ""));
-    this.#marks.replaceChildren(...marksOf(isLive ? Object.values(stream.latest) : []));
-    this.element.classList.toggle("alerting", stream.alerting.length > 0);
-    const lines = stream.queries.map((query) => {
+  /** `isRecent` says whether the stream's description is recent enough to stand for the present. */
+  show(stream, isRecent) {
+    const [name, state] = [nameOf(stream), isRecent ? stream.state : "unknown"];
+    const isLive = state === "live";
+    setText(this.#name, name);
+    [this.#open.ariaLabel, this.#edit.ariaLabel, this.#remove.ariaLabel] = ["Open", "Edit", "Remove"].map((verb) => `${verb} ${name}`);
+    this.#edit.hidden = stream.origin === "socket"; // saving would make it outlast its sender
+    this.#state.className = `badge ${state}`;
+    setText(this.#state, stateText({ state }));
+    setText(this.#reason, isRecent && !isLive ? (stream.reason ?? "") : "");
+
+    const answers = stream.queries.map((query) => {
       const result = Object.hasOwn(stream.latest, query.id) && stream.latest[query.id];
-      return make(
-        "li",
-        {},
-        make("span", { className: "question" }, questionText(query)),
-        stream.alerting.includes(query.id) && make("span", { className: "badge alarm" }, "Alert"),
-        make("span", { className: "answer" }, result ? answerText(result) : "…"),
-        result && make("span", { className: "age" }, age(sinceMs(result.time))),
-      );
+      return result ? new Answer(result, query, sinceMs(result.time)) : undefined;
     });
-    this.#answers.replaceChildren(...lines);
+    const alerting = isLive ? stream.alerting : [];
+    this.element.classList.toggle("alerting", alerting.length > 0);
+    this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result)));
+    this.#answers.replaceChildren(...stream.queries.map((query, at) => lineOf(query, answers[at], alerting.includes(query.id), isLive)));
   }
 
   remove() {
@@ -60,4 +65,15 @@ export class Tile {
     this.#watching?.abort();
     this.element.remove();
   }
+}
+
+function lineOf(query, answer, isAlerting, isLive) {
+  return make(
+    "li",
+    { className: answer && !answer.isCurrent(isLive) ? "stale" : "" },
+    make("span", { className: "question" }, questionText(query)),
+    isAlerting && make("span", { className: "badge alarm" }, "Alert"),
+    make("span", { className: "answer" }, answer?.text(isLive) ?? "…"),
+    answer && make("span", { className: "age" }, answer.ageText),
+  );
 }

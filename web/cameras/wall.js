@@ -1,48 +1,69 @@
-// All streams side by side.
+// The cameras view: all streams side by side.
 
-import { cameras, request } from "../service/api.js";
-import { CameraForm } from "./form.js";
-import { element } from "../common/dom.js";
-import { Tile } from "./tile.js";
+import { element, setText } from "../common/dom.js";
 import { every } from "../common/waiting.js";
+import { nameOf } from "../common/words.js";
+import { cameras, request } from "../service/api.js";
+import { plainly } from "../service/errors.js";
+import { CameraForm } from "./form.js";
+import { Tile } from "./tile.js";
 
 const REFRESH_MS = 500;
+const RECENT_MS = 4000; // for so long a reply stands for the present
 
 export class Wall {
   #form = new CameraForm();
   #tiles = new Map();
   #streams = [];
+  #repliedAt = -Infinity;
 
   open(signal) {
-    signal.addEventListener("abort", () => this.#show([]));
-    every(REFRESH_MS, signal, async () => {
-      const streams = await cameras().catch(() => null);
-      if (signal.aborted) return;
-      this.#show(streams ?? this.#streams.map((stream) => ({ ...stream, state: "connecting", reason: null })));
-      element("no-cameras").hidden = streams?.length !== 0;
-      this.#form.follow(streams ?? []);
+    signal.addEventListener("abort", () => {
+      this.#streams = [];
+      this.#draw();
     });
+    setText(element("wall-error"), "");
+    every(REFRESH_MS, signal, () => this.#load(signal));
+    every(REFRESH_MS, signal, () => this.#draw()); // ages run on while a request hangs
   }
 
-  #show(streams) {
-    this.#streams = streams;
+  /** Opens the form for "new" or "edit/ID", or closes it. */
+  showForm(target) {
+    this.#form.open(target);
+    this.#form.follow(this.#streams);
+  }
+
+  async #load(signal) {
+    const saves = this.#form.saves;
+    const streams = await cameras().catch(() => null);
+    if (signal.aborted) return;
+    [this.#streams, this.#repliedAt] = streams ? [streams, Date.now()] : [this.#streams, -Infinity];
+    element("no-cameras").hidden = streams?.length !== 0;
+    if (streams && saves === this.#form.saves) this.#form.follow(streams);
+    this.#draw();
+  }
+
+  #draw() {
     for (const [id, tile] of this.#tiles) {
-      if (streams.some((stream) => stream.id === id)) continue;
+      if (this.#streams.some((stream) => stream.id === id)) continue;
       tile.remove();
       this.#tiles.delete(id);
     }
-    for (const stream of streams) (this.#tiles.get(stream.id) ?? this.#add(stream.id)).show(stream);
+    const isRecent = Date.now() - this.#repliedAt < RECENT_MS;
+    for (const stream of this.#streams) (this.#tiles.get(stream.id) ?? this.#add(stream.id)).show(stream, isRecent);
   }
 
   #add(id) {
-    const onEdit = () => this.#form.open(this.#streams.find((stream) => stream.id === id));
-    const onRemove = async () => {
-      if (!confirm(`Remove ${id} and its questions? Its alerts are kept.`)) return;
-      element("wall-error").textContent = await request(`streams/${id}`, "DELETE").catch((error) => error.message);
-      element("add-camera").focus();
-    };
-    const tile = new Tile(id, { onEdit, onRemove });
+    const tile = new Tile(id, () => this.#remove(this.#streams.find((stream) => stream.id === id)));
     element("tiles").append(tile.element);
     return this.#tiles.set(id, tile).get(id);
+  }
+
+  async #remove(stream) {
+    const comesBack = stream.origin === "settings" ? " It is in the settings file, so it comes back when the service restarts." : "";
+    if (!confirm(`Remove ${nameOf(stream)} and its questions? Its alerts are kept.${comesBack}`)) return;
+    element("add-camera").focus();
+    const error = await request(`streams/${stream.id}`, "DELETE").catch((failure) => failure);
+    setText(element("wall-error"), error && error.status !== 404 ? `${nameOf(stream)} may not have been removed. ${plainly(error)}` : "");
   }
 }

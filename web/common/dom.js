@@ -13,3 +13,25 @@ export function make(tag, properties = {}, ...children) {
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+/** Gives a select these options. It changes nothing if they are the same, which would close its open list. */
+export function setOptions(select, options) {
+  const wanted = make("select", {}, ...options);
+  if (wanted.innerHTML !== select.innerHTML) select.replaceChildren(...options);
+}
+
+/** Shows `note` under a form's field and marks that field as invalid. Without a field, `note` goes to the form's end. */
+export function markField(form, name, note) {
+  const field = [...form.elements].find((each) => each.name === name && !each.disabled);
+  for (const each of form.elements) {
+    each.ariaInvalid = each === field ? "true" : null;
+    if (each === field) each.setAttribute("aria-describedby", note.id);
+    else each.removeAttribute("aria-describedby");
+  }
+  const before = field && (field.closest(".fields") ?? field.closest("label") ?? field);
+  if (!before && form.lastElementChild !== note) form.append(note);
+  if (before && before.nextElementSibling !== note) {
+    before.after(note);
+    field.closest("details")?.setAttribute("open", "");
+  }
+}

@@ -15,7 +15,7 @@ export function place(element, { x, y, x_min = x, y_min = y, x_max = x, y_max = 
 /** Returns an element for each box and point in the results, positioned by `put`. */
 export function marksOf(results, put = place) {
   return results.filter(locates).flatMap(({ value }) =>
-    value.map((found) => {
+    (value ?? []).map((found) => {
       const label = make("span", {}, found.score ? `${found.label} ${percent(found.score)}` : found.label);
       const mark = make("div", { className: "x" in found ? "mark point" : "mark box" }, label);
       put(mark, found);

@@ -1,24 +1,45 @@
-// Turns answers and times into the words that the page shows.
+// Turns streams, answers and times into the words that the page shows.
+
+const UNITS = { d: 86400, h: 3600, min: 60, s: 1 };
+const STATES = { connecting: "Connecting", live: "Live", offline: "Offline", ended: "Ended", unknown: "No contact" };
+// Latin letters that Unicode does not split into a plain letter and an accent.
+const SPELLED = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ð: "d", þ: "th", ı: "i" };
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const locates = ({ kind }) => kind === "detect" || kind === "point";
+export const nameOf = (stream) => stream.name ?? stream.id;
 
+/** Returns a length of time in its two largest units, such as "1 min 5 s". */
 export function duration(ms) {
-  if (ms < 1000) return `${ms < 10 ? ms.toFixed(1) : Math.round(ms)} ms`;
-  if (ms < 60e3) return `${(ms / 1000).toFixed(ms < 10e3 ? 1 : 0)} s`;
-  return ms < 3600e3 ? `${Math.round(ms / 60e3)} min` : `${(ms / 3600e3).toFixed(1)} h`;
+  if (ms < 1000) return "under a second";
+  const seconds = Math.round(ms / 1000);
+  const [[unit, size], [smaller, smallerSize] = []] = Object.entries(UNITS).filter(([, each]) => each <= seconds);
+  const rest = Math.floor((seconds % size) / smallerSize);
+  return `${Math.floor(seconds / size)} ${unit}${rest ? ` ${rest} ${smaller}` : ""}`;
 }
 
-export const age = (ms) => `${ms < 1000 ? `${(Math.max(ms, 0) / 1000).toFixed(1)} s` : duration(ms)} old`;
+/** Returns a measured time, where milliseconds matter. */
+export function latency(ms) {
+  if (ms < 999.5) return `${ms < 10 ? ms.toFixed(1) : Math.round(ms)} ms`;
+  return ms < 10e3 ? `${(ms / 1000).toFixed(1)} s` : duration(ms);
+}
+
+export const age = (ms) => `${ms < 10e3 ? `${(Math.max(ms, 0) / 1000).toFixed(1)} s` : duration(ms)} old`;
+
+export function stateText({ state, reason }) {
+  return reason ? `${STATES[state]}: ${reason}` : STATES[state];
+}
 
 export function questionText(query) {
   return locates(query) ? `Find: ${query.prompt}` : (query.prompt ?? "Caption");
 }
 
 export function answerText({ kind, value, probability, finish }) {
-  if (kind === "yes_no") return `${value ? "Yes" : "No"} (${percent(value ? probability : 1 - probability)})`;
-  if (kind === "choice") return `${value} (${percent(probability)})`;
-  if (kind === "json") return value === null ? "Cut off: allow more tokens" : JSON.stringify(value);
+  const share = (part) => (probability === null ? "" : ` (${percent(part)})`);
+  if (value === null) return kind === "json" ? "Cut off: allow more tokens" : "No answer";
+  if (kind === "yes_no") return value ? `Yes${share(probability)}` : `No${share(1 - probability)}`;
+  if (kind === "choice") return value + share(probability);
+  if (kind === "json") return JSON.stringify(value);
   if (locates({ kind })) return `Found: ${value.length || "none"}`;
   return finish === "length" ? `${value}…` : value;
 }
@@ -28,14 +49,16 @@ export function costText({ work, reused }) {
   if (reused) return "Repeated: the change gate saw no change";
   if (!work) return "";
   if (!work.patches && !work.tokens) return "Free: the scene has not changed";
-  const count = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
-  return `Cost: ${count(work.patches, "patch", "patches")} of the picture, ${count(work.tokens, "token", "tokens")} of the prompt`;
+  return `Cost: ${count(work.patches, "patch", "patches")} of the picture, ${count(work.tokens, "token")} of the prompt`;
 }
 
-/** Returns an id made from a name or a question: "Is there a package at the door?" gives "package-at-the-door". */
-export function idFrom(text, taken = []) {
+export const count = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+
+/** Returns an id that is not taken, from a name or a question: "Is there a package at the door?" gives "package-at-the-door". */
+export function idFrom(text, taken, fallback) {
   const words = text.toLowerCase().replace(/^(is|are) there( an?| any)? | in (this|the) image/g, "");
-  const plain = words.normalize("NFKD").replace(/\p{M}/gu, "").match(/\w+/g)?.join("-").slice(0, 40) ?? "unnamed";
+  const latin = words.normalize("NFKD").replace(/\p{M}/gu, "").replace(/./gu, (letter) => SPELLED[letter] ?? letter);
+  const plain = latin.match(/\w+/g)?.join("-").slice(0, 40) ?? fallback;
   let id = plain;
   for (let number = 2; taken.includes(id); number++) id = `${plain}-${number}`;
   return id;

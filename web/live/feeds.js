@@ -1,56 +1,77 @@
-// What the live view shows: this device's camera or a file, which it sends; or a stream of the service's.
+// Connects the live view to its source: this device's camera or file, which it sends, or one of the service's streams.
 
-import { changeStream, request } from "../service/api.js";
+import { element, setText } from "../common/dom.js";
+import { every, sleep } from "../common/waiting.js";
+import { stateText } from "../common/words.js";
 import { Camera, explain } from "../sending/camera.js";
-import { element } from "../common/dom.js";
+import { ownStreamId } from "../sending/identity.js";
 import { Link } from "../sending/link.js";
-import { showPreview } from "../service/preview.js";
 import { Sender } from "../sending/sender.js";
+import { showPreview } from "../service/preview.js";
 import { Socket } from "../service/socket.js";
 
-let ownQueries = [{ id: "q1", kind: "ask", prompt: "What is in this image?" }];
+const POLL_MS = 2000;
+const RETRY_MS = 500;
+const SILENCE_MS = 6000;
+const FROM_SETTINGS = "This camera is in the settings file. Changes made here last only until the service restarts.";
 
-/** `view` has `load(queries, alerting)` and `onEvent(event, ageMs)`. Returns a function that sets the queries. */
-export function sendOwnVideo(source, view, health, signal) {
+/** `view` has `onEvent(event, sentMsAgo)`, `onStream(stream)` and `onClose()`. */
+export async function sendOwnVideo(source, questions, view, health, signal) {
   const camera = new Camera(source, signal);
-  const link = new Link(signal, (event) => view.onEvent(event, event.type === "result" && sender.ageOf(event)));
+  const id = await ownStreamId(source);
+  if (signal.aborted) return;
+  questions.streamId = id;
+  const link = new Link(id, questions, signal, {
+    onEvent: (event) => view.onEvent(event, sender.onEvent(event)),
+    onClose: () => view.onClose(),
+  });
   const sender = new Sender(camera, link, health, signal);
-  const save = async (queries) => link.setQueries((ownQueries = queries));
-  save(ownQueries);
-  view.load(ownQueries, []);
-  return save;
+  // The stream exists only while the socket does.
+  await poll(() => link.state !== null, questions, link.socket, view, signal);
 }
 
-export function followStream(id, view, signal) {
-  let isLoaded = false;
-
+export function followStream(id, questions, view, signal) {
   // A socket to an unknown id would make the stream anew.
   async function exists() {
-    try {
-      const { queries, alerting, origin } = await request(`streams/${id}`);
-      if (signal.aborted) return false;
-      view.load(queries, alerting, isLoaded);
-      element("transport").textContent = origin === "settings" ? "From the settings file: changes last until a restart" : "";
-      return (isLoaded = true);
-    } catch (error) {
-      if (!signal.aborted) explain(error.status === 404 ? "There is no such camera." : null);
-      return false;
+    const stream = await questions.sync();
+    if (signal.aborted) return false;
+    if (stream instanceof Error) explain(stream.status === 404 ? "There is no such camera." : "No contact with the service.");
+    else {
+      view.onStream(stream);
+      setText(element("origin-notice"), stream.origin === "settings" ? FROM_SETTINGS : "");
     }
+    return !(stream instanceof Error);
   }
 
   explain("Connecting…");
-  showPreview(id, element("preview"), signal);
-  new Socket(`${id}/ws?tokens=true`, signal, {
+  showPreview(id, element("preview"), element("preview-age"), signal);
+  const socket = new Socket(`${id}/ws?tokens=true`, signal, {
     mayConnect: exists,
+    onClose: () => view.onClose(),
     onMessage: (event) => {
       if (event.type === "status") explain(event.state === "live" ? null : stateText(event));
       view.onEvent(event);
     },
   });
-  return (queries) => changeStream(id, { queries });
+  poll(() => socket.open, questions, socket, view, signal);
 }
 
-export function stateText({ state, reason }) {
-  const words = { connecting: "Connecting", live: "Live", offline: "Offline", ended: "Ended" }[state];
-  return reason ? `${words}: ${reason}` : words;
+/** Keeps the questions and the stream in step, and replaces a socket that is silent although the stream goes on. */
+async function poll(isConnected, questions, socket, view, signal) {
+  let progress; // the stream's, when the socket was last known to work
+  let nextAt = 0;
+  await every(100, signal, async () => {
+    if (!isConnected()) nextAt = 0;
+    if (!isConnected() || performance.now() < nextAt) return;
+    const stream = await questions.sync();
+    nextAt = performance.now() + (stream.isTemporary ? RETRY_MS : POLL_MS);
+    if (signal.aborted || stream.isTemporary) return;
+    if (!(stream instanceof Error)) view.onStream(stream);
+    const present = `${stream.state} ${stream.counters?.results}`;
+    if (socket.silentMs < SILENCE_MS) progress = present;
+    else if (present !== progress) {
+      await sleep(POLL_MS); // the event may be on its way
+      if (socket.silentMs > SILENCE_MS) socket.reconnect();
+    }
+  });
 }

@@ -1,7 +1,7 @@
 // Shows where an answer's time went, against the target.
 
 import { element, make } from "../common/dom.js";
-import { costText, duration } from "../common/words.js";
+import { costText, latency } from "../common/words.js";
 
 const STAGES = ["queue", "preprocess", "prefill", "decode"];
 
@@ -14,12 +14,12 @@ export function showLatency(result, ageMs, targetMs) {
   const bar = STAGES.map((stage) => make("span", { className: stage }));
   bar.forEach((segment, index) => (segment.style.width = `${(100 * parts[STAGES[index]]) / scale}%`));
   element("stage-bar").replaceChildren(...bar);
-  element("stages").replaceChildren(...STAGES.map((stage) => make("li", { className: stage }, `${stage} ${duration(parts[stage])}`)));
+  element("stages").replaceChildren(...STAGES.map((stage) => make("li", { className: stage }, `${stage} ${latency(parts[stage])}`)));
   element("cost").textContent = costText(result);
   element("target-mark").hidden = !targetMs;
   element("target-mark").style.left = `${(100 * targetMs) / scale}%`;
   element("target").textContent = targetMs ? `${total <= targetMs ? "within" : "over"} the target of ${targetMs} ms` : "";
   element("target").classList.toggle("over", total > targetMs);
-  const words = [ageMs && `${duration(ageMs)} from camera to answer`, `${duration(total)} in the service`];
+  const words = [ageMs && `${latency(ageMs)} from camera to answer`, `${latency(total)} in the service`];
   element("latency").textContent = words.filter(Boolean).join(" · ");
 }

@@ -1,161 +1,138 @@
 // The live view: one source, its questions and their answers.
 
-import { Cards } from "./cards.js";
-import { Chart } from "./chart.js";
+import { element, setText } from "../common/dom.js";
+import { marksOf } from "../common/marks.js";
+import { every } from "../common/waiting.js";
+import { locates } from "../common/words.js";
+import { CameraQuestions } from "../questions/camera.js";
+import { Cards } from "../questions/cards.js";
+import { Editor } from "../questions/editor.js";
+import { cropFields, toCrop, unlessWrong } from "../questions/fields.js";
+import { OwnQuestions } from "../questions/own.js";
+import { sinceMs } from "../service/clock.js";
+import { plainly } from "../service/errors.js";
+import { drawChart } from "./chart.js";
 import { followCrop } from "./crop.js";
-import { element } from "../common/dom.js";
-import { Editor } from "./editor.js";
 import { followStream, sendOwnVideo } from "./feeds.js";
 import { showLatency } from "./latency.js";
-import { marksOf } from "../common/marks.js";
 import { Overlay } from "./overlay.js";
 import { Stage } from "./stage.js";
-import { every } from "../common/waiting.js";
-import { idFrom } from "../common/words.js";
 
 const REFRESH_MS = 200;
-const PASSING = ["bad_frame", "engine_failed", "sender_busy"]; // errors that the next answer disproves
-const WRITTEN = ["ask", "caption", "json"]; // the kinds whose tokens are worth reading
 
 export class Live {
   #stage = new Stage();
   #overlay = new Overlay();
-  #chart = new Chart();
-  #editor = new Editor((isSubmitted) => this.#edited(isSubmitted));
-  #cards = new Cards((id) => this.#select(id), (id) => this.#remove(id));
-  #showCrop = followCrop(this.#stage, (crop) => (this.#editor.crop = crop));
-  #queries = [];
-  #selected = null; // an id; null for a question that is not there yet
-  #answers = new Map();
-  #alerting = new Set();
-  #isOwn = true;
-  #isPassing = false; // the error that is shown
+  #editor = new Editor();
+  #cards = new Cards();
+  #showCrop = followCrop(this.#stage, (crop) => this.#editor.set(cropFields(crop), "chosen"));
+  #lists = new Map([[undefined, new OwnQuestions()]]); // by stream; a list goes on sending after its view is left
+  #questions;
   #health;
-  #save;
+  #state = null; // the stream's, or null without a connection
+  #alerting = new Set();
+  #sentMsAgo = new WeakMap(); // by result
+  #drawn = {}; // the question and the answers that are on the screen
+  #isDrawDue = false;
 
   constructor(health) {
     this.#health = health;
     element("add-question").addEventListener("click", () => {
-      this.#select(null);
+      this.#questions.select();
       this.#editor.focus();
     });
   }
 
+  /** Shows `{stream}`, `{deviceId}`, `{file}` or `{}`, which is the default camera, until the signal aborts. */
   open(source, signal) {
-    this.#isOwn = !source.stream;
-    this.#stage.use(element(this.#isOwn ? "camera" : "preview"));
-    element("transport").textContent = "";
-    element("overlay").hidden = true;
-    this.#chart.clear();
-    this.load([], []);
-    this.#save = this.#isOwn ? sendOwnVideo(source, this, this.#health, signal) : followStream(source.stream, this, signal);
-    every(REFRESH_MS, signal, () => this.#refresh());
+    const { stream } = source;
+    if (!this.#lists.has(stream)) this.#lists.set(stream, new CameraQuestions(stream));
+    const questions = (this.#questions = this.#lists.get(stream));
+    for (const question of questions.all) question.forgetAnswers();
+    questions.onChange = () => signal.aborted || this.#drawQuestions();
+    [this.#state, this.#alerting, this.#drawn] = [null, new Set(), {}];
+    for (const id of ["transport", "origin-notice", "error"]) setText(element(id), "");
+    this.#stage.use(source);
+    if (stream) followStream(stream, questions, this, signal);
+    else sendOwnVideo(source, questions, this, this.#health, signal);
+    this.#drawQuestions();
+    every(REFRESH_MS, signal, () => this.#drawAnswers());
   }
 
-  load(queries, alerting, keepsEditing = false) {
-    this.#queries = queries;
-    this.#alerting = new Set(alerting);
-    this.#answers.clear();
-    if (keepsEditing) this.#showSelected();
-    else this.#select(queries[0]?.id ?? null);
-  }
-
-  onEvent(event, ageMs) {
-    const query = this.#queries.find(({ id }) => id === event.query);
-    const isSelected = query && query.id === this.#selected;
-    if (event.type === "status") element("overlay").hidden = element("marks").hidden = event.state !== "live";
+  /** `sentMsAgo` is the time since a result's frame left this page, where that is known. */
+  onEvent(event, sentMsAgo) {
+    const question = this.#questions.find(event.query);
+    if (event.type === "status") this.#setState(event.state);
     else if (event.type === "alert") this.#alerting[event.state === "started" ? "add" : "delete"](event.query);
-    else if (event.type === "error") this.#showError(event.message, PASSING.includes(event.code));
-    else if (event.type === "token" && isSelected && WRITTEN.includes(query.kind)) this.#overlay.showToken(event);
-    else if (event.type === "result" && query?.kind === event.kind && query.prompt === (event.prompt ?? undefined)) {
-      const takenAt = performance.now() - (ageMs || event.latency_ms.total);
-      this.#answers.set(query.id, { result: event, ageMs, takenAt });
-      if (event.kind === "yes_no") this.#chart.add(event, takenAt);
-      if (this.#isPassing) this.#showError("");
-      if (isSelected) this.#showAnswer();
-      this.#drawMarks();
+    else if (event.type === "token") question?.takeToken(event);
+    else if (event.type === "error" && question) question.takeError(event);
+    else if (event.type === "error" && !isHandledElsewhere(event)) setText(element("error"), plainly(event));
+    else if (event.type === "result") {
+      this.#sentMsAgo.set(event, sentMsAgo);
+      question?.takeResult(event, sentMsAgo ?? ageOf(event));
+      setText(element("error"), "");
+    }
+    this.#drawSoon();
+  }
+
+  /** Takes from a stream's description what its events have not brought. */
+  onStream({ alerting, latest }) {
+    this.#alerting = new Set(alerting);
+    for (const result of Object.values(latest)) {
+      const question = this.#questions.find(result.query);
+      if (question && !question.answer) question.takeResult(result, ageOf(result));
     }
   }
 
-  get #query() {
-    return this.#queries.find(({ id }) => id === this.#selected);
+  onClose() {
+    this.#setState(null);
   }
 
-  #select(id) {
-    this.#selected = id;
-    this.#editor.show(this.#query ?? { kind: "yes_no" });
-    this.#showCrop(this.#editor.crop, { isAnother: true });
-    element("unsaved").hidden = true;
-    this.#showError("");
-    this.#showSelected();
+  #setState(state) {
+    this.#state = state;
+    for (const question of this.#questions.all) question.partial = null;
   }
 
-  /** This tab's own questions follow the typing. A camera's are stored, and others rely on them. */
-  async #edited(isSubmitted) {
-    this.#showCrop(this.#editor.crop);
-    element("unsaved").hidden = this.#isOwn;
-    if (!(isSubmitted || this.#isOwn) || !this.#editor.isValid) return;
-    try {
-      const query = this.#editor.read();
-      const taken = this.#queries.map(({ id }) => id);
-      query.id = this.#selected ?? idFrom(this.#isOwn ? "q" : (query.prompt ?? query.kind), taken);
-      const queries = this.#query ? this.#queries.with(taken.indexOf(query.id), query) : [...this.#queries, query];
-      await this.#change(queries, query.id);
-    } catch (error) {
-      this.#showError(error.message);
-    }
+  #drawQuestions() {
+    const { selected, isLoaded = true } = this.#questions;
+    element("asking").hidden = !isLoaded;
+    this.#editor.show(this.#questions);
+    this.#showCrop(unlessWrong(() => toCrop(selected.fields)), { isAnother: selected !== this.#drawn.question });
+    this.#drawn.question = selected;
+    this.#drawAnswers();
   }
 
-  async #remove(id) {
-    const queries = this.#queries.filter((query) => query.id !== id);
-    try {
-      await this.#change(queries, this.#selected);
-      if (id === this.#selected) this.#select(queries[0]?.id ?? null);
-      element("add-question").focus();
-    } catch (error) {
-      this.#showError(error.message);
-    }
+  /** Events may come faster than the screen is painted. */
+  #drawSoon() {
+    if (!this.#isDrawDue) requestAnimationFrame(() => this.#drawAnswers());
+    this.#isDrawDue = true;
   }
 
-  async #change(queries, selected) {
-    const save = this.#save;
-    await save(queries);
-    if (save !== this.#save) return;
-    const written = queries.map((query) => JSON.stringify(query));
-    for (const former of this.#queries) if (!written.includes(JSON.stringify(former))) this.#answers.delete(former.id);
-    [this.#queries, this.#selected] = [queries, selected];
-    element("unsaved").hidden = true;
-    this.#showError("");
-    this.#showSelected();
+  #drawAnswers() {
+    const { all, selected } = this.#questions;
+    const isLive = this.#state === "live" && this.#health.ready !== null;
+    const current = all.map(({ answer }) => (answer?.isCurrent(isLive) ? answer.result : undefined));
+    this.#isDrawDue = false;
+    element("overlay").hidden = this.#state !== "live";
+    this.#overlay.show(selected, isLive, this.#waitText(selected));
+    this.#cards.show(this.#questions, this.#alerting, isLive);
+    drawChart(selected, isLive);
+
+    const results = [current[all.indexOf(selected)], ...current];
+    if (results.length === this.#drawn.results?.length && results.every((each, at) => each === this.#drawn.results[at])) return;
+    this.#drawn.results = results;
+    showLatency(results[0], this.#sentMsAgo.get(results[0]), this.#health.ready?.target_ms);
+    element("marks").replaceChildren(...marksOf(current.filter(Boolean), (mark, found) => this.#stage.place(mark, found)));
   }
 
-  #showError(message, isPassing = false) {
-    element("error").textContent = message;
-    this.#isPassing = isPassing;
-    if (message) this.#overlay.fail();
-  }
-
-  #showSelected() {
-    this.#cards.show(this.#queries, this.#selected);
-    element("editor-title").textContent = this.#query ? "Edit" : "New question";
-    this.#overlay.wait(this.#query ? "Looking…" : "Type a question.");
-    this.#showAnswer();
-    this.#drawMarks();
-  }
-
-  #showAnswer() {
-    const { result, ageMs } = this.#answers.get(this.#selected) ?? {};
-    if (result) this.#overlay.showResult(result);
-    showLatency(result, ageMs, this.#health.ready?.target_ms);
-  }
-
-  #drawMarks() {
-    const results = [...this.#answers.values()].map(({ result }) => result);
-    element("marks").replaceChildren(...marksOf(results, (mark, found) => this.#stage.place(mark, found)));
-  }
-
-  #refresh() {
-    this.#cards.refresh(this.#answers, this.#alerting);
-    this.#chart.draw(this.#query, this.#editor.threshold);
+  #waitText({ accepted, isBlank, failure }) {
+    if (!accepted) return isBlank ? "Type a question." : "This question is not running yet.";
+    if (failure) return "No answer.";
+    return locates(accepted) && this.#health.detectorWait ? `${this.#health.detectorWait}…` : "Looking…";
   }
 }
+
+/** The sender expects to be replaced by its own peer, and the list of questions finds out which query was refused. */
+const isHandledElsewhere = ({ code, frame }) => code === "sender_busy" || (/^(bad_query|limit_)/.test(code) && frame === undefined);
+
+const ageOf = (result) => Math.max(result.latency_ms.total, sinceMs(result.time));

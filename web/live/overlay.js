@@ -1,40 +1,38 @@
 // Shows the selected question's answer over the video, token by token.
 
-import { element } from "../common/dom.js";
+import { element, setText } from "../common/dom.js";
 import { answerText } from "../common/words.js";
 
+const WRITTEN = ["ask", "caption", "json"]; // the kinds whose tokens are worth reading
+
 export class Overlay {
-  #streamingFrame = null;
-  #finished = "";
+  #box = element("overlay");
+  #asked; // the question and wording that the box has grown for
 
-  wait(text) {
-    this.#streamingFrame = null;
-    element("earlier").textContent = this.#finished = "";
-    element("answer").textContent = text;
-    element("answer").classList.add("waiting");
+  constructor() {
+    addEventListener("resize", () => (this.#box.style.minHeight = ""));
   }
 
-  fail() {
-    if (element("answer").classList.contains("waiting")) element("answer").textContent = "No answer.";
+  /** `waitText` is shown while there is no answer. */
+  show(question, isLive, waitText) {
+    const { accepted, answer, earlierAnswer } = question;
+    const isWritten = WRITTEN.includes(accepted?.kind);
+    const partial = isWritten && isLive ? question.partial : null;
+    const isStale = !partial && Boolean(answer) && !answer.isCurrent(isLive);
+    const text = partial?.text ?? (answer ? answer.text(isLive) + (isStale ? ` · ${answer.ageText}` : "") : waitText);
+    // The last whole answer stays readable while the next is written.
+    const earlier = isWritten && !isStale && (partial ? answer : earlierAnswer);
+    setText(element("earlier"), earlier && answerText(earlier.result) !== text ? answerText(earlier.result) : "");
+    setText(element("answer"), text);
+    element("answer").classList.toggle("waiting", !partial && !answer);
+    element("answer").classList.toggle("stale", isStale);
+    this.#keepHeight(question.id + question.wording);
   }
 
-  showToken({ frame, text }) {
-    if (frame !== this.#streamingFrame) {
-      this.#streamingFrame = frame;
-      element("earlier").textContent = this.#finished; // still readable while the next is written
-      this.#setAnswer("");
-    }
-    element("answer").textContent += text;
-  }
-
-  showResult(result) {
-    this.#streamingFrame = null;
-    this.#setAnswer((this.#finished = answerText(result)));
-    if (element("earlier").textContent === this.#finished) element("earlier").textContent = "";
-  }
-
-  #setAnswer(text) {
-    element("answer").textContent = text;
-    element("answer").classList.remove("waiting");
+  /** On a phone the box is above the form, which would jump with each answer if the box could shrink. */
+  #keepHeight(asked) {
+    const isBelowVideo = getComputedStyle(this.#box).position === "static";
+    this.#box.style.minHeight = isBelowVideo && asked === this.#asked ? `${this.#box.offsetHeight}px` : "";
+    this.#asked = asked;
   }
 }

@@ -1,7 +1,8 @@
-// The list of sources: this device's cameras, a video file, and the service's streams.
+// Lets the user choose a source among this device's cameras, a video file, and the service's streams.
 
 import { cameras } from "../service/api.js";
-import { element, make } from "../common/dom.js";
+import { element, make, setOptions } from "../common/dom.js";
+import { nameOf } from "../common/words.js";
 
 export class Picker {
   #select = element("source");
@@ -22,10 +23,16 @@ export class Picker {
       chooser.value = "";
     });
     for (const button of document.querySelectorAll(".open-file")) button.addEventListener("click", () => chooser.click());
-    element("camera-retry").addEventListener("click", () => onChoice({ deviceId: this.#chosen.deviceId }));
+    element("camera-retry").addEventListener("click", () => onChoice({ deviceId: this.#presentDeviceId }));
+    this.#select.addEventListener("focus", () => this.show(this.#chosen)); // cameras may have been added elsewhere
     // Cameras have names only once one of them is allowed.
     element("camera").addEventListener("loadedmetadata", () => this.show(this.#chosen));
     navigator.mediaDevices?.addEventListener("devicechange", () => this.show(this.#chosen));
+  }
+
+  /** The chosen camera's id, unless that camera is gone. */
+  get #presentDeviceId() {
+    return this.#devices.find(({ deviceId }) => deviceId === this.#chosen.deviceId)?.deviceId;
   }
 
   async show(source) {
@@ -33,7 +40,7 @@ export class Picker {
     this.#draw();
     const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
     this.#devices = devices.filter(({ kind, deviceId }) => kind === "videoinput" && deviceId);
-    this.#streams = (await cameras().catch(() => [])).map(({ id }) => id);
+    this.#streams = await cameras().catch(() => this.#streams);
     this.#draw();
   }
 
@@ -43,9 +50,10 @@ export class Picker {
     const devices = this.#devices.map(({ label, deviceId }) => new Option(label || "Camera", `deviceId:${deviceId}`));
     const own = devices.length ? devices : [new Option("Camera", "deviceId:")];
     if (this.#file) own.push(new Option(this.#file.name, "file"));
-    const streams = [...new Set([...this.#streams, stream ?? []].flat())].map((id) => new Option(id, `stream:${id}`));
+    const unlisted = stream && !this.#streams.some(({ id }) => id === stream) ? [{ id: stream }] : [];
+    const streams = [...this.#streams, ...unlisted].map((each) => new Option(nameOf(each), `stream:${each.id}`));
     const groups = [make("optgroup", { label: "This device" }, ...own), make("optgroup", { label: "Cameras" }, ...streams)];
-    this.#select.replaceChildren(...groups.filter((group) => group.children.length));
+    setOptions(this.#select, groups.filter((group) => group.children.length));
     this.#select.value = stream ? `stream:${stream}` : file ? "file" : `deviceId:${inUse}`;
     if (this.#select.selectedIndex < 0) this.#select.selectedIndex = 0;
   }

@@ -2,6 +2,7 @@
 
 import { element } from "../common/dom.js";
 import { place } from "../common/marks.js";
+import { load, store } from "../common/stored.js";
 
 export class Stage {
   /** The element that covers the frame exactly, without the bars beside it. */
@@ -9,23 +10,27 @@ export class Stage {
   #screens = [element("camera"), element("preview")];
   #screen = this.#screens[0];
   #mirror = element("mirror");
+  #mirrorName; // under which the source's mirror setting is stored
   #placed = new WeakMap();
 
   constructor() {
     for (const screen of this.#screens) {
       new ResizeObserver(() => this.#fit()).observe(screen);
       screen.addEventListener("resize", () => this.#fit());
-      screen.addEventListener("loadedmetadata", () => this.use(screen));
+      screen.addEventListener("loadedmetadata", () => this.#restoreMirror());
     }
-    this.#mirror.addEventListener("change", () => this.#applyMirror());
+    this.#mirror.addEventListener("change", () => {
+      store(this.#mirrorName, this.#mirror.checked);
+      this.#applyMirror();
+    });
   }
 
-  /** Shows the video or the canvas, and hides the other. */
-  use(screen) {
-    this.#screen = screen;
-    for (const each of this.#screens) each.hidden = each !== screen;
-    this.#mirror.checked = screen.srcObject?.getVideoTracks()[0].getSettings().facingMode === "user";
-    this.#applyMirror();
+  /** Shows the canvas for one of the service's streams, and the video for any other source. */
+  use({ stream, file, deviceId }) {
+    this.#screen = element(stream ? "preview" : "camera");
+    this.#mirrorName = `mirror/${stream ? `camera/${stream}` : file ? "file" : (deviceId ?? "")}`;
+    for (const each of this.#screens) each.hidden = each !== this.#screen;
+    this.#restoreMirror();
   }
 
   /** Puts a child of the layer over a box or a point, and keeps it there. */
@@ -46,6 +51,13 @@ export class Stage {
     const scale = Math.min(clientWidth / videoWidth, clientHeight / videoHeight);
     this.layer.style.width = `${videoWidth * scale || 0}px`;
     this.layer.style.height = `${videoHeight * scale || 0}px`;
+  }
+
+  /** A camera that faces the user is mirrored, unless the user has chosen otherwise. */
+  #restoreMirror() {
+    const facesUser = this.#screen.srcObject?.getVideoTracks()[0].getSettings().facingMode === "user";
+    this.#mirror.checked = load(this.#mirrorName, facesUser);
+    this.#applyMirror();
   }
 
   #applyMirror() {

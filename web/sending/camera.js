@@ -1,6 +1,6 @@
 // Opens the webcam or a video file, explains why it does not open, and takes JPEG images from it.
 
-import { element } from "../common/dom.js";
+import { element, setText } from "../common/dom.js";
 
 const JPEG_QUALITY = 0.85;
 const ADVICE = {
@@ -12,7 +12,7 @@ const ADVICE = {
 
 /** Shows a notice in the video's place. Null hides it. */
 export function explain(text, { offersHelp = false } = {}) {
-  element("camera-text").textContent = text;
+  setText(element("camera-text"), text ?? "");
   element("camera-notice").hidden = !text;
   element("camera-help").hidden = !offersHelp;
 }

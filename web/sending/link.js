@@ -1,21 +1,26 @@
 // The socket of this tab's own stream: queries and images go out, and events come in.
 
-import { Socket } from "../service/socket.js";
 import { locates } from "../common/words.js";
+import { Socket } from "../service/socket.js";
 
 export class Link {
-  id = `page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
+  /** The stream's state, or null while the socket is closed. */
   state = null;
-  #queries = [];
+  #questions;
   #imagesSent = 0;
 
-  constructor(signal, onEvent) {
-    this.socket = new Socket(`${this.id}/ws?tokens=true`, signal, {
+  constructor(id, questions, signal, { onEvent, onClose }) {
+    [this.id, this.#questions] = [id, questions];
+    this.socket = new Socket(`${id}/ws?tokens=true`, signal, {
       onOpen: () => {
         this.#imagesSent = 0;
-        this.setQueries(this.#queries);
+        // They go in one message, so that alerts that were open before a restart all go on.
+        this.socket.native.send(JSON.stringify({ type: "queries", queries: questions.beginConnection() }));
       },
-      onClose: () => (this.state = null),
+      onClose: () => {
+        this.state = null;
+        onClose();
+      },
       onMessage: (event) => {
         if (event.type === "status") this.state = event.state;
         onEvent(event);
@@ -23,18 +28,17 @@ export class Link {
     });
   }
 
+  get hasQueries() {
+    return this.#questions.acceptedQueries.length > 0;
+  }
+
   get wantsImage() {
-    return this.socket.open && this.#queries.length > 0 && this.socket.native.bufferedAmount === 0;
+    return this.socket.open && this.hasQueries && this.socket.native.bufferedAmount === 0;
   }
 
   /** Whether more of a frame is used than one tile holds. */
   get wantsDetail() {
-    return this.#queries.some((query) => query.crop || query.alert || locates(query));
-  }
-
-  setQueries(queries) {
-    this.#queries = queries;
-    if (this.socket.open) this.socket.native.send(JSON.stringify({ type: "queries", queries }));
+    return this.#questions.acceptedQueries.some((query) => query.crop || query.alert || locates(query));
   }
 
   /** Sends an image, and returns the frame number that its results will carry. */

@@ -1,8 +1,10 @@
 // Sends the camera's track to the service over WebRTC, by WHIP.
 
 import { until } from "../common/waiting.js";
+import { exchange, RequestError } from "../service/http.js";
 
 const GATHERING_MS = 500; // the service also learns our address from our own checks
+const ANSWER_MS = 20e3; // the service may first have to start an ingest worker
 const LOWEST_FPS = 2;
 
 export class Peer {
@@ -23,7 +25,11 @@ export class Peer {
     }
   }
 
-  get lost() {
+  get isConnected() {
+    return this.#connection.connectionState === "connected";
+  }
+
+  get isLost() {
     return ["failed", "closed"].includes(this.#connection.connectionState) || this.#sender.track.readyState === "ended";
   }
 
@@ -32,16 +38,17 @@ export class Peer {
     await connection.setLocalDescription();
     await until(() => connection.iceGatheringState === "complete", GATHERING_MS);
     const headers = { "Content-Type": "application/sdp" };
-    const response = await fetch(url, { method: "POST", headers, body: connection.localDescription.sdp });
-    if (!response.ok) throw new Error((await response.json()).error.message);
+    const body = connection.localDescription.sdp;
+    const { response, text, json } = await exchange(url, { method: "POST", headers, body }, ANSWER_MS);
+    if (!response.ok) throw new RequestError(response.status, json?.error);
     this.#session = new URL(response.headers.get("Location"), response.url);
-    await connection.setRemoteDescription({ type: "answer", sdp: await response.text() });
+    await connection.setRemoteDescription({ type: "answer", sdp: text });
   }
 
   /** Sends no more frames than one in each `intervalMs`, or thereabouts. */
   async pace(intervalMs) {
     const fps = Math.min(Math.max(Math.ceil(1000 / intervalMs), LOWEST_FPS), 30);
-    if (Math.abs(fps - this.#fps) < fps / 4 || this.lost) return;
+    if (Math.abs(fps - this.#fps) < fps / 4 || this.isLost) return;
     this.#fps = fps;
     const parameters = this.#sender.getParameters();
     parameters.encodings[0].maxFramerate = fps;
@@ -52,6 +59,6 @@ export class Peer {
     this.#connection.close();
     this.#stamps?.terminate();
     // A session that cannot be reached is closed by the service itself.
-    if (this.#session) await fetch(this.#session, { method: "DELETE", keepalive: true }).catch(() => {});
+    if (this.#session) await exchange(this.#session, { method: "DELETE", keepalive: true }).catch(() => {});
   }
 }

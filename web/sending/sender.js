@@ -1,9 +1,11 @@
-// Gets the camera's frames to the service: over WebRTC, or where that fails over the WebSocket.
+// Gets the camera's frames to the service: over the WebSocket at once, and over WebRTC as soon as that works.
 
+import { element, setText } from "../common/dom.js";
+import { sleep, until } from "../common/waiting.js";
 import { Peer } from "./peer.js";
-import { until } from "../common/waiting.js";
 
 const CONNECT_MS = 10000;
+const RETRY_MS = 1000;
 const FRAMES_PER_ANSWER = 8; // the frame that the model takes is then a sixteenth of an answer old, on average
 const LONGEST_INTERVAL_MS = 500;
 const REMEMBERED_FRAMES = 1024;
@@ -12,79 +14,85 @@ export class Sender {
   #camera;
   #link;
   #health;
+  #signal;
   #peer = null;
-  #bySocket = false;
+  #isReplaced = false; // the service has shown that it takes frames from another sender than the socket
+  #usesWebRtc = false;
   #sentAt = new Map(); // by RTP timestamp or frame number, on this page's clock
   #intervalMs = LONGEST_INTERVAL_MS;
   #lastTakenAt = -Infinity;
-  #encoding = false;
+  #isEncoding = false;
 
   constructor(camera, link, health, signal) {
-    [this.#camera, this.#link, this.#health] = [camera, link, health];
-    camera.onEachFrame(() => this.#bySocket && this.#offerImage());
+    [this.#camera, this.#link, this.#health, this.#signal] = [camera, link, health, signal];
+    camera.onEachFrame(() => this.#usesWebRtc || this.#offerImage());
     addEventListener("pagehide", () => this.#peer?.close(), { signal });
-    this.#run(signal);
+    this.#run();
   }
 
-  async #run(signal) {
-    // Not every browser can make a track of a file.
-    const wantsSocket = this.#camera.isFile || new URLSearchParams(location.search).get("transport") === "websocket";
-    const { socket } = this.#link;
-    for (;;) {
-      await until(() => signal.aborted || (socket.open && this.#camera.hasFrame && this.#health.ready));
-      if (signal.aborted) return;
-      const { native } = socket;
-      const reconnected = () => socket.native !== native || !socket.open;
-      this.#sentAt.clear();
-      try {
-        if (wantsSocket) await this.#useSocket("WebSocket", reconnected);
-        else await this.#useWebRtc(reconnected);
-      } catch (error) {
-        if (!reconnected()) await this.#useSocket(`WebSocket, since WebRTC cannot connect: ${error.message}`, reconnected);
-      }
-    }
-  }
-
-  /** Takes note of a result, and gives the time since its frame left the page, where that is known. */
-  ageOf({ frame, rtp_timestamp, latency_ms }) {
+  /** Takes note of an event. For a result, it returns the time since its frame left the page, where that is known. */
+  onEvent({ type, code, frame, rtp_timestamp, latency_ms }) {
+    if (code === "sender_busy" || this.#sentAt.has(rtp_timestamp)) this.#isReplaced = true;
+    if (type !== "result") return undefined;
     this.#intervalMs = Math.min((latency_ms.total - latency_ms.queue) / FRAMES_PER_ANSWER, LONGEST_INTERVAL_MS);
     this.#peer?.pace(this.#intervalMs);
     const sentAt = this.#sentAt.get(rtp_timestamp ?? frame);
     return sentAt && performance.now() - sentAt;
   }
 
-  async #useWebRtc(reconnected) {
-    const peer = (this.#peer = new Peer(this.#camera.track, (stamp) => this.#remember(stamp, performance.now())));
-    const isLive = () => this.#link.state === "live";
-    try {
-      await peer.offer(`v1/streams/${this.#link.id}/whip`);
-      await until(() => isLive() || peer.lost || reconnected(), CONNECT_MS);
-      if (!isLive()) throw new Error("no video got through");
-      showTransport("WebRTC");
-      await until(() => !isLive() || peer.lost || reconnected());
-    } finally {
-      this.#peer = null;
-      await peer.close();
+  /** Tries WebRTC once for each connection of the socket, and again whenever a peer that worked is lost. */
+  async #run() {
+    // Not every browser can make a track of a file.
+    const wantsSocket = this.#camera.isFile || new URLSearchParams(location.search).get("transport") === "websocket";
+    const { socket } = this.#link;
+    for (;;) {
+      await until(() => this.#signal.aborted || (socket.open && this.#camera.hasFrame && this.#health.ready));
+      if (this.#signal.aborted) return;
+      const { native } = socket;
+      const hasClosed = () => socket.native !== native || !socket.open;
+      this.#showTransport("WebSocket");
+      try {
+        await (wantsSocket ? until(hasClosed) : this.#useWebRtc(hasClosed));
+      } catch (error) {
+        // Just after a reload, the former page's peer may still hold the stream.
+        if (error.status === 409 || error.isTemporary) await sleep(RETRY_MS);
+        else if (!hasClosed()) {
+          this.#showTransport(`WebSocket, since WebRTC cannot connect: ${error.message}`);
+          await until(hasClosed);
+        }
+      }
+      if (hasClosed()) this.#sentAt.clear();
     }
   }
 
-  async #useSocket(why, reconnected) {
-    showTransport(why);
-    this.#bySocket = true;
-    await until(reconnected);
-    this.#bySocket = false;
+  async #useWebRtc(hasClosed) {
+    const link = this.#link;
+    const peer = (this.#peer = new Peer(this.#camera.track, (stamp) => this.#remember(stamp, performance.now())));
+    const hasTakenOver = () => peer.isConnected && link.state === "live" && (this.#isReplaced || !link.hasQueries);
+    try {
+      await peer.offer(`v1/streams/${link.id}/whip?takeover=true`);
+      this.#isReplaced = false;
+      await until(() => hasTakenOver() || peer.isLost || hasClosed(), CONNECT_MS);
+      if (!hasTakenOver()) throw new Error("no video got through");
+      this.#usesWebRtc = true;
+      this.#showTransport("WebRTC");
+      await until(() => link.state !== "live" || peer.isLost || hasClosed());
+    } finally {
+      [this.#peer, this.#usesWebRtc] = [null, false];
+      await peer.close();
+    }
   }
 
   /** Takes and sends an image if one is of use now. Behind a full socket it would only grow old. */
   async #offerImage() {
     const now = performance.now();
     const isDue = now - this.#lastTakenAt >= this.#intervalMs;
-    if (!isDue || this.#encoding || !this.#link.wantsImage || !this.#health.ready) return;
+    if (!isDue || this.#isEncoding || !this.#link.wantsImage || !this.#health.ready) return;
     this.#lastTakenAt = now;
-    this.#encoding = true;
+    this.#isEncoding = true;
     const { tile, tiles } = this.#health.ready;
     const side = tiles || this.#link.wantsDetail ? Infinity : tile;
-    const image = await this.#camera.takeJpeg(side).finally(() => (this.#encoding = false));
+    const image = await this.#camera.takeJpeg(side).finally(() => (this.#isEncoding = false));
     if (image && this.#link.socket.open) this.#remember(this.#link.sendImage(image), now);
   }
 
@@ -92,8 +100,8 @@ export class Sender {
     this.#sentAt.set(frame, time);
     if (this.#sentAt.size > REMEMBERED_FRAMES) this.#sentAt.delete(this.#sentAt.keys().next().value);
   }
-}
 
-function showTransport(transport) {
-  document.querySelector("#transport").textContent = `Sending by ${transport}`;
+  #showTransport(transport) {
+    if (!this.#signal.aborted) setText(element("transport"), `Sending by ${transport}`);
+  }
 }

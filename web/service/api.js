@@ -1,33 +1,31 @@
-// The service's routes.
+// Calls the service's routes.
 
+import { exchange, RequestError } from "./http.js";
 import { signIn } from "./session.js";
 
-/** How far the service's clock is ahead of this one, where that is more than its Date header can blur. */
-let skewMs = 0;
+const ATTEMPTS = 4;
 
-export const sinceMs = (time) => Date.now() + skewMs - Date.parse(time);
-
-/** Throws the service's own message, with its `status`. */
-export async function request(path, method = "GET", body) {
-  const response = await fetch(`v1/${path}`, { method, body: body && JSON.stringify(body), cache: "no-store" }).catch(() => {
-    throw new Error("The service does not answer.");
-  });
-  if (response.status === 401) return signIn().then(() => request(path, method, body));
-  const ahead = Date.parse(response.headers.get("Date")) + 500 - Date.now();
-  skewMs = Math.abs(ahead) > 3000 ? ahead : 0;
-  const reply = await response.json().catch(() => null);
-  if (response.ok) return reply;
-  const message = reply?.error?.message ?? `The service answered ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+/** Returns the reply's JSON. Throws a RequestError. */
+export async function request(path, method = "GET", body, headers = {}) {
+  const { response, json } = await exchange(`v1/${path}`, { method, headers, body: body && JSON.stringify(body) });
+  if (response.status === 401) signIn();
+  if (!response.ok) throw new RequestError(response.status, json?.error);
+  return json;
 }
 
-/** Changes a stream, and keeps the rest as it is now. The service keeps the password. */
-export async function changeStream(id, changes) {
-  const { source, username, change_gate, queries } = await request(`streams/${id}`);
-  return request(`streams/${id}`, "PUT", { source, username, change_gate, queries, ...changes });
+/** Calls `write(stream, headers)` with a fresh copy of the stream, and again if someone changed it in between. */
+export async function withFreshStream(id, write) {
+  for (let attempt = 1; ; attempt++) {
+    const stream = await request(`streams/${id}`);
+    try {
+      return await write(stream, { "If-Match": stream.etag });
+    } catch (error) {
+      if (error.status !== 412 || attempt === ATTEMPTS) throw error;
+    }
+  }
 }
 
-/** Streams that are not some tab's own. */
+/** Returns the streams that are not some tab's own. */
 export async function cameras() {
   return (await request("streams")).streams.filter(({ id, origin }) => origin !== "socket" || !id.startsWith("page-"));
 }

@@ -1,35 +1,60 @@
-// A stream's live pictures, on a canvas.
+// Draws a stream's live frames on a canvas, and marks the canvas when its frame has grown old.
 
+import { setText } from "../common/dom.js";
+import { every } from "../common/waiting.js";
+import { age } from "../common/words.js";
+import { sinceMs } from "./clock.js";
 import { Socket } from "./socket.js";
 
-export function showPreview(id, canvas, signal) {
+const OLD_MS = 5000;
+const SILENCE_MS = 15e3; // a slow source and a dead link are equally silent, and reconnecting costs one frame
+const CHECK_MS = 500;
+
+/** `note` is the element that gives an old frame's age. */
+export function showPreview(id, canvas, note, signal) {
   let isLive = false;
   let isDrawing = false;
+  let announcedAt; // when the frame whose JPEG comes next was taken
+  let takenAt = null; // likewise for the frame on the canvas
 
   function setLive(live) {
     isLive = live;
-    if (!live) canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height); // or it would pass as new
+    if (live) return;
+    canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
+    takenAt = null;
   }
 
-  async function draw(jpeg) {
+  async function draw(jpeg, time) {
     isDrawing = true;
-    const picture = await createImageBitmap(jpeg).finally(() => (isDrawing = false));
+    const image = await createImageBitmap(jpeg).finally(() => (isDrawing = false));
     if (isLive && !signal.aborted) {
-      if (canvas.width !== picture.width || canvas.height !== picture.height) {
-        Object.assign(canvas, { width: picture.width, height: picture.height });
+      if (canvas.width !== image.width || canvas.height !== image.height) {
+        Object.assign(canvas, { width: image.width, height: image.height });
         canvas.dispatchEvent(new Event("resize"));
       }
-      canvas.getContext("2d").drawImage(picture, 0, 0);
+      canvas.getContext("2d").drawImage(image, 0, 0);
+      takenAt = time;
     }
-    picture.close();
+    image.close();
+  }
+
+  function markIfOld() {
+    const isOld = takenAt !== null && Date.now() - takenAt > OLD_MS;
+    canvas.classList.toggle("old", isOld);
+    setText(note, isOld ? `This picture is ${age(Date.now() - takenAt)}` : "");
   }
 
   setLive(false);
-  new Socket(`${id}/preview`, signal, {
-    onClose: () => setLive(false),
+  const socket = new Socket(`${id}/preview`, signal, {
     onMessage: (message) => {
       if (message.type === "status") setLive(message.state === "live");
-      else if (message instanceof Blob && !isDrawing) draw(message);
+      else if (message.type === "preview") announcedAt = Date.now() - sinceMs(message.time);
+      else if (message instanceof Blob && !isDrawing) draw(message, announcedAt);
     },
   });
+  every(CHECK_MS, signal, () => {
+    markIfOld();
+    if (socket.silentMs > SILENCE_MS) socket.reconnect();
+  });
+  signal.addEventListener("abort", () => setText(note, ""));
 }

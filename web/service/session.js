@@ -1,30 +1,53 @@
-// Trades the API key for a cookie. The page keeps no copy of the key.
+// Signs in by trading the API key for a cookie, and signs out. The page keeps no copy of the key.
 
-const form = document.querySelector("#sign-in");
-let asking = null;
+import { element } from "../common/dom.js";
+import { sleep } from "../common/waiting.js";
+import { exchange } from "./http.js";
 
-/** Resolves once the service lets this browser in, or does not answer at all. */
+const RETRY_MS = 1000;
+const form = element("sign-in");
+let signingIn = null;
+
+/** Fires "locked" when the service asks for its key, and "unlocked" once it has let this browser in. */
+export const session = new EventTarget();
+
+/** Resolves once the service lets this browser in. */
 export function signIn() {
-  return (asking ??= askUntilLetIn().finally(() => (asking = null)));
+  return (signingIn ??= askUntilLetIn().finally(() => (signingIn = null)));
+}
+
+/** Shows the button that signs out, if the service has a key. */
+export async function offerSignOut() {
+  element("sign-out").hidden = !(await isRefused({ credentials: "omit" }));
+  element("sign-out").onclick = async () => {
+    const reply = await exchange("v1/session", { method: "DELETE" }).catch(() => null);
+    if (reply?.response.ok || reply?.response.status === 401) location.reload();
+    else alert("You are still signed in, because the service does not answer.");
+  };
 }
 
 async function askUntilLetIn() {
   let key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (key) history.replaceState(null, "", location.pathname + location.search);
-  while (await isRefused(key)) {
-    document.querySelector("#key-text").textContent = key ? "That key is wrong." : "This service needs its API key.";
+  while (await isRefused({ headers: key && /^[ -~]+$/.test(key) ? { Authorization: `Bearer ${key}` } : {} })) {
+    session.dispatchEvent(new Event("locked"));
+    element("key-text").textContent = key ? "That key is wrong." : "This service needs its API key.";
     form.hidden = false;
     form.elements.key.select();
     key = await nextKey();
   }
   form.hidden = true;
   form.reset();
+  session.dispatchEvent(new Event("unlocked"));
 }
 
-async function isRefused(key) {
-  const headers = key && /^[ -~]+$/.test(key) ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch("v1/session", { method: "POST", headers }).catch(() => null);
-  return response?.status === 401;
+/** Asks until the service answers, and returns whether it refused. */
+async function isRefused(options) {
+  for (;;) {
+    const reply = await exchange("v1/session", { method: "POST", ...options }).catch(() => null);
+    if (reply && reply.response.status < 500) return reply.response.status === 401;
+    await sleep(RETRY_MS);
+  }
 }
 
 function nextKey() {

@@ -1,0 +1,103 @@
+"""The page never shows the past as the present. The browser's clock is moved on, in place of long waits."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.page import PERSON, open_live, sending, until
+from tests.support.relay import relay
+
+pytestmark = pytest.mark.peers
+
+BOXES = {"id": "boxes", "kind": "detect", "prompt": "cat", "alert": {}}
+
+
+def pass_time_until(page, locator, pattern):
+    until(
+        page, lambda: re.search(pattern, " ".join(locator.all_inner_texts())) or page.clock.fast_forward(3000)
+    )
+
+
+@pytest.fixture
+def link(page, fake_server):
+    """A link that can be stalled, to a service with one live camera."""
+    page.clock.install()
+    with (
+        fake_server.put("door", queries=[PERSON, BOXES]),
+        sending(fake_server, "door"),
+        relay(fake_server.url) as link,
+    ):
+        yield link
+
+
+def test_on_a_stalled_link_the_wall_stops_saying_live_and_ages_run_on(page, link):
+    state, answer = page.locator(".tile header .badge"), page.locator(".tile .answer").first
+    page.goto(f"{link.url}/#cameras")
+    expect(page.locator(".tile.alerting .box")).to_be_visible()
+    until(page, lambda: page.locator(".tile canvas").get_attribute("width") == "64")
+    link.is_stalled = True
+    pass_time_until(page, state, "No contact")
+    pass_time_until(page, page.locator(".tile .age"), r"^\d\d s old")
+    expect(answer).to_have_text("Was: Yes (90%)")
+    expect(page.locator(".tile .box, .tile.alerting")).to_have_count(0)
+    expect(page.locator(".tile .frame-age")).to_contain_text("This picture is")
+    pass_time_until(page, page.locator("#model-notice"), "does not answer")
+
+    link.is_stalled = False
+    pass_time_until(page, state, "Live")
+    expect(answer).to_have_text("Yes (90%)")
+    expect(page.locator(".tile .frame-age")).to_be_hidden()  # the preview's dead socket was replaced
+
+
+def test_on_a_stalled_link_the_live_view_greys_its_answers_and_keeps_an_edit(page, fake_server, link):
+    page.goto(f"{link.url}/#camera/door")
+    expect(page.locator(".box")).to_be_visible()
+    expect(page.locator("#chart-now")).to_contain_text("90% now")
+    link.is_stalled = True
+    page.get_by_text("More").click()
+    page.get_by_label("Most a second").fill("2")
+    page.get_by_role("button", name="Save", exact=True).click()
+    pass_time_until(page, page.locator("#unsaved"), "waiting for the service")
+    pass_time_until(page, page.locator("#answer"), r"^Was: Yes \(90%\) · \d\d s old")
+    expect(page.locator("#cards .stale")).to_have_count(2)
+    expect(page.locator("#chart-now")).to_contain_text("no answer now")
+    expect(page.locator(".box")).to_have_count(0)
+    expect(page.locator("#preview-age")).to_be_visible()
+
+    link.is_stalled = False
+    pass_time_until(page, page.locator("#cards .answer").last, "^Found: 1")  # its dead socket was replaced
+    expect(page.locator("#unsaved")).to_be_hidden()
+    assert fake_server.stream("door")["queries"][0]["max_fps"] == 2
+
+
+def test_on_a_stalled_link_no_alert_is_said_to_go_on_now(page, link):
+    badge = page.locator("#timeline .badge")
+    page.goto(f"{link.url}/#alerts?stream=door&query=boxes")
+    expect(badge).to_have_text("Now")
+    link.is_stalled = True
+    pass_time_until(page, badge, "No contact")
+    pass_time_until(page, page.get_by_role("alert"), "The service does not answer")
+
+
+def test_a_hung_service_is_named_and_the_webcam_goes_on_after_it(page, fake_server):
+    page.clock.install()
+    open_live(page, fake_server)
+    with fake_server.hung():
+        pass_time_until(page, page.locator("#model-notice:visible"), "does not answer")
+        expect(page.locator("#answer")).to_contain_text("Was: level")
+    expect(page.locator("#answer")).to_have_text(re.compile("^level"))
+    expect(page.locator("#model-notice")).to_be_hidden()
+
+
+@pytest.mark.parametrize("view", ["cameras", "camera/door"])
+def test_an_offline_cameras_last_answers_look_old(page, fake_server, view):
+    answer = page.locator(".answer:visible")
+    page.clock.install(time="2020-01-01")  # a wrong clock must not make a fresh answer old, or the reverse
+    with fake_server.put("door", queries=[PERSON]):
+        with sending(fake_server, "door"):
+            page.goto(f"{fake_server.url}/#{view}")
+            expect(answer).to_have_text("Yes (90%)")
+        expect(answer).to_have_text("Was: Yes (90%)")
+        expect(answer).to_have_css("font-style", "italic")
+        expect(page.locator(".age:visible")).to_have_text(re.compile(r"^[1-9][\d.]* s old"))

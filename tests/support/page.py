@@ -1,0 +1,73 @@
+"""Steps that the page's tests share."""
+
+import threading
+from contextlib import contextmanager, suppress
+
+from playwright.sync_api import expect
+from websockets import ConnectionClosed
+
+from tests.support.pictures import encode, flat
+from tests.support.waiting import wait_for
+
+PERSON = {"id": "person", "kind": "yes_no", "prompt": "Is there a person in this image?"}
+
+
+def open_live(page, server):
+    """Opens the live view on the camera, and waits for an answer. WebRTC would cost an ingest worker."""
+    page.goto(f"{server.url}/?transport=websocket")
+    expect(page.locator("#latency")).to_contain_text("from camera to answer")
+
+
+def choose_kind(page, kind):
+    page.locator("fieldset").get_by_text(kind).click()
+
+
+def add_question(page, words, kind="Yes or no"):
+    page.get_by_role("button", name="Add a question").click()
+    choose_kind(page, kind)
+    page.locator("#question").fill(words)
+    page.locator("#question").press("Enter")
+
+
+def card(page, words):
+    return page.locator("#cards li", has=page.locator(".question", has_text=words))
+
+
+def own_stream(server):
+    """Returns the live stream that a page is sending, or an empty one."""
+    streams = (s for s in server.streams() if s["id"].startswith("page-") and s["state"] == "live")
+    return next(streams, {"queries": []})
+
+
+def prompts(stream):
+    return [query.get("prompt") for query in stream["queries"]]
+
+
+def until(page, condition):
+    """Like `wait_for`, but lets Playwright serve the page's routes and dialogs meanwhile."""
+    return wait_for(lambda: page.wait_for_timeout(30) or condition())
+
+
+def has_no_sideways_scroll(page):
+    page.set_viewport_size({"width": 340, "height": 700})
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@contextmanager
+def sending(server, stream, level=230):
+    """Pushes five frames a second of this brightness to a stream."""
+
+    def send():
+        with suppress(ConnectionClosed):
+            while not is_over.is_set():
+                socket.send(encode(flat(level)))
+                is_over.wait(0.2)
+
+    is_over = threading.Event()
+    with server.socket(stream) as socket:
+        (thread := threading.Thread(target=send)).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()

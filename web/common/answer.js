@@ -1,0 +1,27 @@
+// A result with its age, which runs on this browser's clock whether or not the service still answers.
+
+import { age, answerText } from "./words.js";
+
+const PATIENCE_MS = 10e3;
+
+export class Answer {
+  /** `ageMs` is how old the result's frame is now. */
+  constructor(result, query, ageMs) {
+    this.result = result;
+    this.takenAt = Date.now() - ageMs;
+    this.lastsMs = PATIENCE_MS + 2 * result.latency_ms.total + 1000 / (query.max_fps ?? Infinity);
+  }
+
+  /** Whether the answer still stands for the present: its stream is live, and the next answer is not overdue. */
+  isCurrent(isLive) {
+    return isLive && Date.now() - this.takenAt < this.lastsMs;
+  }
+
+  text(isLive) {
+    return (this.isCurrent(isLive) ? "" : "Was: ") + answerText(this.result);
+  }
+
+  get ageText() {
+    return age(Date.now() - this.takenAt);
+  }
+}

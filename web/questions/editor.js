@@ -1,0 +1,102 @@
+// The form that shows and edits the selected question's fields.
+
+import { element, make, markField, setText } from "../common/dom.js";
+import { locates, percent } from "../common/words.js";
+import { adviceOn } from "./advice.js";
+import { takes } from "./fields.js";
+import { changeKind, STARTERS } from "./starters.js";
+
+const HOW_OF_TYPE = { text: "typed", textarea: "typed", range: "slid" };
+
+export class Editor {
+  #form = element("query");
+  #inputs = [...this.#form.querySelectorAll("input, select, textarea")];
+  #list;
+  #shown = {}; // the question and revision whose fields the form holds
+  #questionOfKind = {}; // what the question was when each kind was left
+
+  constructor() {
+    this.#form.addEventListener("input", ({ target }) => {
+      if (target.name === "kind") this.#changeKind(target.value);
+      else this.#list.edit({ [target.name]: target.type === "checkbox" ? target.checked : target.value }, HOW_OF_TYPE[target.type] ?? "chosen");
+    });
+    this.#form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#list.save();
+    });
+    element("discard").addEventListener("click", () => {
+      element("save").focus();
+      this.#list.discard();
+    });
+    for (const [textContent, starter] of Object.entries(STARTERS)) {
+      const onclick = () => this.set(starter, "starter");
+      element("starters").append(make("button", { type: "button", className: "chip", textContent, onclick }));
+    }
+  }
+
+  focus() {
+    this.#form.elements.question.select();
+  }
+
+  /** Changes fields on the user's behalf. */
+  set(changes, how) {
+    this.#fill(changes);
+    this.#list.edit(changes, how);
+  }
+
+  /** Shows the list's selected question. It leaves the inputs alone while they are what is being typed. */
+  show(list) {
+    const question = (this.#list = list).selected;
+    if (question !== this.#shown.question || question.revision !== this.#shown.revision) {
+      [this.#shown, this.#questionOfKind] = [{ question, revision: question.revision }, {}];
+      this.#fill(question.fields);
+    }
+    this.#showFieldsOfKind(question.fields);
+    const { accepted, problem, typed } = question;
+    const advice = problem ? undefined : typed && adviceOn(typed);
+    const pending = pendingText(question, list);
+    setText(element("editor-title"), accepted ? "Edit" : "New question");
+    setText(element("unsaved"), pending);
+    element("discard").hidden = !question.isEdited;
+    setText(element("problem"), problem?.message ?? "");
+    setText(element("advice"), advice?.message ?? "");
+    markField(this.#form, problem?.field, element("problem"));
+    if (advice) this.#placeAdvice(advice.field);
+  }
+
+  #placeAdvice(name) {
+    const input = this.#form.elements[name];
+    const before = input.closest(".fields") ?? input.closest("label");
+    if (before.nextElementSibling !== element("advice")) before.after(element("advice"));
+  }
+
+  #changeKind(kind) {
+    const { fields } = this.#list.selected;
+    this.#questionOfKind[fields.kind] = fields.question;
+    this.set(changeKind(fields, kind, this.#questionOfKind[kind]), "reworded");
+  }
+
+  #fill(fields) {
+    for (const [name, value] of Object.entries(fields)) {
+      this.#form.elements[name][typeof value === "boolean" ? "checked" : "value"] = value;
+    }
+  }
+
+  #showFieldsOfKind({ kind, alert, threshold }) {
+    const { question, equals } = this.#form.elements;
+    element("rule").hidden = !alert;
+    for (const input of this.#inputs) {
+      (input.closest("label") ?? input).hidden = !takes(kind, input.name);
+      input.disabled = Boolean(input.closest("#query [hidden]"));
+    }
+    question.placeholder = locates({ kind }) ? "Name an object" : "Ask about the picture";
+    equals.placeholder = kind === "json" ? '{"main_object": "cat"}' : "The answer that sets it off";
+    setText(element("threshold-value"), percent(threshold) + (alert ? "" : ", for the alert"));
+  }
+}
+
+function pendingText({ confirmed, conflict, isEdited, needsConfirmation }, { isCutOff }) {
+  if (confirmed) return isCutOff ? "Not saved yet: waiting for the service" : "Saving…";
+  if (!isEdited) return "";
+  return conflict ?? (needsConfirmation ? "Not saved yet: Save starts the alert with these words" : "Not saved yet");
+}

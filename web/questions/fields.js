@@ -1,0 +1,161 @@
+// Converts between a query, as the service takes it, and the values of the editor's fields, as they are typed.
+
+const TEXT_KINDS = ["ask", "caption", "yes_no", "choice", "json"];
+const KINDS = [...TEXT_KINDS, "detect", "point"];
+/** The kinds that take each field. A field that is not listed is for every kind. */
+const KINDS_OF = {
+  question: KINDS.filter((kind) => kind !== "caption"),
+  choices: ["choice"],
+  schema: ["json"],
+  threshold: ["yes_no", "choice"],
+  when: ["yes_no", "detect", "point"],
+  equals: ["ask", "caption", "choice", "json"],
+  min_count: ["detect", "point"],
+  max_tokens: ["ask", "caption", "json"],
+  frames: TEXT_KINDS,
+  span_s: TEXT_KINDS,
+};
+const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
+const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0, gap_s: undefined };
+const EDGES = { x_min: 0, y_min: 0, x_max: 1, y_max: 1 };
+const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min" };
+
+export const NEW_RULE = { gap_s: 60 };
+
+/** What is wrong with one field. `field` is its name. */
+export class FieldError extends Error {
+  constructor(field, message) {
+    super(message);
+    this.field = field;
+  }
+}
+
+export const takes = (kind, field) => (KINDS_OF[field] ?? KINDS).includes(kind);
+export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** Returns the name of the field that an error's `param`, such as "alert.for_s", is about. */
+export function fieldOf({ param, message }) {
+  const name = param?.split(".").at(-1).replace(/\[\d+\]/, "") ?? message.match(/^\w+(?= needs)/)?.[0];
+  return FIELD_OF_PARAM[name] ?? name;
+}
+
+/** Returns the fields for a query. If it has no rule, the rule's fields are taken from `former`, where that is given. */
+export function toFields(query, former) {
+  const rule = ruleFields(query.alert ?? NEW_RULE);
+  const kept = query.alert || !former ? [] : Object.keys(rule).map((name) => [name, former[name] ?? rule[name]]);
+  return {
+    kind: query.kind,
+    question: query.prompt ?? "",
+    choices: query.choices?.join("\n") ?? "",
+    schema: query.schema ? JSON.stringify(query.schema, null, 1) : "",
+    alert: Boolean(query.alert),
+    ...Object.fromEntries(NUMBERS.map((name) => [name, String(query[name] ?? "")])),
+    ...cropFields(query.crop),
+    ...rule,
+    ...Object.fromEntries(kept),
+  };
+}
+
+export function cropFields(crop) {
+  return Object.fromEntries(Object.keys(EDGES).map((edge) => [edge, crop ? String(Number(crop[edge].toFixed(5))) : ""]));
+}
+
+/** Returns the query without an id. What the form has no field for is taken from `former`. Throws a FieldError. */
+export function toQuery(fields, former) {
+  const { kind } = fields;
+  const { id, alert, ...given } = former?.kind === kind ? former : {};
+  const query = { ...given, kind };
+  if (takes(kind, "question")) query.prompt = filled(fields, "question", "Type the question.");
+  if (takes(kind, "choices")) query.choices = choicesOf(fields);
+  if (takes(kind, "schema")) query.schema = parsed(fields, "schema", "The schema");
+  query.alert = fields.alert ? toRule(fields, alert) : undefined;
+  for (const name of NUMBERS) query[name] = numberIn(fields, name);
+  query.crop = toCrop(fields);
+  return query;
+}
+
+/** Returns the crop, or undefined for the whole frame. Throws a FieldError. */
+export function toCrop(fields) {
+  const edges = Object.entries(EDGES).map(([edge, whole]) => [edge, numberIn(fields, edge) ?? whole]);
+  const crop = Object.fromEntries(edges);
+  if (crop.x_min >= crop.x_max) throw new FieldError("x_max", "The right edge must be greater than the left edge.");
+  if (crop.y_min >= crop.y_max) throw new FieldError("y_max", "The bottom edge must be greater than the top edge.");
+  return edges.some(([edge, value]) => value !== EDGES[edge]) ? crop : undefined;
+}
+
+/** Returns what `convert` does, or undefined if a field is wrong. */
+export function unlessWrong(convert) {
+  try {
+    return convert();
+  } catch (error) {
+    if (error instanceof FieldError) return undefined;
+    throw error;
+  }
+}
+
+/** Returns whether two queries mean the same, whatever defaults the service has filled in. */
+export function isSameQuery(one, other) {
+  return Boolean(one && other) && fingerprint(one) === fingerprint(other);
+}
+
+function fingerprint(query) {
+  const sorted = (object) => Object.entries(object).filter(([, value]) => value !== undefined).sort();
+  const { alert, ...rest } = unlessWrong(() => toQuery(toFields(query), query)) ?? query;
+  return JSON.stringify([sorted(rest), sorted(alert ?? {})]);
+}
+
+/** Returns the probability of yes at which the rule turns. */
+export function yesThreshold({ threshold, alert, when }) {
+  return alert && when === "false" ? 1 - threshold : Number(threshold);
+}
+
+function ruleFields(rule) {
+  const numbers = Object.entries(RULE_DEFAULTS).map(([name, usual]) => [name, String(rule[name] === usual ? "" : (rule[name] ?? ""))]);
+  return {
+    when: String(rule.equals !== false),
+    equals: { string: rule.equals, object: JSON.stringify(rule.equals) }[typeof rule.equals] ?? "",
+    threshold: String(rule.min_probability ?? 0.5),
+    describe: Boolean(rule.describe),
+    ...Object.fromEntries(numbers),
+  };
+}
+
+function toRule(fields, former) {
+  const rule = { ...former, describe: fields.describe };
+  if (takes(fields.kind, "when")) rule.equals = fields.when === "true";
+  else if (fields.kind === "json") rule.equals = parsed(fields, "equals", "The alert's value");
+  else rule.equals = filled(fields, "equals", "Type the answer that sets the alert off.");
+  if (takes(fields.kind, "threshold")) rule.min_probability = Number(fields.threshold);
+  for (const [name, usual] of Object.entries(RULE_DEFAULTS)) rule[name] = numberIn(fields, name) ?? usual;
+  return rule;
+}
+
+function choicesOf(fields) {
+  const choices = fields.choices.split("\n").map((line) => line.trim()).filter(Boolean);
+  if (choices.length < 2) throw new FieldError("choices", "Give at least two choices, one on each line.");
+  return choices;
+}
+
+function filled(fields, name, message) {
+  if (!fields[name].trim()) throw new FieldError(name, message);
+  return fields[name].trim();
+}
+
+function numberIn(fields, name) {
+  const text = takes(fields.kind, name) ? fields[name].trim() : "";
+  const number = Number(text.replace(/,(?!\d{3}$)/, ".")); // "0,5" is a half, but "1,000" is ambiguous
+  if (!Number.isFinite(number)) throw new FieldError(name, `“${text}” is not a number.`);
+  return text ? number : undefined;
+}
+
+function parsed(fields, name, what) {
+  const text = filled(fields, name, `${what} is missing.`);
+  let value;
+  try {
+    value = JSON.parse(text);
+  } catch (error) {
+    throw new FieldError(name, `${what} is not JSON: ${error.message}`);
+  }
+  if (isObject(value)) return value;
+  throw new FieldError(name, `${what} must be a JSON object, in { and }.`);
+}

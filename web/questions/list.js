@@ -1,0 +1,153 @@
+// A source's questions. The list stores them in the browser, and sends each confirmed edit until the service has it.
+
+import { load, store } from "../common/stored.js";
+import { idFrom } from "../common/words.js";
+import { request, withFreshStream } from "../service/api.js";
+import { Question } from "./question.js";
+
+/** `OwnQuestions` and `CameraQuestions` say when an edit is sent, and who is right when page and service differ. */
+export class QuestionList {
+  all;
+  selected;
+  streamId = null;
+  /** The question that was removed last, while that can be undone. */
+  removed = null;
+  /** Whether the last attempt to reach the stream failed. */
+  isCutOff = false;
+  onChange = () => {};
+  #storageName;
+  #turn = Promise.resolve(); // requests take turns, so that an old reply never overrules a newer one
+
+  constructor(storageName, firstQueries = []) {
+    const stored = load((this.#storageName = storageName), {});
+    this.all = stored.questions?.map((each) => new Question(each)) ?? firstQueries.map(Question.of);
+    this.selected = this.all[stored.selected] ?? this.all[0] ?? this.#addBlank();
+  }
+
+  get acceptedQueries() {
+    return this.all.filter((question) => question.accepted && !question.isBeingRemoved).map(({ accepted }) => accepted);
+  }
+
+  find(id) {
+    return this.all.find((question) => question.id === id);
+  }
+
+  /** Selects a question, or without one a new question. */
+  select(question) {
+    this.selected = question ?? this.#addBlank();
+    this.changed();
+  }
+
+  /** Changes the selected question's fields. `how` is "typed", "slid", "reworded", "chosen" or "starter". */
+  edit(changes, how) {
+    const question = this.selected;
+    question.fields = { ...question.fields, ...changes };
+    question.problem = null;
+    question.isAnother ||= how === "starter";
+    this.changed();
+  }
+
+  save(question = this.selected) {
+    question.confirm();
+    this.changed();
+    if (question.confirmed) this.sync();
+  }
+
+  discard() {
+    this.selected.discard();
+    this.changed();
+  }
+
+  remove(question) {
+    question.isBeingRemoved = true;
+    if (question.id === null) this.#drop(question);
+    else this.sync();
+    this.changed();
+  }
+
+  undoRemoval() {
+    const { question, place, query } = this.removed;
+    this.removed = null;
+    if (this.find(question.id)) question.id = null;
+    this.all.splice(place, 0, question);
+    question.confirmed = query && { ...query, id: undefined };
+    this.select(question);
+    this.sync();
+  }
+
+  /** Sends what is due, and resolves to the stream as it then is. It resolves to the error if there is no such reply. */
+  sync() {
+    return (this.#turn = this.#turn.then(async () => {
+      try {
+        for (const question of this.all.filter((each) => each.confirmed || each.isBeingRemoved)) await this.#send(question);
+        const stream = await request(`streams/${this.streamId}`);
+        this.follow(stream);
+        await this.repair(stream);
+        this.isCutOff = false;
+        return stream;
+      } catch (error) {
+        this.isCutOff = true;
+        return error;
+      } finally {
+        this.changed();
+      }
+    }));
+  }
+
+  /** Changes the list to agree with the stream. */
+  follow(stream) {}
+
+  /** Changes the stream to agree with the list. */
+  async repair(stream) {}
+
+  /** Writes or removes one query. Returns false if the service refuses, and then marks the question. */
+  async write(question, method, query, headers) {
+    try {
+      const stream = await request(`streams/${this.streamId}/queries/${question.id}`, method, query, headers);
+      if (stream) question.accept(stream.queries.find(({ id }) => id === question.id));
+      return true;
+    } catch (error) {
+      if (error.isTemporary || [404, 412].includes(error.status)) throw error;
+      question.refuse(error);
+      return false;
+    }
+  }
+
+  /** Drops blank questions but for the selected one, stores the list, and has it drawn. */
+  changed() {
+    const isKept = (question) => !question.isBlank || question.confirmed || question === this.selected;
+    this.all = this.all.filter(isKept);
+    if (!this.all.includes(this.selected)) this.selected = this.all[0] ?? this.#addBlank();
+    store(this.#storageName, { questions: this.all, selected: this.all.indexOf(this.selected) });
+    this.onChange();
+  }
+
+  #send(question) {
+    return withFreshStream(this.streamId, async (stream, ifUnchanged) => {
+      this.follow(stream);
+      const query = question.confirmed;
+      if (question.isBeingRemoved) {
+        const isRunning = stream.queries.some(({ id }) => id === question.id);
+        if (!isRunning || (await this.write(question, "DELETE", undefined, ifUnchanged))) this.#drop(question);
+        question.isBeingRemoved = false;
+      } else if (query) {
+        const taken = [...stream.queries, ...this.all].map(({ id }) => id);
+        question.id ??= idFrom(query.prompt ?? "", taken, query.kind);
+        await this.write(question, "PUT", query, ifUnchanged);
+        if (question.confirmed === query) question.confirmed = null;
+      }
+    });
+  }
+
+  #drop(question) {
+    this.removed = { question, place: this.all.indexOf(question), query: question.accepted };
+    this.all = this.all.filter((each) => each !== question);
+    question.accept(null);
+    [question.isBeingRemoved, question.confirmed] = [false, null];
+  }
+
+  #addBlank() {
+    this.all.push(new Question());
+    return this.all.at(-1);
+  }
+}
