@@ -179,8 +179,11 @@ class DecodeSlot:
             prefix, fork = (row.prefix, row.fork) if isinstance(row, Sequence) else (cast(Prefix, row), 0)
             shift = row.shift(start)
             keys = (cast(int, row.index), cast(int, prefix.index), row.first, prefix.open_end, fork, shift)
-            for done in range(0, length, max_length):
-                cells += (first_token + done, min(max_length, length - done), start - shift + done, *keys)
+            whole = length - length % max_length  # the tokens in blocks of full length
+            for done in range(0, whole, max_length):
+                cells += (first_token + done, max_length, start - shift + done, *keys)
+            if whole < length:
+                cells += (first_token + whole, length - whole, start - shift + whole, *keys)
             first_token += length
         _fill(self.host.blocks, cells, padded)
 

@@ -29,8 +29,8 @@ class KvPool:
         fitting = pages
         if prefix.index is None:
             # Its largest branch must fit as well, or prefixes could fill the pool and wait for each other.
-            rows, pages = 2, pages + prefix.pages_needed
-            fitting = prefix.pages_needed + prefix.largest_branch
+            shared = prefix.pages_needed
+            rows, pages, fitting = 2, shared + pages, shared + prefix.largest_branch
         if rows > len(self.free_rows) or fitting > len(self.free_pages):
             return False
         if leave_room and not self._leaves_room(sequence, rows, pages):

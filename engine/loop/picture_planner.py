@@ -85,7 +85,7 @@ class PicturePlanner:
     def _encode(self, step: Step, prefix: Prefix, image: ImageSpan, budget: float) -> Embeddings | None:
         """Adds the image's encoding to the step, or returns None if it has to wait."""
         tiles, whole = len(image.tiles), self._shape.vision.patches
-        is_in_step = image.stream and any(other.stream == image.stream for other, *_ in step.encodings)
+        is_in_step = image.stream and any(other.image.stream == image.stream for other in step.encodings)
         if is_in_step or step.tiles + tiles > self._capacity.step_images:
             return None
         selections = self._select(image)

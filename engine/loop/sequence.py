@@ -43,9 +43,8 @@ class Row:
     started: float | None = None
     device_seconds: float = 0.0
 
-    @property
-    def prompt_end(self) -> int:
-        return self.first + len(self.tokens)
+    def __post_init__(self) -> None:
+        self.prompt_end = self.first + len(self.tokens)  # whoever changes `tokens` keeps this in step
 
     @property
     def pages_needed(self) -> int:
@@ -111,6 +110,7 @@ class Sequence(Row):
     def __post_init__(self) -> None:
         self.owner = self.prefix.owner
         self.first = self.position = self.prefix.prompt_end
+        self.prompt_end = self.first + len(self.tokens)
         # The first column whose hidden state is sampled from.
         self.fork = self.prompt_end - (len(self.scorer.tokens) if self.scorer else 1)
 
@@ -144,6 +144,7 @@ class Sequence(Row):
             self.accepted += 1
         else:  # the host knows that token, so it is fed in like the last of a prompt
             self.tokens = (*self.tokens[: -len(self.draft)], *self.output)
+            self.prompt_end = self.first + len(self.tokens)
             self.position, self.launched_tokens, self.verifying = self.prompt_end - 1, count, False
 
     def result(self, finish: Finish, error: str | None, **findings: Any) -> Result:

@@ -99,6 +99,7 @@ class Step:
             self.segments[-1] = self.segments[-1]._replace(length=self.segments[-1].length + count)
             self.tokens += count
             row.tokens += row.draft
+            row.prompt_end += count
             row.position += count
             row.launched_tokens += count
             row.verifying = True
