@@ -96,7 +96,7 @@ class Mix:
         """Adds a camera with that many equal queries, which are yes/no unless they have options."""
         self._connections.append(self.node.streams.connect(name))
         self._cameras.append(camera := self._connections[-1].__enter__())
-        query = {"kind": "ask" if query else "yes_no", "prompt": f"{name}?", **query}
+        query = {"kind": "ask" if query else "yes_no", "prompt": f"Is {name}?", **query}
         camera.set_queries([*({"id": f"q{number}", **query} for number in range(queries)), *others])
         camera.push(frame(next(self._frames)))
 
@@ -117,7 +117,7 @@ class Mix:
             await prepared()
             for result in (event for event in link.tick() if isinstance(event, Result)):
                 assert not result.error, result.error
-                name = link.prompts[result.request][result.branch].removesuffix("?")
+                name = link.prompts[result.request][result.branch].removeprefix("Is ").removesuffix("?")
                 self.answered_at[name].append(link.now)
                 self.device_s[name] += result.timing.device_ms / 1e3
             calls = [s for s in link.loop.planner.running if link.prompts[s.request] == ["call"]]

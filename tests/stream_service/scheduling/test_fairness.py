@@ -70,7 +70,7 @@ async def test_a_call_that_may_be_shortened_is_fitted_to_half_of_the_pool(model)
 
 async def test_a_streams_own_long_queries_do_not_hold_its_yes_no_back(model):
     mix = Mix(CountedLink(model, FAST))
-    mix.camera("long", 20, {"kind": "yes_no", "prompt": "quick?"}, max_tokens=1024)
+    mix.camera("long", 20, {"kind": "yes_no", "prompt": "Is quick?"}, max_tokens=1024)
     await mix.run(30)
     assert len(mix.answered_at["quick"]) >= 10
 
