@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from engine.devices.cpu import QueuedTimer
 
@@ -110,6 +109,10 @@ class SimulatedDevice:
             self._drift()
 
 
+def _outputs(output):
+    return output if isinstance(output, tuple | list) else [output]
+
+
 class _Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -121,7 +124,7 @@ class _Recorder(TorchDispatchMode):
         if operation._schema.is_mutable:
             self.overwritten.append((args[0], args[0].clone()))
         output = operation(*args, **(kwargs or {}))
-        self.calls.append((operation, args, kwargs or {}, tree_leaves(output)))
+        self.calls.append((operation, args, kwargs or {}, _outputs(output)))
         return output
 
 
@@ -139,12 +142,11 @@ def record_graph(work):
     def replay():
         fresh = {}
 
-        def current(tensor):
-            return fresh.get(id(tensor), tensor)
+        def current(value):  # an operator's arguments nest only as lists, and torch's pytree is far slower
+            return [current(each) for each in value] if type(value) is list else fresh.get(id(value), value)
 
         for operation, args, kwargs, outputs in recorder.calls:
-            args, kwargs = tree_map_only(torch.Tensor, current, (args, kwargs))
-            output = operation(*args, **kwargs)
-            fresh.update(zip(map(id, outputs), tree_leaves(output), strict=True))
+            output = operation(*map(current, args), **{name: current(each) for name, each in kwargs.items()})
+            fresh.update(zip(map(id, outputs), _outputs(output), strict=True))
 
     return replay

@@ -37,6 +37,7 @@ def test_the_model_has_no_hidden_sync(engine_on, expected):
     assert syncs.found == []
 
 
+@pytest.mark.usefixtures("quick_interpreter")
 def test_the_triton_kernels_in_the_loop(engine_on, expected, tiny_model):
     kernel = pytest.importorskip("engine.kernels.attention_triton")
     if torch.cuda.is_available():

@@ -65,6 +65,7 @@ def test_the_twin_attends_to_the_keys_that_a_block_names(seed):
     [(torch.float32, 1e-5), (torch.float16, 4e-3), pytest.param(torch.bfloat16, 3e-2, marks=pytest.mark.gpu)],
     ids=str,
 )
+@pytest.mark.usefixtures("quick_interpreter")
 def test_the_kernel_equals_its_twin(shape, dtype, tolerance):
     kernel = pytest.importorskip("engine.kernels.attention_triton").TritonAttention(*shape)
     for seed in range(3):
@@ -97,6 +98,10 @@ def test_every_kernel_compiles_and_fits_each_cards_shared_memory(tmp_path):
     cases += [(86, "float32", name) for name in everywhere]
     cases += [(75, "float16", name) for name in ("smolvlm-ops", "smolvlm-vision")]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    environment |= {
+        "DISABLE_PTXAS_OPT": "1",
+        "TRITON_DISABLE_LINE_INFO": "1",
+    }  # neither changes shared memory
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
     command += [":".join(map(str, case)) for case in cases]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
