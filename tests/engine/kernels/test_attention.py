@@ -98,10 +98,6 @@ def test_every_kernel_compiles_and_fits_each_cards_shared_memory(tmp_path):
     cases += [(86, "float32", name) for name in everywhere]
     cases += [(75, "float16", name) for name in ("smolvlm-ops", "smolvlm-vision")]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    environment |= {
-        "DISABLE_PTXAS_OPT": "1",
-        "TRITON_DISABLE_LINE_INFO": "1",
-    }  # neither changes shared memory
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
     command += [":".join(map(str, case)) for case in cases]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
