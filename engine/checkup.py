@@ -14,8 +14,8 @@ from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_kernels
 from engine.models.files import PINNED
 from engine.models.products import Products
-from engine.runners.detector import Detector
 from engine.runners.engine import Engine
+from engine.runners.registry import RUNNERS
 
 
 def check_device(name: str) -> str:
@@ -59,7 +59,7 @@ def check_model(config: EngineConfig | DetectorConfig) -> str:
     """Loads a model. Weights that have not been downloaded stay so: random ones stand in for them."""
     name, (size, place) = config.model, _find_weights(config.model)
     config = replace(config, random_weights=config.random_weights or not place)
-    Engine(config) if isinstance(config, EngineConfig) else Detector(config)
+    RUNNERS[config.runner](config, lambda _: None)
     gc.collect()  # the next check may need its memory
     if not place:
         return f"{name}: not in {constants.HF_HUB_CACHE}, so it is downloaded on first use"
