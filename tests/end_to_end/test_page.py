@@ -190,6 +190,7 @@ def test_after_a_restart_the_questions_run_and_the_alert_goes_on(page, tmp_path)
         expect(page.get_by_role("alert")).to_contain_text("cannot be held to")
         card(page, "What is").get_by_role("button").first.click()
     expect(page.locator("#model-notice")).to_contain_text("does not answer")
+    expect(page.locator("#transport")).to_have_text("Not sending")
     choose_kind(page, "Yes or no")
     expect(card(page, "What is").locator(".pending")).to_have_text("Unsaved")
 

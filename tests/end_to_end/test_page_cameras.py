@@ -118,6 +118,20 @@ def test_a_name_is_kept_as_typed_and_a_double_click_adds_one_camera(page, fake_s
     expect(page.get_by_label("Source").locator(":checked")).to_have_text("<i>裏口</i>")
 
 
+def test_trying_again_after_a_lost_reply_adds_no_second_camera(page, fake_server):
+    def lose_the_reply(route):
+        route.fetch()
+        route.abort()
+
+    page.route("**/streams/gate", lose_the_reply, times=1)
+    page.goto(f"{fake_server.url}/#cameras/new")
+    submit(page, Name="Gate", Address="127.0.0.1:9/live")
+    expect(page.locator("#camera-verdict")).to_contain_text("may not be saved")
+    submit(page)
+    expect(page.locator("#camera-title")).to_have_text("Edit Gate")
+    assert [stream["id"] for stream in fake_server.streams()] == ["gate"]
+
+
 def test_a_camera_of_the_settings_file_warns_that_changes_do_not_last(page, tmp_path):
     settings = tmp_path / "settings.yaml"
     settings.write_text(json.dumps({"streams": {"yard": {"queries": [PERSON]}}}))

@@ -54,7 +54,7 @@ def test_a_refused_or_incomplete_question_is_marked_and_blocks_no_other(page, fa
     set_left_edge(page, "0,25")
     select(page, "List it")  # at once
     wait_for(lambda: own_stream(fake_server)["queries"][0].get("crop", {}).get("x_min") == 0.25)
-    expect(page.locator("#cards .pending")).to_have_text(["", "Needs mending", "Needs mending"])
+    expect(page.locator("#cards .pending")).to_have_text(["", "Not accepted", "Not accepted"])
     expect(card(page, "What colour is it?").locator(".answer")).to_contain_text("level")
     assert "uniqueItems" in page.get_by_label("Schema").input_value()
     assert "uniqueItems" not in str(own_stream(fake_server))

@@ -59,7 +59,7 @@ def test_on_a_stalled_link_the_live_view_greys_its_answers_and_keeps_an_edit(pag
     page.get_by_label("Most a second").fill("2")
     page.get_by_role("button", name="Save", exact=True).click()
     pass_time_until(page, page.locator("#unsaved"), "waiting for the service")
-    pass_time_until(page, page.locator("#answer"), r"^Was: Yes \(90%\) · \d\d s old")
+    pass_time_until(page, page.locator("#overlay"), r"Was: Yes \(90%\) \d\d s old")
     expect(page.locator("#cards .stale")).to_have_count(2)
     expect(page.locator("#chart-now")).to_contain_text("no answer now")
     expect(page.locator(".box")).to_have_count(0)
@@ -88,6 +88,15 @@ def test_a_hung_service_is_named_and_the_webcam_goes_on_after_it(page, fake_serv
         expect(page.locator("#answer")).to_contain_text("Was: level")
     expect(page.locator("#answer")).to_have_text(re.compile("^level"))
     expect(page.locator("#model-notice")).to_be_hidden()
+
+
+def test_a_slow_answer_is_shown_with_its_age(page, fake_server):
+    page.clock.install()
+    with fake_server.put("door", queries=[PERSON | {"max_fps": 0.001}]), sending(fake_server, "door"):
+        page.goto(f"{fake_server.url}/#camera/door")
+        expect(page.locator("#answer")).to_have_text("Yes (90%)")
+        pass_time_until(page, page.locator("#answer-age"), "s old")
+        expect(page.locator("#chart-now")).to_contain_text(re.compile(r"^90%, .* s old"))
 
 
 @pytest.mark.parametrize("view", ["cameras", "camera/door"])

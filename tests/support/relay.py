@@ -32,7 +32,10 @@ def relay(url):
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
-            with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as service:
+            with (
+                suppress(ConnectionError),
+                socket.create_connection(("127.0.0.1", urlsplit(url).port)) as service,
+            ):
                 is_socket = threading.Event()
                 threading.Thread(target=forward, args=[service, self.request, is_socket], daemon=True).start()
                 forward(self.request, service, is_socket)

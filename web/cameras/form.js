@@ -114,7 +114,8 @@ export class CameraForm {
       if (target === this.#target) this.#await(stream, later.length > 0);
     } catch (error) {
       const field = error.field ?? FIELD_OF_PARAM[error.param] ?? (error.param?.startsWith("queries") && "question");
-      if (target === this.#target) this.#showVerdict(plainly(error), { isTrouble: true, field });
+      const text = error.isTemporary ? "This may not be saved, because the service did not answer. Try again." : plainly(error);
+      if (target === this.#target) this.#showVerdict(text, { isTrouble: true, field });
     } finally {
       this.#isSaving = false;
     }

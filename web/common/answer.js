@@ -3,6 +3,7 @@
 import { age, answerText } from "./words.js";
 
 const PATIENCE_MS = 10e3;
+const RECENT_MS = 5000;
 
 export class Answer {
   /** `ageMs` is how old the result's frame is now. */
@@ -15,6 +16,11 @@ export class Answer {
   /** Whether the answer still stands for the present: its stream is live, and the next answer is not overdue. */
   isCurrent(isLive) {
     return isLive && Date.now() - this.takenAt < this.lastsMs;
+  }
+
+  /** Whether the answer may be shown without its age. On a busy machine even the newest one is not. */
+  get isRecent() {
+    return Date.now() - this.takenAt < RECENT_MS;
   }
 
   text(isLive) {

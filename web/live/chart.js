@@ -20,7 +20,8 @@ export function drawChart({ accepted, answer, fields, history, wording }, isLive
   element("chart-line").setAttribute("d", paths.true);
   element("chart-earlier").setAttribute("d", paths.false);
   element("chart-threshold").setAttribute("d", `M0 ${Math.round(100 - 100 * threshold)}H100`);
-  const present = answer?.isCurrent(isLive) ? `${percent(answer.result.probability ?? answer.result.value)} now` : "no answer now";
+  const when = answer?.isRecent ? " now" : `, ${answer?.ageText}`;
+  const present = answer?.isCurrent(isLive) ? percent(answer.result.probability ?? answer.result.value) + when : "no answer now";
   const hasEarlier = history.some((point) => point.wording !== wording && now - point.at < SPAN_MS);
   setText(element("chart-now"), `${hasEarlier ? "earlier wordings in grey · " : ""}${present} · threshold ${percent(threshold)}`);
 }

@@ -43,6 +43,7 @@ export function followStream(id, questions, view, signal) {
     return !(stream instanceof Error);
   }
 
+  questions.isLoaded = false; // they may have changed since the camera was last shown
   explain("Connecting…");
   showPreview(id, element("preview"), element("preview-age"), signal);
   const socket = new Socket(`${id}/ws?tokens=true`, signal, {

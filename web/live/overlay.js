@@ -19,11 +19,12 @@ export class Overlay {
     const isWritten = WRITTEN.includes(accepted?.kind);
     const partial = isWritten && isLive ? question.partial : null;
     const isStale = !partial && Boolean(answer) && !answer.isCurrent(isLive);
-    const text = partial?.text ?? (answer ? answer.text(isLive) + (isStale ? ` · ${answer.ageText}` : "") : waitText);
+    const text = partial?.text ?? (answer ? answer.text(isLive) : waitText);
     // The last whole answer stays readable while the next is written.
     const earlier = isWritten && !isStale && (partial ? answer : earlierAnswer);
     setText(element("earlier"), earlier && answerText(earlier.result) !== text ? answerText(earlier.result) : "");
     setText(element("answer"), text);
+    setText(element("answer-age"), !partial && answer && (isStale || !answer.isRecent) ? answer.ageText : "");
     element("answer").classList.toggle("waiting", !partial && !answer);
     element("answer").classList.toggle("stale", isStale);
     this.#keepHeight(question.id + question.wording);

@@ -66,6 +66,6 @@ function titleOf({ accepted, fields: { kind, question } }) {
 
 function pendingWord({ isBeingRemoved, confirmed, problem, isEdited }) {
   if (isBeingRemoved) return "Removing";
-  if (problem) return "Needs mending";
+  if (problem) return "Not accepted";
   return confirmed || isEdited ? "Unsaved" : "";
 }

@@ -61,7 +61,9 @@ export class Sender {
           await until(hasClosed);
         }
       }
-      if (hasClosed()) this.#sentAt.clear();
+      if (!hasClosed()) continue;
+      this.#sentAt.clear();
+      this.#showTransport(null);
     }
   }
 
@@ -102,6 +104,6 @@ export class Sender {
   }
 
   #showTransport(transport) {
-    if (!this.#signal.aborted) setText(element("transport"), `Sending by ${transport}`);
+    if (!this.#signal.aborted) setText(element("transport"), transport ? `Sending by ${transport}` : "Not sending");
   }
 }

@@ -56,5 +56,8 @@ export function showPreview(id, canvas, note, signal) {
     markIfOld();
     if (socket.silentMs > SILENCE_MS) socket.reconnect();
   });
-  signal.addEventListener("abort", () => setText(note, ""));
+  signal.addEventListener("abort", () => {
+    setLive(false); // or the last frame would stay, and pass for the present
+    markIfOld();
+  });
 }
