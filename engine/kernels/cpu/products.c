@@ -4,24 +4,14 @@
 //
 // Weights lie in panels of PANEL outputs: [panel][step][PANEL], where a step is one input in float16, and a
 // cell of four inputs in 8 bits. Rows of x are copied to blocks: [block][step / LANES][row][LANES].
-//
-// Without VNNI, 8-bit products are added up in 16 bits for a run of RUN steps, which nearly halves the
-// multiplications. A run's sum cannot overflow, since it is at most the product of its two vectors' norms, and
-// the scales keep those within ROW_NORM and WEIGHT_NORM. Each run of weights starts with one more step: the
-// sums' first values, which cancel the 128 that stands for zero in x.
 #include "simd.h"
 
 #define PANEL (2 * LANES)
-#define BAND (LANES == 16 ? 24 : 48)  // the rows that a thread takes at once, when there are many
+#define BAND 24  // the rows that a thread takes at once, when there are many
 #define SPREAD (16 * LANES)  // the inputs that one Hadamard transform mixes
-#define RUN 8
-#define ROW_NORM 212.f
-#define WEIGHT_NORM 150.f  // rounding may add 2 to each norm, and 214 * 152 < 2^15
-
-INLINE int has_runs(Format format) { return format == INT8 && !VNNI; }
 
 // The rows of a block: as many as have their sums in registers.
-INLINE int block_rows(void) { return LANES == 16 ? 12 : 6; }
+INLINE int block_rows(Format format) { return LANES == 16 ? 12 : format == INT8 && !VNNI ? 4 : 6; }
 
 INLINE i64 steps_of(Format format, i64 inputs) {
     return format == INT8 ? CEIL_DIV(inputs, SPREAD) * SPREAD / 4 : CEIL_DIV(inputs, LANES) * LANES;
@@ -29,10 +19,9 @@ INLINE i64 steps_of(Format format, i64 inputs) {
 
 INLINE i64 step_bytes(Format format) { return PANEL * (format == INT8 ? 4 : 2); }
 
-// A panel starts with three floats for each output: its bias, its scale, and with VNNI the sum of its weights.
+// A panel starts with three floats for each output: its bias, its scale, and the sum of its 8-bit weights.
 INLINE i64 panel_bytes(Format format, i64 inputs) {
-    i64 steps = steps_of(format, inputs);
-    return 3 * PANEL * 4 + (steps + has_runs(format) * steps / RUN) * step_bytes(format);
+    return 3 * PANEL * 4 + steps_of(format, inputs) * step_bytes(format);
 }
 
 i64 packed_bytes(i64 outputs, i64 inputs, i64 in_8_bits) {
@@ -69,17 +58,6 @@ INLINE ints to_cells(const floats *x, float factor) {
     return cells;
 }
 
-// Returns the largest norm of the values that share a 16-bit sum: RUN lanes of two neighbouring vectors.
-INLINE float largest_run_norm(const floats *x, i64 vectors) {
-    floats peak = {0};
-    for (i64 i = 0; i < vectors; i += 2) {
-        floats squares = x[i] * x[i] + x[i + 1] * x[i + 1];
-        UNROLL for (int distance = 1; distance < RUN; distance *= 2) squares += partner(squares, distance);
-        peak = larger(peak, squares);
-    }
-    return sqrtf(largest_of(peak));
-}
-
 // Returns the scale of the weights that it writes to `cells`, and their sum through `sum`.
 static float quantise_weights(const float *row, i64 inputs, cell *cells, float *sum) {
     static __thread Scratch scratch;
@@ -88,21 +66,11 @@ static float quantise_weights(const float *row, i64 inputs, cell *cells, float *
     float peak = spread(row, inputs, x);
     // Without VNNI two neighbours' products are added in 16 bits, so the pair must stay within 128.
     for (i64 i = 0; i < vectors && !VNNI; i += 2) pairs = larger(pairs, magnitude(x[i] + x[i + 1]));
-    float scale = MAX(MAX(peak, largest_of(pairs)), 1e-30f) / 127;
-    if (!VNNI) scale = MAX(scale, largest_run_norm(x, vectors) / WEIGHT_NORM);
-    float factor = 1 / scale;
-    for (i64 i = 0; i < vectors && VNNI; i++) total += to_floats(rounded(x[i] * factor));
+    float scale = MAX(MAX(peak, largest_of(pairs)), 1e-30f) / 127, factor = 1 / scale;
+    for (i64 i = 0; i < vectors; i++) total += to_floats(rounded(x[i] * factor));
     for (i64 i = 0; i < vectors / 4; i++) {
         ints four = to_cells(x + 4 * i, factor);
-        for (int run = 0; run < LANES; run += RUN) {
-            int8_t bytes[RUN][4];
-            uint16_t first[2] = {0};
-            memcpy(bytes, (cell *)&four + run, sizeof bytes);
-            for (int step = 0; step < RUN; step++)
-                for (int byte = 0; byte < 4; byte++) first[byte / 2] -= 128 * bytes[step][byte];
-            if (!VNNI) memcpy(cells, first, 4), cells += PANEL;
-            for (int step = 0; step < RUN; step++, cells += PANEL) *cells = four[run + step];
-        }
+        for (int lane = 0; lane < LANES; lane++) cells[(i * LANES + lane) * PANEL] = four[lane];
     }
     *sum = sum_of(total);
     return scale / SPREAD;
@@ -130,14 +98,13 @@ i64 pack(const float *weight, const float *bias, i64 outputs, i64 inputs, i64 in
 // Copies a row to its place in a block. In 8 bits it returns the row's scale, and 128 stands for zero.
 INLINE float stage_row(Format format, const float *row, i64 inputs, ints *to) {
     static __thread Scratch scratch;
-    i64 vectors = steps_of(format, inputs) / LANES, stride = block_rows();
+    i64 vectors = steps_of(format, inputs) / LANES, stride = block_rows(format);
     if (format == FLOAT32) {
         for (i64 i = 0; i < vectors; i++) to[i * stride] = (ints)load(row + i * LANES, inputs - i * LANES);
         return 1;
     }
     floats *x = reserve(&scratch, 4 * vectors * sizeof(floats));
     float scale = MAX(spread(row, inputs, x), 1e-30f) / 127;
-    if (!VNNI) scale = MAX(scale, largest_run_norm(x, 4 * vectors) / ROW_NORM);
     for (i64 i = 0; i < vectors; i++) to[i * stride] = to_cells(x + 4 * i, 1 / scale) ^ (int32_t)0x80808080;
     return scale;
 }
@@ -153,38 +120,24 @@ typedef struct {
 
 // Multiplies one block by one panel. `format` and `rows` are constants, so that the sums stay in registers.
 INLINE void multiply_tile(Format format, int rows, const Tile *tile) {
-    ints sums[12][2] = {0}, totals[12][2];  // the totals are in memory, so that a loop may index them
+    ints sums[12][2] = {0};
     const floats *head = (const floats *)tile->panel;
     const char *weights = (const char *)(head + 6), *upcoming = tile->upcoming;
     const cell *x = tile->block;
-    if (has_runs(format)) UNROLL for (int row = 0; row < rows; row++) totals[row][0] = totals[row][1] = (ints){0};
-    for (i64 left = tile->steps / LANES; left; left--, x += (block_rows() - 1) * LANES)
-        for (int run = 0; run < LANES; run += RUN) {
-            if (has_runs(format)) {
-                __builtin_prefetch(upcoming += 64, 0, 2);
-                UNROLL for (int row = 0; row < rows; row++)
-                    UNROLL for (int half = 0; half < 2; half++) sums[row][half] = ((const ints *)weights)[half];
-                weights += step_bytes(format);
-            }
-            _Pragma("GCC unroll 4") for (int step = 0; step < RUN; step++, x++, weights += step_bytes(format)) {
-                __builtin_prefetch(upcoming += 64, 0, 2);
-                ints w[2];
-                UNROLL for (int half = 0; half < 2; half++)
-                    w[half] = format == INT8 ? ((const ints *)weights)[half]
-                                             : (ints)load_halves((const uint16_t *)weights + half * LANES);
-                UNROLL for (int row = 0; row < rows; row++)
-                    UNROLL for (int half = 0; half < 2; half++)
-                        sums[row][half] = dot(format, sums[row][half], x[row * LANES], w[half]);
-            }
-            if (!has_runs(format)) continue;
+    for (i64 left = tile->steps / LANES; left; left--, x += (block_rows(format) - 1) * LANES) {
+        _Pragma("GCC unroll 4") for (int step = 0; step < LANES; step++, x++, weights += step_bytes(format)) {
+            __builtin_prefetch(upcoming += 64, 0, 2);
+            ints w[2];
+            UNROLL for (int half = 0; half < 2; half++)
+                w[half] = format == INT8 ? ((const ints *)weights)[half]
+                                         : (ints)load_halves((const uint16_t *)weights + half * LANES);
             UNROLL for (int row = 0; row < rows; row++)
-                UNROLL for (int half = 0; half < 2; half++) {
-                    totals[row][half] += (ints)WIDE(madd_epi16)((raw)sums[row][half], WIDE(set1_epi16)(1));
-                    __asm__("" : "+m"(totals[row][half]));  // or the compiler runs out of registers
-                }
+                UNROLL for (int half = 0; half < 2; half++)
+                    sums[row][half] = dot(format, sums[row][half], x[row * LANES], w[half]);
         }
-    if (!has_runs(format)) UNROLL for (int row = 0; row < rows; row++)
-        totals[row][0] = sums[row][0], totals[row][1] = sums[row][1];
+    }
+    ints totals[12][2];  // a copy, which a loop may index
+    UNROLL for (int row = 0; row < rows; row++) totals[row][0] = sums[row][0], totals[row][1] = sums[row][1];
     _Pragma("GCC unroll 1") for (int row = 0; row < rows; row++)
         UNROLL for (int half = 0; half < 2; half++) {
             floats y = (floats)totals[row][half];
@@ -223,7 +176,7 @@ typedef struct {
 
 static Staged make_room(const Product *product, i64 rows, Scratch *scratch) {
     Format format = product->in_8_bits ? INT8 : FLOAT32;
-    i64 steps = steps_of(format, product->inputs), each = block_rows(), padded = CEIL_DIV(rows, each) * each;
+    i64 steps = steps_of(format, product->inputs), each = block_rows(format), padded = CEIL_DIV(rows, each) * each;
     cell *cells = reserve(scratch, 4 * padded * (steps + 1));
     return (Staged){cells, (float *)(cells + padded * steps), rows, steps, each};
 }

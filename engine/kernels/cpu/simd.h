@@ -116,8 +116,7 @@ INLINE floats power_of_2(floats x) {
 INLINE floats gated(floats x, floats gate) { return x / (1 + power_of_2(gate * -LOG2_E)); }
 
 // Adds to each lane of `sum` the dot product of the cell `a` with that lane of `b`.
-// For INT8, `a` is unsigned. Without VNNI, a lane of `sum` is then two 16-bit sums, which wrap around, and two
-// neighbouring products must fit in 16 bits together.
+// For INT8, `a` is unsigned. Without VNNI, two neighbouring products must fit in 16 bits together.
 INLINE ints dot(Format format, ints sum, cell a, ints b) {
     raw all = WIDE(set1_epi32)(a);
     // In assembly, because GCC 12 copies the sums between registers around the intrinsics.
@@ -126,8 +125,9 @@ INLINE ints dot(Format format, ints sum, cell a, ints b) {
     else if (format == INT16) __asm__(VNNI_FORM "vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(all), "v"(b));
     else __asm__(VNNI_FORM "vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(all), "v"(b));
 #else
-    else if (format == INT16) __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(WIDE(madd_epi16)(all, (raw)b)));
-    else __asm__("vpaddw %1, %0, %0" : "+v"(sum) : "v"(WIDE(maddubs_epi16)(all, (raw)b)));
+    else if (format == INT16) sum += (ints)WIDE(madd_epi16)(all, (raw)b);
+    else sum += (ints)WIDE(madd_epi16)(WIDE(maddubs_epi16)(all, (raw)b), WIDE(set1_epi16)(1));
+    __asm__("" : "+v"(sum));  // or the compiler reorders the additions, and runs out of registers
 #endif
     return sum;
 }
