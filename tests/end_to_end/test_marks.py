@@ -54,6 +54,7 @@ def test_marks_and_crops_follow_mirroring_and_letterboxing(browser, fake_server)
                 seen.add(area)
 
                 page.get_by_label("Crop").check()
+                left, top, right, bottom = area = red_area(page)  # that may have scrolled the page
                 page.mouse.move(float(right), float(top))
                 page.mouse.down()
                 page.mouse.move(float(left), float(bottom))

@@ -33,7 +33,7 @@ def only_stream(server):
 def test_720p_reaches_the_engine_over_webrtc(browser, server):
     def result_over_webrtc():
         (result,) = only_stream(server)["latest"].values() or [{}]
-        return "rtp_timestamp" in result and result
+        return "rtp_timestamp" in result and result["prompt"] == "Is it?" and result
 
     def without_images(socket):
         service = socket.connect_to_server()
@@ -44,6 +44,7 @@ def test_720p_reaches_the_engine_over_webrtc(browser, server):
         page.goto(server.url)
         expect(page.locator("#transport")).to_have_text("Sending by WebRTC")
         choose_kind(page, "Yes or no")
+        page.locator("#question").fill("Is it?")  # by this, the tiny model tells the picture from its mirrors
         expect(page.locator("#answer")).to_contain_text("%")
         # The page says this only of a result whose `rtp_timestamp` is one that it sent.
         expect(page.locator("#latency")).to_contain_text("from camera to answer")
