@@ -129,6 +129,7 @@ class DetectorConfig:
     device: str = "auto"
     dtype: str = "auto"
     random_weights: bool = False
+    exact: bool = False  # no shortcuts: a CPU rounds no products, and `min_share` drops no boxes
 
     def __post_init__(self) -> None:
         EngineConfig(device=self.device, dtype=self.dtype)  # checks the two names
@@ -147,6 +148,8 @@ class DetectorInfo(ModelInfo):
     min_score: float  # for a branch that names none
     classes: tuple[str, ...] | None  # None if it takes any name
     tiling: Tiling = field(default_factory=NoTiling)
+    shortcuts: tuple[str, ...] = ()  # those in use that can change an answer
+    fallbacks: tuple[str, ...] = ()
 
     def check_pictures(self, count: int) -> None:
         if count != 1:

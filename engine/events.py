@@ -87,6 +87,8 @@ class Result:
     reuse: Reuse = Reuse()
     # With `YesNo(measure=True)`: the probability that the model gave yes and no together, unconstrained.
     answer_mass: float | None = None
+    # With `Boxes(weak=True)`: boxes that scored too low to be reported. They can confirm a known object.
+    weak_boxes: tuple[Box, ...] = ()
 
 
 Event = Token | Result

@@ -89,10 +89,14 @@ class Locate:
 
     max_objects: int = 50
     min_score: float | None = None  # for a detector, which otherwise takes its own
+    min_share: float = 0.0  # a detector drops the boxes that score under this share of the picture's best
+    weak: bool = False  # a detector also gives `weak_boxes`
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_objects, int) or self.max_objects < 1:
             raise ValueError(f"max_objects must be a whole number from 1, not {self.max_objects}")
+        if not 0 <= self.min_share <= 1:
+            raise ValueError(f"min_share must be from 0 to 1, not {self.min_share}")
 
 
 class Boxes(Locate):

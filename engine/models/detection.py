@@ -3,27 +3,31 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
-from functools import partial
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import transformers
 from PIL import Image
+from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from engine.config import DEFAULT_DETECTOR, DetectorConfig, LoadError, object_name
 from engine.events import Box
 from engine.models.backbones import without_timm
 from engine.models.files import gated_advice
+from engine.models.products import Products
 from engine.request import Pixels
 
 Search = tuple[str, float]  # an object's name, and the lowest score to report
 
-_OWLS = ("owlvit", "owlv2")  # they score each name apart from the others, so one pass serves all
+_OWLS = ("owlvit", "owlv2")
 _OWL_MIN_SCORE, _ZERO_SHOT_MIN_SCORE, _FIXED_CLASS_MIN_SCORE = 0.1, 0.25, 0.5
 _SAME_OBJECT_OVERLAP = 0.4
 _TRUNKS = ("encoder", "backbone")  # as transformers names those modules
+_LEAST_ROUNDED_WIDTH = 256  # a narrower product gains no time from rounding
+_MOST_KEPT_NAMES = 1024
 
 
 class FixedClassModel:
@@ -54,12 +58,10 @@ class ZeroShotModel:
     """A detector that finds objects by any name."""
 
     classes: tuple[str, ...] | None = None
+    min_score = _ZERO_SHOT_MIN_SCORE
 
     def __init__(self, model: Any, processor: Any) -> None:
         self._model, self._processor = model, processor
-        model_type = model.config.model_type
-        self._is_owl = model_type in _OWLS
-        self.min_score = _OWL_MIN_SCORE if self._is_owl else _ZERO_SHOT_MIN_SCORE
 
     def check_name(self, name: str) -> None:
         name.encode()  # a lone surrogate gets a clear error here
@@ -80,14 +82,54 @@ class ZeroShotModel:
         return results
 
     def _outputs(self, pixels: Pixels, searches: list[Search]) -> Iterator[Any]:
-        image, texts = Image.fromarray(pixels), [_worded(name) for name, _ in searches]
-        for together in [texts] if self._is_owl else [[text] for text in texts]:
-            outputs = _run(self._model, self._processor(images=image, text=[together], return_tensors="pt"))
-            for index in range(len(together)):
-                own = copy(outputs)
-                if self._is_owl:  # or each box would go to its best name only
-                    own.logits = outputs.logits[..., index : index + 1]
-                yield own
+        """Yields the model's outputs for each search."""
+        image = Image.fromarray(pixels)
+        for name, _ in searches:
+            yield _run(
+                self._model, self._processor(images=image, text=[[_worded(name)]], return_tensors="pt")
+            )
+
+
+class OwlModel(ZeroShotModel):
+    """OWL-ViT or OWLv2. They encode pictures and names apart, so one pass serves all names."""
+
+    min_score = _OWL_MIN_SCORE
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        super().__init__(model, processor)
+        self._towers = getattr(model, model.config.model_type)
+        self._embedding = lru_cache(_MOST_KEPT_NAMES)(self._embed)
+
+    @property
+    def may_round(self) -> bool:
+        """Whether its boxes are known to survive an 8-bit encoder."""
+        config = self._model.config
+        return bool(
+            config.model_type == "owlvit" and config.vision_config.hidden_size >= _LEAST_ROUNDED_WIDTH
+        )
+
+    def round_encoder(self, products: Products) -> None:
+        """Hands the image encoder's products to `products`, and frees their float32 weights."""
+        for layer in self._towers.vision_model.encoder.modules():
+            if isinstance(layer, torch.nn.Linear):
+                product = products.encoder_linear(layer.weight.detach(), layer.bias.detach())
+                layer.forward = product  # type: ignore[assignment, method-assign]
+                del layer.weight
+
+    def _embed(self, name: str) -> Tensor:
+        """Returns a name's embedding: [1, 1, width]."""
+        tokens = self._processor(text=[[_worded(name)]], return_tensors="pt").to(self._model.device)
+        embedding: Tensor = self._towers.text_projection(self._towers.text_model(**tokens).pooler_output)
+        return torch.nn.functional.normalize(embedding, dim=-1)[None]
+
+    def _outputs(self, pixels: Pixels, searches: list[Search]) -> Iterator[Any]:
+        inputs = self._processor(images=Image.fromarray(pixels), return_tensors="pt")
+        grid, _ = self._model.image_embedder(inputs["pixel_values"].to(self._model.device, torch.float32))
+        patches = grid.flatten(1, 2)  # [1, patches, width]
+        boxes = self._model.box_predictor(patches, grid)
+        for name, _ in searches:
+            logits, _ = self._model.class_predictor(patches, self._embedding(name))
+            yield SimpleNamespace(logits=logits, pred_boxes=boxes)
 
 
 def _worded(name: str) -> str:
@@ -205,4 +247,5 @@ def _load(
     if dtype != torch.float32:
         _narrow_trunk(model, device, dtype)
     processor = transformers.AutoProcessor.from_pretrained(name, **hub)
-    return (ZeroShotModel if is_zero_shot else FixedClassModel)(model.to(device).eval(), processor)
+    kind = OwlModel if settings.model_type in _OWLS else ZeroShotModel if is_zero_shot else FixedClassModel
+    return kind(model.to(device).eval(), processor)

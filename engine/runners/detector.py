@@ -7,14 +7,17 @@ from typing import Any, cast
 
 import torch
 
-from engine.config import DetectorConfig, DetectorInfo, object_name
+from engine.config import DetectorConfig, DetectorInfo, EngineConfig, object_name
+from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_dtype
 from engine.events import Box, Event, Finish, Point, Result, Timing, Usage
-from engine.models.detection import load_detection_model
+from engine.models.detection import OwlModel, load_detection_model
 from engine.request import Boxes, Branch, Locate, Picture, Pixels, Request, Role
 from engine.vision.images import to_pixels
 
 log = logging.getLogger(__name__)
+
+_WEAK_SHARE = 0.5  # of the lowest score that is reported: a weak box has at least this
 
 
 @dataclass
@@ -36,6 +39,12 @@ class Detector:
         is_plain = config.dtype == "auto" and device.type == "cpu"
         dtype = choose_dtype("float32" if is_plain else config.dtype, device)
         self._model = load_detection_model(config, device, dtype)
+        fallbacks: list[str] = []
+        rounding = None
+        if is_plain and not config.exact and isinstance(self._model, OwlModel) and self._model.may_round:
+            products = choose_products(EngineConfig(), device, fallbacks.append, may_round=True)
+            if rounding := products.rounding:
+                self._model.round_encoder(products)
         self.info = DetectorInfo(
             model=config.model,
             device=str(device),
@@ -43,9 +52,12 @@ class Detector:
             random_weights=config.random_weights,
             min_score=self._model.min_score,
             classes=self._model.classes,
+            shortcuts=(f"{rounding}_encoder",) if rounding else (),
+            fallbacks=tuple(fallbacks),
         )
         self.fault: str | None = None
         self.usage = Usage()  # of the last tick
+        self._is_exact = config.exact
         self._jobs: dict[str, _Job] = {}
         self._events: list[Event] = []
 
@@ -116,18 +128,31 @@ class Detector:
         started = time.perf_counter()
         asked = {index: cast(Locate, branch.constraint) for index, branch in job.branches.items()}
         searches = [
-            (object_name(job.branches[index].prompt), self.info.min_score if score is None else score)
-            for index, score in ((index, locate.min_score) for index, locate in asked.items())
+            (
+                object_name(job.branches[index].prompt),
+                self._least(locate) * (_WEAK_SHARE if locate.weak else 1),
+            )
+            for index, locate in asked.items()
         ]
         found = self._model.find(job.pixels, searches)
         ms = (time.perf_counter() - started) * 1e3
         self.usage = Usage(rows=len(asked), pictures=1, seconds=ms / 1e3)
         timing = Timing(queue_ms=(started - job.submitted) * 1e3, prefill_ms=ms, device_ms=ms / len(asked))
         for (index, locate), boxes in zip(asked.items(), found, strict=True):
-            finish: Finish = "length" if len(boxes) > locate.max_objects else "stop"
-            kept = tuple(boxes[: locate.max_objects])
-            places = {"boxes": kept} if isinstance(locate, Boxes) else {"points": tuple(map(_centre, kept))}
-            self._end(request, index, finish, timing=timing, **places)
+            scores = [box.score or 0.0 for box in boxes]  # the best first
+            share = 0.0 if self._is_exact else locate.min_share
+            least = max(self._least(locate), share * max(scores, default=0.0))
+            strong = sum(score >= least for score in scores)
+            finish: Finish = "length" if strong > locate.max_objects else "stop"
+            kept = tuple(boxes[:strong][: locate.max_objects])
+            weak = tuple(boxes[strong:][: locate.max_objects]) if locate.weak else ()
+            if isinstance(locate, Boxes):
+                self._end(request, index, finish, timing=timing, boxes=kept, weak_boxes=weak)
+            else:
+                self._end(request, index, finish, timing=timing, points=tuple(map(_centre, kept)))
+
+    def _least(self, locate: Locate) -> float:
+        return self.info.min_score if locate.min_score is None else locate.min_score
 
     def _end(self, request: str, branch: int, finish: Finish, **fields: Any) -> None:
         self._events.append(Result(request=request, branch=branch, finish=finish, **fields))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoModelForObjectDetection, AutoProcessor
+from transformers import AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from engine import Boxes, Branch, Detector, DetectorConfig, LoadError, Points, Request
 from tests.support.oracle import noise
@@ -52,6 +52,28 @@ def test_in_16_bits_boxes_and_scores_stay_precise(tiny_detector, tmp_path, kind,
     assert 0 < np.abs(narrow - wide[0]).max(1).min() < 0.02
     scores = torch.tensor(narrow[:, 4])
     assert (scores.to(getattr(torch, dtype)) != scores).any()  # finer than 16 bits hold
+
+
+def test_boxes_under_a_share_of_the_best_are_weak_unless_exact(detector, tiny_detector):
+    (everything,) = find(detector, PICTURE, "cat", min_score=0.01)
+    best, second, third = (box.score for box in everything.boxes[:3])
+    options = {"min_score": 0.02, "min_share": (second + third) / 2 / best}
+    (plain,), (with_weak,) = (find(detector, PICTURE, "cat", **options, weak=weak) for weak in (False, True))
+    assert plain.boxes == with_weak.boxes == everything.boxes[:2] and plain.weak_boxes == ()
+    assert with_weak.weak_boxes == everything.boxes[2:]
+    exact = Detector(DetectorConfig(model=tiny_detector, device="cpu", exact=True))
+    assert len(find(exact, PICTURE, "cat", **options)[0].boxes) > 2
+
+
+def test_kept_embeddings_give_the_scores_of_transformers_own_pass(detector, tiny_detector):
+    model = AutoModelForZeroShotObjectDetection.from_pretrained(tiny_detector)
+    inputs = AutoProcessor.from_pretrained(tiny_detector)(
+        images=PICTURE, text=[["a cat"]], return_tensors="pt"
+    )
+    best = model(**inputs).logits.sigmoid().max().item()
+    assert [find(detector, PICTURE, "cat")[0].boxes[0].score for _ in range(2)] == pytest.approx(
+        [best] * 2, abs=1e-5
+    )
 
 
 def test_points_are_centres_and_limits_keep_the_best(detector):
