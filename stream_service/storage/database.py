@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
@@ -87,6 +87,18 @@ class Database:
                 "INSERT INTO streams VALUES (?, ?) ON CONFLICT DO UPDATE SET written = excluded.written"
             )
             self._write(statement, stream_id, json.dumps(written))
+
+    def counts(self) -> dict[str, Any]:
+        return {
+            stream_id: json.loads(tallies) for stream_id, tallies in self._db.execute("SELECT * FROM counts")
+        }
+
+    def put_counts(self, stream_id: str, tallies: Mapping[str, Any]) -> None:
+        """Replaces the counts of a stream's lines."""
+        if tallies:
+            self._write("INSERT OR REPLACE INTO counts VALUES (?, ?)", stream_id, json.dumps(tallies))
+        else:
+            self._write("DELETE FROM counts WHERE stream = ?", stream_id)
 
     def labels(self) -> dict[str, StreamLabel]:
         rows = self._db.execute("SELECT * FROM alert_streams")

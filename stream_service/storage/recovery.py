@@ -18,6 +18,7 @@ _TABLES = {
     "outbox": ["event"],
     "clock": [],
     "alert_streams": [],
+    "counts": ["tallies"],
 }
 _MOST_BAD_ROWS = 100_000  # in a row, after which the rest of a table is given up
 

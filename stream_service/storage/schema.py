@@ -37,6 +37,10 @@ MIGRATIONS = [
         DELETE FROM alert_search WHERE rowid = old.number;
     END;
     """,
+    """
+    -- For each stream that has lines, as JSON: by query, what was counted and the counts.
+    CREATE TABLE counts (stream TEXT PRIMARY KEY, tallies TEXT NOT NULL);
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 
