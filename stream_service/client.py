@@ -18,7 +18,15 @@ from PIL import Image, ImageOps
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from stream_service.events import AlertEvent, ErrorEvent, ResultEvent, StatusEvent, TokenEvent
+from stream_service.events import (
+    AlertEvent,
+    CrossingEvent,
+    ErrorEvent,
+    ResultEvent,
+    StatusEvent,
+    TokenEvent,
+    TracksEvent,
+)
 from stream_service.events import StreamEvent as Event
 from stream_service.sources.images import to_rgb
 
@@ -26,11 +34,13 @@ __all__ = [
     "AlertEvent",
     "Client",
     "ClientError",
+    "CrossingEvent",
     "ErrorEvent",
     "Event",
     "ResultEvent",
     "StatusEvent",
     "TokenEvent",
+    "TracksEvent",
 ]
 
 
@@ -65,16 +75,18 @@ class Client:
         *,
         api_key: str | None = None,
         tokens: bool = False,
+        tracks: bool = False,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         """Connects to the service whose page is at `url`. Without `queries`, the stream keeps its own."""
         base = url.rstrip("/").removesuffix("/v1").replace("http", "ws", url.startswith("http"))
+        wanted = f"tokens={tokens}&tracks={tracks}".lower()
         self._frames = 0
         self._unread: deque[Event] = deque(maxlen=_MOST_UNREAD)  # events that `ask` has passed over
         self._cleanup = ExitStack()
         try:
             opening = connect(
-                f"{base}/v1/streams/{quote(stream, safe='')}/ws?tokens={str(tokens).lower()}",
+                f"{base}/v1/streams/{quote(stream, safe='')}/ws?{wanted}",
                 additional_headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
                 ssl=ssl_context,
                 compression=None,

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 State = Literal["connecting", "live", "offline", "ended"]
+Direction = Literal["in", "out"]
+Counts = dict[Direction, int]  # of a line's crossings
 
 
 class StatusEvent(TypedDict):
@@ -34,23 +36,51 @@ class FrameFields(TypedDict):
     rtp_timestamp: NotRequired[int]
 
 
-class ResultEvent(FrameFields):
-    """One query's answer for one frame."""
+class Observation(FrameFields):
+    """What a rule judges: a result, or what was found out about one tracked object."""
 
-    type: Literal["result"]
     stream: str
     query: str
     kind: str
     prompt: str | None
-    frames: NotRequired[list[int]]
     value: Any
     probability: float | None
+
+
+class ResultEvent(Observation):
+    """One query's answer for one frame."""
+
+    type: Literal["result"]
+    frames: NotRequired[list[int]]
     probabilities: NotRequired[dict[str, float]]
-    finish: Literal["stop", "length"]
+    finish: Literal["stop", "length", "skipped"]
     reused: bool
     work: dict[str, int] | None
     latency_ms: dict[str, float]
     warning: NotRequired[str]  # on every result of a yes/no query whose prompt seems to be another kind
+
+
+class TracksEvent(FrameFields):
+    """Where a query's objects are in one frame."""
+
+    type: Literal["tracks"]
+    stream: str
+    query: str
+    value: list[dict[str, Any]]  # boxes, each with an `id`
+    counts: NotRequired[Counts]
+    detected_frame: int | None  # the last that the detector answered
+    latency_ms: dict[str, float]
+
+
+class CrossingEvent(FrameFields):
+    """An object has crossed its query's line."""
+
+    type: Literal["crossing"]
+    stream: str
+    query: str
+    id: int
+    direction: Direction
+    counts: Counts  # with this crossing
 
 
 class AlertEvent(TypedDict):
@@ -71,6 +101,8 @@ class AlertEvent(TypedDict):
     description: str | None
     snapshot: str | None
     reason: NotRequired[Literal["gap"] | None]  # "gap" if it ended because of its rule's `gap_s`
+    object: NotRequired[dict[str, Any]]  # the id and box of the object that it is about
+    direction: NotRequired[Direction]  # in which that object crossed the line
 
 
 class OpenAlert(NamedTuple):
@@ -106,7 +138,16 @@ class PreviewEvent(FrameFields):
     stream: str
 
 
-StreamEvent = StatusEvent | TokenEvent | ResultEvent | AlertEvent | ErrorEvent | FlushedEvent
+StreamEvent = (
+    StatusEvent
+    | TokenEvent
+    | ResultEvent
+    | TracksEvent
+    | CrossingEvent
+    | AlertEvent
+    | ErrorEvent
+    | FlushedEvent
+)
 PreviewMessage = StatusEvent | PreviewEvent | bytes
 
 

@@ -11,18 +11,20 @@ from typing import Any, NoReturn
 from stream_service.alerts.delivery import send_unsent
 from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, ResultEvent, StatusEvent
+from stream_service.events import AlertEvent, CrossingEvent, ResultEvent, StatusEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.targets import Mqtt
 from stream_service.storage.alerts import BROKER, AlertStore
 from stream_service.streams.config import StreamConfig
+from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listener, StreamSummary
 
 _LONGEST_STATE = 255  # Home Assistant refuses more
 _UNKNOWN = "None"  # its word for no value; an empty payload would remove the topic
 _RETRY_S = 2.0
 _STREAM_TOPICS = ("availability", "snapshot")
-_QUERY_TOPICS = ("alert", "value", "result")
+_DIRECTIONS = ("in", "out")
+_QUERY_TOPICS = ("alert", "value", "result", *_DIRECTIONS)
 
 
 @dataclass
@@ -36,8 +38,8 @@ class _Device:
 class HomeAssistant(Listener):
     """Has a device for each stream that `PUT` or the settings made."""
 
-    def __init__(self, settings: Mqtt, url: str, store: AlertStore) -> None:
-        self._store = store
+    def __init__(self, settings: Mqtt, url: str, store: AlertStore, counts: LineCounts) -> None:
+        self._store, self._counts = store, counts
         self._tasks: set[asyncio.Task[None]] = set()
         self._prefix, self._discovery, self._url = settings.prefix, settings.discovery_prefix, url
         filters = [f"{self._prefix}/+/{name}" for name in _STREAM_TOPICS]
@@ -67,17 +69,28 @@ class HomeAssistant(Listener):
         ):
             return
         base = f"{self._prefix}/{event['stream']}/{query.id}"
-        if (state := _state(event)) != device.states.get(query.id):
+        if (state := _state(query, event)) != device.states.get(query.id):
             device.states[query.id] = state
             self.broker.retain(f"{base}/value", state.encode(errors="replace"))
             self.broker.retain(f"{base}/result", json.dumps(event).encode())
         # A sensor goes from unknown to off only with a result that does not meet the rule.
-        if query.alert and (query.id in device.alerting or query.alert.is_met(event) is False):
+        if query.alert and (query.id in device.alerting or _is_clear(query, event)):
             self._set_sensor(event["stream"], query.id)
+
+    def on_crossing(self, event: CrossingEvent) -> None:
+        if event["stream"] in self._devices:
+            self._set_counts(event["stream"])
 
     def on_alert(self, event: AlertEvent) -> None:
         if device := self._devices.get(event["stream"]):
-            (device.alerting.add if event["state"] == "started" else device.alerting.discard)(event["query"])
+            rule = (event["stream"], event["query"])  # with `each`, it may have other alerts open
+            others = (alert for alert, _ in self._store.open.values() if alert["id"] != event["id"])
+            is_on = event["state"] == "started" or (
+                "direction" not in event
+                and "object" in event
+                and any((a["stream"], a["query"]) == rule for a in others)
+            )
+            (device.alerting.add if is_on else device.alerting.discard)(event["query"])
             if (query := device.queries.get(event["query"])) and query.alert:
                 self._set_sensor(event["stream"], query.id)
 
@@ -121,9 +134,8 @@ class HomeAssistant(Listener):
         queries, configs = config.queries, self._configs(stream, config.name, config.queries)
         topics = {*configs, *(f"{base}/{name}" for name in _STREAM_TOPICS)}
         for query in queries:
-            topics |= {
-                f"{base}/{query.id}/{name}" for name in _QUERY_TOPICS if query.alert or name != "alert"
-            }
+            names = ["value", "result", *["alert"] * bool(query.alert), *_DIRECTIONS * bool(query.line)]
+            topics |= {f"{base}/{query.id}/{name}" for name in names}
         for topic in device.topics - topics:
             self.broker.retain(topic, b"")
         device.queries, device.topics, device.alerting = {q.id: q for q in queries}, topics, alerting
@@ -132,6 +144,12 @@ class HomeAssistant(Listener):
             self.broker.retain(topic, json.dumps(entity).encode())
         for query_id in alerting & device.queries.keys():
             self._set_sensor(stream, query_id)
+        self._set_counts(stream)
+
+    def _set_counts(self, stream: str) -> None:
+        for query_id, counts in self._counts.of(stream).items():
+            for direction, count in counts.items():
+                self.broker.retain(f"{self._prefix}/{stream}/{query_id}/{direction}", str(count).encode())
 
     def _set_availability(self, stream: str, *, is_live: bool) -> None:
         self.broker.retain(
@@ -153,6 +171,11 @@ class HomeAssistant(Listener):
             if query.alert:
                 entities.append(
                     ("binary_sensor", name, {"name": title, "state_topic": f"{base}/{query.id}/alert"})
+                )
+            for direction in _DIRECTIONS if query.line else ():
+                counter = {"name": f"{title} {direction}", "state_topic": f"{base}/{query.id}/{direction}"}
+                entities.append(
+                    ("sensor", f"{name}_{direction}", counter | {"state_class": "total_increasing"})
                 )
             if query.kind != "yes_no":
                 sensor = {"name": title, "state_topic": f"{base}/{query.id}/value"}
@@ -185,7 +208,20 @@ class HomeAssistant(Listener):
         }
 
 
-def _state(result: ResultEvent) -> str:
-    value = len(result["value"]) if result["kind"] in ("detect", "point") else result["value"]
-    text = value if isinstance(value, str) or value is None else json.dumps(value, ensure_ascii=False)
-    return (text or _UNKNOWN)[:_LONGEST_STATE]
+def _is_clear(query: Query, result: ResultEvent) -> bool:
+    """Returns whether a result shows that no alert is about to start."""
+    rule = query.alert
+    if not rule or rule.crossing or result["finish"] == "skipped":
+        return True
+    if query.each:
+        return not any(rule.is_met(result | answer) for answer in result["value"])
+    return rule.is_met(result) is False
+
+
+def _state(query: Query, result: ResultEvent) -> str:
+    """Returns a sensor's state: the answer, the number of boxes or points, or each object's answer."""
+    if (value := result["value"]) is None:
+        return _UNKNOWN
+    values = [each["value"] for each in value] if query.each else [len(value) if query.locates else value]
+    texts = (v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values if v is not None)
+    return (", ".join(texts) or _UNKNOWN)[:_LONGEST_STATE]

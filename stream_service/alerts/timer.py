@@ -27,6 +27,3 @@ class RuleTimer:
     def pause(self) -> None:
         """Leaves out the time from the last result to the next."""
         self._last_moment = None
-
-    def reset(self) -> None:
-        self._contrary_s = self._last_moment = None

@@ -29,9 +29,11 @@ def socket_routes(backend: Backend) -> APIRouter:
 
     @router.websocket("/v1/streams/{stream_id}/ws")
     async def stream_socket(socket: WebSocket, stream_id: str) -> None:
-        tokens = socket.query_params.get("tokens", "").lower() in ("true", "1")
+        wanted = {
+            name: socket.query_params.get(name, "").lower() in ("true", "1") for name in ("tokens", "tracks")
+        }
         with closing(Sender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
-            async with _accepted(socket, stream_id), backend.connect(stream_id, tokens=tokens) as connection:
+            async with _accepted(socket, stream_id), backend.connect(stream_id, **wanted) as connection:
                 receiving = _receive(socket, sender, connection, backend.limits)
                 await first_to_end(receiving, _send_events(socket, connection))
 
@@ -102,6 +104,6 @@ async def _send_events(socket: WebSocket, connection: SocketHandle) -> None:
         await socket.send({"type": "websocket.send", "text": _to_json(event)})
     if connection.events.has_overflowed:
         return await socket.close(
-            _TRY_AGAIN_LATER, "too many alerts were left unread: get them from /v1/alerts"
+            _TRY_AGAIN_LATER, "too many alerts or crossings were left unread: see /v1/alerts"
         )
     return await socket.close()

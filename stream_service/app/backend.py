@@ -84,7 +84,7 @@ class Backend(Protocol):
     def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]: ...
 
     def connect(
-        self, stream_id: str, *, tokens: bool = False
+        self, stream_id: str, *, tokens: bool = False, tracks: bool = False
     ) -> AbstractAsyncContextManager[SocketHandle]: ...
 
     async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]: ...
@@ -129,8 +129,10 @@ class LocalBackend:
         return self._streams.describe_all()
 
     @asynccontextmanager
-    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[SocketHandle]:
-        with self._streams.connect(stream_id, tokens=tokens) as connection:
+    async def connect(
+        self, stream_id: str, *, tokens: bool = False, tracks: bool = False
+    ) -> AsyncIterator[SocketHandle]:
+        with self._streams.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
             yield connection
 
     async def end_peer(self, stream_id: str, session: str) -> None:

@@ -15,6 +15,7 @@ from stream_service.queries.schemas import off_loop
 from stream_service.queries.spec import StreamSpec, parse_stored
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
+from stream_service.storage.counts import CountStore
 from stream_service.storage.live_recorder import LiveRecorder
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.listeners import Listeners
@@ -28,13 +29,14 @@ class Front:
     """Owns the stores and the listeners. `url` is the service's address, for the links that it gives out."""
 
     def __init__(self, settings: Settings, alerts: AlertStore, url: str) -> None:
-        self.alerts, self.streams = alerts, StreamStore(alerts)
+        self.alerts, self.streams, self.counts = alerts, StreamStore(alerts), CountStore(alerts)
         self._former_origins = {key: label.origin for key, label in alerts.database.labels().items()}
         self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
         self._settings, self._live = settings, LiveRecorder(alerts)
-        self._home = HomeAssistant(settings.mqtt, url, alerts) if settings.mqtt else None
+        self._home = HomeAssistant(settings.mqtt, url, alerts, self.counts) if settings.mqtt else None
         self.listeners = Listeners(
             self.streams,
+            self.counts,
             self._live,
             *([self._home] if self._home else []),
         )
@@ -42,6 +44,7 @@ class Front:
     def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, None]]:
         """Returns what runs in the background for as long as the service does."""
         jobs = [self._end_unclaimed_alerts(backend), self.alerts.keep_within_limits(), self._live.run()]
+        jobs.append(self.counts.run())
         jobs += [WebhookSender(webhook, self.alerts).run() for webhook in self._settings.webhooks]
         if self._home:
             jobs.append(self._home.run(lambda: backend.health().info is not None))
@@ -78,6 +81,7 @@ class Front:
 
     async def aclose(self) -> None:
         await self.streams.aclose()
+        await self.counts.aclose()
         if self._home:
             await self._home.aclose()
 

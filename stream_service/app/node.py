@@ -14,6 +14,7 @@ from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.scheduler import Scheduler
+from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.manager import StreamManager
 
@@ -31,11 +32,14 @@ class Node:
     ) -> None:
         listeners = listeners or Listeners()
         self.links = links
-        self.scheduler = Scheduler(links, limits, listeners)
+        self.counts = LineCounts()
+        self.scheduler = Scheduler(links, limits, listeners, self.counts)
         self.monitor = AlertMonitor(sink or FolderSink(), self.scheduler.new_call, limits, listeners)
-        self.streams = StreamManager(self.scheduler, ingest, limits, listeners, self.monitor.alerting)
+        self.streams = StreamManager(
+            self.scheduler, ingest, limits, listeners, self.monitor.alerting, self.counts
+        )
         self.metrics = Metrics(links, self.scheduler, self.streams, ingest)
-        listeners.add(self.metrics, self.monitor)
+        listeners.add(self.counts, self.metrics, self.monitor)
         self._ingest = ingest
 
     async def run(self) -> NoReturn:

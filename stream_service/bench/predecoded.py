@@ -21,8 +21,10 @@ class Predecoded(LocalBackend):
         self.images: list[Pixels] = []
 
     @asynccontextmanager
-    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[SocketHandle]:
-        with self._streams.connect(stream_id, tokens=tokens) as connection:
+    async def connect(
+        self, stream_id: str, *, tokens: bool = False, tracks: bool = False
+    ) -> AsyncIterator[SocketHandle]:
+        with self._streams.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
             yield _Swapping(connection, self) if self.images else connection
 
 

@@ -85,6 +85,7 @@ def watch(
     ask: Annotated[list[str] | None, Option(metavar="TEXT", help="A question. May be repeated.")] = None,
     yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A yes/no question. Likewise.")] = None,
     detect: Annotated[list[str] | None, Option(metavar="NAME", help="An object to box. Likewise.")] = None,
+    track: Annotated[bool, Option("--track", help="Follow each --detect's objects in every frame.")] = False,
     min_score: Annotated[
         float | None, Option(metavar="P", help="The least score of a box to report.")
     ] = None,
@@ -115,7 +116,9 @@ def watch(
     written += [{"kind": "caption"}] * caption
     written += [{"kind": "ask", "prompt": prompt} for prompt in ask or []]
     written += [{"kind": "yes_no", "prompt": prompt} for prompt in yes_no or []]
-    written += [{"kind": "detect", "prompt": name} for name in detect or []]
+    written += [{"kind": "detect", "prompt": name, "track": track or None} for name in detect or []]
+    if track and not detect:
+        raise InputError("bad_query", "--track is for --detect NAME; in a file, give a query `track: true`")
     if queries and not written:
         raise InputError("bad_query", f"{queries} holds no queries")
     if min_score is not None:
@@ -165,6 +168,7 @@ def soak(
     video: Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")] = None,
     size: Annotated[str | None, Option(metavar="WxH", help="Default: the clip's own, or 640x480.")] = None,
     queries: Annotated[Path | None, Option(metavar="FILE", help="Default: one yes/no.")] = None,
+    tracks: Annotated[bool, Option("--tracks", help="Time `tracks` events, in place of results.")] = False,
     p99_ms: Annotated[float | None, Option(metavar="MS", help="Fail if p99 is over this.")] = None,
     min_answered: Annotated[float, Option(help="Fail if a stream has a smaller share answered.")] = 0.99,
     find_max: Annotated[bool, Option("--find-max", help="Search for the most streams that pass.")] = False,
@@ -176,10 +180,15 @@ def soak(
     from stream_service.cli.soak import soak
     from stream_service.soak.plan import Plan
 
-    written = load_queries(queries) if queries else [{"kind": "yes_no", "prompt": _PERSON}]
+    usual = (
+        {"kind": "detect", "prompt": "person", "track": True}
+        if tracks
+        else {"kind": "yes_no", "prompt": _PERSON}
+    )
+    written = load_queries(queries) if queries else [usual]
     asked = [query.written for query in parse_stream({"queries": written}, settings).queries]
     sending = {"streams": streams, "fps": fps, "duration": duration, "warmup": warmup, "transport": transport}
-    demands = {"queries": asked, "p99_ms": p99_ms, "min_answered": min_answered}
+    demands = {"queries": asked, "p99_ms": p99_ms, "min_answered": min_answered, "tracks": tracks}
     plan = validate(Plan, sending | demands, "bad_settings")
     return soak(
         settings, plan, url=url, video=video, size=size, find_max=find_max, json_file=json, html_file=report

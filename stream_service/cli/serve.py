@@ -59,7 +59,9 @@ def serve(settings: Settings, sources: list[str]) -> int:
             front = Front(settings, alerts, links)
             run = partial(_run, settings, streams, server_socket, front)
             # Alerts need no relay: the front announces those itself.
-            relayed = [name for name in ("result", "status", "error") if front.listeners.wants(name)]
+            relayed = [
+                name for name in ("result", "crossing", "status", "error") if front.listeners.wants(name)
+            ]
             with replica_actors(settings, bound, relayed) if settings.ray else nullcontext() as actors:
                 _announce(settings, address, show_key=not given_key)
                 work = (
@@ -73,6 +75,7 @@ def serve(settings: Settings, sources: list[str]) -> int:
 async def _in_this_process(settings: Settings, bound: str, front: Front, run: Run) -> int:
     models = Models(settings)
     node = models.node(bound, front.alerts, front.listeners)
+    node.counts.tallies.update(front.counts.tallies)
     async with aclosing(front), aclosing(node):
         return await first_to_end(node.run(), models.run(), run(LocalBackend(node, models.default)))
 

@@ -19,7 +19,7 @@ from stream_service.cli.folders import frames_of, images_in
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
-from stream_service.events import ResultEvent
+from stream_service.events import ResultEvent, TracksEvent
 from stream_service.overlays.recorder import Recorder
 from stream_service.queries.spec import StreamSpec
 from stream_service.settings.model import Settings
@@ -50,23 +50,23 @@ def watch(
     files = images_in(Path(source.location)) if is_folder else []
     items = frames_of(files, settings) if files else follow(source, settings, stop, live=live, patient=False)
     recorder = Recorder(out, source, spec.queries, spec.rotate or 0) if out else None
-    latest: dict[str, ResultEvent] = {}
+    latest: tuple[dict[str, ResultEvent], dict[str, TracksEvent]] = ({}, {})
 
     async def work(streams: StreamManager, engine: EngineProcess) -> int:
+        nonlocal latest
         info = await wait_until_ready(engine)
         if not info.locates and any(query.locates for query in spec.queries):
             inform(f"Loading {settings.detector}")
         streams.put(
             STREAM, StreamSpec(queries=spec.queries, change_gate=spec.change_gate, rotate=spec.rotate)
         )
-        with streams.connect(STREAM) as connection:
+        with streams.connect(STREAM, tracks=True) as connection:
 
             async def record(frame: Frame) -> None:
                 if recorder:
                     if frame.can_wait:  # so that it is drawn under its own answers
                         await connection.settled()
-                    answers = streams.describe(STREAM)["latest"]
-                    await asyncio.wrap_future(reader.submit(recorder.write, frame, answers))
+                    await asyncio.wrap_future(reader.submit(recorder.write, frame, *_latest(streams)))
 
             playing = asyncio.create_task(_play(sample(items, rate), reader, connection, record))
             playing.add_done_callback(lambda _: connection.events.close())
@@ -74,7 +74,7 @@ def watch(
                 return await _print_events(connection.events, files) or await playing
             finally:
                 playing.cancel()
-                latest.update(streams.describe(STREAM)["latest"])
+                latest = _latest(streams)
 
     # FFmpeg may crash unless one thread opens, reads and closes a source.
     with ThreadPoolExecutor(1) as reader:
@@ -89,7 +89,12 @@ def watch(
             stop.set()
             reader.submit(items.close)
             if recorder:
-                reader.submit(recorder.close, latest).result()
+                reader.submit(recorder.close, *latest).result()
+
+
+def _latest(streams: StreamManager) -> tuple[dict[str, ResultEvent], dict[str, TracksEvent]]:
+    described = streams.describe(STREAM)
+    return described["latest"], described["tracks"]
 
 
 def _first_frame(source: Source, settings: Settings, stop: threading.Event) -> Frame:
@@ -142,7 +147,7 @@ async def _print_events(events: Outbox, files: list[Path]) -> int:
             if event["pts"] and time.monotonic() - reported_at > _PROGRESS_EVERY_S:
                 inform(f"At {named['file']}" if named else f"At {event['pts']:.1f} s of the video")
                 reported_at = time.monotonic()
-        elif event["type"] == "alert":
+        elif event["type"] in ("alert", "tracks", "crossing"):
             print(json.dumps({**event, **named}), flush=True)
         elif event["type"] == "error" and "query" in event:
             inform(f"error: the query {event['query']!r}: {event['message']}")

@@ -129,9 +129,11 @@ class ClusterBackend:
                 wire.cast("close", number)
 
     @asynccontextmanager
-    async def connect(self, stream_id: str, *, tokens: bool = False) -> AsyncIterator[RemoteSocket]:
+    async def connect(
+        self, stream_id: str, *, tokens: bool = False, tracks: bool = False
+    ) -> AsyncIterator[RemoteSocket]:
         async with self._using(stream_id, make=True) as place:
-            with closing(RemoteSocket(tokens=tokens)) as socket:
+            with closing(RemoteSocket(tokens=tokens, tracks=tracks)) as socket:
                 place.sockets.append(socket)
                 try:
                     await socket.open(stream_id, place.link, place.wire)
@@ -210,6 +212,7 @@ class ClusterBackend:
     def _replica_for(self, stream_id: str) -> tuple[ReplicaLink, Wire]:
         link, wire = self._least_loaded(can_wait=stream_id not in self._places)
         wire.cast("adopt", stream_id, self._open_alerts(stream_id))
+        wire.cast("adopt_counts", stream_id, self._front.counts.tallies.get(stream_id, {}))
         return link, wire
 
     def _open_alerts(self, stream_id: str) -> list[OpenAlert]:
@@ -288,8 +291,9 @@ class ClusterBackend:
             raise no_such_stream(stream_id)
         stream = Stream(stream_id)
         stream.configure(summary.config)
-        alerting = [alert.event["query"] for alert in self._open_alerts(stream_id)]
-        return stream.describe() | {"reason": LOST, "alerting": alerting, "replica": None}
+        alerting = sorted({alert.event["query"] for alert in self._open_alerts(stream_id)})
+        beside = {"alerting": alerting, "counts": self._front.counts.of(stream_id), "replica": None}
+        return stream.describe() | beside | {"reason": LOST}
 
     async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:
         async with self._using(stream_id) as place:

@@ -20,9 +20,9 @@ _MOST_UNSENT_BYTES, _MOST_UNSENT_IMAGES = 8 << 20, 8  # of a socket; its older f
 class RemoteSocket:
     """A connection to a stream on a replica. It outlasts the replica, and its frames go on counting."""
 
-    def __init__(self, *, tokens: bool) -> None:
-        self.events = Outbox(tokens=tokens)
-        self._number, self._tokens, self._images = next(numbers), tokens, count()
+    def __init__(self, *, tokens: bool, tracks: bool = False) -> None:
+        self.events = Outbox(tokens=tokens, tracks=tracks)
+        self._number, self._images = next(numbers), count()
         self._link: ReplicaLink | None = None
         self._wire = Wire()
         self._wire.is_cut = True
@@ -32,7 +32,9 @@ class RemoteSocket:
     async def open(self, stream_id: str, link: ReplicaLink, wire: Wire) -> None:
         self.close()
         self._link, self._wire, link.outboxes[self._number] = link, wire, self.events
-        await wire.call("open_socket", self._number, stream_id, self._tokens)
+        await wire.call(
+            "open_socket", self._number, stream_id, self.events.wants_tokens, self.events.wants_tracks
+        )
         if self._pending_queries is not None:
             self.set_queries(self._pending_queries)
 

@@ -96,6 +96,7 @@ class _Requests(LocalBackend):
     def __init__(self, node: Node, models: Models, wire: Wire) -> None:
         super().__init__(node, models.default)
         self.adopt, self.restore = node.monitor.adopt, node.streams.restore
+        self.adopt_counts = node.counts.adopt
         self._wire = wire
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._closings: dict[int, ExitStack] = {}
@@ -111,10 +112,10 @@ class _Requests(LocalBackend):
                     return True
         return False
 
-    async def open_socket(self, number: int, stream_id: str, tokens: bool) -> None:
+    async def open_socket(self, number: int, stream_id: str, tokens: bool, tracks: bool) -> None:
         self._closings[number] = closing = ExitStack()
         connection = self._sockets[number] = closing.enter_context(
-            self._streams.connect(stream_id, tokens=tokens)
+            self._streams.connect(stream_id, tokens=tokens, tracks=tracks)
         )
 
         async def relay() -> None:

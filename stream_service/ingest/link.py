@@ -19,8 +19,9 @@ from stream_service.ingest import worker
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, ImageLost, Status
+from stream_service.sources.motion import Motion, MotionMeter
 from stream_service.sources.threads import in_thread
-from stream_service.sources.views import JpegView, TileView
+from stream_service.sources.views import JpegView, MotionView, TileView
 from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
@@ -64,9 +65,9 @@ class WorkerLink:
             self.task.cancel()
 
     def render(
-        self, feed: int, serial: int, view: TileView | JpegView, model_lease: Lease | None = None
+        self, feed: int, serial: int, view: m.View, model_lease: Lease | None = None
     ) -> asyncio.Future[Any]:
-        """Asks the worker for a tile or a JPEG of a frame. A tile is also copied into `model_lease`."""
+        """Asks the worker for a view of a frame. A tile is also copied into `model_lease`."""
         made, lease = asyncio.get_running_loop().create_future(), None
         is_held = self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)
         if is_held and isinstance(view, TileView):
@@ -196,6 +197,9 @@ class _WorkerImage:
         return self.link.render(self.feed, self.serial, view, lease)
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
+        return self.link.render(self.feed, self.serial, view)
+
+    def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
         return self.link.render(self.feed, self.serial, view)
 
     def keep(self) -> "_WorkerImage":

@@ -13,9 +13,11 @@ from engine.process.messages import Attach
 from stream_service.errors import Code
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Status
-from stream_service.sources.views import JpegView, TileView
+from stream_service.sources.motion import Motion
+from stream_service.sources.views import JpegView, MotionView, TileView
 
 HEARTBEAT_S = 1.0
+View = TileView | JpegView | MotionView
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Render:
     feed: int
     serial: int
     ticket: int
-    view: TileView | JpegView
+    view: View
     into: Buffer | None  # for a tile, unless shared memory is full
 
 
@@ -91,7 +93,7 @@ class Update:
 @dataclass(frozen=True)
 class Rendered:
     ticket: int
-    made: bytes | SharedPicture | Picture = b""
+    made: bytes | SharedPicture | Picture | Motion = b""
     error: str | None = None
 
 

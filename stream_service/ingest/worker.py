@@ -20,8 +20,9 @@ from stream_service.ingest import messages as m
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
+from stream_service.sources.motion import MotionMeter
 from stream_service.sources.reader import follow
-from stream_service.sources.views import TileView
+from stream_service.sources.views import MotionView, TileView
 
 log = logging.getLogger(__name__)
 Send = Callable[[m.FromWorker], None]
@@ -37,6 +38,7 @@ class _Feed:
 
     def __init__(self, number: int, send: Send) -> None:
         self.held: dict[int, Frame] = {}  # by serial: the service's newest, and those on their way to it
+        self.meter = MotionMeter()
         self.stop = threading.Event()
         self.peer: asyncio.Task[None] | None = None
         self._number, self._send = number, send
@@ -108,7 +110,13 @@ class _Worker:
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):
                 image = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).image
-                making = image.tile(view) if isinstance(view, TileView) else image.jpeg(view)
+                making: asyncio.Future[Any]
+                if isinstance(view, MotionView):  # a kept frame may have outlived its feed
+                    making = image.motion(
+                        view, self._feeds[number].meter if number in self._feeds else MotionMeter()
+                    )
+                else:
+                    making = image.tile(view) if isinstance(view, TileView) else image.jpeg(view)
                 making.add_done_callback(partial(self._deliver, message))
             case m.Keep(number, serial):
                 self._kept[number, serial] = self._feeds[number].held[serial]

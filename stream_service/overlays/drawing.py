@@ -1,6 +1,8 @@
 """Draws results as the page does: boxes and points where they are, and text along the bottom."""
 
 import json
+import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, islice
 from typing import Any
@@ -8,29 +10,81 @@ from typing import Any
 from PIL import Image, ImageDraw
 
 from stream_service.overlays.fonts import split_by_font
+from stream_service.queries.geometry import Line, Position, Zone, anchor_of
 from stream_service.queries.spec import Query
 
 COLOURS = ("#2ee6a8", "#ffd23f", "#ff7eb6", "#6cc4ff")  # a query each, in turn
 _MAX_LINES = 3  # of one answer
+_TRAIL_S = 1.5
+_LONGEST_TAG = 40  # characters of an answer beside its object
 _Edges = tuple[float, float, float, float]  # left, top, right and bottom, in pixels
 
 
-def draw_results(image: Image.Image, queries: Sequence[Query], latest: Mapping[str, Any]) -> None:
-    pen = _Pen(image)
+class Trails:
+    """Where each track has lately been."""
+
+    def __init__(self) -> None:
+        self._walks: dict[int, deque[tuple[float, Position]]] = {}
+
+    def extend(self, moment: float, queries: Sequence[Query], tracks: Mapping[str, Any]) -> None:
+        former, self._walks = self._walks, {}
+        for query in queries:
+            for box in tracks[query.id]["value"] if query.id in tracks else ():
+                walk = self._walks[box["id"]] = former.get(box["id"], deque())
+                walk.append((moment, anchor_of(box, query.anchor)))
+                while moment - walk[0][0] > _TRAIL_S:
+                    walk.popleft()
+
+    def of(self, track: int) -> list[Position]:
+        return [position for _, position in self._walks.get(track, ())]
+
+
+def draw_results(
+    image: Image.Image,
+    queries: Sequence[Query],
+    latest: Mapping[str, Any],
+    tracks: Mapping[str, Any] | None = None,
+    trails: Trails | None = None,
+) -> None:
+    pen, tracks, tags = _Pen(image), tracks or {}, _tags(queries, latest)
     lines: list[str] = []
     for query, colour in zip(queries, cycle(COLOURS)):
         if query.crop:
             pen.frame_crop(query.crop.model_dump())
-        if (result := latest.get(query.id)) and query.locates:
+        if query.zone:
+            pen.outline_zone(query.zone, colour)
+        result = tracks.get(query.id) or latest.get(query.id)
+        if query.line:
+            pen.draw_line(query.line, result.get("counts", {}) if result else {}, colour)
+        if not result or query.each or result.get("finish") == "skipped":
+            continue
+        if query.locates:
             for place in result["value"]:
-                pen.mark(place, colour)
-        elif result:
+                pen.mark(place, colour, tags.get(place.get("id"), []))
+                if trails and "id" in place:
+                    pen.draw_trail(trails.of(place["id"]), colour)
+        else:
             lines += islice(pen.wrap(_in_words(result)), _MAX_LINES)
     pen.write_labels()
     pen.write_along_the_bottom(lines)
 
 
+def _tags(queries: Sequence[Query], latest: Mapping[str, Any]) -> dict[int | None, list[str]]:
+    """Returns the answers about each track."""
+    tags: dict[int | None, list[str]] = {}
+    for result in (latest[query.id] for query in queries if query.each and query.id in latest):
+        for found in result["value"] or ():
+            if found["value"] is not None:
+                answer = " ".join(_answer({**result, **found, "finish": "stop"}).split())
+                tags.setdefault(found["id"], []).append(answer[:_LONGEST_TAG])
+    return tags
+
+
 def _in_words(result: Mapping[str, Any]) -> str:
+    return f"{result['prompt'] or ''} {_answer(result)}"
+
+
+def _answer(result: Mapping[str, Any]) -> str:
     kind, value, probability = result["kind"], result["value"], result["probability"]
     if kind in ("yes_no", "choice"):
         answer = value if kind == "choice" else "Yes" if value else "No"
@@ -40,7 +94,7 @@ def _in_words(result: Mapping[str, Any]) -> str:
         answer = json.dumps(value, ensure_ascii=False)
     else:
         answer = value + "…" * (result["finish"] == "length")
-    return f"{result['prompt'] or ''} {answer}"
+    return str(answer)
 
 
 class _Pen:
@@ -59,9 +113,35 @@ class _Pen:
     def frame_crop(self, crop: Mapping[str, float]) -> None:
         self._draw.rectangle(self._edges(crop), outline="white")
 
-    def mark(self, place: Mapping[str, Any], colour: str) -> None:
+    def outline_zone(self, zone: Zone, colour: str) -> None:
+        self._draw.polygon([self._pixel(corner) for corner in zone], f"{colour}22", colour)
+
+    def draw_trail(self, positions: list[Position], colour: str) -> None:
+        self._draw.line(
+            [self._pixel(position) for position in positions], colour, self._stroke // 2 + 1, "curve"
+        )
+
+    def draw_line(self, line: Line, counts: Mapping[str, int], colour: str) -> None:
+        """Draws a line, with each direction's count on the side that it leads to."""
+        start, end = map(self._pixel, line)
+        self._draw.line((start, end), colour, self._stroke)
+        along = [(b - a) / (math.dist(start, end) or 1) for a, b in zip(start, end, strict=True)]
+        for direction, sign in (("in", 1), ("out", -1)):
+            text = f"{direction} {counts.get(direction, 0)}"
+            half = self._length(text) / 2 + self._gap
+            x = (start[0] + end[0]) / 2 - sign * along[1] * (half + self._size / 2)
+            y = (start[1] + end[1]) / 2 + sign * along[0] * self._line_height
+            self._labels.append((text, x - half, y + self._line_height / 2, colour))
+
+    def _pixel(self, position: Position) -> Position:
+        return position[0] * (self._width - 1), position[1] * (self._height - 1)
+
+    def mark(self, place: Mapping[str, Any], colour: str, tags: Sequence[str] = ()) -> None:
         """Draws a box or a point. Its label waits for `write_labels`, so that no box is drawn over it."""
-        label = " ".join(place["label"].split()) + (f" {place['score']:.0%}" if "score" in place else "")
+        detail = (
+            f" #{place['id']}" if place.get("id") else f" {place['score']:.0%}" if "score" in place else ""
+        )
+        label = ", ".join([" ".join(place["label"].split()) + detail, *tags])
         if "x" in place:
             x, y, radius = place["x"] * self._width, place["y"] * self._height, self._size / 2.5
             self._draw.circle((x, y), radius, colour, "black", 2)

@@ -11,7 +11,7 @@ from av.container import OutputContainer
 from PIL import Image, ImageOps
 
 from stream_service.errors import InputError
-from stream_service.overlays.drawing import draw_results
+from stream_service.overlays.drawing import Trails, draw_results
 from stream_service.queries.spec import Query
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, LocalImage
@@ -32,22 +32,25 @@ class Recorder:
         _check(path, source)
         self._path, self._queries, self._rotate = path, queries, rotate
         self._video: tuple[OutputContainer, av.VideoStream] | None = None
+        self._trails = Trails()
         self._first_seconds = 0.0
         self._ticks = -_LEAST_TICKS
         self._last: Image.Image | None = None
 
-    def write(self, frame: Frame, latest: Mapping[str, Any]) -> None:
+    def write(self, frame: Frame, latest: Mapping[str, Any], tracks: Mapping[str, Any] | None = None) -> None:
+        """Writes a frame under the newest results and `tracks` events, both by query."""
         with suppress(InputError):  # a bad frame is reported where it is asked about
             image = Image.fromarray(rotate_pixels(cast(LocalImage, frame.image).pixels(), self._rotate))
             if self._path.suffix.lower() in _IMAGES:
                 self._last = image
             else:
-                draw_results(image, self._queries, latest)
+                self._trails.extend(frame.moment, self._queries, tracks or {})
+                draw_results(image, self._queries, latest, tracks, self._trails)
                 self._encode(image, frame.moment)
 
-    def close(self, latest: Mapping[str, Any]) -> None:
+    def close(self, latest: Mapping[str, Any], tracks: Mapping[str, Any] | None = None) -> None:
         if self._last:
-            draw_results(self._last, self._queries, latest)
+            draw_results(self._last, self._queries, latest, tracks)
             self._last.save(self._path, quality=92)
         if self._video:
             container, stream = self._video

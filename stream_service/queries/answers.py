@@ -2,12 +2,14 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from engine import Boxes, Branch, Choice, Json, Points, Result, YesNo
+from engine import Box, Boxes, Branch, Choice, Json, Points, Result, YesNo
 from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
+from stream_service.queries.geometry import anchor_of, is_inside
 from stream_service.queries.spec import Query
 from stream_service.queries.wording import plain_text, question, yes_no_question
 from stream_service.sources.views import Crop
@@ -19,9 +21,13 @@ CAPTION_PROMPTS: dict[CaptionLength, str] = {
 }
 _VIDEO_CAPTION_PROMPT = "Describe what happens in one sentence."
 _MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256  # for a query that gives no `max_tokens`
+_MIN_SHARE = 0.4  # of the frame's best score. Under it, a detector's boxes are mostly phantoms
+_OBJECTS_BEFORE_ZONE = 100  # the least that is asked for, since the best may be outside the zone
 
 
-def to_branch(query: Query, limits: Limits, draft: tuple[int, ...] = ()) -> Branch:
+def to_branch(
+    query: Query, limits: Limits, draft: tuple[int, ...] = (), *, is_tracked: bool = False
+) -> Branch:
     """Returns what the model is asked. `draft` holds the tokens of the query's last answer."""
     usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
@@ -30,10 +36,10 @@ def to_branch(query: Query, limits: Limits, draft: tuple[int, ...] = ()) -> Bran
         temperature=query.temperature or 0.0,
         top_p=query.top_p or 1.0,
         seed=query.seed,
-        constraint=_constraint(query),
+        constraint=_constraint(query, is_tracked),
         caption="short" if query.kind == "caption" else None,
         draft=draft,
-        fit_context=query.locates and query.max_objects is None,
+        fit_context=query.locates and (query.max_objects is None or query.zone is not None),
     )
 
 
@@ -55,10 +61,15 @@ def _typed_choices(*choices: str) -> dict[str, str]:
     return plain if len(plain) == len(choices) else {choice: choice for choice in choices}
 
 
-def _constraint(query: Query) -> YesNo | Choice | Json | Locate | None:
+def _constraint(query: Query, is_tracked: bool) -> YesNo | Choice | Json | Locate | None:
     if query.locates:
-        kind = Boxes if query.kind == "detect" else Points
-        return kind(max_objects=query.max_objects or Locate.max_objects, min_score=query.min_score)
+        has_threshold = query.min_score or (query.alert and query.alert.min_probability is not None)
+        return (Boxes if query.kind == "detect" else Points)(
+            max_objects=max(most_objects(query), _OBJECTS_BEFORE_ZONE if query.zone else 0),
+            min_score=query.min_score,
+            min_share=0.0 if has_threshold else _MIN_SHARE,
+            weak=is_tracked,
+        )
     if query.choices:
         return Choice(list(_typed_choices(*query.choices)))
     if query.json_schema is not None:
@@ -66,16 +77,36 @@ def _constraint(query: Query) -> YesNo | Choice | Json | Locate | None:
     return YesNo() if query.kind == "yes_no" else None
 
 
-def to_value(query: Query, result: Result) -> Any:
-    """Returns the `value` of the query's result event."""
+def most_objects(query: Query) -> int:
+    return query.max_objects or Locate.max_objects
+
+
+def is_reported(query: Query, place: dict[str, Any]) -> bool:
+    """Returns whether a box or a point is in the query's zone, if that has one."""
+    return not query.zone or is_inside(anchor_of(place, query.anchor), query.zone)
+
+
+def to_value(query: Query, result: Result, ids: Sequence[int | None] | None = None) -> Any:
+    """Returns the `value` of the query's result event. `ids` has each box's track, if it is tracked."""
     if query.locates:
-        return [{"label": query.prompt, **place} for place in places(result, query.crop or Crop())]
+        found = [{"label": query.prompt, **place} for place in places(result, query.crop or Crop())]
+        if ids is not None:
+            found = [place | {"id": track} for place, track in zip(found, ids, strict=True)]
+        return [place for place in found if is_reported(query, place)][: most_objects(query)]
     if query.kind == "json":
         return json.loads(result.text, parse_float=_finite) if result.finish == "stop" else None
     if query.kind == "yes_no":
         # A greedy answer follows the probability, which sums all spellings of yes, so that the two agree.
         return result.text.lower() == "yes" if query.temperature else (result.probability or 0) >= 0.5
     return _typed_choices(*query.choices or ()).get(result.text, result.text)
+
+
+def is_cut_short(query: Query, result: Result) -> bool:
+    """Returns whether the answer ended at `max_tokens` or `max_objects`."""
+    if query.zone:
+        inside = sum(is_reported(query, place) for place in places(result, query.crop or Crop()))
+        return result.finish == "length" or inside > most_objects(query)
+    return result.finish == "length"
 
 
 def to_probabilities(query: Query, result: Result) -> dict[str, float]:
@@ -86,18 +117,18 @@ def to_probabilities(query: Query, result: Result) -> dict[str, float]:
 
 def places(result: Result, crop: Crop) -> list[dict[str, float]]:
     """Returns the boxes or points that were found in a crop, in fractions of the whole frame."""
+    points = [crop.in_frame(x, y) for x, y in result.points]
+    boxes = [box_fields(box_in_frame(box, crop)) for box in result.boxes]
+    return [{"x": round(x, 5), "y": round(y, 5)} for x, y in points] + boxes
 
-    def across(x: float) -> float:
-        return round(crop.x_min + x * (crop.x_max - crop.x_min), 5)
 
-    def down(y: float) -> float:
-        return round(crop.y_min + y * (crop.y_max - crop.y_min), 5)
+def box_in_frame(box: Box, crop: Crop) -> Box:
+    return Box(*crop.in_frame(box.x_min, box.y_min), *crop.in_frame(box.x_max, box.y_max), box.score)
 
-    return [{"x": across(x), "y": down(y)} for x, y in result.points] + [
-        {"x_min": across(left), "y_min": down(top), "x_max": across(right), "y_max": down(bottom)}
-        | ({} if score is None else {"score": round(score, 5)})
-        for left, top, right, bottom, score in result.boxes
-    ]
+
+def box_fields(box: Box) -> dict[str, float]:
+    """Returns a box as events give it."""
+    return {name: round(value, 5) for name, value in box._asdict().items() if value is not None}
 
 
 def _finite(number: str) -> float:

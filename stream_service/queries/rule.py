@@ -1,11 +1,11 @@
 """A query's alert rule, and whether a result meets it."""
 
 import json
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, TypeAdapter, ValidationError, field_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
-from stream_service.events import ResultEvent
+from stream_service.events import Observation
 from stream_service.validation import Document, Integer, Number
 
 _YEAR_S = 366 * 86400
@@ -21,6 +21,9 @@ class Rule(Document):
     cooldown_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
     gap_s: Number | None = Field(default=None, ge=0, le=_YEAR_S)
     describe: bool = False
+    crossing: Literal["in", "out", "any"] | None = (
+        None  # then each crossing is an alert, and results are none
+    )
 
     @field_validator("equals")
     @classmethod
@@ -32,6 +35,14 @@ class Rule(Document):
         if len(written) > _LONGEST_EQUALS:
             raise ValueError(f"must be at most {_LONGEST_EQUALS:,} bytes")
         return equals
+
+    @model_validator(mode="after")
+    def _check_crossing(self) -> Self:
+        if self.crossing and self.for_s:
+            raise ValueError("a crossing takes no time, so its rule takes no for_s")
+        if self.crossing and (self.min_count > 1 or str(self.equals).lower() in ("false", "no", "off", "0")):
+            raise ValueError("each crossing is an alert, so its rule takes neither equals nor min_count")
+        return self
 
     def for_kind(self, kind: str, choices: list[str] | None) -> Self:
         """With `equals` as that kind's values are, since YAML gives only text. Raises ValueError."""
@@ -50,7 +61,7 @@ class Rule(Document):
             raise ValueError(f"for the kind {kind!r}, equals is the text that sets it off; or use 'yes_no'")
         return self.model_copy(update={"equals": equals})
 
-    def is_met(self, result: ResultEvent) -> bool | None:
+    def is_met(self, result: Observation) -> bool | None:
         """Returns whether a result meets the rule, or None if the result says nothing."""
         kind, value, probability = result["kind"], result["value"], result["probability"]
         least = 0.5 if self.min_probability is None else self.min_probability

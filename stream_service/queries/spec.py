@@ -1,6 +1,7 @@
 """A query and a stream, as users write them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, Literal, Self, get_args
@@ -10,6 +11,7 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_va
 from engine import Choice
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.queries.geometry import MOST_CORNERS, Anchor, Position, check_line, check_zone
 from stream_service.queries.rule import Rule
 from stream_service.queries.schemas import check_user_schema
 from stream_service.sources.address import Source, parse_source
@@ -24,9 +26,13 @@ _KINDS_THAT_TAKE = {
     "max_tokens": ("caption", "ask", "json"),
     "choices": ("choice",),
     "schema": ("json",),
-    **dict.fromkeys(("frames", "span_s", "temperature", "top_p", "seed"), _TEXT_KINDS),
-    **dict.fromkeys(("max_objects", "min_score"), _LOCATING_KINDS),
+    **dict.fromkeys(("frames", "span_s", "temperature", "top_p", "seed", "each"), _TEXT_KINDS),
+    **dict.fromkeys(("max_objects", "min_score", "zone"), _LOCATING_KINDS),
+    **dict.fromkeys(("track", "line", "anchor"), ("detect",)),
 }
+_NEEDED_BY_KIND = {"choice": "choices", "json": "schema"}
+_KINDS_NAMED_BY = {"when": ("yes_no", *_LOCATING_KINDS), "each": ("detect",)}
+_Positions = list[tuple[Number, Number]]
 
 
 class Query(Document):
@@ -48,6 +54,12 @@ class Query(Document):
     max_objects: Integer | None = Field(default=None, ge=1, le=1000)
     min_score: Number | None = Field(default=None, gt=0, le=1)
     alert: Rule | None = None
+    track: bool | None = None
+    zone: _Positions | None = Field(default=None, max_length=MOST_CORNERS, fail_fast=True)
+    line: _Positions | None = Field(default=None, max_length=MOST_CORNERS, fail_fast=True)
+    anchor: Anchor | None = None
+    each: Id | None = None
+    when: Id | None = None
 
     @property
     def locates(self) -> bool:
@@ -56,11 +68,15 @@ class Query(Document):
     @property
     def keeps_image(self) -> bool:
         """Whether a frame must stay readable until its result is out, as for an alert's picture."""
-        return self.alert is not None
+        return self.alert is not None and not self.alert.crossing
 
     @property
     def written(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True, by_alias=True)
+        return self.model_dump(exclude_none=True, by_alias=True) | {
+            field: [list(position) for position in positions]
+            for field, positions in (("zone", self.zone), ("line", self.line))
+            if positions
+        }
 
     @property
     def has_window(self) -> bool:
@@ -87,6 +103,20 @@ class Query(Document):
         Choice(choices)  # raises ValueError
         return choices
 
+    @field_validator("zone", "line", mode="before")
+    @classmethod
+    def _check_pairs(cls, positions: Any) -> Any:
+        pairs = positions[: MOST_CORNERS + 1] if isinstance(positions, list | tuple) else [None]
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ValueError("must be a list of points, each as [x, y]")
+        return positions
+
+    @field_validator("zone", "line")
+    @classmethod
+    def _check_geometry(cls, positions: list[Position], field: ValidationInfo) -> list[Position]:
+        (check_zone if field.field_name == "zone" else check_line)(positions)
+        return positions
+
     @field_validator("alert")
     @classmethod
     def _fit_rule_to_kind(cls, rule: Rule, so_far: ValidationInfo) -> Rule:
@@ -104,10 +134,16 @@ class Query(Document):
             is_given = getattr(self, "json_schema" if field == "schema" else field) is not None
             if is_given and self.kind not in kinds:
                 raise ValueError(f"the kind {self.kind!r} takes no {field}; these do: {', '.join(kinds)}")
-            if not is_given and kinds == (self.kind,):
+            if not is_given and _NEEDED_BY_KIND.get(self.kind) == field:
                 raise ValueError(f"a query of the kind {self.kind!r} needs its {field}")
         if self.span_s and self.frames is None:
             raise ValueError("span_s needs frames, the number of frames to spread over it")
+        if self.each and (self.crop or self.frames):
+            raise ValueError("each shows the model one object's crop, so it takes neither crop nor frames")
+        if self.line and self.track is False:
+            raise ValueError("a line needs tracking: remove `track: false`")
+        if self.alert and self.alert.crossing and not self.line:
+            raise ValueError("a rule with crossing needs a line on its query")
         return self
 
     def check(self, limits: Limits, path: str) -> None:
@@ -121,6 +157,39 @@ class Query(Document):
             limits.enforce(limit, amount, f"{what} of the query {self.id!r}", param=f"{path}.{field}")
         if self.json_schema is not None:
             check_user_schema(self.json_schema, limits, f"{path}.schema")
+
+
+def tracked_ids(queries: Sequence[Query]) -> set[str]:
+    """Returns the ids of the queries whose objects are tracked."""
+    return {q.id for q in queries if q.track or q.line} | {q.each for q in queries if q.each}
+
+
+def check_links(queries: Sequence[Query]) -> None:
+    """Raises InputError unless each `when` and `each` names a fitting query, without a circle."""
+    by_id = {query.id: query for query in queries}
+    for index, query in enumerate(queries):
+        for field, kinds in _KINDS_NAMED_BY.items():
+            if (name := getattr(query, field)) is None:
+                continue
+            if name not in by_id:
+                others = [other.id for other in queries if other.kind in kinds and other is not query]
+                cause = "which the stream would not have" + (f"; {suggest(name, others)}" if others else "")
+            elif by_id[name].kind not in kinds:
+                cause = f"whose kind is {by_id[name].kind!r} and not {' or '.join(map(repr, kinds))}"
+            elif query.id in _awaited(name, by_id):
+                cause = "so that the queries wait for each other in a circle"
+            else:
+                continue
+            message = f"the `{field}` of the query {query.id!r} names {name!r}, {cause}"
+            raise InputError("bad_query", message, param=f"queries[{index}].{field}")
+
+
+def _awaited(name: str, by_id: dict[str, Query]) -> list[str]:
+    """Returns this id, and those of all the queries that it waits for."""
+    found = [name]
+    for query in filter(None, map(by_id.get, found)):  # the list grows meanwhile
+        found += {link for link in (query.when, query.each) if link and link not in found}
+    return found
 
 
 class StreamSpec(Document):
@@ -195,6 +264,7 @@ class StreamSpec(Document):
         limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
         for index, query in enumerate(self.queries):
             query.check(limits, f"queries[{index}]")
+        check_links(self.queries)
 
 
 def parse_stream(written: object, limits: Limits) -> StreamSpec:

@@ -1,6 +1,5 @@
-"""Turns a stream's due queries into requests to one model, and that model's output into events."""
+"""Turns a stream's due queries into requests to one model."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from functools import partial
 from itertools import count
 from operator import attrgetter
 
-from engine import Event, Picture, Request, Result, Timing, Token
+from engine import Event, Picture, Request, Timing, Token
 from engine.config import ModelInfo
 from engine.events import Reuse
 from engine.process.arena import Lease
@@ -18,17 +17,17 @@ from stream_service.limits import Limits
 from stream_service.queries.spec import Query
 from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
 from stream_service.scheduling.lane import Lane, Preparation
+from stream_service.scheduling.outcomes import Outcomes
+from stream_service.scheduling.rounds import Rounds
 from stream_service.scheduling.standing import Run, StandingQuery
 from stream_service.scheduling.window import FrameTile
-from stream_service.sources.frame import ImageLost
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import Crop, TileView
 from stream_service.streams import events
-from stream_service.streams.listeners import Answer, Listeners
+from stream_service.streams.listeners import Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
-
-log = logging.getLogger(__name__)
+from stream_service.tracking.stream_tracking import StreamTracking
 
 _REPEAT_FAILURE_S = 5.0
 _LAST_SERIAL = attrgetter("last_serial")
@@ -48,7 +47,7 @@ class _CropState:
 class StreamDispatcher:
     """One stream's part in one lane. It owns the standing queries that go to that lane's model.
 
-    `on_progress` is called whenever a run ends or the queries change.
+    `on_progress` is called whenever a run ends.
     """
 
     def __init__(
@@ -57,16 +56,15 @@ class StreamDispatcher:
         lane: Lane,
         limits: Limits,
         listeners: Listeners,
+        tracking: StreamTracking,
         on_progress: Callable[[], None],
     ) -> None:
         self.device_ms, self.last_ms = 0.0, math.inf
         self.lane = lane
-        self._stream, self._limits, self._listeners, self._on_progress = (
-            stream,
-            limits,
-            listeners,
-            on_progress,
-        )
+        self._stream, self._limits = stream, limits
+        self._tracking, self._on_progress = tracking, on_progress
+        self._outcomes = Outcomes(stream, lane, listeners, tracking, self._on_run_end)
+        self._rounds = Rounds(stream.id, lane, limits, self._outcomes, self._submit_for_round)
         self._standing: list[StandingQuery] = []
         self._crops: dict[StandingQuery, _CropState] = {}
         self._scene = stream.scene
@@ -81,13 +79,16 @@ class StreamDispatcher:
         self._standing = [former.pop(id(q)) if id(q) in former else StandingQuery(q) for q in queries]
         for standing in former.values():
             run, standing.run = standing.run, None
-            if run and run.branch:
-                self.lane.link.cancel(*run.branch)
+            for branch in run.branches if run else ():
+                self.lane.link.cancel(*branch)
         self._has_siblings = has_siblings
         self._group_by_crop()
         if not self._standing:
             self.lane.withdraw(self)
-        self._on_progress()
+
+    @property
+    def standing(self) -> Sequence[StandingQuery]:
+        return self._standing
 
     def _group_by_crop(self) -> None:
         former = {state.crop: state for state in self._crops.values()}
@@ -138,16 +139,19 @@ class StreamDispatcher:
             window = standing.window
             if window and (info := self.lane.link.info) and window.wants(received.frame.moment):
                 window.keep(tile := FrameTile.of(received, self._view(self._crops[standing], info)))
-                # No one may ever await it, and asyncio would then log its error.
-                tile.making.add_done_callback(lambda making: making.cancelled() or making.exception())
+                tile.ignore_unread_error()
 
     def want_tokens(self) -> None:
         for standing in self._standing:
-            if standing.run and standing.run.branch:
-                self.lane.link.want_tokens(standing.run.branch[0])
+            if standing.run and standing.run.branches and not standing.objects:
+                self.lane.link.want_tokens(standing.run.branches[0][0])
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
         """Starts a request for the query that has waited longest, and those that see the same pictures."""
+        for standing in self._standing:
+            if standing.run and standing.run.has_unsent:
+                self.lane.nominate(self)
+                return self._rounds.ask_next(standing.run)
         received = self._stream.newest
         due = [standing for standing in self._standing if received and standing.wants(received)]
         if not (received and due):
@@ -155,10 +159,15 @@ class StreamDispatcher:
         if self._scene != self._stream.scene:
             self._start_new_scene()
         first = min(due, key=_LAST_SERIAL)
+        if first.objects:
+            self.lane.nominate(self)
+            return self._rounds.start(first, received, info)
         state, earlier, runs = self._crops[first], first.earlier(received), []
         for standing in due:
             if standing is first or (
-                self._crops[standing] is state and standing.earlier(received) == earlier
+                self._crops[standing] is state
+                and not standing.objects
+                and standing.earlier(received) == earlier
             ):
                 standing.take(received)
                 standing.run = Run(standing, received)
@@ -175,10 +184,14 @@ class StreamDispatcher:
         return state.view
 
     def give_up(self, reason: str) -> None:
+        for standing in self._standing:
+            if standing.run and standing.run.has_unsent:
+                self._rounds.drop_unsent(standing.run)
         if received := self._stream.newest:
             for standing in self._standing:
                 if standing.wants(received):
                     standing.take(received)
+                    self._tracking.end_tracks(standing.query.id)
                     standing.due_at = max(standing.due_at, received.frame.moment + _REPEAT_FAILURE_S)
                     self._stream.publish_error(
                         InputError("model_failed", reason), standing.query.id, received
@@ -196,7 +209,7 @@ class StreamDispatcher:
             except Exception:  # a window does without that frame; the newest one's fault is reported below
                 continue
         try:
-            is_readable = self._is_readable(runs[0].received, wanted[-1])
+            is_readable = self._outcomes.is_readable(runs[0].received, wanted[-1])
             small = None
             if self._stream.config.change_gate:
                 small = await in_thread(thumbnails, [tile.making.result() for tile in tiles])
@@ -210,16 +223,6 @@ class StreamDispatcher:
             if lease:
                 lease.release()
 
-    def _is_readable(self, received: ReceivedFrame, tile: FrameTile) -> bool:
-        try:
-            tile.making.result()
-            return True
-        except ImageLost:  # its source reports that
-            self._stream.discard(received, None)
-        except (InputError, ValueError, MemoryError) as error:
-            self._stream.discard(received, str(error) or "there is not enough memory for the frame")
-        return False
-
     def _still_asking(self, runs: list[Run], newest: FrameTile, is_readable: bool) -> list[Run]:
         """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""
         asking = []
@@ -227,11 +230,10 @@ class StreamDispatcher:
             gated, small = run.standing.gated, run.thumbnails
             if not is_readable or self.lane.link.info is None:  # nothing was asked, so the query is due again
                 run.standing.last_serial, run.standing.due_at = -1, newest.moment
-                self._end(run)
+                self._outcomes.end(run)
             elif small and gated and gated.stands(newest.moment, small):
-                self._publish(run, replace(gated.result, timing=Timing(), reuse=Reuse()), reused=True)
                 self.lane.charge(self, 0.0)
-                self._end(run)
+                self._outcomes.finish(run, replace(gated.result, timing=Timing(), reuse=Reuse()), reused=True)
             else:
                 asking.append(run)
         return asking
@@ -248,7 +250,7 @@ class StreamDispatcher:
         request = Request(pictures, branches, id=str(next(_request_numbers)), owner=self._stream.id)
         callbacks = []
         for index, run in enumerate(runs):
-            run.branch = (request.id, index)
+            run.branches = [(request.id, index)]
             callbacks.append(partial(self._on_output, run))
         self.lane.submit(self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens)
 
@@ -259,37 +261,17 @@ class StreamDispatcher:
         if isinstance(output, Token):
             stream.publish(events.token(stream.id, standing.query, frame, output.text), run.received)
             return
-        try:
-            if output.error:
-                stream.publish_error(self.lane.error_of(output), standing.query.id, run.received)
-            else:
-                if standing.note_answer(output):
-                    log.warning("%s: the query %r: %s", stream.id, standing.query.id, standing.warning)
-                standing.gated = GatedAnswer(frame.moment, run.thumbnails, output) if run.thumbnails else None
-                self._publish(run, output, reused=False)
-        finally:
-            self._end(run)
+        run.branches = []
+        if output.error:
+            self._outcomes.fail(run, output)
+            return
+        self._outcomes.note_answer(standing, output)
+        standing.gated = GatedAnswer(frame.moment, run.thumbnails, output) if run.thumbnails else None
+        self._outcomes.finish(run, output, reused=False)
 
-    def _publish(self, run: Run, output: Result, *, reused: bool) -> None:
-        stream, query, info = self._stream, run.standing.query, self.lane.link.info
-        # Zeros from a model that counts no work would say that its answer was free.
-        work = events.work(output) if reused or not info or info.counts_work else None
-        event = events.result(
-            stream.id,
-            query,
-            run.received.frame,
-            output,
-            run.preprocess_ms,
-            run.frames,
-            reused=reused,
-            work=work,
-        )
-        if run.standing.warning:
-            event["warning"] = run.standing.warning
-        stream.publish_result(event, run.received)
-        self._listeners.answer(Answer(stream, query, run.received, event, output))
+    def _submit_for_round(self, request: Request, callback: Callable[[Event], None]) -> None:
+        self.lane.submit(self, request, [callback], tokens=False)
 
-    def _end(self, run: Run) -> None:
-        run.standing.run = None
+    def _on_run_end(self) -> None:
         self._on_progress()
         self.lane.nominate(self)

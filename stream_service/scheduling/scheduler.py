@@ -1,18 +1,17 @@
 """Sends each stream's queries, and each call, to the lane of the model that can answer them."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import NamedTuple
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, CallQueue
-from stream_service.scheduling.dispatcher import StreamDispatcher
 from stream_service.scheduling.lane import Lane, ModelLink
-from stream_service.sources.views import Crop
+from stream_service.scheduling.stream_schedule import StreamSchedule
+from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
@@ -20,21 +19,18 @@ from stream_service.streams.stream import Stream
 DEFAULT, DETECTOR = "default", "detector"  # the names of the models that `--model` and `--detector` give
 
 
-class _Scheduled(NamedTuple):
-    dispatchers: dict[str, StreamDispatcher]  # by model name
-    progressed: asyncio.Event  # set whenever one of them may have become idle
-
-
 class Scheduler:
     """Has a lane for each model in `links`, which maps their names to their processes."""
 
-    def __init__(self, links: Mapping[str, ModelLink], limits: Limits, listeners: Listeners) -> None:
+    def __init__(
+        self, links: Mapping[str, ModelLink], limits: Limits, listeners: Listeners, counts: LineCounts
+    ) -> None:
         self.refused_calls = 0
-        self._limits, self._listeners = limits, listeners
+        self._limits, self._listeners, self._counts = limits, listeners, counts
         self._lanes = {name: Lane(link, self._on_model_change) for name, link in links.items()}
         self._call_queues = {name: CallQueue(lane) for name, lane in self._lanes.items()}
         self._locator = DEFAULT  # the model for boxes and points; see `_on_model_change`
-        self._streams: dict[Stream, _Scheduled] = {}
+        self._streams: dict[Stream, StreamSchedule] = {}
         self._open_calls = self._restarts = 0
         self._has_loaded = asyncio.Event()
         self._on_model_change()
@@ -51,36 +47,28 @@ class Scheduler:
 
     def update(self, stream: Stream) -> None:
         """Takes up the stream's present queries. Nothing more is heard of its former ones."""
-        queries = stream.config.queries
         if stream not in self._streams:
-            progressed = asyncio.Event()
-            dispatchers = {
-                name: StreamDispatcher(stream, lane, self._limits, self._listeners, progressed.set)
-                for name, lane in self._lanes.items()
-            }
-            self._streams[stream] = _Scheduled(dispatchers, progressed)
-        views = {(query.crop or Crop(), self._model_for(query.locates)) for query in queries}
-        for name, dispatcher in self._streams[stream].dispatchers.items():
-            own = [query for query in queries if self._model_for(query.locates) == name]
-            dispatcher.set_queries(own, has_siblings=len(views) > 1)
-        self.offer(stream)
+            self._streams[stream] = StreamSchedule(
+                stream, self._lanes, self._limits, self._listeners, self._counts
+            )
+        self._streams[stream].update(lambda query: self._model_for(query.locates))
         if stream.is_removed:
             del self._streams[stream]
 
     def offer(self, stream: Stream) -> None:
         """Offers the stream's newest frame to its queries."""
-        for dispatcher in self._dispatchers(stream):
-            dispatcher.offer()
+        if schedule := self._streams.get(stream):
+            schedule.offer()
 
-    def offer_to_windows(self, stream: Stream, received: ReceivedFrame) -> None:
-        """Offers a frame only to the windows of earlier frames that some queries keep."""
-        for dispatcher in self._dispatchers(stream):
-            dispatcher.offer_to_windows(received)
+    def offer_unanswered(self, stream: Stream, received: ReceivedFrame) -> None:
+        """Offers a frame only to the windows of earlier frames that some queries keep, and to tracking."""
+        if schedule := self._streams.get(stream):
+            schedule.offer_unanswered(received)
 
     def want_tokens(self, stream: Stream) -> None:
         """Turns on the tokens of the stream's running answers, since a subscriber now wants them."""
-        for dispatcher in self._dispatchers(stream):
-            dispatcher.want_tokens()
+        if schedule := self._streams.get(stream):
+            schedule.want_tokens()
 
     async def wait_until_loaded(self) -> None:
         """Waits for the default model's first load."""
@@ -88,10 +76,8 @@ class Scheduler:
 
     async def wait_until_answered(self, stream: Stream) -> None:
         """Waits until every query that wants the stream's newest frame has answered it."""
-        while any(dispatcher.is_busy for dispatcher in self._dispatchers(stream)):
-            progressed = self._streams[stream].progressed
-            progressed.clear()
-            await progressed.wait()
+        if schedule := self._streams.get(stream):
+            await schedule.wait_until_answered()
 
     @contextmanager
     def call(self) -> Iterator[Call]:
@@ -117,9 +103,6 @@ class Scheduler:
 
     def _model_for(self, locates: bool) -> str:
         return self._locator if locates else DEFAULT
-
-    def _dispatchers(self, stream: Stream) -> Iterable[StreamDispatcher]:
-        return scheduled.dispatchers.values() if (scheduled := self._streams.get(stream)) else ()
 
     def _on_model_change(self) -> None:
         """Notices restarts, and the default model's first load, which shows whether it needs the detector."""

@@ -23,6 +23,10 @@ class FrameTile(NamedTuple):
     def of(cls, received: ReceivedFrame, view: TileView, lease: Lease | None = None) -> "FrameTile":
         return cls(received.serial, received.frame.index, received.frame.moment, received.tile(view, lease))
 
+    def ignore_unread_error(self) -> None:
+        """Keeps asyncio from logging the error of a tile that no one may ever await."""
+        self.making.add_done_callback(lambda making: making.cancelled() or making.exception())
+
 
 class Window:
     """A query's recent frames: two for each gap between the frames that it shows.

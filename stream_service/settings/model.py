@@ -99,7 +99,11 @@ class Settings(Limits):
     @property
     def detection(self) -> DetectorConfig:
         return DetectorConfig(
-            model=self.detector, device=self.device, dtype=self.dtype, random_weights=self.random_weights
+            model=self.detector,
+            device=self.device,
+            dtype=self.dtype,
+            random_weights=self.random_weights,
+            exact=self.exact,
         )
 
     @field_validator("allowed_hosts", "allowed_origins", mode="before")

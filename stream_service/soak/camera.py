@@ -34,7 +34,9 @@ class SimulatedCamera:
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(_CONNECT_S):
-                    socket = await stack.enter_async_context(service.socket(self.stream))
+                    socket = await stack.enter_async_context(
+                        service.socket(self.stream, tracks=self._plan.tracks)
+                    )
                     stack.callback(socket.transport.abort)  # a polite close would wait behind unsent frames
                     channel = Channel(
                         service, socket, self.stream, self._number, footage, self._plan.written_queries
@@ -69,7 +71,7 @@ class SimulatedCamera:
             message, now = await channel.socket.recv(), time.monotonic()
             try:
                 match event := json.loads(message):
-                    case {"type": "result"}:
+                    case {"type": kind} if kind == ("tracks" if self._plan.tracks else "result"):
                         self.tally.record(event, sender.frame_of(event), now)
                     case {"type": "error", "code": "bad_query" | "model_failed" as code, "message": cause}:
                         raise InputError(code, f"the service cannot do the queries: {cause}")

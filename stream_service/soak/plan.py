@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from stream_service.queries.spec import Query
+from stream_service.queries.spec import Query, tracked_ids
 from stream_service.validation import Document, Integer, Number
 
 Transport = Literal["ws", "webrtc", "rtsp"]
@@ -20,6 +20,7 @@ class Plan(Document):
     queries: list[Query] = Field(min_length=1)
     p99_ms: Number | None = Field(default=None, gt=0, le=600_000)
     min_answered: Number = Field(default=0.99, gt=0, le=1)
+    tracks: bool = False  # `tracks` events are timed, and the models' answers are only load
 
     @property
     def clock(self) -> Clock:
@@ -28,8 +29,11 @@ class Plan(Document):
 
     @property
     def strides(self) -> dict[str, float]:
-        """For each query, how many frames apart its answers are due."""
-        return {query.id: max(self.fps / (query.max_fps or self.fps), 1.0) for query in self.queries}
+        """By query, how many frames apart its answers are due. With `when` or `each`, none are due."""
+        if self.tracks:
+            return dict.fromkeys(sorted(tracked_ids(self.queries)), 1.0)
+        timed = [query for query in self.queries if not (query.when or query.each)]
+        return {query.id: max(self.fps / (query.max_fps or self.fps), 1.0) for query in timed}
 
     @property
     def longest_gap_s(self) -> float:
@@ -41,6 +45,8 @@ class Plan(Document):
 
     @model_validator(mode="after")
     def _check_duration(self) -> Self:
+        if not self.strides:
+            raise ValueError("--tracks needs a query with `track: true` or a line")
         if self.duration < 2 * self.longest_gap_s:
             raise ValueError(f"the duration must be {2 * self.longest_gap_s:g} s or more, for two answers")
         return self

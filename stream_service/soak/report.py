@@ -113,7 +113,7 @@ def figures_of(trial: Trial) -> Figures:
             for camera, stream in zip(trial.cameras, streams, strict=True)
         ],
         timeline=_timeline(trial),
-        free_share=tally.free / results if results else None,
+        free_share=tally.free / results if results and not trial.plan.tracks else None,
     )
 
 

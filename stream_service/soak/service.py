@@ -44,9 +44,9 @@ class Service:
             base_url=self.url, headers=self._headers, verify=self._tls, trust_env=False, timeout=_TIMEOUT_S
         )
 
-    def socket(self, stream: str) -> connect:
+    def socket(self, stream: str, *, tracks: bool = False) -> connect:
         return connect(
-            f"ws{self.url.removeprefix('http')}/v1/streams/{stream}/ws",
+            f"ws{self.url.removeprefix('http')}/v1/streams/{stream}/ws{'?tracks=true' * tracks}",
             additional_headers=self._headers,
             ssl=self._tls if self.url.startswith("https") else None,
             proxy=None,

@@ -60,7 +60,8 @@ def search(report: Report) -> Table:
 
 def findings(report: Report) -> list[str]:
     figures, load, target = report.figures, report.figures.load, report.plan["p99_ms"]
-    lines = [f"Results: {figures.results:,}. The worst stream had {figures.worst_answered:.2%} answered."]
+    timed = "Tracks events" if report.plan["tracks"] else "Results"
+    lines = [f"{timed}: {figures.results:,}. The worst stream had {figures.worst_answered:.2%} answered."]
     if figures.free_share is not None:
         lines.append(f"Free answers, to a scene that had not changed: {figures.free_share:.1%}.")
     if figures.errors:

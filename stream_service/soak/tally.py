@@ -115,12 +115,13 @@ class StreamTally:
         return all(self.due(frame + 1) >= self._whole.end for frame in self._newest.values())
 
     def record(self, result: dict[str, Any], frame: int, now: float) -> None:
-        """Counts a result once, and only for a query that was asked and a frame that was sent."""
+        """Counts a result or a `tracks` event once, and only for a timed query and a frame that was sent."""
         query, latency, whole = result["query"], result["latency_ms"], self._whole
-        if result["reused"]:
+        if result.get("reused"):
             whole.reused += 1
             return
-        if query not in self._newest or not self._newest[query] < frame < self.sent:
+        is_loading = result.get("detected_frame", 0) is None  # tracks come before the detector's first answer
+        if is_loading or query not in self._newest or not self._newest[query] < frame < self.sent:
             return
         stride = self._strides[query]
         for step in range(max(int((frame - self._newest[query]) / stride + 1e-6), 1)):
@@ -132,9 +133,10 @@ class StreamTally:
             self.answers[query] += 1
             whole.free += result.get("work") == _NO_WORK  # an older service sends no `work`
             whole.answers_over_time[whole.interval(due)] += 1
-            for part in PARTS:
-                whole.parts[part].record(latency[part])
-            whole.parts["overhead"].record((now - due) * 1e3 - latency["prefill"] - latency["decode"])
+            if latency.keys() >= set(PARTS):  # tracks have only a total
+                for part in PARTS:
+                    whole.parts[part].record(latency[part])
+                whole.parts["overhead"].record((now - due) * 1e3 - latency["prefill"] - latency["decode"])
 
     def close(self, now: float) -> None:
         """Ends the tally, and times each unanswered frame as having waited until now."""

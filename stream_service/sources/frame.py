@@ -13,8 +13,9 @@ import engine
 from engine.process.arena import Lease
 from engine.request import Pixels
 from stream_service.events import State
+from stream_service.sources.motion import ENOUGH, Motion, MotionMeter
 from stream_service.sources.threads import in_thread
-from stream_service.sources.views import JpegView, TileView
+from stream_service.sources.views import JpegView, MotionView, TileView
 
 _MOST_KEPT_TILES = 4
 
@@ -34,6 +35,9 @@ class FrameImage(Protocol):
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         """Encodes the image for a viewer, in a thread."""
+
+    def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
+        """Measures the motion, in a thread. An image in another process uses a meter there instead."""
 
     def keep(self) -> "FrameImage":
         """Returns an image that can still be read after newer frames, for as long as it is referred to."""
@@ -76,6 +80,9 @@ class LocalImage:
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return in_thread(lambda: view.make(self.pixels()))
+
+    def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
+        return in_thread(lambda: meter.measure(self.pixels(ENOUGH), view.rotate))
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles the image for a replica, without its lock and what it has loaded."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from engine import Picture
 from engine.process.arena import Lease
 from stream_service.sources.frame import Frame, FrameImage
-from stream_service.sources.views import JpegView, TileView
+from stream_service.sources.motion import Motion, MotionMeter
+from stream_service.sources.views import JpegView, MotionView, TileView
 
 
 def rotated(frame: Frame, degrees: int) -> Frame:
@@ -25,6 +26,9 @@ class _RotatedImage:
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         return self.original.jpeg(replace(view, rotate=self.degrees))
+
+    def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
+        return self.original.motion(replace(view, rotate=self.degrees), meter)
 
     def keep(self) -> "_RotatedImage":
         return _RotatedImage(self.original.keep(), self.degrees)

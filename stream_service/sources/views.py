@@ -1,4 +1,4 @@
-"""The views that are made of a frame's image: tiles for a model, or a JPEG for a viewer."""
+"""The views of a frame's image: tiles for a model, a JPEG for a viewer, motion for a tracker."""
 
 import io
 import math
@@ -32,6 +32,10 @@ class Crop(Document):
         if self.x_min >= self.x_max or self.y_min >= self.y_max:
             raise ValueError("x_min must be under x_max, and y_min under y_max")
         return self
+
+    def in_frame(self, x: float, y: float) -> tuple[float, float]:
+        """Converts fractions of this crop to fractions of the whole frame."""
+        return self.x_min + x * (self.x_max - self.x_min), self.y_min + y * (self.y_max - self.y_min)
 
     def cut(self, pixels: Pixels) -> Pixels:
         height, width = pixels.shape[:2]
@@ -89,3 +93,10 @@ class JpegView:
         image.thumbnail((self.longest_side, self.longest_side), Image.Resampling.BILINEAR)
         image.save(buffer, "JPEG", quality=self.quality)
         return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class MotionView:
+    """How the whole frame has moved since the last one that was measured."""
+
+    rotate: int = 0  # degrees clockwise

@@ -24,7 +24,7 @@ class QueryScheduler(Protocol):
 
     def offer(self, stream: Stream) -> None: ...
 
-    def offer_to_windows(self, stream: Stream, received: ReceivedFrame) -> None: ...
+    def offer_unanswered(self, stream: Stream, received: ReceivedFrame) -> None: ...
 
     def want_tokens(self, stream: Stream) -> None: ...
 
@@ -88,8 +88,8 @@ class Connection:
             self._scheduler.offer(stream)
 
     def push_for_windows(self, frame: Frame) -> None:
-        """Pushes a frame that is not answered, but that a query with several frames may be shown later."""
-        self._scheduler.offer_to_windows(self._stream, self._stream.count(frame, self.events))
+        """Pushes a frame that is not answered, but that windows may keep and tracks follow."""
+        self._scheduler.offer_unanswered(self._stream, self._stream.count(frame, self.events))
 
     def push_outage(self, reason: str | None) -> None:
         """Marks the stream as offline until the next frame, for a sender whose own source has failed."""

@@ -1,12 +1,14 @@
 """Builds a stream's events. `stream_service/events.py` has their types."""
 
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from engine import Result
 from stream_service.events import (
     AlertEvent,
     ErrorEvent,
+    FrameFields,
+    Observation,
     PreviewEvent,
     ResultEvent,
     State,
@@ -14,7 +16,7 @@ from stream_service.events import (
     TokenEvent,
     time_as_text,
 )
-from stream_service.queries.answers import to_probabilities, to_value
+from stream_service.queries.answers import is_cut_short, to_probabilities
 from stream_service.queries.spec import Query
 from stream_service.sources.frame import Frame
 
@@ -40,16 +42,32 @@ def error(
     return event
 
 
-def preview(stream: str, frame: Frame) -> PreviewEvent:
-    event = PreviewEvent(
-        type="preview", stream=stream, frame=frame.index, pts=frame.pts, time=time_as_text(frame.time)
-    )
+def frame_fields(frame: Frame) -> FrameFields:
+    fields: FrameFields = {"frame": frame.index, "pts": frame.pts, "time": time_as_text(frame.time)}
     if frame.rtp_timestamp is not None:
-        event["rtp_timestamp"] = frame.rtp_timestamp
-    return event
+        fields["rtp_timestamp"] = frame.rtp_timestamp
+    return fields
 
 
-def alert_start(alert_id: str, result: ResultEvent) -> AlertEvent:
+def preview(stream: str, frame: Frame) -> PreviewEvent:
+    return {"type": "preview", "stream": stream, **frame_fields(frame)}
+
+
+def observation(
+    stream: str, query: Query, frame: Frame, value: Any, probability: float | None
+) -> Observation:
+    return {
+        "stream": stream,
+        "query": query.id,
+        "kind": query.kind,
+        "prompt": query.prompt,
+        **frame_fields(frame),
+        "value": value,
+        "probability": probability,
+    }
+
+
+def alert_start(alert_id: str, result: Observation) -> AlertEvent:
     """Returns the start of the alert that this result sets off, without its picture and description."""
     return {
         "type": "alert",
@@ -71,7 +89,7 @@ def alert_start(alert_id: str, result: ResultEvent) -> AlertEvent:
 
 
 def alert_end(
-    started: AlertEvent, last: ResultEvent | str, reason: Literal["gap"] | None = None
+    started: AlertEvent, last: Observation | str, reason: Literal["gap"] | None = None
 ) -> AlertEvent:
     """Returns an alert's end. `last` is the result at which it ends, or only a time if there is none."""
     result = None if isinstance(last, str) else last
@@ -96,6 +114,7 @@ def result(
     query: Query,
     frame: Frame,
     answer: Result,
+    value: Any,
     preprocess_ms: float,
     frames: list[int],
     *,
@@ -112,24 +131,26 @@ def result(
     latency = {"total": total, "queue": max(0.0, total - sum(stages.values())), **stages}
     event: ResultEvent = {
         "type": "result",
-        "stream": stream,
-        "query": query.id,
-        "kind": query.kind,
-        "prompt": query.prompt,
-        "frame": frame.index,
-        "pts": frame.pts,
-        "time": time_as_text(frame.time),
-        "value": to_value(query, answer),
-        "probability": answer.probability,
-        "finish": "length" if answer.finish == "length" else "stop",
+        **observation(stream, query, frame, value, answer.probability),  # type: ignore[typeddict-item]
+        "finish": "length" if is_cut_short(query, answer) else "stop",
         "reused": reused,
         "work": work,
         "latency_ms": {name: round(ms, 2) for name, ms in latency.items()},
     }
-    if frame.rtp_timestamp is not None:
-        event["rtp_timestamp"] = frame.rtp_timestamp
     if query.frames:
         event["frames"] = frames
     if answer.probabilities:
         event["probabilities"] = to_probabilities(query, answer)
     return event
+
+
+def skipped(stream: str, query: Query, frame: Frame) -> ResultEvent:
+    """Returns the result with which a query's `when` starts to hold it back. It is not timed."""
+    return {
+        "type": "result",
+        **observation(stream, query, frame, None, None),  # type: ignore[typeddict-item]
+        "finish": "skipped",
+        "reused": False,
+        "work": None,
+        "latency_ms": dict.fromkeys(("total", "queue", "preprocess", "prefill", "decode"), 0.0),
+    }

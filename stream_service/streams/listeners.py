@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from engine import Result
-from stream_service.events import AlertEvent, ErrorEvent, ResultEvent, StatusEvent, StreamEvent
+from stream_service.events import (
+    AlertEvent,
+    CrossingEvent,
+    ErrorEvent,
+    ResultEvent,
+    StatusEvent,
+    StreamEvent,
+    TracksEvent,
+)
 from stream_service.queries.spec import Query
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.received import ReceivedFrame
@@ -32,6 +40,7 @@ class StreamSummary:
     is_live: bool
     is_removed: bool
     is_socket_edit: bool = False  # a socket has just replaced its queries
+    is_new: bool = False  # it has just been made, and has yet to get its configuration
 
 
 class Answer(NamedTuple):
@@ -42,6 +51,18 @@ class Answer(NamedTuple):
     received: ReceivedFrame
     event: ResultEvent
     output: Result
+
+
+class Sighting(NamedTuple):
+    """One query's tracks in one frame, with what only their own process has."""
+
+    stream: Stream
+    query: Query
+    received: ReceivedFrame
+    event: TracksEvent
+    alive: set[int]  # the tracks that have not ended, also those that the event leaves out
+    outside: set[int]  # those that are in sight, but not in the query's zone
+    crossings: list[CrossingEvent]
 
 
 class Listener:
@@ -55,6 +76,9 @@ class Listener:
 
     def on_alert(self, event: AlertEvent) -> None:
         """An alert has started or ended, and is stored."""
+
+    def on_crossing(self, event: CrossingEvent) -> None:
+        """An object has crossed a line."""
 
     def on_status(self, event: StatusEvent) -> None:
         """A stream's state has changed."""
@@ -77,6 +101,12 @@ class LocalListener(Listener):
 
     def on_answer(self, answer: Answer) -> None:
         """A query was answered, and its result has been published."""
+
+    def on_skip(self, answer: Answer) -> None:
+        """A query was not asked, because of its `when`. Only the first in a row has been published."""
+
+    def on_sighting(self, sighting: Sighting) -> None:
+        """A frame's tracks and crossings have been published."""
 
     def on_stream(self, stream: Stream) -> None:
         """A stream was changed or removed. This comes before its summary."""
@@ -117,6 +147,12 @@ class Listeners:
 
     def answer(self, answer: Answer) -> None:
         self._call("answer", answer)
+
+    def skip(self, answer: Answer) -> None:
+        self._call("skip", answer)
+
+    def sighting(self, sighting: Sighting) -> None:
+        self._call("sighting", sighting)
 
     def stream(self, stream: Stream) -> None:
         self._call("stream", stream)

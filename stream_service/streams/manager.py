@@ -10,11 +10,12 @@ from stream_service.errors import InputError
 from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query, StreamSpec, check_links
 from stream_service.sources.address import PROTOCOLS
 from stream_service.streams import previews
 from stream_service.streams.config import Origin, StreamConfig
 from stream_service.streams.connection import Connection, QueryScheduler
+from stream_service.streams.counts import LineCounts
 from stream_service.streams.feeds import Feeds
 from stream_service.streams.listeners import Listeners, StreamSummary
 from stream_service.streams.outbox import Outbox
@@ -35,8 +36,9 @@ class StreamManager:
         limits: Limits,
         listeners: Listeners,
         alerting: Callable[[str], frozenset[str]],
+        counts: LineCounts,
     ) -> None:
-        self.limits = limits
+        self.limits, self._counts = limits, counts
         self._scheduler, self._listeners, self._alerting = scheduler, listeners, alerting
         self._feeds = Feeds(ingest, scheduler, self._end_if_deserted)
         self._streams: dict[str, Stream] = {}
@@ -67,6 +69,7 @@ class StreamManager:
             self.limits.enforce("max_queries", len(queries), "queries on a stream")
         elif not queries.pop(query_id, None):
             raise InputError("not_found", f"the stream {stream_id!r} has no query {query_id[:80]!r}")
+        check_links(list(queries.values()))
         self._configure(stream, replace(stream.config, queries=tuple(queries.values())))
         return self.describe(stream_id)
 
@@ -107,7 +110,8 @@ class StreamManager:
         return True
 
     def describe(self, stream_id: str) -> dict[str, Any]:
-        return self._find(stream_id).describe() | {"alerting": sorted(self._alerting(stream_id))}
+        beside = {"alerting": sorted(self._alerting(stream_id)), "counts": self._counts.of(stream_id)}
+        return self._find(stream_id).describe() | beside
 
     def describe_all(self) -> list[dict[str, Any]]:
         return list(map(self.describe, self._streams))
@@ -119,10 +123,10 @@ class StreamManager:
         return previews.preview(self._find(stream_id))
 
     @contextmanager
-    def connect(self, stream_id: str, *, tokens: bool = False) -> Iterator[Connection]:
+    def connect(self, stream_id: str, *, tokens: bool = False, tracks: bool = False) -> Iterator[Connection]:
         """Connects to a stream. An unknown id makes a stream that ends with its last connection."""
         stream = self._find_or_make(stream_id)
-        stream.subscribe(outbox := Outbox(tokens=tokens))
+        stream.subscribe(outbox := Outbox(tokens=tokens, tracks=tracks))
         if tokens:
             self._scheduler.want_tokens(stream)
         try:
@@ -159,10 +163,10 @@ class StreamManager:
         self._listeners.stream(stream)
         self._summarize(stream, is_socket_edit=is_socket_edit)
 
-    def _summarize(self, stream: Stream, *, is_socket_edit: bool = False) -> None:
+    def _summarize(self, stream: Stream, *, is_socket_edit: bool = False, is_new: bool = False) -> None:
         alerting, is_live = self._alerting(stream.id), stream.state == "live"
         self._listeners.summary(
-            StreamSummary(stream.id, stream.config, alerting, is_live, stream.is_removed, is_socket_edit)
+            StreamSummary(stream.id, stream.config, alerting, is_live, stream.is_removed, is_socket_edit, is_new)
         )
 
     def _end_if_deserted(self, stream: Stream) -> None:
@@ -186,7 +190,7 @@ class StreamManager:
         if stream_id not in self._streams:
             check_new_stream(stream_id, len(self._streams), self.limits)
             self._streams[stream_id] = Stream(stream_id, self._listeners.publish)
-            self._summarize(self._streams[stream_id])
+            self._summarize(self._streams[stream_id], is_new=True)
         return self._streams[stream_id]
 
     def __iter__(self) -> Iterator[Stream]:

@@ -8,14 +8,15 @@ from stream_service.events import StreamEvent
 
 MAX_WAITING = 4096
 MAX_WAIT_S = 2.0
+_NEVER_DROPPED = ("alert", "crossing")
 
 
 class Outbox:
     """A bounded queue of events, read with `async for`."""
 
-    def __init__(self, *, tokens: bool) -> None:
+    def __init__(self, *, tokens: bool, tracks: bool = False) -> None:
         self.has_overflowed = False
-        self.wants_tokens = tokens
+        self.wants_tokens, self.wants_tracks = tokens, tracks
         self._events: deque[StreamEvent] = deque()
         self._waiting_since = 0.0  # when the consumer last caught up, or was last made to
         self._cut_answers: dict[str, int] = {}  # by query, the frame whose further tokens are dropped
@@ -25,6 +26,11 @@ class Outbox:
     def put(self, event: StreamEvent) -> None:
         if self._closed:
             return
+        if event["type"] == "tracks":
+            if not self.wants_tracks:
+                return
+            query = event["query"]  # only its newest tracks wait
+            self._events = deque(e for e in self._events if e["type"] != "tracks" or e["query"] != query)
         now = time.monotonic()
         if not self._events:
             self._waiting_since = now
@@ -40,7 +46,7 @@ class Outbox:
         self._changed.set()
 
     def _keep_newest(self) -> None:
-        """Drops every token, and every event that a newer one replaces. Alerts stay."""
+        """Drops every token, and every event that a newer one replaces. Alerts and crossings stay."""
         newest: dict[tuple[str, object, object], StreamEvent] = {}
         for event in self._events:
             if event["type"] == "token":
@@ -49,16 +55,18 @@ class Outbox:
             subject: tuple[str, object, object]
             if event["type"] == "alert":
                 subject = ("alert", event["id"], event["state"])
+            elif event["type"] == "crossing":
+                subject = ("crossing", id(event), "")
             else:
                 self._cut_answers.pop(str(event.get("query", "")), None)
                 subject = (event["type"], event.get("query", ""), event.get("code", ""))
             newest.pop(subject, None)  # so that the newest takes its place in the order
             newest[subject] = event
         spare = len(newest) - MAX_WAITING // 2
-        for subject in [subject for subject in newest if subject[0] != "alert"][: max(spare, 0)]:
+        for subject in [subject for subject in newest if subject[0] not in _NEVER_DROPPED][: max(spare, 0)]:
             del newest[subject]
         self._events = deque(newest.values())
-        if len(newest) > MAX_WAITING // 2:  # closing tells the consumer that it has missed alerts
+        if len(newest) > MAX_WAITING // 2:  # closing tells the consumer that it has missed some of those
             self.has_overflowed = self._closed = True
 
     def close(self) -> None:

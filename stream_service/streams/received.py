@@ -11,12 +11,13 @@ from stream_service.sources.views import JpegView, TileView
 class ReceivedFrame:
     """Makes each view of its frame once, however many queries and viewers ask for it."""
 
-    __slots__ = ("_jpegs", "_tiles", "frame", "is_bad", "kept_image", "sender", "serial")
+    __slots__ = ("_jpegs", "_tiles", "frame", "is_bad", "kept_image", "scene", "sender", "serial")
 
-    def __init__(self, frame: Frame, sender: object, serial: int) -> None:
+    def __init__(self, frame: Frame, sender: object, serial: int, scene: str) -> None:
         self.frame = frame
         self.sender = sender
         self.serial = serial  # unlike the frame's index, it does not start again at a new connection
+        self.scene = scene  # its stream's, when it came
         self.is_bad = False  # its stream has found that it cannot be read
         self.kept_image: FrameImage | None = None  # see `keep_image`
         self._tiles: dict[TileView, asyncio.Future[Picture]] = {}

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from stream_service.errors import InputError
-from stream_service.events import ResultEvent, State, StreamEvent
+from stream_service.events import ResultEvent, State, StreamEvent, TracksEvent
+from stream_service.queries.spec import tracked_ids
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.rotation import rotated
 from stream_service.streams import events
@@ -52,6 +53,7 @@ class Stream:
         self._on_event = on_event
         self._next_index = 0
         self._latest: dict[str, ResultEvent] = {}  # by query
+        self._tracks: dict[str, TracksEvent] = {}  # likewise
         self._outboxes: list[Outbox] = []
         self._watchers: set[asyncio.Event] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -63,9 +65,14 @@ class Stream:
         if config.rotate != self.config.rotate:  # nothing that was computed holds for the turned image
             kept, self.scene = {}, uuid.uuid4().hex
             if old := self.newest:
-                self.newest = ReceivedFrame(rotated(old.frame, config.rotate), old.sender, old.serial)
+                self.newest = ReceivedFrame(
+                    rotated(old.frame, config.rotate), old.sender, old.serial, self.scene
+                )
         self.config = replace(config, queries=tuple(kept.get(query.id, query) for query in config.queries))
         self._latest = {query_id: result for query_id, result in self._latest.items() if query_id in kept}
+        if self._tracks:
+            tracked = tracked_ids(self.config.queries) & kept.keys()
+            self._tracks = {name: tracks for name, tracks in self._tracks.items() if name in tracked}
         if self.state != "live":
             self.newest = None  # a new query must not pass an old picture off as the present
 
@@ -78,6 +85,7 @@ class Stream:
             "counters": asdict(self.counters),
             "lag_ms": round(self.lag_ms, 1),
             "latest": dict(self._latest),
+            "tracks": dict(self._tracks),
         }
 
     def remove(self) -> None:
@@ -111,7 +119,7 @@ class Stream:
         self._count_up_to(frame.index)
         if self.config.rotate:
             frame = rotated(frame, self.config.rotate)
-        return ReceivedFrame(frame, sender, self.counters.frames_received)
+        return ReceivedFrame(frame, sender, self.counters.frames_received, self.scene)
 
     def count_bad(self, index: int) -> None:
         """Counts a frame that was refused when it arrived."""
@@ -199,9 +207,13 @@ class Stream:
 
     def publish_result(self, result: ResultEvent, about: ReceivedFrame) -> None:
         self._latest[result["query"]] = result
-        self.counters.results += 1
+        self.counters.results += result["finish"] != "skipped"
         self.counters.results_reused += result["reused"]
         self.publish(result, about)
+
+    def publish_tracks(self, tracks: TracksEvent, about: ReceivedFrame) -> None:
+        self._tracks[tracks["query"]] = tracks
+        self.publish(tracks, about)
 
     def publish_error(self, error: InputError, query: str, about: ReceivedFrame | None = None) -> None:
         frame = about.frame.index if about else None

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
 import pytest
 
@@ -134,6 +135,28 @@ def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_
         ask_all()
         assert open_alerts(server) == alerts and all(server.stream(name)["alerting"] for name in clients)
     wait_for(lambda: not open_alerts(server))
+
+
+def test_tracks_and_counts_come_from_a_replica_and_outlive_it(server, cluster):
+    """The tiny detector boxes anything, so one detection and a pan are enough for crossings."""
+    texture = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    query = {"id": "q", "kind": "detect", "prompt": "cat", "min_score": 0.01, "max_fps": 0.001}
+    query |= {"line": [[0.7, 1], [0.7, 0]], "anchor": "center"}
+    with server.put("gate", queries=[query]), Client(server.url, "gate", tracks=True) as client:
+        for shift in range(0, 80, 4):
+            client.ask(np.roll(texture, shift, 1), PATIENCE_S)
+        counts = server.stream("gate")["counts"]["q"]
+        crossings = (event for event in client.events(PATIENCE_S) if event["type"] == "crossing")
+        assert counts["in"] > 0 and any(event["counts"] == counts for event in crossings)
+        assert any(event["type"] == "tracks" for event in client.events(PATIENCE_S))
+
+        for actor in map(replica_on, cluster[1:]):
+            kill_tree(actor)
+        server.wait_for_state("gate", "connecting")
+        wait_for(
+            lambda: states(server) == ["ready", "ready"] and server.stream("gate")["replica"] is not None
+        )
+        assert server.stream("gate")["counts"] == {"q": counts}
 
 
 def open_alerts(server):

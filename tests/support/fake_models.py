@@ -2,6 +2,7 @@
 
 It starts in a fraction of the time, so use it for any test that is not about a model's own answers.
 A bright picture means yes, the first choice, or one box. A dark one means no, the last choice, or no box.
+Asked for "figure", the detector instead finds those of `walkers.py`.
 A text answer is "level N", where N is the picture's mean. Each request takes `FAKE_MODEL_S` seconds.
 A model stays loading for as long as the file that `FAKE_MODEL_HOLD` names exists.
 """
@@ -15,6 +16,7 @@ from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, 
 from engine.events import Reuse, Timing, Token, Usage
 from engine.models.smolvlm.tiling import SmolTiling
 from engine.runners.registry import RUNNERS
+from tests.support.walkers import find_figures
 
 BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
 
@@ -40,10 +42,16 @@ class FakeRunner:
     def submit(self, request):
         pictures = [part for part in request.prefix if isinstance(part, Picture)]
         level = round(pictures[-1].pixels[..., ::4, ::4, :].mean()) if pictures else 0
-        self._waiting.append((request.id, level, dict(enumerate(request.branches))))
+        answers = [
+            {"boxes": find_figures(pictures[-1].pixels)}
+            if branch.prompt == "figure" and isinstance(branch.constraint, Boxes)
+            else answer(branch.constraint, level)
+            for branch in request.branches
+        ]
+        self._waiting.append((request.id, dict(enumerate(answers))))
 
     def cancel(self, request, branch=None):
-        for branches in (branches for name, _, branches in self._waiting if name == request):
+        for branches in (branches for name, branches in self._waiting if name == request):
             for index in [index for index in branches if branch in (None, index)]:
                 del branches[index]
                 self._events.append(Result(request=request, branch=index, finish="cancelled"))
@@ -54,13 +62,12 @@ class FakeRunner:
     def tick(self):
         events, self._events, self.usage = self._events, [], Usage()
         if self._waiting:
-            request, level, branches = self._waiting.popleft()
+            request, branches = self._waiting.popleft()
             time.sleep(self._seconds)
             self.usage, ms = Usage(rows=len(branches), pictures=1, seconds=self._seconds), 1e3 * self._seconds
             cost = {"timing": Timing(prefill_ms=ms, device_ms=ms / max(len(branches), 1))}
             cost["reuse"] = Reuse(patches=1, patches_encoded=1, tokens_prefilled=1)
-            for index, branch in branches.items():
-                said = answer(branch.constraint, level)
+            for index, said in branches.items():
                 if "text" in said:
                     events.append(Token(request=request, branch=index, text=said["text"]))
                 events.append(Result(request=request, branch=index, finish="stop", **cost, **said))

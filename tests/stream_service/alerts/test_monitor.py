@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stream_service.alerts import monitor as alerting
+from stream_service.alerts import announcer
 from stream_service.app import front as front_module
 from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
@@ -139,7 +139,7 @@ async def test_what_is_stored_follows_puts_sockets_and_deletes(streams, service,
 
 
 async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, connect, archive, monkeypatch):
-    monkeypatch.setattr(alerting, "RETRY_S", 0.01)
+    monkeypatch.setattr(announcer, "RETRY_S", 0.01)
     await archive.read(archive.database._one, "PRAGMA max_page_count = 1")  # as many as it has
     (camera := connect("a")).set_queries([query("x" * 4000, clear_s=0)])
     await show(camera, engine, {0: True, 1: False, 2: True}, settle=False)

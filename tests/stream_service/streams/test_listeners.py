@@ -19,7 +19,8 @@ def fail(*_):
     raise RuntimeError("a listener's own fault")
 
 
-HOOKS = [name for name in dir(LocalListener) if name.startswith("on_")]
+OF_LINKED_QUERIES = ["on_skip", "on_sighting", "on_crossing"]  # see scheduling/test_linked_queries.py
+HOOKS = [name for name in dir(LocalListener) if name.startswith("on_") and name not in OF_LINKED_QUERIES]
 
 
 @pytest.mark.parametrize("hook", HOOKS)

@@ -50,3 +50,13 @@ async def test_a_slow_consumer_is_closed_rather_than_lose_an_alert():
         outbox.put(event("result", "a", 0))
     assert [waiting async for waiting in outbox if waiting["type"] == "alert"] == alerts
     assert len(alerts) <= MAX_WAITING
+
+
+def test_only_the_newest_tracks_wait_and_no_crossing_is_dropped():
+    outbox = Outbox(tokens=False, tracks=True)
+    for frame in range(6000):
+        outbox.put({"type": "tracks", "query": f"q{frame % 2}", "frame": frame})
+        outbox.put({"type": "crossing" if frame % 100 == 0 else "result", "query": "q0", "frame": frame})
+    events = outbox.take_all()
+    assert [event["frame"] for event in events if event["type"] == "tracks"] == [5998, 5999]
+    assert [event["frame"] for event in events if event["type"] == "crossing"] == list(range(0, 6000, 100))

@@ -1,0 +1,103 @@
+"""Turns the outcome of a query's run into a result or an error on its stream."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from engine import Result
+from stream_service.errors import InputError
+from stream_service.queries.answers import to_value
+from stream_service.scheduling.lane import Lane
+from stream_service.scheduling.standing import Run, StandingQuery, Verdict
+from stream_service.scheduling.window import FrameTile
+from stream_service.sources.frame import ImageLost
+from stream_service.streams import events
+from stream_service.streams.listeners import Answer, Listeners
+from stream_service.streams.received import ReceivedFrame
+from stream_service.streams.stream import Stream
+from stream_service.tracking.stream_tracking import StreamTracking
+
+log = logging.getLogger(__name__)
+
+
+class Outcomes:
+    """Ends the runs of one stream in one lane. `on_end` is called after each."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        lane: Lane,
+        listeners: Listeners,
+        tracking: StreamTracking,
+        on_end: Callable[[], None],
+    ) -> None:
+        self._stream, self._lane, self._listeners = stream, lane, listeners
+        self._tracking, self._on_end = tracking, on_end
+
+    def is_readable(self, received: ReceivedFrame, tile: FrameTile) -> bool:
+        """Returns whether the tile could be made. If not, the stream drops the frame."""
+        try:
+            tile.making.result()
+            return True
+        except ImageLost:  # its source reports that
+            self._stream.discard(received, None)
+        except (InputError, ValueError, MemoryError) as error:
+            self._stream.discard(received, str(error) or "there is not enough memory for the frame")
+        return False
+
+    def note_answer(self, standing: StandingQuery, output: Result) -> None:
+        if standing.note_answer(output):
+            log.warning("%s: the query %r: %s", self._stream.id, standing.query.id, standing.warning)
+
+    def fail(self, run: Run, output: Result) -> None:
+        self._tracking.end_tracks(run.standing.query.id)
+        try:
+            self._stream.publish_error(self._lane.error_of(output), run.standing.query.id, run.received)
+        finally:
+            self.end(run)
+
+    def finish(self, run: Run, output: Result, *, reused: bool) -> None:
+        """Publishes an answer and ends its run. A tracked query's boxes first get their ids."""
+
+        def publish(ids: Sequence[int | None] | None) -> None:
+            try:
+                self.publish(run, output, to_value(run.standing.query, output, ids), reused=reused)
+            finally:
+                self.end(run)
+
+        def publish_later(ids: Sequence[int | None]) -> None:
+            if run.is_wanted:
+                publish(ids)
+                self._lane.spend_credits()
+
+        if run.standing.is_tracked:
+            self._tracking.correct(run.standing.query.id, run.received, output, publish_later)
+        else:
+            publish(None)
+
+    def publish(self, run: Run, output: Result, value: Any, *, reused: bool) -> None:
+        stream, query, info = self._stream, run.standing.query, self._lane.link.info
+        # Zeros from a model that counts no work would say that its answer was free.
+        work = events.work(output) if reused or not info or info.counts_work else None
+        event = events.result(
+            stream.id,
+            query,
+            run.received.frame,
+            output,
+            value,
+            run.preprocess_ms,
+            run.frames,
+            reused=reused,
+            work=work,
+        )
+        if run.standing.warning:
+            event["warning"] = run.standing.warning
+        if run.standing.is_named:
+            is_yes = any(each["value"] for each in value) if query.each else bool(value)
+            run.standing.verdict = Verdict(run.received, is_yes)
+        stream.publish_result(event, run.received)
+        self._listeners.answer(Answer(stream, query, run.received, event, output))
+
+    def end(self, run: Run) -> None:
+        run.standing.run = None
+        self._on_end()

@@ -1,0 +1,1 @@
+"""Boxes between detections, and the lines that they cross."""
