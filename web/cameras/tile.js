@@ -3,7 +3,7 @@
 import { Answer } from "../common/answer.js";
 import { make, setText } from "../common/dom.js";
 import { marksOf } from "../common/marks.js";
-import { nameOf, questionText, stateText } from "../common/words.js";
+import { countsText, nameOf, questionText, stateText } from "../common/words.js";
 import { sinceMs } from "../service/clock.js";
 import { showPreview } from "../service/preview.js";
 
@@ -57,7 +57,7 @@ export class Tile {
     const alerting = isLive ? stream.alerting : [];
     this.element.classList.toggle("alerting", alerting.length > 0);
     this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result)));
-    this.#answers.replaceChildren(...stream.queries.map((query, at) => lineOf(query, answers[at], alerting.includes(query.id), isLive)));
+    this.#answers.replaceChildren(...stream.queries.map((query, at) => lineOf(query, answers[at], alerting.includes(query.id), isLive, query.line && stream.counts[query.id])));
   }
 
   remove() {
@@ -67,13 +67,13 @@ export class Tile {
   }
 }
 
-function lineOf(query, answer, isAlerting, isLive) {
+function lineOf(query, answer, isAlerting, isLive, counts) {
   return make(
     "li",
     { className: answer && !answer.isCurrent(isLive) ? "stale" : "" },
     make("span", { className: "question" }, questionText(query)),
     isAlerting && make("span", { className: "badge alarm" }, "Alert"),
-    make("span", { className: "answer" }, answer?.text(isLive) ?? "…"),
+    make("span", { className: "answer" }, answer?.text(isLive) ?? "…", counts && ` · ${countsText(counts)}`),
     answer && make("span", { className: "age" }, answer.ageText),
   );
 }

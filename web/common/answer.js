@@ -9,8 +9,14 @@ export class Answer {
   /** `ageMs` is how old the result's frame is now. */
   constructor(result, query, ageMs) {
     this.result = result;
+    this.words = answerText(result, query);
     this.takenAt = Date.now() - ageMs;
     this.lastsMs = PATIENCE_MS + 2 * result.latency_ms.total + 1000 / (query.max_fps ?? Infinity);
+    if (this.isSkipped) this.lastsMs = Infinity; // no further result comes while that lasts
+  }
+
+  get isSkipped() {
+    return this.result.finish === "skipped";
   }
 
   /** Whether the answer still stands for the present: its stream is live, and the next answer is not overdue. */
@@ -24,10 +30,10 @@ export class Answer {
   }
 
   text(isLive) {
-    return (this.isCurrent(isLive) ? "" : "Was: ") + answerText(this.result);
+    return (this.isCurrent(isLive) ? "" : "Was: ") + this.words;
   }
 
   get ageText() {
-    return age(Date.now() - this.takenAt);
+    return this.isSkipped ? "" : age(Date.now() - this.takenAt);
   }
 }

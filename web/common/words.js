@@ -34,7 +34,20 @@ export function questionText(query) {
   return locates(query) ? `Find: ${query.prompt}` : (query.prompt ?? "Caption");
 }
 
-export function answerText({ kind, value, probability, finish }) {
+export const countsText = (counts) => `in ${counts.in}, out ${counts.out}`;
+
+/** Returns the words for a result or an alert. `each` says that its value lists objects with their answers. */
+export function answerText(result, { each } = {}) {
+  if (result.finish === "skipped") return "Not asked while its condition is not met";
+  if (result.direction) return `#${result.object.id} crossed the line: ${result.direction}`;
+  if (result.object) return `#${result.object.id}: ${valueText(result)}`;
+  if (!each) return valueText(result);
+  return result.value.map((found) => `#${found.id}: ${found.frame === null ? "…" : objectAnswerText(result, found)}`).join(", ") || "Nothing to ask about";
+}
+
+export const objectAnswerText = ({ kind }, { value, probability }) => valueText({ kind, value, probability });
+
+function valueText({ kind, value, probability, finish }) {
   const share = (part) => (probability === null ? "" : ` (${percent(part)})`);
   if (value === null) return kind === "json" ? "Cut off: allow more tokens" : "No answer";
   if (kind === "yes_no") return value ? `Yes${share(probability)}` : `No${share(1 - probability)}`;

@@ -8,7 +8,7 @@ const SPAN_MS = 60e3;
 
 /** Earlier wordings of the question stay on the chart in grey. The line breaks where answers were overdue. */
 export function drawChart({ accepted, answer, fields, history, wording }, isLive) {
-  element("chart").hidden = accepted?.kind !== "yes_no";
+  element("chart").hidden = accepted?.kind !== "yes_no" || Boolean(accepted.each);
   if (element("chart").hidden) return;
   const [now, threshold, paths] = [Date.now(), yesThreshold(fields), { true: "", false: "" }];
   history.forEach((point, index) => {
@@ -21,7 +21,7 @@ export function drawChart({ accepted, answer, fields, history, wording }, isLive
   element("chart-earlier").setAttribute("d", paths.false);
   element("chart-threshold").setAttribute("d", `M0 ${Math.round(100 - 100 * threshold)}H100`);
   const when = answer?.isRecent ? " now" : `, ${answer?.ageText}`;
-  const present = answer?.isCurrent(isLive) ? percent(answer.result.probability ?? answer.result.value) + when : "no answer now";
+  const present = answer?.isCurrent(isLive) && !answer.isSkipped ? percent(answer.result.probability ?? answer.result.value) + when : "no answer now";
   const hasEarlier = history.some((point) => point.wording !== wording && now - point.at < SPAN_MS);
   setText(element("chart-now"), `${hasEarlier ? "earlier wordings in grey · " : ""}${present} · threshold ${percent(threshold)}`);
 }

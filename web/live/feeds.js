@@ -46,7 +46,7 @@ export function followStream(id, questions, view, signal) {
   questions.isLoaded = false; // they may have changed since the camera was last shown
   explain("Connecting…");
   showPreview(id, element("preview"), element("preview-age"), signal);
-  const socket = new Socket(`${id}/ws?tokens=true`, signal, {
+  const socket = new Socket(`${id}/ws?tokens=true&tracks=true`, signal, {
     mayConnect: exists,
     onClose: () => view.onClose(),
     onMessage: (event) => {

@@ -16,7 +16,9 @@ import { followCrop } from "./crop.js";
 import { followStream, sendOwnVideo } from "./feeds.js";
 import { showLatency } from "./latency.js";
 import { Overlay } from "./overlay.js";
+import { Shapes } from "./shapes.js";
 import { Stage } from "./stage.js";
+import { Tracks } from "./tracks.js";
 
 const REFRESH_MS = 200;
 
@@ -26,11 +28,14 @@ export class Live {
   #editor = new Editor();
   #cards = new Cards();
   #showCrop = followCrop(this.#stage, (crop) => this.#editor.set(cropFields(crop), "chosen"));
+  #shapes = new Shapes(this.#stage, (fields) => this.#editor.set(fields, "chosen"));
+  #tracks = new Tracks(this.#stage);
   #lists = new Map([[undefined, new OwnQuestions()]]); // by stream; a list goes on sending after its view is left
   #questions;
   #health;
   #state = null; // the stream's, or null without a connection
   #alerting = new Set();
+  #counts = new Map(); // of lines, by query
   #sentMsAgo = new WeakMap(); // by result
   #drawn = {}; // the question and the answers that are on the screen
   #isDrawDue = false;
@@ -50,7 +55,8 @@ export class Live {
     const questions = (this.#questions = this.#lists.get(stream));
     for (const question of questions.all) question.forgetAnswers();
     questions.onChange = () => signal.aborted || this.#drawQuestions();
-    [this.#state, this.#alerting, this.#drawn] = [null, new Set(), {}];
+    [this.#alerting, this.#counts, this.#drawn] = [new Set(), new Map(), {}];
+    this.#setState(null);
     for (const id of ["transport", "origin-notice", "error"]) setText(element(id), "");
     this.#stage.use(source);
     if (stream) followStream(stream, questions, this, signal);
@@ -62,8 +68,11 @@ export class Live {
   /** `sentMsAgo` is the time since a result's frame left this page, where that is known. */
   onEvent(event, sentMsAgo) {
     const question = this.#questions.find(event.query);
+    if (event.counts) this.#counts.set(event.query, event.counts);
     if (event.type === "status") this.#setState(event.state);
-    else if (event.type === "alert") this.#alerting[event.state === "started" ? "add" : "delete"](event.query);
+    else if (event.type === "tracks") this.#tracks.take(event);
+    else if (event.type === "alert" && event.state === "started") this.#alerting.add(event.query);
+    else if (event.type === "alert" && !event.object) this.#alerting.delete(event.query); // another object's may be open
     else if (event.type === "token") question?.takeToken(event);
     else if (event.type === "error" && question) question.takeError(event);
     else if (event.type === "error" && !isHandledElsewhere(event)) setText(element("error"), plainly(event));
@@ -76,8 +85,9 @@ export class Live {
   }
 
   /** Takes from a stream's description what its events have not brought. */
-  onStream({ alerting, latest }) {
+  onStream({ alerting, latest, counts }) {
     this.#alerting = new Set(alerting);
+    for (const [id, each] of Object.entries(counts)) if (!this.#tracks.has(id)) this.#counts.set(id, each);
     for (const result of Object.values(latest)) {
       const question = this.#questions.find(result.query);
       if (question && !question.answer) question.takeResult(result, ageOf(result));
@@ -90,6 +100,7 @@ export class Live {
 
   #setState(state) {
     this.#state = state;
+    if (state !== "live") this.#tracks.clear();
     for (const question of this.#questions.all) question.partial = null;
   }
 
@@ -115,14 +126,17 @@ export class Live {
     this.#isDrawDue = false;
     element("overlay").hidden = this.#state !== "live";
     this.#overlay.show(selected, isLive, this.#waitText(selected));
-    this.#cards.show(this.#questions, this.#alerting, isLive);
+    this.#cards.show(this.#questions, this.#alerting, this.#counts, isLive);
     drawChart(selected, isLive);
+    this.#shapes.show(this.#questions, (id) => this.#counts.get(id));
+    this.#tracks.show(this.#questions.acceptedQueries, current.filter((result, at) => result && all[at].accepted.each));
 
-    const results = [current[all.indexOf(selected)], ...current];
+    const untracked = current.filter((result) => result && !this.#tracks.has(result.query));
+    const results = [selected.answer?.isSkipped ? undefined : current[all.indexOf(selected)], ...untracked];
     if (results.length === this.#drawn.results?.length && results.every((each, at) => each === this.#drawn.results[at])) return;
     this.#drawn.results = results;
     showLatency(results[0], this.#sentMsAgo.get(results[0]), this.#health.ready?.target_ms);
-    element("marks").replaceChildren(...marksOf(current.filter(Boolean), (mark, found) => this.#stage.place(mark, found)));
+    element("marks").replaceChildren(...marksOf(untracked, (mark, found) => this.#stage.place(mark, found)));
   }
 
   #waitText({ accepted, isBlank, failure }) {

@@ -1,7 +1,6 @@
 // Shows the selected question's answer over the video, token by token.
 
 import { element, setText } from "../common/dom.js";
-import { answerText } from "../common/words.js";
 
 const WRITTEN = ["ask", "caption", "json"]; // the kinds whose tokens are worth reading
 
@@ -16,13 +15,13 @@ export class Overlay {
   /** `waitText` is shown while there is no answer. */
   show(question, isLive, waitText) {
     const { accepted, answer, earlierAnswer } = question;
-    const isWritten = WRITTEN.includes(accepted?.kind);
+    const isWritten = WRITTEN.includes(accepted?.kind) && !accepted.each;
     const partial = isWritten && isLive ? question.partial : null;
     const isStale = !partial && Boolean(answer) && !answer.isCurrent(isLive);
     const text = partial?.text ?? (answer ? answer.text(isLive) : waitText);
     // The last whole answer stays readable while the next is written.
     const earlier = isWritten && !isStale && (partial ? answer : earlierAnswer);
-    setText(element("earlier"), earlier && answerText(earlier.result) !== text ? answerText(earlier.result) : "");
+    setText(element("earlier"), earlier && earlier.words !== text && !earlier.isSkipped ? earlier.words : "");
     setText(element("answer"), text);
     setText(element("answer-age"), !partial && answer && (isStale || !answer.isRecent) ? answer.ageText : "");
     element("answer").classList.toggle("waiting", !partial && !answer);

@@ -1,7 +1,7 @@
 // Lists a source's questions, each with its newest answer, that answer's age, and whether an edit is pending.
 
 import { element, make, setText } from "../common/dom.js";
-import { questionText } from "../common/words.js";
+import { countsText, questionText } from "../common/words.js";
 
 export class Cards {
   #cards = new Map(); // by question
@@ -14,8 +14,8 @@ export class Cards {
     });
   }
 
-  /** Shows the questions. `alerting` has the ids of those with an open alert. */
-  show(list, alerting, isLive) {
+  /** Shows the questions. `alerting` has the ids of those with an open alert, and `counts` those of their lines. */
+  show(list, alerting, counts, isLive) {
     const questions = (this.#list = list).all.filter((question) => !question.isBlank);
     for (const [question, { item }] of this.#cards) {
       if (questions.includes(question)) continue;
@@ -32,7 +32,8 @@ export class Cards {
       card.choose.ariaPressed = question === list.selected;
       card.remove.ariaLabel = `Remove: ${title}`;
       card.item.classList.toggle("stale", Boolean(answer) && !answer.isCurrent(isLive));
-      setText(card.answer, answer?.text(isLive) ?? (accepted ? "…" : "Not running"));
+      const crossed = accepted?.line && counts.has(question.id) ? ` · ${countsText(counts.get(question.id))}` : "";
+      setText(card.answer, (answer?.text(isLive) ?? (accepted ? "…" : "Not running")) + crossed);
       setText(card.age, answer?.ageText ?? "");
       card.alarm.hidden = !(accepted?.alert && alerting.has(question.id) && isLive);
       setText(card.pending, pendingWord(question));

@@ -1,9 +1,9 @@
 // The form that shows and edits the selected question's fields.
 
-import { element, make, markField, setText } from "../common/dom.js";
-import { locates, percent } from "../common/words.js";
+import { element, make, markField, setOptions, setText } from "../common/dom.js";
+import { locates, percent, questionText } from "../common/words.js";
 import { adviceOn } from "./advice.js";
-import { takes } from "./fields.js";
+import { applies } from "./fields.js";
 import { changeKind, STARTERS } from "./starters.js";
 
 const HOW_OF_TYPE = { text: "typed", textarea: "typed", range: "slid" };
@@ -47,6 +47,7 @@ export class Editor {
   /** Shows the list's selected question. It leaves the inputs alone while they are what is being typed. */
   show(list) {
     const question = (this.#list = list).selected;
+    this.#offerLinks(list, question);
     if (question !== this.#shown.question || question.revision !== this.#shown.revision) {
       [this.#shown, this.#questionOfKind] = [{ question, revision: question.revision }, {}];
       this.#fill(question.fields);
@@ -62,6 +63,20 @@ export class Editor {
     setText(element("advice"), advice?.message ?? "");
     markField(this.#form, problem?.field, element("problem"));
     if (advice) this.#placeAdvice(advice.field);
+  }
+
+  /** Lists the other questions that this one can depend on. */
+  #offerLinks({ acceptedQueries }, { id, fields }) {
+    const offers = {
+      each: ["The whole picture", ({ kind }) => kind === "detect", (query) => `Each: ${query.prompt}`],
+      condition: ["Always", (query) => query.kind === "yes_no" || locates(query), (query) => `Only while: ${questionText(query)}`],
+    };
+    for (const [name, [without, fits, words]] of Object.entries(offers)) {
+      const options = acceptedQueries.filter((query) => query.id !== id && fits(query)).map((query) => new Option(words(query), query.id));
+      if (fields[name] && !options.some(({ value }) => value === fields[name])) options.push(new Option(fields[name]));
+      setOptions(this.#form.elements[name], [new Option(without, ""), ...options]);
+      this.#form.elements[name].value = fields[name];
+    }
   }
 
   #placeAdvice(name) {
@@ -82,11 +97,12 @@ export class Editor {
     }
   }
 
-  #showFieldsOfKind({ kind, alert, threshold }) {
+  #showFieldsOfKind(fields) {
+    const { kind, alert, threshold } = fields;
     const { question, equals } = this.#form.elements;
     element("rule").hidden = !alert;
     for (const input of this.#inputs) {
-      (input.closest("label") ?? input).hidden = !takes(kind, input.name);
+      (input.closest("label") ?? input).hidden = !applies(fields, input.name) || input.options?.length === 1;
       input.disabled = Boolean(input.closest("#query [hidden]"));
     }
     question.placeholder = locates({ kind }) ? "Name an object" : "Ask about the picture";

@@ -14,11 +14,15 @@ const KINDS_OF = {
   max_tokens: ["ask", "caption", "json"],
   frames: TEXT_KINDS,
   span_s: TEXT_KINDS,
+  each: TEXT_KINDS,
+  zone: ["detect", "point"],
+  ...Object.fromEntries(["track", "line", "anchor", "crossing"].map((name) => [name, ["detect"]])),
 };
 const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
 const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0, gap_s: undefined };
 const EDGES = { x_min: 0, y_min: 0, x_max: 1, y_max: 1 };
-const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min" };
+const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min", when: "condition" };
+const NOT_WITH_CROSSING = ["when", "min_count", "for_s", "clear_s", "gap_s"];
 
 export const NEW_RULE = { gap_s: 60 };
 
@@ -31,6 +35,14 @@ export class FieldError extends Error {
 }
 
 export const takes = (kind, field) => (KINDS_OF[field] ?? KINDS).includes(kind);
+/** Returns whether a field means anything, given the others. */
+export function applies(fields, name) {
+  const hasLine = takes(fields.kind, "line") && fields.line.trim() !== "";
+  if (name === "crossing") return hasLine;
+  if (name === "track") return takes(fields.kind, name) && !hasLine; // a line implies it
+  return takes(fields.kind, name) && !(hasLine && fields.crossing && NOT_WITH_CROSSING.includes(name));
+}
+
 export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
 /** Returns the name of the field that an error's `param`, such as "alert.for_s", is about. */
@@ -49,6 +61,12 @@ export function toFields(query, former) {
     choices: query.choices?.join("\n") ?? "",
     schema: query.schema ? JSON.stringify(query.schema, null, 1) : "",
     alert: Boolean(query.alert),
+    track: Boolean(query.track),
+    zone: pointsText(query.zone),
+    line: pointsText(query.line),
+    anchor: query.anchor === "center" ? "center" : "",
+    each: query.each ?? "",
+    condition: query.when ?? "",
     ...Object.fromEntries(NUMBERS.map((name) => [name, String(query[name] ?? "")])),
     ...cropFields(query.crop),
     ...rule,
@@ -58,6 +76,16 @@ export function toFields(query, former) {
 
 export function cropFields(crop) {
   return Object.fromEntries(Object.keys(EDGES).map((edge) => [edge, crop ? String(Number(crop[edge].toFixed(5))) : ""]));
+}
+
+export const pointsText = (points = []) => points.map((point) => point.map((value) => Number(value.toFixed(5))).join(" ")).join(", ");
+
+/** Returns the points of the field "zone" or "line", or undefined if it is empty. Throws a FieldError. */
+export function toPoints(fields, name) {
+  if (!takes(fields.kind, name) || !fields[name].trim()) return undefined;
+  const numbers = fields[name].split(/[\s,;()[\]]+/).filter(Boolean).map(Number);
+  if (numbers.length % 2 || !numbers.every(Number.isFinite)) throw new FieldError(name, "Give x and y for each point, such as 0.1 0.5, 0.9 0.5.");
+  return numbers.flatMap((x, at) => (at % 2 ? [] : [[x, numbers[at + 1]]]));
 }
 
 /** Returns the query without an id. What the form has no field for is taken from `former`. Throws a FieldError. */
@@ -71,6 +99,9 @@ export function toQuery(fields, former) {
   query.alert = fields.alert ? toRule(fields, alert) : undefined;
   for (const name of NUMBERS) query[name] = numberIn(fields, name);
   query.crop = toCrop(fields);
+  for (const name of ["zone", "line"]) query[name] = toPoints(fields, name);
+  for (const name of ["track", "anchor", "each"]) query[name] = (takes(kind, name) && fields[name]) || undefined;
+  query.when = fields.condition || undefined;
   return query;
 }
 
@@ -116,13 +147,15 @@ function ruleFields(rule) {
     equals: { string: rule.equals, object: JSON.stringify(rule.equals) }[typeof rule.equals] ?? "",
     threshold: String(rule.min_probability ?? 0.5),
     describe: Boolean(rule.describe),
+    crossing: rule.crossing ?? "",
     ...Object.fromEntries(numbers),
   };
 }
 
 function toRule(fields, former) {
   const rule = { ...former, describe: fields.describe };
-  if (takes(fields.kind, "when")) rule.equals = fields.when === "true";
+  rule.crossing = (applies(fields, "crossing") && fields.crossing) || undefined;
+  if (takes(fields.kind, "when")) rule.equals = fields.when === "true" || Boolean(rule.crossing);
   else if (fields.kind === "json") rule.equals = parsed(fields, "equals", "The alert's value");
   else rule.equals = filled(fields, "equals", "Type the answer that sets the alert off.");
   if (takes(fields.kind, "threshold")) rule.min_probability = Number(fields.threshold);
@@ -142,7 +175,7 @@ function filled(fields, name, message) {
 }
 
 function numberIn(fields, name) {
-  const text = takes(fields.kind, name) ? fields[name].trim() : "";
+  const text = applies(fields, name) ? fields[name].trim() : "";
   const number = Number(text.replace(/,(?!\d{3}$)/, ".")); // "0,5" is a half, but "1,000" is ambiguous
   if (!Number.isFinite(number)) throw new FieldError(name, `“${text}” is not a number.`);
   return text ? number : undefined;

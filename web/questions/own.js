@@ -43,7 +43,9 @@ export class OwnQuestions extends QuestionList {
 
   /** A restarted service refuses the whole list for one query that it no longer takes. The others then go singly. */
   async repair(stream) {
-    for (const question of this.all) {
+    // A query comes after those that it names.
+    const depth = (query) => (query ? 1 + Math.max(...[query.when, query.each].map((id) => depth(id && this.find(id)?.accepted))) : 0);
+    for (const question of this.all.toSorted((one, other) => depth(one.accepted) - depth(other.accepted))) {
       const { id, accepted, isBeingRemoved } = question;
       if (!accepted || isBeingRemoved || isSameQuery(accepted, stream.queries.find((query) => query.id === id))) continue;
       if (!(await this.write(question, "PUT", accepted))) question.accept(null);

@@ -11,7 +11,7 @@ export class Link {
 
   constructor(id, questions, signal, { onEvent, onClose }) {
     [this.id, this.#questions] = [id, questions];
-    this.socket = new Socket(`${id}/ws?tokens=true`, signal, {
+    this.socket = new Socket(`${id}/ws?tokens=true&tracks=true`, signal, {
       onOpen: () => {
         this.#imagesSent = 0;
         // They go in one message, so that alerts that were open before a restart all go on.
@@ -39,6 +39,11 @@ export class Link {
   /** Whether more of a frame is used than one tile holds. */
   get wantsDetail() {
     return this.#questions.acceptedQueries.some((query) => query.crop || query.alert || locates(query));
+  }
+
+  /** Whether every frame is of use, however slow the models are. */
+  get isTracking() {
+    return this.#questions.acceptedQueries.some((query) => query.track || query.line || query.each);
   }
 
   /** Sends an image, and returns the frame number that its results will carry. */

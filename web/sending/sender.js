@@ -8,6 +8,7 @@ const CONNECT_MS = 10000;
 const RETRY_MS = 1000;
 const FRAMES_PER_ANSWER = 8; // the frame that the model takes is then a sixteenth of an answer old, on average
 const LONGEST_INTERVAL_MS = 500;
+const TRACKING_INTERVAL_MS = 25;
 const REMEMBERED_FRAMES = 1024;
 
 export class Sender {
@@ -31,13 +32,18 @@ export class Sender {
   }
 
   /** Takes note of an event. For a result, it returns the time since its frame left the page, where that is known. */
-  onEvent({ type, code, frame, rtp_timestamp, latency_ms }) {
+  onEvent({ type, code, frame, rtp_timestamp, latency_ms, finish }) {
     if (code === "sender_busy" || this.#sentAt.has(rtp_timestamp)) this.#isReplaced = true;
-    if (type !== "result") return undefined;
-    this.#intervalMs = Math.min((latency_ms.total - latency_ms.queue) / FRAMES_PER_ANSWER, LONGEST_INTERVAL_MS);
-    this.#peer?.pace(this.#intervalMs);
+    if (type === "tracks") this.#pace(TRACKING_INTERVAL_MS);
+    if (type !== "result" || finish === "skipped") return undefined;
+    if (!this.#link.isTracking) this.#pace((latency_ms.total - latency_ms.queue) / FRAMES_PER_ANSWER);
     const sentAt = this.#sentAt.get(rtp_timestamp ?? frame);
     return sentAt && performance.now() - sentAt;
+  }
+
+  #pace(intervalMs) {
+    this.#intervalMs = Math.min(intervalMs, LONGEST_INTERVAL_MS);
+    this.#peer?.pace(this.#intervalMs);
   }
 
   /** Tries WebRTC once for each connection of the socket, and again whenever a peer that worked is lost. */

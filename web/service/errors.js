@@ -11,6 +11,9 @@ const REWORDED = [
   [/^for the kind 'json', equals maps.*/, 'Name the fields and the values that set it off, such as {"main_object": "cat"}'],
   [/^span_s needs frames.*/, "Give the number of frames to spread over this time"],
   [/^the schema cannot be used: Unimplemented keys: \[(.*?)\]; /, "An answer cannot be held to $1. Instead, "],
+  [/^the `\w+` of the query '(.*?)' names '(.*?)', (?:which the stream|whose kind).*/, "The question “$1” depends on “$2”. Change that first"],
+  [/^the `\w+` of the query .* in a circle/, "These questions would wait for each other"],
+  [/^each shows the model.*/, "A question about each object takes no crop and no earlier frames"],
   [/^the source's URL/, "The address"],
   [/, or use `password`/, ", or put the password in its own field"],
 ];

@@ -1,0 +1,126 @@
+"""Tracks, zones, lines, `each` and `when` on the page."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.page import add_question, card, choose_kind, open_live, own_stream, until
+from tests.support.walkers import scene
+
+pytestmark = pytest.mark.peers
+
+WALK = [scene((x, 40)).repeat(2, 0).repeat(2, 1) for x in [*range(66, 115, 6), *range(108, 66, -6)]]
+
+
+def on_picture(page, x, y):
+    picture = page.locator("#picture").bounding_box()
+    return picture["x"] + x * picture["width"], picture["y"] + y * picture["height"]
+
+
+def drag(page, start, end):
+    page.mouse.move(*on_picture(page, *start))
+    page.mouse.down()
+    page.mouse.move(*on_picture(page, *end), steps=3)
+    page.mouse.up()
+
+
+def drag_by_finger(page, start, end):
+    device = page.context.new_cdp_session(page)
+    for kind, at in [("touchStart", start), ("touchMove", end), ("touchEnd", None)]:
+        points = [dict(zip("xy", on_picture(page, *at), strict=True))] if at else []
+        device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+
+def find_figures(page, server):
+    open_live(page, server)
+    choose_kind(page, "Boxes")
+    page.locator("#question").fill("figure")
+    expect(page.locator("#marks .box")).to_have_text("figure 90%")
+
+
+def becomes(page, server, field, points):
+    def is_so():
+        found = own_stream(server)["queries"][0].get(field, [])
+        return [n for point in found for n in point] == pytest.approx(
+            [n for p in points for n in p], abs=0.02
+        )
+
+    return until(page, is_so)
+
+
+def test_a_line_is_drawn_dragged_and_counts(browser, fake_server):
+    with browser.page(WALK, bypass_csp=True) as page:
+        find_figures(page, fake_server)
+        page.get_by_label("Mirror").check()
+        page.get_by_role("button", name="Draw a line").click()
+        drag(page, (0.4, 0.8), (0.5, 0.1))
+        assert becomes(page, fake_server, "line", [(0.6, 0.8), (0.5, 0.1)])
+        page.get_by_label("Mirror").uncheck()
+        drag(page, (0.6, 0.8), (0.5, 0.8))
+        assert becomes(page, fake_server, "line", [(0.5, 0.8), (0.5, 0.1)])
+
+        expect(page.locator("#tracks .box")).to_have_text(re.compile(r"figure #\d+"))
+        expect(page.locator("#marks .box")).to_have_count(0)
+        expect(page.locator("#trails")).to_have_attribute("d", re.compile("L"))
+        for side in ("in", "out"):
+            expect(page.locator(f"#counts .{side}")).to_have_text(re.compile(f"{side} [1-9]"))
+        expect(card(page, "figure")).to_contain_text(re.compile("in [1-9].*out [1-9]"))
+        sides = "['in', 'out'].map((side) => document.querySelector(`#counts .${side}`).offsetLeft)"
+        assert page.evaluate(sides) == sorted(page.evaluate(sides), reverse=True)  # rightwards is in
+
+        page.get_by_label("Alert", exact=True).check()
+        page.get_by_label("On crossing").select_option("in")
+        expect(page.get_by_label("Holds for")).to_be_hidden()
+        until(
+            page,
+            lambda: any("direction" in each for each in fake_server.http.get("/v1/alerts").json()["alerts"]),
+        )
+        page.get_by_role("button", name="Swap in and out").click()
+        assert becomes(page, fake_server, "line", [(0.5, 0.1), (0.5, 0.8)])
+        page.get_by_role("button", name="Remove the line").click()
+        assert becomes(page, fake_server, "line", [])
+        expect(page.locator("#tracks .box")).to_have_count(0)
+        page.get_by_role("link", name="Alerts").click()
+        expect(page.locator("#timeline")).to_contain_text("crossed the line: in")
+
+
+def test_a_zone_is_drawn_by_finger_and_reshaped_and_a_wrong_one_is_explained(browser, fake_server):
+    with browser.page(WALK[:1], has_touch=True, viewport={"width": 420, "height": 800}) as page:
+        find_figures(page, fake_server)
+        page.get_by_role("button", name="Draw a zone").tap()
+        drag_by_finger(page, (0.6, 0.1), (0.9, 0.9))
+        assert becomes(page, fake_server, "zone", [(0.6, 0.1), (0.9, 0.1), (0.9, 0.9), (0.6, 0.9)])
+        expect(card(page, "figure")).to_contain_text("Found: none")
+        drag_by_finger(page, (0.75, 0.5), (0.35, 0.5))
+        assert becomes(page, fake_server, "zone", square := [(0.2, 0.1), (0.5, 0.1), (0.5, 0.9), (0.2, 0.9)])
+        expect(card(page, "figure")).to_contain_text("Found: 1")
+        drag(page, (0.2, 0.5), (0.1, 0.5))
+        assert becomes(page, fake_server, "zone", [*square, (0.1, 0.5)])
+        page.mouse.dblclick(*on_picture(page, 0.1, 0.5))
+        assert becomes(page, fake_server, "zone", square)
+
+        drag(page, (0.2, 0.1), (0.8, 0.5))
+        expect(page.locator("#problem")).to_contain_text("The zone crosses itself")
+        page.get_by_label("Zone's corners").fill("0 0, 640 0, 640 480")
+        expect(page.locator("#problem")).to_contain_text("not pixels")
+        assert becomes(page, fake_server, "zone", square)
+
+
+def test_each_object_shows_its_answer_and_a_skipped_question_says_so(browser, fake_server):
+    with browser.page(WALK[:1]) as page:
+        find_figures(page, fake_server)
+        add_question(page, "How bright?", "Ask")
+        page.get_by_label("About").select_option(label="Each: figure")
+        expect(page.locator("#tracks .box")).to_have_text(re.compile(r"figure #1, level \d+"))
+        expect(card(page, "How bright?")).to_contain_text("#1: level")
+        card(page, "figure").get_by_role("button", name="Remove").click()
+        expect(page.locator("#cards")).to_contain_text("Not accepted")
+
+        add_question(page, "Is it bright?")
+        expect(card(page, "Is it bright?")).to_contain_text("No (")
+        add_question(page, "Doing what?", "Ask")
+        page.locator("[name=condition]").select_option(label="Only while: Is it bright?")
+        expect(card(page, "Doing what?")).to_contain_text("Not asked while")
+        page.reload()
+        expect(card(page, "Doing what?")).to_contain_text("Not asked while")
