@@ -102,7 +102,7 @@ def test_watch_prints_and_draws_tracks_and_gives_the_same_on_every_run(tmp_path)
 
     with av.open(tmp_path / "out.mp4") as video:
         drawn = [frame.to_ndarray(format="rgb24").astype(int) for frame in video.decode(video=0)][5]
-    is_mark = np.abs(drawn - (0x2E, 0xE6, 0xA8)).max(2) < 60
+    is_mark = (drawn[..., 1] > 150) & (drawn[..., 1] > drawn[..., 0])  # the video blurs green into red
     assert is_mark[100:, 99:101].any(1).all()  # the line
     assert is_mark[55:75, 58:63].any(1).all() and not is_mark[55:75, 36:46].any()  # the box has moved on
 
