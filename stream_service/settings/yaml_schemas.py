@@ -6,7 +6,7 @@ import yaml
 
 from stream_service.queries.schemas import NAMED_SCHEMAS
 
-_JSON_SCALARS = {"bool": r"true|false|True|False", "int": r"-?(0|[1-9]\d*)"}
+_JSON_SCALARS = {"bool": r"true|false|True|False|TRUE|FALSE", "int": r"-?(0|[1-9]\d*)"}
 _JSON_SCALARS["float"] = _JSON_SCALARS["int"] + r"(\.\d+)?([eE][-+]?\d+)?"
 _ALWAYS_TEXT = ("type", "required", "pattern", "format", "title", "description", "$ref")
 

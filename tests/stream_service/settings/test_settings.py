@@ -51,7 +51,7 @@ streams:
       - kind: json
         prompt: Say
         schema:
-          additionalProperties: false
+          additionalProperties: FALSE
           required: [101, null]
           properties:
             101: {type: [number, null], minimum: -1.5, maximum: 1e3}
