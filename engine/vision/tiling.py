@@ -1,13 +1,18 @@
 """The interface that cuts a picture into a model's tiles, and the resizing that all tilings share."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from engine.request import Grid, Picture, Pixels
+
+_LOBES = 3  # of Pillow's Lanczos
+_HALVED_FROM = 3  # times the wanted size
 
 
 class Tiling(Protocol):
@@ -56,13 +61,23 @@ def resize(pixels: Pixels, height: int, width: int, exact: bool) -> Pixels:
         return pixels
     if exact:
         return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
-    # A side that must shrink goes to twice its size and is halved. That is nearer to Lanczos than area
-    # averaging at an odd ratio, and faster.
-    sizes = list(zip(pixels.shape[:2], (height, width), strict=True))
-    rows, columns = (2 * wanted if size > wanted else wanted for size, wanted in sizes)
-    near = shrink(pixels, min(len(pixels), 2 * rows), min(pixels.shape[1], 2 * columns))
-    doubled = cv2.resize(near, (columns, rows), interpolation=cv2.INTER_CUBIC)
-    return shrink(np.asarray(doubled, np.uint8), height, width)
+    # Lanczos's filter at the source's own pixels, and then cubic interpolation. That gives nearly the same
+    # pixels in a quarter of the time. A far larger picture is first halved, to keep the filter short.
+    rows, columns = (
+        size >> (size // (_HALVED_FROM * wanted)).bit_length()
+        for size, wanted in zip(pixels.shape[:2], (height, width), strict=True)
+    )
+    near = shrink(pixels, rows, columns)
+    smooth = cv2.sepFilter2D(near, -1, _low_pass(columns / width), _low_pass(rows / height))
+    return np.asarray(cv2.resize(smooth, (width, height), interpolation=cv2.INTER_CUBIC), np.uint8)
+
+
+def _low_pass(ratio: float) -> NDArray[np.float32]:
+    """Returns the taps of the Lanczos filter that removes what a side this many times shorter cannot hold."""
+    reach = math.ceil(_LOBES * ratio) - 1 if ratio > 1 else 0
+    places = np.arange(-reach, reach + 1) / ratio
+    taps = np.sinc(places) * np.sinc(places / _LOBES)
+    return np.asarray(taps / taps.sum(), np.float32)
 
 
 def shrink(pixels: Pixels, height: int, width: int) -> Pixels:

@@ -8,7 +8,7 @@ from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3I
 
 from engine.models.moondream.tiling import OverlapTiling
 from engine.models.smolvlm.tiling import SmolTiling
-from engine.vision.tiling import NoTiling
+from engine.vision.tiling import NoTiling, resize
 from tests.support.oracle import noise
 from tests.support.pictures import QUARTERS, looks_like
 
@@ -50,3 +50,11 @@ def test_quick_tiles_look_like_exact_ones():
     for kind, options in [(SmolTiling, {"detail": True}), (OverlapTiling, MOONDREAM)]:
         quick, exact = (kind(**options, exact=exact).cut(picture) for exact in (False, True))
         assert quick.grid == exact.grid and looks_like(quick.pixels, exact.pixels, tolerance=2)
+
+
+@pytest.mark.parametrize("size", [(576, 768), (720, 1280), (1080, 1920), (2160, 3840), (300, 900)])
+def test_a_quick_resize_keeps_the_detail_and_brightness_that_lanczos_keeps(size):
+    """Answers follow fine detail: a filter that let more through moved them more than 8-bit products do."""
+    pixels = np.random.default_rng(0).integers(64, 192, (*size, 3), np.uint8)
+    quick, exact = (resize(pixels, 512, 512, exact).astype(float) for exact in (False, True))
+    assert abs((quick - exact).mean()) < 0.5 and (quick - exact).std() < 0.35 * exact.std()
