@@ -18,6 +18,9 @@ from engine.vision.images import to_pixels
 log = logging.getLogger(__name__)
 
 _WEAK_SHARE = 0.5  # of the lowest score that is reported: a weak box has at least this
+# Rounding moves a score by about 3.5% of itself. Where `min_share` keeps phantoms out, the default threshold
+# is lowered by twice that, so that rounding loses no object.
+_ROUNDING_MARGIN = 0.07
 
 
 @dataclass
@@ -152,7 +155,10 @@ class Detector:
                 self._end(request, index, finish, timing=timing, points=tuple(map(_centre, kept)))
 
     def _least(self, locate: Locate) -> float:
-        return self.info.min_score if locate.min_score is None else locate.min_score
+        if locate.min_score is not None:
+            return locate.min_score
+        has_margin = self.info.shortcuts and locate.min_share
+        return self.info.min_score * (1 - _ROUNDING_MARGIN if has_margin else 1)
 
     def _end(self, request: str, branch: int, finish: Finish, **fields: Any) -> None:
         self._events.append(Result(request=request, branch=branch, finish=finish, **fields))

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -63,6 +64,21 @@ def test_boxes_under_a_share_of_the_best_are_weak_unless_exact(detector, tiny_de
     assert with_weak.weak_boxes == everything.boxes[2:]
     exact = Detector(DetectorConfig(model=tiny_detector, device="cpu", exact=True))
     assert len(find(exact, PICTURE, "cat", **options)[0].boxes) > 2
+
+
+def test_rounding_lowers_only_the_default_threshold_and_only_beside_a_share(detector, monkeypatch):
+    just_over = 1.02 * find(detector, PICTURE, "cat", min_score=0.01)[0].boxes[0].score
+
+    def is_found(shortcuts, **options):
+        monkeypatch.setattr(
+            detector, "info", replace(detector.info, min_score=just_over, shortcuts=shortcuts)
+        )
+        return bool(find(detector, PICTURE, "cat", **options)[0].boxes)
+
+    rounded = ("int8_encoder",)
+    assert is_found(rounded, min_share=0.4)
+    assert not is_found((), min_share=0.4) and not is_found(rounded)
+    assert not is_found(rounded, min_share=0.4, min_score=just_over)
 
 
 def test_kept_embeddings_give_the_scores_of_transformers_own_pass(detector, tiny_detector):
