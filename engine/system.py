@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import suppress
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import psutil
 
 SHARED_MEMORY_CURE = "give a container --shm-size 1g, or make /dev/shm larger"
 _PR_SET_PDEATHSIG = 1
+LOW_PRIORITY = 15  # as a niceness: a thirtieth of a usual thread's share of a busy core
 
 
 def end_with_parent() -> None:
@@ -38,6 +40,20 @@ def signal_at_parents_end(parent: int, number: signal.Signals) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
     if os.getppid() != parent:  # it has ended already
         os._exit(1)
+
+
+def lower_priority(pid: int) -> None:
+    """Has a process give way to others on a busy core. Only root could undo that."""
+    with suppress(psutil.Error, OSError):  # it has ended, or is lower already
+        process = psutil.Process(pid)
+        if sys.platform == "win32":
+            process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        elif sys.platform == "linux":  # each thread has a niceness of its own, which its new threads take
+            for thread in process.threads():
+                with suppress(ProcessLookupError):
+                    os.setpriority(os.PRIO_PROCESS, thread.id, LOW_PRIORITY)
+        else:
+            process.nice(LOW_PRIORITY)
 
 
 def reserve_shared_memory(memory: SharedMemory, offset: int, size: int) -> None:

@@ -26,6 +26,7 @@ from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.watchdog import HANG_S, Watchdog
 from engine.request import Picture, Request, Role
 from engine.runners.registry import RUNNERS, StartRunner
+from engine.system import lower_priority
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ class ModelProcess(Generic[Info]):
         self._hang_s, self._on_demand, self._start = hang_s, on_demand, start or RUNNERS[config.runner]
         self._wanted = asyncio.Event()
         self._has_answered = False  # whether the present child has
+        self._has_given_way = False  # likewise
         self._in_flight: dict[str, _InFlight] = {}
         self._branches = BranchPickler()
         self._arena: Arena | None = None
@@ -103,6 +105,12 @@ class ModelProcess(Generic[Info]):
     def want(self) -> None:
         """Starts a model that loads on demand."""
         self._wanted.set()
+
+    def give_way(self) -> None:
+        """Lowers the priority of a model that is ready and runs on the CPU, until its process ends."""
+        if not self._has_given_way and self.pid and self.info and self.info.device == "cpu":
+            self._has_given_way = True
+            lower_priority(self.pid)
 
     def lease(self) -> Lease | None:
         """Returns shared memory for one picture of a coming request, or None if there is none to be had."""
@@ -186,7 +194,7 @@ class ModelProcess(Generic[Info]):
     async def _run_child(self) -> str:
         """Runs one child, with its own socket and shared memory. Returns why it ended."""
         async with spawned(child.main, self.config, self._start) as (process, reader, self._writer):
-            self.pid = process.pid
+            self.pid, self._has_given_way = process.pid, False
             try:
                 reason = await self._read_messages(reader, Watchdog(cast(int, process.pid), self._hang_s))
                 self.last_fault = reason  # the exit code is yet to come

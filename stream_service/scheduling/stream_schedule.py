@@ -60,8 +60,11 @@ class StreamSchedule:
     def offer(self) -> None:
         for dispatcher in self._dispatchers.values():
             dispatcher.offer()
-        if self._is_tracking and self._stream.newest:
-            self._tracking.offer(self._stream.newest)
+        if self._is_tracking and (newest := self._stream.newest):
+            self._tracking.offer(newest)
+            if not newest.frame.can_wait:  # live tracks are due in milliseconds, and models fill every core
+                for dispatcher in self._dispatchers.values():
+                    dispatcher.lane.link.give_way()
 
     def offer_unanswered(self, received: ReceivedFrame) -> None:
         for dispatcher in self._dispatchers.values():

@@ -166,7 +166,9 @@ class StreamManager:
     def _summarize(self, stream: Stream, *, is_socket_edit: bool = False, is_new: bool = False) -> None:
         alerting, is_live = self._alerting(stream.id), stream.state == "live"
         self._listeners.summary(
-            StreamSummary(stream.id, stream.config, alerting, is_live, stream.is_removed, is_socket_edit, is_new)
+            StreamSummary(
+                stream.id, stream.config, alerting, is_live, stream.is_removed, is_socket_edit, is_new
+            )
         )
 
     def _end_if_deserted(self, stream: Stream) -> None:

@@ -4,8 +4,10 @@ import json
 
 import av
 import numpy as np
+import psutil
 import pytest
 
+from engine.system import LOW_PRIORITY
 from stream_service.client import Client
 from tests.support.network import free_port
 from tests.support.pictures import decode, write_clip
@@ -80,6 +82,10 @@ def test_a_turned_source_is_tracked_in_its_ingest_worker(tmp_path):
         assert wait_for(lambda: server.stream("gate")["latest"]["level"]["value"])[0]["value"].startswith(
             "level"
         )
+        usual = psutil.Process(server.process.pid).nice()
+        assert {worker.nice() for worker in server.workers()} == {usual}
+        threads = server.engine().threads()
+        assert {psutil.Process(thread.id).nice() for thread in threads} == {max(usual, LOW_PRIORITY)}
 
 
 def test_watch_prints_and_draws_tracks_and_gives_the_same_on_every_run(tmp_path):

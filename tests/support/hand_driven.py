@@ -29,6 +29,7 @@ class HandDrivenEngine:
     """Answers with the level of the last picture's first pixel."""
 
     pid, restarts, pictures_held = None, 0, 0
+    has_given_way = False
 
     def __init__(self, info):
         self.info, self.room, self.failure, self.wanted = info, 1, None, False
@@ -49,6 +50,9 @@ class HandDrivenEngine:
 
     def lease(self):
         return None
+
+    def give_way(self):
+        self.has_given_way = True
 
     def want_tokens(self, request):
         self.with_tokens.add(request)
@@ -94,9 +98,15 @@ def frame(index, load=None, **options):
 
 
 async def prepared():
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
-        await asyncio.gather(*others)
-        await asyncio.sleep(0)
+    """Waits until no other task is left. A turn after a task ends, its callback may start another."""
+    quiet_turns = 0
+    while quiet_turns < 2:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        quiet_turns = 0 if others else quiet_turns + 1
+        if others:
+            await asyncio.gather(*others)
+        elif quiet_turns < 2:
+            await asyncio.sleep(0)
 
 
 def heard(connection, type="result"):

@@ -181,6 +181,8 @@ async def test_a_listener_that_raises_costs_no_track_and_no_count(engine, detect
             camera.push(frame(index, *corners, can_wait=True))
             await prepared()
             await answer(detector, boxes=tuple(box_at(*corner) for corner in corners))
+            if corners:  # a recording's tracks wait for its frame's answers
+                await answer(engine, probability=0.9)
         assert streams.describe("a")["counts"] == {"figures": {"in": 1, "out": 0}}
     assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [ZeroDivisionError]
 
@@ -311,3 +313,11 @@ async def test_any_order_of_frames_edits_and_faults_settles(camera, engine, dete
         await prepared()
     await asyncio.wait_for(camera.settled(), 5)
     assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+async def test_models_give_way_only_to_live_tracks(camera, play, engine, detector):
+    for index, (track, can_wait) in enumerate([(False, False), (True, True), (True, False)]):
+        await play(2 * index, can_wait=can_wait)
+        camera.set_queries([FIGURES | {"track": track}])
+        await play(2 * index + 1, (20, 40), can_wait=can_wait)
+        assert engine.has_given_way == detector.has_given_way == (track and not can_wait)
