@@ -1,6 +1,7 @@
 """A model's own process: one thread that polls its socket, ticks, and writes one message for each tick."""
 
 import gc
+import math
 import select
 import socket
 import threading
@@ -14,11 +15,13 @@ from engine.events import Result
 from engine.process.arena import attach, view
 from engine.process.messages import (
     HEARTBEAT_S,
+    SHARING_S,
     Attach,
     Cancel,
     Failed,
     Forget,
     Message,
+    ShareCores,
     Tick,
     WantTokens,
     unpickle_branch,
@@ -49,7 +52,7 @@ def main(connection: socket.socket, config: ModelConfig, start: StartRunner) -> 
 
 def _serve(runner: Runner, parent: "_Parent") -> None:
     outgoing, received, sent_limit, sent_at = Outgoing(), 0, -1, 0.0
-    info = None
+    info, shared_until = None, math.inf
     while True:
         if runner.info is not info:  # at the start, and after a later fallback
             parent.send(info := runner.info)
@@ -63,6 +66,9 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
         if events or released or usage.seconds or limit != sent_limit or not busy or now > sent_at + _QUIET_S:
             parent.send(Tick(events, limit, usage, released))
             sent_limit, sent_at = limit, now
+        if now > shared_until:
+            runner.share_cores(False)
+            shared_until = math.inf
         for message in parent.receive(wait=not busy):
             if isinstance(message, tuple):
                 request, parts, branches, owner, wants_tokens = message
@@ -76,6 +82,9 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
                 runner.cancel(message.request, message.branch)
             elif isinstance(message, Forget):
                 runner.forget(message.stream)
+            elif isinstance(message, ShareCores):
+                runner.share_cores(True)
+                shared_until = time.monotonic() + SHARING_S
             elif isinstance(message, Attach):
                 attach(message.memory)
 

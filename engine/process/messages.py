@@ -11,6 +11,7 @@ from engine.process.arena import PlainPicture
 from engine.request import Branch, Picture, Role
 
 HEARTBEAT_S = 0.5  # an idle child ticks this often, so that silence always means trouble
+SHARING_S = 3.0
 _KEPT_BRANCHES = 512
 
 
@@ -64,6 +65,11 @@ class Forget:
 
 
 @dataclass(frozen=True)
+class ShareCores:
+    """Tells a child that other work will fill the cores for the next `SHARING_S`."""
+
+
+@dataclass(frozen=True)
 class Tick:
     """What one tick produced."""
 
@@ -81,4 +87,4 @@ class Failed:
     reason: str
 
 
-Message = Submit | Attach | WantTokens | Cancel | Forget | Progress | ModelInfo | Tick | Failed
+Message = Submit | Attach | WantTokens | Cancel | Forget | ShareCores | Progress | ModelInfo | Tick | Failed

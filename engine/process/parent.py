@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from engine.events import Event, Result, Usage
 from engine.process import child
 from engine.process.arena import Arena, Buffer, Lease, describe
 from engine.process.messages import (
+    SHARING_S,
     Attach,
     BranchPickler,
     Cancel,
@@ -19,6 +22,7 @@ from engine.process.messages import (
     Forget,
     Message,
     Part,
+    ShareCores,
     Tick,
     WantTokens,
 )
@@ -76,7 +80,7 @@ class ModelProcess(Generic[Info]):
         self._hang_s, self._on_demand, self._start = hang_s, on_demand, start or RUNNERS[config.runner]
         self._wanted = asyncio.Event()
         self._has_answered = False  # whether the present child has
-        self._has_given_way = False  # likewise
+        self._gave_way_at = -math.inf
         self._in_flight: dict[str, _InFlight] = {}
         self._branches = BranchPickler()
         self._arena: Arena | None = None
@@ -107,10 +111,15 @@ class ModelProcess(Generic[Info]):
         self._wanted.set()
 
     def give_way(self) -> None:
-        """Lowers the priority of a model that is ready and runs on the CPU, until its process ends."""
-        if not self._has_given_way and self.pid and self.info and self.info.device == "cpu":
-            self._has_given_way = True
+        """Has a model on the CPU leave room for urgent work. Call it again and again while that lasts.
+
+        The model takes its threads back soon after the last call. Its priority stays low until it restarts.
+        """
+        is_due = (now := time.monotonic()) > self._gave_way_at + SHARING_S / 3
+        if is_due and self.pid and self.info and self.info.device == "cpu":
+            self._gave_way_at = now
             lower_priority(self.pid)
+            self._send(ShareCores())
 
     def lease(self) -> Lease | None:
         """Returns shared memory for one picture of a coming request, or None if there is none to be had."""
@@ -194,7 +203,7 @@ class ModelProcess(Generic[Info]):
     async def _run_child(self) -> str:
         """Runs one child, with its own socket and shared memory. Returns why it ended."""
         async with spawned(child.main, self.config, self._start) as (process, reader, self._writer):
-            self.pid, self._has_given_way = process.pid, False
+            self.pid = process.pid
             try:
                 reason = await self._read_messages(reader, Watchdog(cast(int, process.pid), self._hang_s))
                 self.last_fault = reason  # the exit code is yet to come

@@ -103,6 +103,9 @@ class Detector:
     def forget(self, stream: str) -> None:
         """Does nothing, since a detector keeps nothing of a stream."""
 
+    def share_cores(self, is_shared: bool) -> None:
+        """Does nothing, since a detector's few long operations lose little when a thread has to wait."""
+
     def tick(self) -> list[Event]:
         """Answers the oldest request."""
         self.usage = Usage()

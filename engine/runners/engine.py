@@ -69,6 +69,7 @@ class Engine:
             one_picture=shape.bidirectional_image,
         )
         self._loaded = loaded
+        self._all_threads: int | None = None  # torch's, while the engine runs on fewer
         self._intake = Intake(loaded, self.info)
         self._compiling = CompilingRequests()
         self._pipeline.runner.graphs.on_failure = self._lose_graphs
@@ -149,6 +150,15 @@ class Engine:
     def forget(self, stream: str) -> None:
         """Drops what is kept of a stream's pictures."""
         self._pipeline.planner.pictures.tracker.forget(stream)
+
+    def share_cores(self, is_shared: bool) -> None:
+        """Runs on half of torch's threads while other work fills the cores, and on all of them afterwards.
+
+        The threads meet hundreds of times in a step, and each time wait for one that has lost its core.
+        """
+        threads = self._all_threads or torch.get_num_threads()
+        self._all_threads = threads if is_shared else None
+        torch.set_num_threads(max(threads // 2, 1) if is_shared else threads)
 
     def tick(self) -> list[Event]:
         """Advances every running branch, and returns what happened since the last tick."""

@@ -11,6 +11,7 @@ import json
 import os
 import time
 from collections import deque
+from pathlib import Path
 
 from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, Point, Points, Result, YesNo
 from engine.events import Reuse, Timing, Token, Usage
@@ -58,6 +59,11 @@ class FakeRunner:
 
     def forget(self, stream):
         pass
+
+    def share_cores(self, is_shared):
+        """The file that FAKE_MODEL_SHARING names exists meanwhile."""
+        if mark := os.environ.get("FAKE_MODEL_SHARING"):
+            Path(mark).touch() if is_shared else Path(mark).unlink()
 
     def tick(self):
         events, self._events, self.usage = self._events, [], Usage()

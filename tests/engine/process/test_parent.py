@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
 from engine import Branch, DetectorConfig, Engine, EngineConfig, LoadError, Request, Result, Token
 from engine.process.messages import Cancel
@@ -121,3 +122,33 @@ async def test_a_detectors_death_is_logged_as_the_detectors(caplog):
     assert (
         "the detector's process ended with exit code -9" in caplog.text and "engine" not in caplog.messages[0]
     )
+
+
+async def test_a_model_that_gives_way_shares_the_cores_for_a_while(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAKE_MODEL_SHARING", str(mark := tmp_path / "sharing"))
+    process = ModelProcess(DetectorConfig(), start=start_detector)
+    process.give_way()  # there is no child yet
+    running = asyncio.create_task(process.run())
+    try:
+        await until(lambda: process.info)
+        assert not mark.exists()
+        process.give_way()
+        await until(mark.exists)
+        await until(lambda: not mark.exists())
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
+def test_an_engine_that_shares_the_cores_gives_the_same_answer_on_half_its_threads(tiny_model):
+    engine, former = Engine(EngineConfig(model=tiny_model, device="cpu")), torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        seen = []
+        for is_shared in (True, True, False):
+            engine.share_cores(is_shared)
+            (result,) = engine.generate(Request([noise(1)], [Branch("Hello", max_tokens=4)]))
+            seen.append((torch.get_num_threads(), result.tokens))
+        assert seen == [(2, result.tokens), (2, result.tokens), (4, result.tokens)]
+    finally:
+        torch.set_num_threads(former)
