@@ -66,8 +66,14 @@ def test_a_line_is_drawn_dragged_and_counts(browser, fake_server):
         for side in ("in", "out"):
             expect(page.locator(f"#counts .{side}")).to_have_text(re.compile(f"{side} [1-9]"))
         expect(card(page, "figure")).to_contain_text(re.compile("in [1-9].*out [1-9]"))
-        sides = "['in', 'out'].map((side) => document.querySelector(`#counts .${side}`).offsetLeft)"
-        assert page.evaluate(sides) == sorted(page.evaluate(sides), reverse=True)  # rightwards is in
+        gap = """() => {
+            const labels = [...document.querySelectorAll("#counts span")];
+            const [into, out] = labels.map((label) => label.getBoundingClientRect());
+            return [into.left - out.right, out.left - into.right];
+        }"""
+        assert page.evaluate(gap)[0] > 20  # rightwards is in, and the handle has room between the labels
+        page.get_by_label("Mirror").check()
+        until(page, lambda: page.evaluate(gap)[1] > 20)
 
         page.get_by_label("Alert", exact=True).check()
         page.get_by_label("On crossing").select_option("in")

@@ -4,7 +4,7 @@ import { element, make, setText } from "../common/dom.js";
 import { pointsText, takes, toPoints, unlessWrong } from "../questions/fields.js";
 
 const SMALLEST = 0.02; // any shorter drag is a click
-const LABEL_OFFSET = 0.07;
+const LABEL_OFFSET = 0.01; // of the picture. The style sheet moves a label on by its own size, clear of the handle
 const HELP = {
   zone: "Drag a rectangle on the picture.",
   line: "Drag from one end of the line to the other.",
@@ -126,10 +126,12 @@ export class Shapes {
   #sideLabels({ line: [start, end], counts }) {
     const [across, down] = [end[0] - start[0], end[1] - start[1]];
     return Object.entries({ in: 1, out: -1 }).map(([direction, sign]) => {
-      const offset = (sign * LABEL_OFFSET) / (Math.hypot(across, down) || 1);
+      const [sideX, sideY] = [-down, across].map((part) => (sign * part) / (Math.hypot(across, down) || 1));
       const [x, y] = middleOf([start, end]);
       const label = make("div", { className: direction }, make("span", {}, counts ? `${direction} ${counts[direction]}` : direction));
-      return this.#placed(label, [x - down * offset, y + across * offset].map((value) => Math.min(Math.max(value, 0.04), 0.96)));
+      label.style.setProperty("--side-x", sideX);
+      label.style.setProperty("--side-y", sideY);
+      return this.#placed(label, [x + sideX * LABEL_OFFSET, y + sideY * LABEL_OFFSET].map((value) => Math.min(Math.max(value, 0.1), 0.9)));
     });
   }
 
