@@ -95,7 +95,7 @@ class MediaServer:
         return self
 
     def __exit__(self, *_):
-        for process in self._processes:
+        for process in reversed(self._processes):  # publishers before their server
             _end(process)
 
     def start(self):

@@ -68,7 +68,7 @@ export class Editor {
   /** Lists the other questions that this one can depend on. */
   #offerLinks({ acceptedQueries }, { id, fields }) {
     const offers = {
-      each: ["The whole picture", ({ kind }) => kind === "detect", (query) => `Each: ${query.prompt}`],
+      each: ["Whole picture", ({ kind }) => kind === "detect", (query) => `Each: ${query.prompt}`],
       condition: ["Always", (query) => query.kind === "yes_no" || locates(query), (query) => `Only while: ${questionText(query)}`],
     };
     for (const [name, [without, fits, words]] of Object.entries(offers)) {
