@@ -45,11 +45,10 @@ def test_marks_and_crops_follow_mirroring_and_letterboxing(browser, fake_server)
                 choose_kind(page, "Boxes")
                 expect(page.locator(".box")).to_have_text("<b>red</b> 90%")
                 page.get_by_label("Mirror").set_checked(mirrored)  # under a box that is already drawn
-                box = edges(page, ".box")
+                assert edges(page, ".box") == pytest.approx(red_area(page), abs=3)
                 choose_kind(page, "Points")
                 point = edges(page, ".point")[:2]
                 left, top, right, bottom = area = red_area(page)
-                assert box == pytest.approx(area, abs=3)
                 assert point == pytest.approx(((left + right) / 2, (top + bottom) / 2), abs=3)
                 seen.add(area)
 

@@ -35,6 +35,12 @@ def test_720p_reaches_the_engine_over_webrtc(browser, server):
         (result,) = only_stream(server)["latest"].values() or [{}]
         return "rtp_timestamp" in result and result["prompt"] == "Is it?" and result
 
+    def has_seen_the_picture():
+        """The tiny model's answer follows the codec's noise, so it is compared with what arrived."""
+        result = until(page, result_over_webrtc)
+        assert looks_like(arrived := server.snapshot(result["stream"]), PICTURE_720P)
+        return server.has_seen(result, arrived)
+
     def without_images(socket):
         service = socket.connect_to_server()
         socket.on_message(lambda message: isinstance(message, str) and service.send(message))
@@ -48,9 +54,7 @@ def test_720p_reaches_the_engine_over_webrtc(browser, server):
         expect(page.locator("#answer")).to_contain_text("%")
         # The page says this only of a result whose `rtp_timestamp` is one that it sent.
         expect(page.locator("#latency")).to_contain_text("from camera to answer")
-        result = until(page, result_over_webrtc)
-        assert looks_like(server.snapshot(result["stream"]), PICTURE_720P)
-        assert server.has_seen(result, PICTURE_720P)
+        until(page, has_seen_the_picture)
 
 
 def test_where_udp_is_blocked_the_page_answers_at_once_and_says_so_later(page, fake_server):

@@ -1,5 +1,6 @@
 """Ingest workers: how they grow, fail and clean up."""
 
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -38,13 +39,28 @@ def holdings(process):
     return process.num_threads(), (process.num_fds() - clients, shared, len(process.children()))
 
 
+def steady_holdings(process):
+    """What a process holds once it has closed all that an earlier test left."""
+    readings = []
+
+    def is_steady():
+        readings.append(holdings(process))
+        time.sleep(0.1)
+        return readings[-5:] == [readings[-1]] * 5
+
+    wait_for(is_steady)
+    return readings[-1]
+
+
 def listening(process):
     return {each.laddr.port for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
 
 
 def is_back(process, before):
-    threads, rest = holdings(process)
-    return rest == before[1] and threads <= before[0] + POOLED_THREADS
+    threads, (descriptors, shared, children) = holdings(process)
+    most_threads, (most_descriptors, all_shared, most_children) = before
+    is_within = descriptors <= most_descriptors and shared <= all_shared and children <= most_children
+    return is_within and threads <= most_threads + POOLED_THREADS
 
 
 def results(server, stream):
@@ -74,11 +90,11 @@ def rounds_leave_nothing(server, camera, one_round, rounds):
     """A stream that stays keeps the worker alive: its end would hide what it leaks."""
     service = psutil.Process(server.process.pid)
     wait_for(lambda: not server.workers())
-    at_rest = holdings(service)
+    at_rest = steady_holdings(service)
     with server.put("stays", source=camera):
         wait_for(lambda: results(server, "stays"))
         (worker,) = server.workers()
-        before = {process: holdings(process) for process in (service, worker)}
+        before = {process: steady_holdings(process) for process in (service, worker)}
         for _ in range(rounds):
             one_round()
         wait_for(lambda: all(is_back(*pair) for pair in before.items()))

@@ -27,6 +27,12 @@ from tests.support.toy import Question
 TRITON, IN_GRAPHS, EAGER = choose_kernels(torch.device("cuda"), Products(torch.bfloat16), eager=False)
 
 
+@pytest.fixture(autouse=True)
+def warnings_are_logged(caplog):
+    """`start_engine` silences them, and another test may have called it in this process."""
+    caplog.set_level("WARNING", Engine.__module__)
+
+
 @pytest.fixture(scope="module")
 def expected(tiny_model):
     return answers(Engine(EngineConfig(model=tiny_model, device="cpu", dtype="float32")))
