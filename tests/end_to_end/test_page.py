@@ -38,7 +38,8 @@ def test_720p_reaches_the_engine_over_webrtc(browser, server):
     def has_seen_the_picture():
         """The tiny model's answer follows the codec's noise, so it is compared with what arrived."""
         result = until(page, result_over_webrtc)
-        assert looks_like(arrived := server.snapshot(result["stream"]), PICTURE_720P)
+        arrived = server.snapshot(result["stream"])
+        assert looks_like(arrived, PICTURE_720P)
         return server.has_seen(result, arrived)
 
     def without_images(socket):
