@@ -31,6 +31,7 @@ class ModelConfig(Protocol):
 class ModelInfo(ABC):
     """What a loaded model is, and what it can do. A service needs no more than this to use it."""
 
+    runner: str  # what runs it: a key of `RUNNERS`
     model: str
     device: str
     dtype: str
@@ -38,6 +39,8 @@ class ModelInfo(ABC):
     tiling: Tiling  # how a frame is cut for it
     locates: bool  # it gives boxes and points
     counts_work: bool = False  # its results say how many patches and tokens they cost
+    has_features: bool = False  # it honours `Branch.features`
+    gives_probability: bool = True  # its yes/no and choice results have probabilities
     context: int = 0  # the most tokens in a prompt and its answer together, if that is known
     kv_tokens: int = 0  # positions in its KV pool, if it has one
     fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
@@ -68,6 +71,7 @@ class EngineConfig:
     draft: bool = True  # verify a branch's draft
     reused_tiles: int | None = None  # tiles whose patches are kept; by default chosen for the device
     eager: bool = False  # torch's own operators, with no compiled kernels and no graphs
+    memory_share: float = 1.0  # of a GPU's memory, weights included, where several models run on it
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|mps|(cuda|xpu)(:\d+)?", self.device):
@@ -82,13 +86,17 @@ class EngineConfig:
             raise ValueError(f"kv_tokens must be at least 1, not {self.kv_tokens}")
         if self.reused_tiles is not None and self.reused_tiles < 0:
             raise ValueError(f"reused_tiles must be 0 or more, not {self.reused_tiles}")
+        if not 0 < self.memory_share <= 1:
+            raise ValueError(f"memory_share must be above 0 and at most 1, not {self.memory_share}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineInfo(ModelInfo):
     """What an `Engine` has loaded."""
 
+    runner = "engine"
     counts_work = True
+    has_features = True
 
     model: str
     device: str
@@ -139,6 +147,7 @@ class DetectorConfig:
 class DetectorInfo(ModelInfo):
     """What a `Detector` has loaded."""
 
+    runner = "detector"
     locates = True
 
     model: str

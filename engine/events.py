@@ -1,8 +1,11 @@
 """The events that the engine gives its caller. This module imports no torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 Finish = Literal["stop", "length", "cancelled", "error"]
 
@@ -89,6 +92,9 @@ class Result:
     answer_mass: float | None = None
     # With `Boxes(weak=True)`: boxes that scored too low to be reported. They can confirm a known object.
     weak_boxes: tuple[Box, ...] = ()
+    # With `Branch.features`: [cells, width], the image tokens of the request's last picture (its overview, if
+    # it is tiled), averaged on their grid to at most 8 by 8 cells.
+    features: NDArray[np.float16] | None = field(default=None, compare=False, repr=False)
 
 
 Event = Token | Result

@@ -123,6 +123,7 @@ class Branch:
     caption: CaptionLength | None = None  # a model with a caption task runs that, and not the prompt
     fit_context: bool = False  # lower a `max_tokens` that there is no room for, and do not refuse it
     draft: Sequence[int] = ()  # a guess at the answer's tokens, such as the last frame's. It only saves time
+    features: bool = False  # the result also has the `features` of the request's last picture
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_tokens, int) or self.max_tokens < 1:
