@@ -36,6 +36,9 @@ log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S = 0.25
 _LONGEST_BACKOFF_S = 30.0
+# For a model that has never loaded. Each try imports torch, which takes seconds from the models that run.
+_FIRST_RELOAD_S = 5.0
+_LONGEST_RELOAD_S = 300.0
 
 Info = TypeVar("Info", bound=ModelInfo)
 
@@ -56,7 +59,8 @@ class ModelProcess(Generic[Info]):
     """A model in a child process.
 
     `on_output` gets each tick's events, and is also called when only the credits or the state have changed.
-    With `on_demand`, the model is loaded only when it is first wanted. `start` replaces the config's runner.
+    With `on_demand`, the model is loaded only when it is first wanted. An `optional` one is loaded at once.
+    If either cannot be loaded, it sets `failure` and does not raise. `start` replaces the config's runner.
     """
 
     def __init__(
@@ -65,6 +69,7 @@ class ModelProcess(Generic[Info]):
         *,
         hang_s: float = HANG_S,
         on_demand: bool = False,
+        optional: bool = False,
         start: StartRunner | None = None,
     ) -> None:
         self.config = config
@@ -78,7 +83,9 @@ class ModelProcess(Generic[Info]):
         self.restarts = 0
         self.last_fault: str | None = None  # why the last child ended
         self._hang_s, self._on_demand, self._start = hang_s, on_demand, start or RUNNERS[config.runner]
+        self._optional = optional
         self._wanted = asyncio.Event()
+        self._runner = config.runner  # until a child says which one took the model
         self._has_answered = False  # whether the present child has
         self._gave_way_at = -math.inf
         self._in_flight: dict[str, _InFlight] = {}
@@ -90,12 +97,10 @@ class ModelProcess(Generic[Info]):
     @property
     def status(self) -> ModelStatus:
         if self.info:
-            return ModelStatus(self.config.runner, "ready", self.info.device)
+            return ModelStatus(self._runner, "ready", self.info.device)
         is_idle = self._on_demand and not self._wanted.is_set()
         starting = "recovering" if self.has_been_ready else self.progress.stage
-        return ModelStatus(
-            self.config.runner, "failed" if self.failure else "idle" if is_idle else starting, None
-        )
+        return ModelStatus(self._runner, "failed" if self.failure else "idle" if is_idle else starting, None)
 
     @property
     def credits(self) -> int:
@@ -171,19 +176,37 @@ class ModelProcess(Generic[Info]):
         """Keeps a child running until cancelled. Raises LoadError if the first one cannot load.
 
         A model that loads on demand sets `failure` instead, and is tried again when it is wanted later.
+        An optional one is tried again after longer and longer waits, and keeps `failure` until it is ready.
         """
-        if not self._on_demand:
-            await self._keep_running()
+        if self._on_demand:
+            await self._load_when_wanted()
+        if self._optional:
+            await self._load_until_ready()
+        await self._keep_running()
+
+    async def _load_when_wanted(self) -> NoReturn:
         while True:
             await self._wanted.wait()
-            try:
-                await self._keep_running()
-            except LoadError as error:
-                self.failure = str(error)
-            self.on_output([])
+            await self._run_until_failure()
             await asyncio.sleep(_LONGEST_BACKOFF_S)
             self.failure = None
             self._wanted.clear()
+
+    async def _load_until_ready(self) -> NoReturn:
+        backoff = _FIRST_RELOAD_S
+        while True:
+            await self._run_until_failure()
+            log.error("%s; trying again in %g s", self.failure, backoff)
+            await asyncio.sleep(backoff)
+            backoff = min(2 * backoff, _LONGEST_RELOAD_S)
+
+    async def _run_until_failure(self) -> None:
+        """Keeps a child running, and returns only if the model cannot be loaded."""
+        try:
+            await self._keep_running()
+        except LoadError as error:
+            self.failure = str(error)
+        self.on_output([])
 
     async def _keep_running(self) -> NoReturn:
         backoff = _FIRST_BACKOFF_S
@@ -278,7 +301,8 @@ class ModelProcess(Generic[Info]):
             self._arena = Arena(info.tiling.max_bytes, lambda name: self._send(Attach(name)))
         for sentence in info.fallbacks[len(self.info.fallbacks) if self.info else 0 :]:
             log.warning("%s", sentence)
-        self.info, self.has_been_ready = info, True
+        self.info, self.has_been_ready, self.failure = info, True, None
+        self._runner = getattr(info, "runner", self._runner)
 
     def _release(self, work: _InFlight) -> None:
         if self._arena:

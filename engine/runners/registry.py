@@ -9,6 +9,8 @@ from typing import Any
 
 from engine.config import DetectorConfig, EngineConfig, Progress
 from engine.runners.base import Runner
+from engine.runners.generate.config import TransformersConfig
+from engine.runners.remote.config import RemoteConfig
 
 OnProgress = Callable[[Progress], None]
 StartRunner = Callable[[Any, OnProgress], Runner]  # takes its own kind of config, and raises LoadError
@@ -44,7 +46,27 @@ def start_detector(config: DetectorConfig, on_progress: OnProgress) -> Runner:
     return Detector(config)
 
 
-RUNNERS: dict[str, StartRunner] = {"engine": start_engine, "detector": start_detector}
+def start_transformers(config: TransformersConfig, on_progress: OnProgress) -> Runner:
+    with _importing():
+        from engine.devices.choose import leave_cores_for_ingest
+        from engine.runners.generate.runner import TransformersRunner
+
+    leave_cores_for_ingest()
+    return TransformersRunner(config, on_progress)
+
+
+def start_remote(config: RemoteConfig, on_progress: OnProgress) -> Runner:
+    from engine.runners.remote.runner import RemoteRunner
+
+    return RemoteRunner(config)
+
+
+RUNNERS: dict[str, StartRunner] = {
+    "engine": start_engine,
+    "detector": start_detector,
+    "transformers": start_transformers,
+    "remote": start_remote,
+}
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Runs any image-text model of transformers through its own `generate`."""

@@ -1,0 +1,1 @@
+"""Asks a model on an OpenAI-compatible server. Nothing here imports torch."""
