@@ -16,7 +16,7 @@ CaptionLength = Literal["short", "normal", "long"]
 
 
 class Grid(NamedTuple):
-    """The rows and columns of tiles that show a picture's detail. The overview is one tile more."""
+    """Rows and columns. A picture's are of the tiles that show its detail; the overview is one tile more."""
 
     rows: int = 0
     columns: int = 0

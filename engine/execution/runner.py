@@ -10,6 +10,7 @@ from engine.constraints.base import Constraint, SampleOutput
 from engine.constraints.masks import Mask
 from engine.devices.base import Device, Marker, Work
 from engine.execution.decoder_passes import DecoderPasses
+from engine.execution.features import cell_count, pool_features
 from engine.execution.graphs import Graphs, SizedPass, Variant
 from engine.execution.slot import DecodeSlot
 from engine.execution.vision_passes import VisionPasses
@@ -110,6 +111,10 @@ class ModelRunner:
         self._copy_pages(self._restore, tables.restores, host.restores, restores)
         self._forward.run(tokens, *extent)
         self._copy_pages(self._save, tables.saves, host.saves, saves)
+        for index, (entry, grid, _) in enumerate(step.poolings):  # too few operations to need a graph
+            cells = slot.device_features[index, : cell_count(grid)]
+            embeddings = self.passes.images[entry, : grid.rows * grid.columns, : cells.shape[1]]
+            self._device.compute.run(partial(pool_features, embeddings, grid, cells))
         slot.forward_timer.stop()
 
     def _write_copies(self, slot: DecodeSlot, step: Step) -> tuple[int, int]:
@@ -157,6 +162,8 @@ class ModelRunner:
             compute.run(_copy(slot.device_results, self.passes.tables.results, count))
         copy.wait(compute.record())
         copy.run(_copy(slot.host.results, slot.device_results, count))
+        if step.poolings:
+            copy.run(_copy(slot.host_features, slot.device_features, len(step.poolings)))
         slot.copied = copy.record()
 
     def _launch_sampling(self, slot: DecodeSlot, step: Step, masks: dict[int, Mask]) -> None:

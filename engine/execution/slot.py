@@ -10,11 +10,13 @@ from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from engine.constraints.base import MAX_PROBES, SampleOutput
 from engine.constraints.masks import Mask, mask_bytes
 from engine.devices.base import Device, Marker
+from engine.execution.features import MOST_SIDE, cell_count
 from engine.kernels.attention import Block
 from engine.loop.capacity import Capacity
 from engine.loop.sequence import Prefix, Sequence
@@ -82,6 +84,8 @@ class DecodeSlot:
         self.host = Tables.allocate(device.pinned, capacity, shape)
         # The copy stream reads this while the compute stream is already sampling the next step.
         self.device_results = torch.zeros_like(self.host.results, device=device.torch_device)
+        self.host_features = device.pinned((capacity.step_images, MOST_SIDE**2, shape.width), torch.float16)
+        self.device_features = torch.zeros_like(self.host_features, device=device.torch_device)
         self.step: Step | None = None
         self.copied: Marker | None = None
         # Two, since the device may wait for the host between a step's forward and its sampling.
@@ -214,6 +218,12 @@ class DecodeSlot:
 
     def read_results(self, step: Step) -> list[SampleOutput]:
         return list(map(SampleOutput._make, self.host.results.numpy()[: len(step.samples)].tolist()))
+
+    def read_features(self, index: int, step: Step) -> NDArray[np.float16]:
+        """Returns the features of one of the step's poolings. Results share them, so they are read-only."""
+        features = self.host_features.numpy()[index, : cell_count(step.poolings[index].tokens)].copy()
+        features.flags.writeable = False
+        return features
 
 
 def _fill(table: Tensor, cells: list[int] | list[float], padded: int) -> None:

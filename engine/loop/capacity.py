@@ -22,11 +22,16 @@ class Capacity:
 
 
 def choose_capacity(
-    device: torch.device, shape: ModelShape, kv_tokens: int | None, reused_tiles: int | None, divisor: int = 1
+    device: torch.device,
+    shape: ModelShape,
+    kv_tokens: int | None,
+    reused_tiles: int | None,
+    memory_share: float = 1.0,
+    divisor: int = 1,
 ) -> Capacity:
     """Returns the sizes that suit a device. `divisor` shrinks a GPU's steps and their scratch memory."""
     if device.type != "cpu":
-        free_bytes = _free_bytes(device)
+        free_bytes = _free_bytes(device, memory_share)
         rows, tiles = (512, min(32, 12_000 // shape.image_tokens)) if device.type == "cuda" else (128, 8)
         rows, tiles = max(rows // divisor, 32), max(tiles // divisor, 1)
         pages, kv_bytes = 131_072 if device.type == "cuda" else 32_768, free_bytes // 3
@@ -52,7 +57,19 @@ def choose_capacity(
     )
 
 
-def _free_bytes(device: torch.device) -> int:
+def _free_bytes(device: torch.device, share: float) -> int:
+    """Returns the memory that is this engine's to plan with, once its weights are loaded.
+
+    A share is of the whole device, and not of what is free, which depends on who else has loaded so far.
+    """
     if device.type == "mps":  # its memory is the host's, of which other programs need their share
-        return max(torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory(), 0) // 2
-    return int(torch.get_device_module(device).mem_get_info(device)[0])
+        total, used = torch.mps.recommended_max_memory(), torch.mps.driver_allocated_memory()
+        return min(max(total - used, 0), _left_of(total * share, used)) // 2
+    backend = torch.get_device_module(device)
+    free, total = backend.mem_get_info(device)
+    return int(free if share == 1 else min(free, _left_of(total * share, backend.memory_allocated(device))))
+
+
+def _left_of(share_bytes: float, used_bytes: int) -> int:
+    # A large model beside a small one may outgrow an equal share, and still needs a pool.
+    return int(max(share_bytes - used_bytes, share_bytes / 4))

@@ -129,7 +129,7 @@ class Intake:
     def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[ImageSpan]:
         """Returns where the pictures go among the tokens. Some families merge a picture's tiles."""
         shape, image_token = self._loaded.model.shape, self._loaded.prompts.image_token
-        images, end = [], 0
+        images, end, side = [], 0, shape.vision.side // shape.vision.merge
         for picture in pictures:
             merged = shape.merged_tiles > 1
             for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
@@ -137,7 +137,11 @@ class Intake:
                 stream = None if picture.stream is None else (picture.stream, number)
                 position = tokens.index(image_token, end)
                 end = position + shape.image_tokens
-                images.append(ImageSpan(position, tiles, cast(Grid, picture.grid), key, stream, picture.live))
+                images.append(
+                    ImageSpan(
+                        position, tiles, Grid(side, side), cast(Grid, picture.grid), key, stream, picture.live
+                    )
+                )
         return images
 
     def _constraint(self, branch: Branch) -> Constraint | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.loop.capacity import Capacity
 from engine.loop.sequence import ImageSpan, Prefix
-from engine.loop.step import Encoding, KeptPatches, KeptTokens, Placement, Step
+from engine.loop.step import Encoding, KeptPatches, KeptTokens, Placement, Pooling, Step
 from engine.models.base import ModelShape
 from engine.vision.cost import ReuseCost
 from engine.vision.embeddings import EmbeddingCache, Embeddings
@@ -74,11 +74,15 @@ class PicturePlanner:
         """
         while prefix.images:
             image = prefix.images[0]
-            fits = image.position + self._shape.image_tokens <= end
+            is_pooled = prefix.wants_features and len(prefix.images) == 1
+            fits = image.position + image.length <= end
+            fits &= not is_pooled or len(step.poolings) < self._capacity.step_images
             found = fits and (self._embeddings.find(image.key) or self._encode(step, prefix, image, budget))
             if not found:
                 return prefix.position if image.position < prefix.open_end else min(end, image.position)
             self._place(step, prefix, image, found, end)
+            if is_pooled:
+                step.poolings.append(Pooling(found.entry, image.tokens, prefix))
             del prefix.images[0]
         return end
 

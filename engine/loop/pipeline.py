@@ -153,6 +153,8 @@ class Pipeline:
         step = cast(Step, slot.step)
         outputs = self.runner.wait(slot, step)
         self._account(step, slot.device_seconds(step))
+        for index, pooling in enumerate(step.poolings):
+            pooling.prefix.features = slot.read_features(index, step)
         for (sequence, _, _, drafted), sampled in zip(step.samples, outputs, strict=True):
             if sequence.finalized or (drafted and not sequence.verifying):
                 continue  # a zombie's token, or one that followed a wrong guess

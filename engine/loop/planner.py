@@ -45,6 +45,7 @@ class Planner:
                 )
         prefix.branches += 1
         prefix.branch_refs += 1
+        prefix.wants_features |= bool(sequence.asked and sequence.asked.features)
         prefix.largest_branch = max(prefix.largest_branch, pages)
         if sequence.owner:
             sequence.owner.sequences += 1

@@ -6,6 +6,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from engine.constraints.base import Constraint
 from engine.constraints.choices import ChoiceScorer
 from engine.constraints.stops import StopStrings
@@ -18,15 +21,20 @@ from engine.vision.tracker import Selection, TileName
 
 @dataclass(eq=False)
 class ImageSpan:
-    """One run of `image_tokens` positions in a prefix, and the tiles whose embeddings fill it."""
+    """One run of image tokens in a prefix, and the tiles whose embeddings fill it."""
 
     position: int
-    tiles: Pixels  # [tiles, side, side, 3]
+    tiles: Pixels  # [tiles, height, width, 3]
+    tokens: Grid  # the rows and columns of its image tokens
     grid: Grid = field(default_factory=Grid)
     key: Hashable = None  # under which its embeddings are kept
     stream: TileName | None = None  # its first tile's name, if its patches may be reused
     live: bool = False
     selections: list[Selection] = field(default_factory=list)  # for each tile, once it has been compared
+
+    @property
+    def length(self) -> int:
+        return self.tokens.rows * self.tokens.columns
 
 
 @dataclass(eq=False, kw_only=True)
@@ -71,6 +79,8 @@ class Prefix(Row):
     versions: tuple[int, ...] = ()  # of the tiles whose embeddings are launched; 0 for one that is not kept
     scene: Scene | None = None  # while its answers may be given again
     restored: frozenset[int] = frozenset()  # the columns whose KV is copied from its stream's last picture
+    wants_features: bool = False
+    features: NDArray[np.float16] | None = None  # of its last picture, once that picture's step is committed
     patches: int = 0
     patches_encoded: int = 0
     patience: int = 1  # how many more steps may leave its prompts unfinished before its owner has a backlog
@@ -161,6 +171,7 @@ class Sequence(Row):
             **(self.constraint.findings() if self.constraint else findings),
             prompt_tokens=self.fork + 1,
             error=error,
+            features=self.prefix.features if self.asked and self.asked.features else None,
             reuse=Reuse(
                 patches=self.prefix.patches,
                 patches_encoded=self.prefix.patches_encoded,

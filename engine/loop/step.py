@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from engine.constraints.choices import ChoiceScorer
 from engine.loop.sequence import ImageSpan, Prefix, Row, Sequence
-from engine.request import Pixels
+from engine.request import Grid, Pixels
 from engine.vision.tokens import TokenReuse
 
 
@@ -64,6 +64,14 @@ class Placement(NamedTuple):
     tokens: NDArray[np.int64]  # which of the picture's embeddings are prefilled
 
 
+class Pooling(NamedTuple):
+    """A picture whose features a step sends to the host."""
+
+    entry: int  # of the embedding cache
+    tokens: Grid
+    prefix: Prefix
+
+
 @dataclass(eq=False)
 class Step:
     """The members of one forward pass. They never change after its launch."""
@@ -72,6 +80,7 @@ class Step:
     samples: list[Sample] = field(default_factory=list)
     encodings: list[Encoding] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
+    poolings: list[Pooling] = field(default_factory=list)
     kept_tokens: dict[int, KeptTokens] = field(default_factory=dict)  # by the entry of a stream's tile
     tiles: int = 0
     work: float = 0.0  # of its pictures, in cold tiles

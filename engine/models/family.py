@@ -16,6 +16,10 @@ from engine.models.weights import Weights
 from engine.vision.tiling import Tiling
 
 
+class UnknownFamily(LoadError):
+    """The engine has no forward pass for the model, though another runner may."""
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     """A model's forward pass, with all that turns a request into its input."""
@@ -48,5 +52,7 @@ def reading(what: str) -> Iterator[None]:
     """Turns any failure to read a model's file into a LoadError that names `what`."""
     try:
         yield
+    except UnknownFamily:
+        raise
     except Exception as error:  # transformers fails on a malformed file in whatever way it happens to
         raise LoadError(f"its {what} cannot be used: {type(error).__name__}: {error}") from error

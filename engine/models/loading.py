@@ -11,12 +11,14 @@ from safetensors import SafetensorError
 from engine.config import EngineConfig, LoadError, Progress
 from engine.errors import cause
 from engine.kernels.fused import Ops
-from engine.models.family import Family, LoadedModel, reading
+from engine.models.family import Family, LoadedModel, UnknownFamily, reading
 from engine.models.files import OnProgress, find_model, weight_files
 from engine.models.moondream.loading import MOONDREAM_2
 from engine.models.products import Products
 from engine.models.smolvlm.loading import SMOLVLM
 from engine.models.weights import CheckpointWeights, RandomWeights, Weights
+
+__all__ = ["FAMILIES", "UnknownFamily", "load_model"]
 
 FAMILIES = (SMOLVLM, MOONDREAM_2)
 
@@ -43,7 +45,8 @@ def load_model(
             weights = CheckpointWeights(weight_files(folder), device, products.dtype)
         return family.build(folder, settings, weights, ops, products, config)
     except (LoadError, OSError, ValueError, SafetensorError) as error:
-        raise LoadError(f"cannot load the model {config.model!r}: {error}") from error
+        kind = UnknownFamily if isinstance(error, UnknownFamily) else LoadError
+        raise kind(f"cannot load the model {config.model!r}: {error}") from error
     except RuntimeError as error:  # too little memory, or a card that this torch has no code for
         raise LoadError(f"cannot load the model {config.model!r} on {device}: {cause(error)}") from error
 
@@ -56,4 +59,5 @@ def _read_config(folder: Path) -> tuple[Family, Any]:
         for family in FAMILIES:
             if model_type in family.model_types:
                 return family, family.read_settings(folder, written)
-    raise LoadError(f"its type is {model_type!r}; use {', or '.join(family.example for family in FAMILIES)}")
+    examples = ", or ".join(family.example for family in FAMILIES)
+    raise UnknownFamily(f"its type is {model_type!r}; use {examples}")

@@ -71,7 +71,7 @@ def _start(
         model,
         replace(kernels, ops=ops),
         device,
-        choose_capacity(place, shape, config.kv_tokens, reused_tiles, divisor),
+        choose_capacity(place, shape, config.kv_tokens, reused_tiles, config.memory_share, divisor),
         overlap=config.pipeline,
         target_ms=config.target_ms,
         graphs=choice.graphs,

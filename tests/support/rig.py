@@ -10,6 +10,7 @@ from engine import Result, Token
 from engine.loop.capacity import Capacity
 from engine.loop.pipeline import Pipeline
 from engine.loop.sequence import ImageSpan, Prefix, Sequence
+from engine.request import Grid
 from tests.support.toy import (
     IMAGE,
     KERNELS,
@@ -63,7 +64,7 @@ class Rig:
             if isinstance(part, np.ndarray):
                 # Some come again, and some of those have been evicted by then.
                 key = int(part.max()) if part.max() % 4 else None
-                images.append(ImageSpan(len(tokens), part[None], key=key))
+                images.append(ImageSpan(len(tokens), part[None], Grid(1, SHAPE.image_tokens), key=key))
             tokens += [IMAGE] * SHAPE.image_tokens if isinstance(part, np.ndarray) else [part]
         prefix = Prefix(tokens=tuple(tokens), images=images, owner=owner)
         sequences = []

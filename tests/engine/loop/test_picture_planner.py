@@ -11,6 +11,7 @@ from engine.loop.picture_planner import PicturePlanner
 from engine.loop.sequence import ImageSpan, Prefix
 from engine.loop.step import Step
 from engine.models.base import VisionShape
+from engine.request import Grid
 from tests.support.oracle import noise
 from tests.support.toy import SHAPE
 
@@ -27,7 +28,9 @@ def planner_with(entries):
 
 def plan(planner, stream, tiles, *, live=False):
     """Returns what is kept of each tile, and the patches that the result would count."""
-    prefix = Prefix(tokens=(0, 0), images=[ImageSpan(0, np.stack(tiles), stream=(stream, 0), live=live)])
+    prefix = Prefix(
+        tokens=(0, 0), images=[ImageSpan(0, np.stack(tiles), Grid(1, 2), stream=(stream, 0), live=live)]
+    )
     planner.detect_unchanged(prefix)
     step = Step()
     assert planner.take(step, prefix, 2, 99) == 2
