@@ -125,7 +125,7 @@ class Database:
         is_muted = last is not None and 0 <= trusted - last < cooldown_s
         row = (alert["id"], *rule, moment, _text(alert), _words(alert), is_muted, len(jpeg or b""))
         with self.pictures.adding(alert["id"], jpeg) if jpeg else nullcontext(), self._db:
-            statement = "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, '[]', ?)"
+            statement = "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, '[]', ?, NULL)"
             self._db.execute(statement, (*row, trusted, alert["time"]))
             self._index(alert)
             statement = f"INSERT OR {'REPLACE' if label else 'IGNORE'} INTO alert_streams VALUES (?, ?, ?)"

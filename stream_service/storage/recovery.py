@@ -19,6 +19,7 @@ _TABLES = {
     "clock": [],
     "alert_streams": [],
     "counts": ["tallies"],
+    "examples": [],
 }
 _MOST_BAD_ROWS = 100_000  # in a row, after which the rest of a table is given up
 
