@@ -1,15 +1,48 @@
 """A query's alert rule, and whether a result meets it."""
 
 import json
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from stream_service.events import Observation
-from stream_service.validation import Document, Integer, Number
+from stream_service.validation import Document, Id, Integer, Number
 
 _YEAR_S = 366 * 86400
 _LONGEST_EQUALS = 4000
+_LONGEST_CLIP_SIDE_S = 60
+
+
+def _check_prompt(prompt: str) -> str:
+    prompt.encode()  # JSON can spell half a character, which no reply could then carry
+    if not prompt.strip():
+        raise ValueError("must not be empty")
+    return prompt.strip()
+
+
+_Prompt = Annotated[str, AfterValidator(_check_prompt)]
+
+
+class Verify(Document):
+    """The second opinion that an alert needs before it is announced."""
+
+    model: Id
+    prompt: _Prompt | None = None  # a yes/no question, in place of the query's own
+    timeout_s: Number = Field(default=60.0, gt=0, le=3600)
+    retry_s: Number = Field(default=10.0, gt=0, le=_YEAR_S)
+
+
+class Clip(Document):
+    """How much video is kept around an alert's start."""
+
+    before_s: Number = Field(default=5.0, ge=0, le=_LONGEST_CLIP_SIDE_S)
+    after_s: Number = Field(default=5.0, ge=0, le=_LONGEST_CLIP_SIDE_S)
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        if not (self.before_s or self.after_s):
+            raise ValueError("before_s and after_s cannot both be 0")
+        return self
 
 
 class Rule(Document):
@@ -21,9 +54,21 @@ class Rule(Document):
     cooldown_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
     gap_s: Number | None = Field(default=None, ge=0, le=_YEAR_S)
     describe: bool = False
+    describe_prompt: _Prompt | None = None
+    describe_model: Id | None = None
+    verify: Verify | None = None
+    clip: Clip | None = None
     crossing: Literal["in", "out", "any"] | None = (
         None  # then each crossing is an alert, and results are none
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_describe(cls, written: Any) -> Any:
+        is_implied = isinstance(written, dict) and (
+            written.get("describe_prompt") or written.get("describe_model")
+        )
+        return {**written, "describe": True} if is_implied else written
 
     @field_validator("equals")
     @classmethod
@@ -65,7 +110,7 @@ class Rule(Document):
         """Returns whether a result meets the rule, or None if the result says nothing."""
         kind, value, probability = result["kind"], result["value"], result["probability"]
         least = 0.5 if self.min_probability is None else self.min_probability
-        if value is None:
+        if value is None or result.get("unfamiliar"):
             return None
         if kind == "yes_no":
             yes = float(value) if probability is None else probability
