@@ -2,6 +2,11 @@
 # A variable such as VLMSTREAM_PORT overrides this file, and a flag overrides both.
 
 model: HuggingFaceTB/SmolVLM-256M-Instruct  # The vision-language model, as a hub id or a folder.
+model_url:             # An OpenAI-compatible server that runs `model`. Frames are then sent to it.
+model_api_key:         # That server's key. Prefer to set it as VLMSTREAM_MODEL_API_KEY.
+runner: engine         # transformers runs `model` through that library, as happens to families that the engine lacks.
+trust_remote_code: false  # true lets the transformers runner run code that is published with `model`.
+models: {}             # Further models by name, for queries, rules and calls; see models.yaml.
 detector: google/owlvit-base-patch32        # It finds boxes and points if the model cannot.
 tiles: false           # true cuts each frame into several tiles, for fine detail.
 device: auto           # auto, cpu, cuda, cuda:N, mps, xpu or xpu:N
@@ -52,6 +57,7 @@ max_request_values: 500000
 
 retention_days: 30     # An alert that has ended is deleted after this many days.
 retention_mb: 1000     # The oldest ended alerts are deleted when all alerts take more than this.
+clips_mb: 2000         # The oldest clips are deleted when all clips take more than this. Their alerts stay.
 webhooks: []           # Each webhook has a url and an optional secret; see home.yaml.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.
 

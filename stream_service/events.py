@@ -51,12 +51,16 @@ class ResultEvent(Observation):
     """One query's answer for one frame."""
 
     type: Literal["result"]
+    model: NotRequired[str]  # the name of the query's model
     frames: NotRequired[list[int]]
     probabilities: NotRequired[dict[str, float]]
     finish: Literal["stop", "length", "skipped"]
     reused: bool
     work: dict[str, int] | None
     latency_ms: dict[str, float]
+    taught: NotRequired[bool]  # the answer comes from the query's examples
+    untaught: NotRequired[dict[str, Any]]  # the `value` and `probability` that the model alone gave
+    unfamiliar: NotRequired[bool]  # the picture is unlike all the examples
     warning: NotRequired[str]  # on every result of a yes/no query whose prompt seems to be another kind
 
 
@@ -103,6 +107,9 @@ class AlertEvent(TypedDict):
     reason: NotRequired[Literal["gap"] | None]  # "gap" if it ended because of its rule's `gap_s`
     object: NotRequired[dict[str, Any]]  # the id and box of the object that it is about
     direction: NotRequired[Direction]  # in which that object crossed the line
+    verified: NotRequired[bool | None]  # only under `verify`; None if the verifier gave no answer
+    rejected: NotRequired[bool]
+    clip: NotRequired[str | None]
 
 
 class OpenAlert(NamedTuple):

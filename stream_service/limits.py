@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from stream_service.errors import InputError
-from stream_service.validation import Document, Integer, Number
+from stream_service.validation import Document, Integer, Number, suggest
+
+DEFAULT, DETECTOR = "default", "detector"  # the names of the models that `--model` and `--detector` give
 
 
 class Limits(Document):
@@ -34,6 +36,16 @@ class Limits(Document):
     max_request_values: Integer = Field(default=500_000, ge=1)
     stall_s: Number = Field(default=10.0, ge=0.5, le=3600)  # how long a source may send no video
     poll_s: Number = Field(default=1.0, ge=0.01, le=86400)  # the time between requests for a still image
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return DEFAULT, DETECTOR
+
+    def check_model(self, name: str | None, param: str) -> None:
+        """Raises InputError if a user has named a model that the settings do not have."""
+        if name is not None and name not in self.model_names:
+            message = f"{param}: the settings have no model {name[:80]!r}; {suggest(name, self.model_names)}"
+            raise InputError("bad_query", message, param=param)
 
     def enforce(self, name: str, amount: int, what: str, *, param: str | None = None) -> None:
         """Raises InputError if `amount` is over the limit called `name`. `what` names the things counted."""

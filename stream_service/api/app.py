@@ -39,7 +39,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(alert_routes(front))
     app.include_router(whip_routes(backend, settings.public_url))
     app.include_router(socket_routes(backend))
-    app.include_router(openai_routes(backend, settings.model))
+    chatting = {name: model.model for name, model in settings.models.items() if model.runner != "detector"}
+    app.include_router(openai_routes(backend, settings.model, chatting))
     app.include_router(moondream_routes(backend))
     app.mount("/static", files)
     install_error_handlers(app)

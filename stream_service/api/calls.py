@@ -77,6 +77,7 @@ class Exchange:
     """One HTTP request, and the call that answers it."""
 
     def __init__(self, request: Request, call: CallHandle, limits: Limits) -> None:
+        self.model: str | None = None  # the name of the model that is to answer
         self._request, self._call, self._limits = request, call, limits
 
     async def read(self, model: type[B]) -> B:
@@ -118,7 +119,7 @@ class Exchange:
         """Returns the whole answer. The call is cancelled if the client disconnects."""
 
         async def collect() -> Result:
-            await self._call.ask(parts, branch)
+            await self._call.ask(parts, branch, self.model)
             while not isinstance(event := await self._call.next_event(), Result):
                 pass
             return event
@@ -141,7 +142,7 @@ class Exchange:
         """
 
         async def begin() -> Event:
-            await self._call.ask(parts, branch)
+            await self._call.ask(parts, branch, self.model)
             return await self._call.next_event()
 
         async def lines(event: Event) -> AsyncIterator[str]:

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_service.api.errors import error_body
-from stream_service.app.backend import Backend
+from stream_service.app.backend import Backend, ModelHealth
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 
@@ -30,14 +30,15 @@ _FACTS = (
 
 def monitoring_routes(settings: Settings, backend: Backend, store: AlertStore) -> APIRouter:
     router = APIRouter()
+    ids = {name: config.model for name, config in settings.model_configs.items()}
 
     @router.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
         health, replicas = backend.health(), backend.replicas()
         common: dict[str, Any] = {"status": health.status} | ({"replicas": replicas} if replicas else {})
-        common["models"] = {name: status._asdict() for name, status in health.models}
+        common["models"] = {model.name: _describe(model, ids[model.name]) for model in health.models}
         if info := health.info:
-            facts = {name: getattr(info, name) for name in _FACTS}
+            facts = {name: getattr(info, name, None) for name in _FACTS}  # other runners have only some
             facts["detector"] = None if info.locates else settings.detector
             return JSONResponse(common | facts | {"target_ms": settings.target_ms, "storage": store.failure})
         progress = {"done_bytes": health.progress.done_bytes, "total_bytes": health.progress.total_bytes}
@@ -53,3 +54,9 @@ def monitoring_routes(settings: Settings, backend: Backend, store: AlertStore) -
         return Response(generate_latest(collector), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
+
+
+def _describe(model: ModelHealth, model_id: str) -> dict[str, Any]:
+    info = model.info
+    able = {"locates": info.locates if info else None, "teachable": info.has_features if info else None}
+    return {**model.status._asdict(), "model": model_id, **able, "error": model.failure}

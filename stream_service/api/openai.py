@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Response
@@ -85,6 +86,7 @@ class StreamOptions(Body):
 class Chat(Sampling):
     """The body of a chat completion request."""
 
+    model: Any = None  # a name that the settings do not have means the default model
     messages: list[Message] = Field(min_length=1, max_length=1024, fail_fast=True)
     max_tokens: Integer | None = Field(
         default=None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
@@ -191,13 +193,17 @@ def _call_context(info: ModelInfo | None) -> int | None:
     return min(info.context, info.kv_tokens // 2) if info.kv_tokens else info.context
 
 
-def openai_routes(backend: Backend, model: str) -> APIRouter:
+def openai_routes(backend: Backend, model: str, named: Mapping[str, str] = {}) -> APIRouter:
+    """`model` is the default model's id, and `named` has the ids of the others that can chat, by name."""
     router, started, opened = APIRouter(prefix="/v1"), int(time.time()), Depends(exchange_opener(backend))
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
-        entry = {"id": model, "object": "model", "created": started, "owned_by": "vlmstream"}
-        return {"object": "list", "data": [entry | {"max_model_len": _call_context(backend.health().info)}]}
+        health, entry = backend.health(), {"object": "model", "created": started, "owned_by": "vlmstream"}
+        infos = {each.name: each.info for each in health.models}
+        listed = [(model, health.info), *((name, infos.get(name)) for name in named)]
+        data = [{"id": name, **entry, "max_model_len": _call_context(info)} for name, info in listed]
+        return {"object": "list", "data": data}
 
     @router.post("/chat/completions")
     async def complete(exchange: Annotated[Exchange, opened]) -> Response:
@@ -206,7 +212,8 @@ def openai_routes(backend: Backend, model: str) -> APIRouter:
         stop = [text for text in chat.stop if text and not constraint]  # JSON that is cut short is of no use
         branch = chat.branch("", backend.limits, constraint=constraint, stop=stop)
         parts = chat.parts(exchange, backend.limits)
-        reply = _Reply(model, with_usage=chat.stream_options.include_usage)
+        exchange.model = next((name for name in named if name == chat.model), None)
+        reply = _Reply(named.get(exchange.model or "", model), with_usage=chat.stream_options.include_usage)
         if chat.stream:
             return await exchange.stream(parts, branch, reply.chunks)
         return JSONResponse(reply.whole(await exchange.answer(parts, branch)))

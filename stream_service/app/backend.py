@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from prometheus_client import Metric
 
 import engine
-from engine import Branch, EngineInfo, Progress
+from engine import Branch, Progress
+from engine.config import ModelInfo
 from engine.process.parent import EngineProcess, ModelStatus
 from stream_service.app.node import Node
 from stream_service.errors import InputError
@@ -18,14 +19,23 @@ from stream_service.scheduling.calls import Part
 from stream_service.streams.outbox import Outbox
 
 
-class Health(NamedTuple):
-    """The default model's state."""
+class ModelHealth(NamedTuple):
+    """One model's state."""
 
-    info: EngineInfo | None = None  # None unless it is ready
+    name: str
+    status: ModelStatus
+    info: ModelInfo | None  # None unless it is ready
+    failure: str | None
+
+
+class Health(NamedTuple):
+    """The default model's state, and in `models` that of each."""
+
+    info: ModelInfo | None = None  # None unless it is ready
     progress: Progress = Progress("loading")
     has_been_ready: bool = False
     last_fault: str | None = None
-    models: tuple[tuple[str, ModelStatus], ...] = ()  # every model's, by name
+    models: tuple[ModelHealth, ...] = ()
 
     @classmethod
     def of(cls, process: EngineProcess) -> "Health":
@@ -53,7 +63,7 @@ class SocketHandle(Protocol):
 class CallHandle(Protocol):
     """What a route needs of a `Call`."""
 
-    async def ask(self, parts: Sequence[Part], branch: Branch) -> None: ...
+    async def ask(self, parts: Sequence[Part], branch: Branch, model: str | None = None) -> None: ...
 
     async def next_event(self) -> engine.Event: ...
 
@@ -104,7 +114,8 @@ class LocalBackend:
         self.accept_peer = node.streams.accept_peer
 
     def health(self) -> Health:
-        models = tuple((name, link.status) for name, link in self._node.links.items())
+        links = self._node.links.items()
+        models = tuple(ModelHealth(name, link.status, link.info, link.failure) for name, link in links)
         return Health.of(self._process)._replace(models=models)
 
     def replicas(self) -> None:

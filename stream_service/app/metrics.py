@@ -12,8 +12,9 @@ from stream_service.app.histogram import Histogram
 from stream_service.app.polled_metrics import ProcessMetrics, StreamMetrics, counters
 from stream_service.events import AlertEvent, ErrorEvent
 from stream_service.ingest.pool import Ingest
+from stream_service.limits import DEFAULT
 from stream_service.scheduling.lane import ModelLink
-from stream_service.scheduling.scheduler import DEFAULT, Scheduler
+from stream_service.scheduling.scheduler import Scheduler
 from stream_service.streams.events import NO_WORK
 from stream_service.streams.listeners import Answer, LocalListener
 from stream_service.streams.stream import Stream

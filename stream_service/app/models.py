@@ -8,7 +8,7 @@ from engine.runners.registry import StartRunner
 from stream_service.alerts.sink import AlertSink
 from stream_service.app.node import Node
 from stream_service.ingest.pool import SPARE_WORKERS, Ingest
-from stream_service.scheduling.scheduler import DEFAULT, DETECTOR
+from stream_service.limits import DEFAULT, DETECTOR
 from stream_service.settings.model import Settings
 from stream_service.streams.listeners import Listeners
 from stream_service.tasks import first_to_end
@@ -18,10 +18,12 @@ class Models:
     """Every model's process, by the model's name. `start` replaces the default model's runner."""
 
     def __init__(self, settings: Settings, *, start: StartRunner | None = None) -> None:
-        self.default = EngineProcess(settings.engine, hang_s=settings.hang_s, start=start)
+        configs, hang_s = settings.model_configs, settings.hang_s
+        self.default = EngineProcess(configs[DEFAULT], hang_s=hang_s, start=start)
         self.processes: dict[str, ModelProcess[Any]] = {
             DEFAULT: self.default,
-            DETECTOR: ModelProcess(settings.detection, hang_s=settings.hang_s, on_demand=True),
+            DETECTOR: ModelProcess(configs[DETECTOR], hang_s=hang_s, on_demand=True),
+            **{name: ModelProcess(configs[name], hang_s=hang_s, optional=True) for name in settings.models},
         }
         self._settings = settings
 

@@ -35,7 +35,11 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
                         print(f"wrong: {photo}: {question.query['prompt']} ({mistake})")
                     else:
                         correct += 1
-        notes = [info.model, info.dtype, *(info.shortcuts or ["exact"])]
+        notes = [
+            info.model,
+            info.dtype,
+            *((info.shortcuts or ["exact"]) if info.runner == "engine" else [info.runner]),
+        ]
         notes += ["random weights"] * info.random_weights
         print(f"{correct} of {len(questions)} right ({', '.join(notes)})")
         return Exit.DONE if correct >= min_correct else Exit.TARGET_MISSED

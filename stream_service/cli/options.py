@@ -24,6 +24,9 @@ def _flag(name: str, kind: Any, help: str, metavar: str | None = None) -> inspec
 _SHARED = [
     _flag("config", Path, "A YAML file of settings.", "FILE"),
     _flag("model", str, f"A hub id or a folder. Default: {DEFAULT_MODEL}.", "ID_OR_FOLDER"),
+    _flag("model_url", str, "An OpenAI-compatible server that runs --model. Frames are sent to it.", "URL"),
+    _flag("runner", str, "transformers runs --model through its `generate`, and not the engine.", "NAME"),
+    _flag("trust_remote_code", bool, "Agree to run the code that is published with the model."),
     _flag("detector", str, f"For boxes and points. Default: {DEFAULT_DETECTOR}.", "ID_OR_FOLDER"),
     _flag("tiles", bool, "Cut frames into the model's own tiles, to read fine detail. Slower."),
     _flag("device", str, "auto, cpu, cuda, cuda:N, mps, xpu or xpu:N. No other is used instead.", "NAME"),

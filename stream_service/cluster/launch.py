@@ -30,7 +30,7 @@ def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterat
         raise InputError("bad_settings", "--ray needs the extra `ray`: pip install '.[ray]'") from None
     from stream_service.cluster.replica import Replica
 
-    if settings.device.startswith("cuda:"):
+    if any((model.device or "").startswith("cuda:") for model in (settings, *settings.models.values())):
         raise InputError(
             "bad_settings", "Ray gives each replica its GPU: use --device cuda, without a number"
         )
@@ -42,7 +42,7 @@ def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterat
     try:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, needs = share_out(nodes, settings.replicas, settings.device)
-        theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True))  # no secrets
+        theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True))
         actor: Any = ray.remote(
             max_restarts=-1, scheduling_strategy="SPREAD", runtime_env=_AT_FULL_PRIORITY, **needs
         )(Replica)

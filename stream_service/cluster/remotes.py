@@ -85,10 +85,10 @@ class RemoteCall:
         self._output: asyncio.Queue[Event | InputError] = asyncio.Queue()
         self._place: tuple[ReplicaLink, Wire] | None = None
 
-    async def ask(self, parts: Sequence[Part], branch: Branch) -> None:
+    async def ask(self, parts: Sequence[Part], branch: Branch, model: str | None = None) -> None:
         link, wire = self._place = self._choose()
         link.calls[self._number] = self._output
-        wire.cast("ask", self._number, parts, branch)
+        wire.cast("ask", self._number, parts, branch, model)
 
     async def next_event(self) -> Event:
         if isinstance(output := await self._output.get(), InputError):

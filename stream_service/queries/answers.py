@@ -97,7 +97,9 @@ def to_value(query: Query, result: Result, ids: Sequence[int | None] | None = No
         return json.loads(result.text, parse_float=_finite) if result.finish == "stop" else None
     if query.kind == "yes_no":
         # A greedy answer follows the probability, which sums all spellings of yes, so that the two agree.
-        return result.text.lower() == "yes" if query.temperature else (result.probability or 0) >= 0.5
+        if query.temperature or result.probability is None:
+            return result.text.lower() == "yes"
+        return result.probability >= 0.5
     return _typed_choices(*query.choices or ()).get(result.text, result.text)
 
 

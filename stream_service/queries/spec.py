@@ -60,6 +60,7 @@ class Query(Document):
     anchor: Anchor | None = None
     each: Id | None = None
     when: Id | None = None
+    model: Id | None = None  # by default, the first that can answer this kind
 
     @property
     def locates(self) -> bool:
@@ -146,8 +147,21 @@ class Query(Document):
             raise ValueError("a rule with crossing needs a line on its query")
         return self
 
+    def check_models(self, limits: Limits, path: str) -> None:
+        """Raises InputError if the query or its rule names a model that the settings do not have."""
+        limits.check_model(self.model, f"{path}.model")
+        if rule := self.alert:
+            limits.check_model(rule.describe_model, f"{path}.alert.describe_model")
+            limits.check_model(rule.verify.model if rule.verify else None, f"{path}.alert.verify.model")
+
     def check(self, limits: Limits, path: str) -> None:
+        rule = self.alert or Rule()
+        rule_prompts = [rule.describe_prompt, rule.verify.prompt if rule.verify else None]
         for field, limit, amount, what in [
+            *(
+                ("alert", "max_prompt_chars", len(text or ""), "characters in the rule")
+                for text in rule_prompts
+            ),
             ("prompt", "max_prompt_chars", len(self.prompt or ""), "characters"),
             ("max_tokens", "max_tokens", self.max_tokens or 0, "max_tokens"),
             ("choices", "max_choices", len(self.choices or []), "choices"),
@@ -260,14 +274,17 @@ class StreamSpec(Document):
 
         return [q if q.id else q.model_copy(update={"id": free_name(q.kind)}) for q in queries]
 
-    def check(self, limits: Limits) -> None:
+    def check(self, limits: Limits, *, is_stored: bool = False) -> None:
+        """Raises InputError. In a stored stream, a model that has left the settings fails only its queries."""
         limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
         for index, query in enumerate(self.queries):
             query.check(limits, f"queries[{index}]")
+            if not is_stored:
+                query.check_models(limits, f"queries[{index}]")
         check_links(self.queries)
 
 
-def parse_stream(written: object, limits: Limits) -> StreamSpec:
+def parse_stream(written: object, limits: Limits, *, is_stored: bool = False) -> StreamSpec:
     """Returns the stream that a user wrote, checked against the limits. Raises InputError."""
     if isinstance(written, dict) and written.get("name", "") is None:  # as `GET` shows a stream without one
         written = {**written, "name": ""}
@@ -279,7 +296,7 @@ def parse_stream(written: object, limits: Limits) -> StreamSpec:
         field = (error.param or "").partition("[")[0]
         error.code = "bad_query" if field == "queries" else "bad_source" if field == "source" else error.code
         raise
-    spec.check(limits)
+    spec.check(limits, is_stored=is_stored)
     return spec
 
 
@@ -291,12 +308,14 @@ def parse_query(written: object, query_id: str, limits: Limits) -> Query:
         written = {**written, "id": query_id}
     query = validate(Query, written, "bad_query")
     query.check(limits, "query")
+    query.check_models(limits, "query")
     return query
 
 
 def parse_stored(written: dict[str, Any], limits: Limits) -> StreamSpec:
     """Returns a stored stream. Its source is not checked again: its parts may be over a limit."""
-    spec = parse_stream({key: value for key, value in written.items() if key not in _LOGIN_KEYS}, limits)
+    without_login = {key: value for key, value in written.items() if key not in _LOGIN_KEYS}
+    spec = parse_stream(without_login, limits, is_stored=True)
     secrets = {
         name: SecretStr(written[name]) for name in ("source", "password") if written.get(name) is not None
     }

@@ -80,19 +80,19 @@ class CallQueue:
 
 
 class Call:
-    """One question and its answer. `queue_for` takes whether the question is for boxes or points."""
+    """One question and its answer. `queue_for` takes a model's name, and whether it is to locate."""
 
     request: Request
 
-    def __init__(self, queue_for: Callable[[bool], CallQueue]) -> None:
+    def __init__(self, queue_for: Callable[[str | None, bool], CallQueue]) -> None:
         self.output: asyncio.Queue[Event | InputError] = asyncio.Queue()
         self.pictures_held = 0  # its tiles, until the model's first output shows that it has read them
         self._queue_for = queue_for
         self._queue: CallQueue | None = None
 
-    async def ask(self, parts: Sequence[Part], branch: Branch) -> None:
-        """Prepares the pictures and queues the question. Raises InputError."""
-        queue = self._queue_for(isinstance(branch.constraint, Locate))
+    async def ask(self, parts: Sequence[Part], branch: Branch, model: str | None = None) -> None:
+        """Prepares the pictures and queues the question for the model of that name. Raises InputError."""
+        queue = self._queue_for(model, isinstance(branch.constraint, Locate))
         info = await queue.lane.loaded()
         queue.lane.check(branch, sum(isinstance(part, LocalImage) for part in parts))
         prefix: list[str | Role | Picture] = []

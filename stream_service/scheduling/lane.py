@@ -14,7 +14,8 @@ from engine.config import ModelInfo
 from engine.events import Usage
 from engine.process.arena import Lease
 from engine.process.parent import ModelStatus
-from stream_service.errors import InputError
+from stream_service.errors import Code, InputError
+from stream_service.limits import DEFAULT
 from stream_service.scheduling.fair_queue import FairQueue
 
 log = logging.getLogger(__name__)
@@ -80,8 +81,9 @@ class Participant(Protocol):
 class Lane:
     """Spends one model's credits. `on_change` is called whenever the model has sent anything."""
 
-    def __init__(self, link: ModelLink, on_change: Callable[[], None]) -> None:
-        self.link = link
+    def __init__(self, link: ModelLink, on_change: Callable[[], None], name: str = DEFAULT) -> None:
+        self.link, self.name = link, name
+        self.on_submit: Callable[[], None] = lambda: None
         self._on_change = on_change
         self._candidates: FairQueue[Participant] = FairQueue()  # those that may have work
         self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
@@ -90,6 +92,10 @@ class Lane:
         self._usual_ms = 1.0  # of an answer that used the device
         self._changed = asyncio.Event()
         link.on_output = self._on_output
+
+    @property
+    def is_computing_on_cpu(self) -> bool:
+        return bool(self._submitted and self.link.info and self.link.info.device == "cpu")
 
     async def loaded(self) -> ModelInfo:
         """Waits until the model is ready, starting it if need be. Raises InputError."""
@@ -148,6 +154,7 @@ class Lane:
         """Sends a request to the model. Each branch's output goes to its callback."""
         for branch, callback in enumerate(callbacks):
             self._submitted[request.id, branch] = (by, callback)
+        self.on_submit()
         self.link.submit(request, lease=lease, tokens=tokens)
 
     def check(self, branch: Branch, pictures: int) -> None:
@@ -160,7 +167,11 @@ class Lane:
             raise InputError("bad_query", str(error)) from None
 
     def error_of(self, result: Result) -> InputError:
-        return InputError("bad_query" if self.link.info else "engine_failed", result.error or result.finish)
+        info = self.link.info
+        code: Code = (
+            "engine_failed" if not info else "model_failed" if info.runner == "remote" else "bad_query"
+        )
+        return InputError(code, result.error or result.finish)
 
     def _prepared(self, task: asyncio.Task[None]) -> None:
         self._preparing.remove(task)

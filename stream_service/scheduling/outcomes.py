@@ -90,6 +90,7 @@ class Outcomes:
             reused=reused,
             work=work,
         )
+        event["model"] = self._lane.name
         if run.standing.warning:
             event["warning"] = run.standing.warning
         if run.standing.is_named:

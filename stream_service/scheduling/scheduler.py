@@ -3,20 +3,20 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 from stream_service.errors import InputError
-from stream_service.limits import Limits
+from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, CallQueue
 from stream_service.scheduling.lane import Lane, ModelLink
+from stream_service.scheduling.missing_model import MissingModel
 from stream_service.scheduling.stream_schedule import StreamSchedule
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
-
-DEFAULT, DETECTOR = "default", "detector"  # the names of the models that `--model` and `--detector` give
 
 
 class Scheduler:
@@ -27,8 +27,11 @@ class Scheduler:
     ) -> None:
         self.refused_calls = 0
         self._limits, self._listeners, self._counts = limits, listeners, counts
-        self._lanes = {name: Lane(link, self._on_model_change) for name, link in links.items()}
+        self._lanes = {name: Lane(link, self._on_model_change, name) for name, link in links.items()}
         self._call_queues = {name: CallQueue(lane) for name, lane in self._lanes.items()}
+        self._has_named_models = bool(links.keys() - {DEFAULT, DETECTOR})
+        for lane in self._lanes.values() if self._has_named_models else ():
+            lane.on_submit = self._share_cores
         self._locator = DEFAULT  # the model for boxes and points; see `_on_model_change`
         self._streams: dict[Stream, StreamSchedule] = {}
         self._open_calls = self._restarts = 0
@@ -39,8 +42,7 @@ class Scheduler:
         """Raises InputError for a query that its model is known to refuse."""
         for index, query in enumerate(queries):
             try:
-                lane = self._lanes[self._model_for(query.locates)]
-                lane.check(to_branch(query, self._limits), query.frames or 1)
+                self._lane_of(query).check(to_branch(query, self._limits), query.frames or 1)
             except InputError as error:
                 message = f"the query {query.id!r}: {error}"
                 raise InputError(error.code, message, param=f"queries[{index}]") from None
@@ -51,7 +53,7 @@ class Scheduler:
             self._streams[stream] = StreamSchedule(
                 stream, self._lanes, self._limits, self._listeners, self._counts
             )
-        self._streams[stream].update(lambda query: self._model_for(query.locates))
+        self._streams[stream].update(self._lane_of)
         if stream.is_removed:
             del self._streams[stream]
 
@@ -86,7 +88,7 @@ class Scheduler:
         self._limits.admit_call(self._open_calls)
         self._open_calls += 1
         try:
-            with closing(self.new_call()) as call:
+            with closing(Call(partial(self._call_queue, can_wait=False))) as call:
                 yield call
         finally:
             self._open_calls -= 1
@@ -95,17 +97,34 @@ class Scheduler:
         """Returns a call of the service's own, which `max_calls` does not count. Close it afterwards."""
         return Call(self._call_queue)
 
-    def _call_queue(self, locates: bool) -> CallQueue:
-        name = self._model_for(locates)
-        if name == DEFAULT and not self._lanes[name].link.info:
+    def _call_queue(self, model: str | None, locates: bool, *, can_wait: bool = True) -> CallQueue:
+        """Returns a model's queue. Clients wait for no load but the detector's: they would fill `max_calls`."""
+        lane = self._lane(model, locates)
+        if lane.link.failure:
+            raise InputError("model_failed", lane.link.failure)
+        if not lane.link.info and (lane.name == DEFAULT or not (can_wait or lane.name == DETECTOR)):
             raise InputError("not_ready", "the model is not ready; /healthz says how far it is")
-        return self._call_queues[name]
+        return self._call_queues[lane.name]
 
-    def _model_for(self, locates: bool) -> str:
-        return self._locator if locates else DEFAULT
+    def _lane_of(self, query: Query) -> Lane:
+        return self._lane(query.model, query.locates)
+
+    def _lane(self, model: str | None, locates: bool) -> Lane:
+        name = model or (self._locator if locates else DEFAULT)
+        if name not in self._lanes:
+            self._lanes[name] = Lane(MissingModel(name), self._on_model_change, name)
+        return self._lanes[name]
+
+    def _share_cores(self) -> None:
+        """Has models that compute on the CPU at once use fewer threads, or each would wait on the other's."""
+        if len(computing := [lane for lane in self._lanes.values() if lane.is_computing_on_cpu]) > 1:
+            for lane in computing:
+                lane.link.give_way()
 
     def _on_model_change(self) -> None:
         """Notices restarts, and the default model's first load, which shows whether it needs the detector."""
+        if self._has_named_models:
+            self._share_cores()
         if self._restarts != (restarts := sum([lane.link.restarts for lane in self._lanes.values()])):
             self._restarts = restarts
             self._listeners.model_restart()

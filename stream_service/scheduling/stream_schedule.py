@@ -23,7 +23,7 @@ _NO_OUTPUT = Result(request="", branch=0, finish="cancelled")
 
 
 class StreamSchedule:
-    """Has a dispatcher in each of the `lanes`, which are by model name."""
+    """Has a dispatcher in each of the `lanes` that its queries have used."""
 
     def __init__(
         self,
@@ -33,22 +33,24 @@ class StreamSchedule:
         listeners: Listeners,
         counts: LineCounts,
     ) -> None:
-        self._stream, self._listeners = stream, listeners
+        self._stream, self._lanes, self._limits, self._listeners = stream, lanes, limits, listeners
         self._tracking = StreamTracking(stream, counts, listeners, self._is_awaited, self._on_progress)
-        self._dispatchers = {
-            name: StreamDispatcher(stream, lane, limits, listeners, self._tracking, self._on_progress)
-            for name, lane in lanes.items()
-        }
+        self._dispatchers: dict[Lane, StreamDispatcher] = {}
         self._linked: list[tuple[StandingQuery, StreamDispatcher]] = []  # each after those that it names
         self._is_tracking = False
         self._progressed = asyncio.Event()
 
-    def update(self, model_for: Callable[[Query], str]) -> None:
+    def update(self, lane_of: Callable[[Query], Lane]) -> None:
         """Takes up the stream's present queries."""
         queries = self._stream.config.queries
-        views = {(query.crop or Crop(), model_for(query), query.each) for query in queries}
-        for name, dispatcher in self._dispatchers.items():
-            own = [query for query in queries if model_for(query) == name]
+        views = {(query.crop or Crop(), lane_of(query), query.each) for query in queries}
+        for lane in map(lane_of, queries):
+            if lane not in self._dispatchers:
+                self._dispatchers[lane] = StreamDispatcher(
+                    self._stream, lane, self._limits, self._listeners, self._tracking, self._on_progress
+                )
+        for lane, dispatcher in self._dispatchers.items():
+            own = [query for query in queries if lane_of(query) is lane]
             dispatcher.set_queries(own, has_siblings=len(views) > 1)
         tracked = tracked_ids(queries)
         self._tracking.set_queries([query for query in queries if query.id in tracked])
@@ -63,8 +65,8 @@ class StreamSchedule:
         if self._is_tracking and (newest := self._stream.newest):
             self._tracking.offer(newest)
             if not newest.frame.can_wait:  # live tracks are due in milliseconds, and models fill every core
-                for dispatcher in self._dispatchers.values():
-                    dispatcher.lane.link.give_way()
+                for lane in self._lanes.values():
+                    lane.link.give_way()
 
     def offer_unanswered(self, received: ReceivedFrame) -> None:
         for dispatcher in self._dispatchers.values():
@@ -120,7 +122,7 @@ class StreamSchedule:
     def _on_progress(self) -> None:
         """Lets the queries and the tracks that were waiting for another query go on."""
         self._progressed.set()
-        for standing, _ in self._linked:
+        for standing, dispatcher in self._linked:
             verdict = standing.when.named.verdict if standing.when else None
             if (
                 standing.when
@@ -128,18 +130,19 @@ class StreamSchedule:
                 and not (verdict.is_yes or standing.run or verdict is standing.when.used)
             ):
                 standing.when.used = verdict
-                self._skip(standing, verdict.received)
+                self._skip(standing, dispatcher.lane, verdict.received)
         for standing, dispatcher in self._linked:
             if (newest := self._stream.newest) and standing.wants(newest):
                 dispatcher.offer()
         if self._is_tracking:
             self._tracking.resume()
 
-    def _skip(self, standing: StandingQuery, received: ReceivedFrame) -> None:
+    def _skip(self, standing: StandingQuery, lane: Lane, received: ReceivedFrame) -> None:
         stream, query = self._stream, standing.query
         if stream.newest and standing.last_serial > received.serial:  # its results must not go back in time
             received = stream.newest
         event = events.skipped(stream.id, query, received.frame)
+        event["model"] = lane.name
         standing.verdict = Verdict(received, is_yes=False) if standing.is_named else None
         if not standing.is_skipping:
             standing.is_skipping = True

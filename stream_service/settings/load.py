@@ -25,10 +25,19 @@ def load_settings(file: Path | None = None, **flags: object) -> Settings:
             merged[name] = value
     merged |= {name: value for name, value in flags.items() if value is not None}
     settings = validate(Settings, merged, "bad_settings")
+    _check_default_model(settings)
     settings.enforce("max_streams", len(settings.streams), "streams")
     for spec in settings.streams.values():
         spec.check(settings)
     return settings
+
+
+def _check_default_model(settings: Settings) -> None:
+    """Checks the settings that depend on each other, and may come from different places."""
+    if settings.model_url and "model" not in settings.model_fields_set:
+        raise InputError("bad_settings", "--model-url needs --model, the model's name on that server")
+    if settings.model_url and settings.runner != "engine":
+        raise InputError("bad_settings", "--runner is for a local model, and --model-url for a remote one")
 
 
 def _check(layer: object, origin: str) -> None:

@@ -3,26 +3,38 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from engine import DetectorConfig, EngineConfig
+from engine.config import ModelConfig
 from engine.process.watchdog import HANG_S
-from stream_service.limits import Limits
+from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.spec import StreamSpec
+from stream_service.settings.models import NamedModel, with_memory_shares
 from stream_service.settings.targets import Mqtt, Webhook
 from stream_service.validation import Id, Integer, Number
 
 # Neither a replica nor a soak's own service takes these over.
 SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
 SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "mqtt", "ray", "replicas"}
+_TAKEN_NAMES = {
+    DEFAULT: "the setting `model`",
+    DETECTOR: "the setting `detector`",
+    **dict.fromkeys(("engine", "service", "ingest"), "a process in /metrics"),
+}
 
 
 class Settings(Limits):
     model: str = EngineConfig.model
+    model_url: SecretStr | None = None
+    model_api_key: SecretStr | None = None
+    runner: Literal["engine", "transformers"] = "engine"
+    trust_remote_code: bool = False
+    models: dict[Id, NamedModel] = Field(default_factory=dict, max_length=16)
     detector: str = DetectorConfig.model
     tiles: bool = EngineConfig.tiles
     device: str = EngineConfig.device
@@ -53,6 +65,7 @@ class Settings(Limits):
 
     retention_days: Number = Field(default=30.0, gt=0)
     retention_mb: Number = Field(default=1000.0, gt=0)
+    clips_mb: Number = Field(default=2000.0, gt=0)
     webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
     mqtt: Mqtt | None = None
 
@@ -105,6 +118,37 @@ class Settings(Limits):
             random_weights=self.random_weights,
             exact=self.exact,
         )
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return (DEFAULT, DETECTOR, *self.models)
+
+    @property
+    def model_configs(self) -> dict[str, ModelConfig]:
+        """What each model's process is started with, by the model's name. Raises ValueError."""
+        default: ModelConfig = self.engine
+        if self.model_url:
+            default = NamedModel.model_construct(
+                model=self.model, url=self.model_url, api_key=self.model_api_key
+            ).config(self.engine)
+        elif self.runner == "transformers":
+            default = NamedModel.model_construct(
+                model=self.model,
+                runner=self.runner,
+                tiles=self.tiles,
+                trust_remote_code=self.trust_remote_code,
+            ).config(self.engine)
+        named = {name: model.config(self.engine) for name, model in self.models.items()}
+        return with_memory_shares({DEFAULT: default, DETECTOR: self.detection, **named})
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _check_model_names(cls, models: Any) -> Any:
+        if not isinstance(models, dict):
+            return models
+        for name in models.keys() & _TAKEN_NAMES:
+            raise ValueError(f"the name {name!r} stands for {_TAKEN_NAMES[name]}; choose another")
+        return {name: {"model": model} if isinstance(model, str) else model for name, model in models.items()}
 
     @field_validator("allowed_hosts", "allowed_origins", mode="before")
     @classmethod
@@ -159,7 +203,7 @@ class Settings(Limits):
 
     @model_validator(mode="after")
     def _check_engine(self) -> Self:
-        _ = self.engine  # raises ValueError
+        _ = self.model_configs  # raises ValueError
         return self
 
 

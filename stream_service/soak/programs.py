@@ -1,12 +1,16 @@
 """The programs that a soak starts. They end with it; on Linux, even if it is killed."""
 
 import asyncio
+import json
 import os
 import re
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from pydantic import SecretStr
 
 from stream_service.errors import InputError
 from stream_service.settings.model import SERVING_ONLY, Settings
@@ -57,7 +61,6 @@ async def own_service(settings: Settings, inform: Callable[[str], None]) -> Asyn
     """Runs a service with these models and limits, but none of the user's data, and yields its address."""
     given = settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True)
     env = {name: value for name, value in os.environ.items() if not name.startswith("VLMSTREAM_")}
-    env |= {f"VLMSTREAM_{name.upper()}": str(value) for name, value in given.items()}
     addresses = []
 
     def on_line(line: str) -> None:
@@ -67,6 +70,10 @@ async def own_service(settings: Settings, inform: Callable[[str], None]) -> Asyn
             inform(line)
 
     with tempfile.TemporaryDirectory(prefix="vlmstream-soak-") as folder:
+        file = Path(folder, "settings.json")  # only this user can enter the folder
+        text = json.dumps(given, default=SecretStr.get_secret_value)
+        await asyncio.to_thread(file.write_text, text.replace("${", "$${"))
+        env["VLMSTREAM_CONFIG"] = str(file)
         command = [sys.executable, "-m", "stream_service", "serve", "--port", "0", "--data-dir", folder]
         async with running(command, "^Ready on", on_line, env):
             yield addresses[0]

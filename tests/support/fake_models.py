@@ -5,6 +5,7 @@ A bright picture means yes, the first choice, or one box. A dark one means no, t
 Asked for "figure", the detector instead finds those of `walkers.py`.
 A text answer is "level N", where N is the picture's mean. Each request takes `FAKE_MODEL_S` seconds.
 A model stays loading for as long as the file that `FAKE_MODEL_HOLD` names exists.
+The model "broken" fails to load, and "endless" never finishes.
 """
 
 import json
@@ -14,6 +15,7 @@ from collections import deque
 from pathlib import Path
 
 from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, Point, Points, Result, YesNo
+from engine.config import LoadError
 from engine.events import Reuse, Timing, Token, Usage
 from engine.models.smolvlm.tiling import SmolTiling
 from engine.runners.registry import RUNNERS
@@ -49,6 +51,10 @@ class FakeRunner:
             else answer(branch.constraint, level)
             for branch in request.branches
         ]
+        for branch, said in zip(request.branches, answers, strict=True):
+            if branch.features:  # 8 by 8 cells, each of its own pixels
+                cells = pictures[-1].pixels.reshape(8, 4, 8, 4, 3).swapaxes(1, 2)
+                said["features"] = (cells.reshape(64, 48) / 255 - 0.5).astype("float16")
         self._waiting.append((request.id, dict(enumerate(answers))))
 
     def cancel(self, request, branch=None):
@@ -103,6 +109,10 @@ def _facts(config):
 
 
 def start_engine(config, on_progress):
+    if config.model == "broken":
+        raise LoadError("broken cannot be loaded")
+    while config.model == "endless":
+        time.sleep(0.02)
     kind = {"kernels": "none", "shortcuts": (), "pipeline": True, "exact_resize_edge": None}
     return FakeRunner(
         EngineInfo(

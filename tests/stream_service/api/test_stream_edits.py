@@ -80,5 +80,5 @@ def test_a_masked_address_can_be_edited_and_is_never_stored(server):
 
 def test_health_names_each_model(server):
     models = server.http.get("/healthz").json()["models"]
-    assert models["default"] == {"runner": "engine", "state": "ready", "device": "cpu"}
+    assert models["default"].items() >= {"runner": "engine", "state": "ready", "device": "cpu"}.items()
     assert models["detector"]["runner"] == "detector" and len(models) == 2

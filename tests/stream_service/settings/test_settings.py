@@ -27,11 +27,13 @@ def test_every_example_loads(monkeypatch):
         monkeypatch.setenv(name, "ab}c$d")
     home = load_settings(CONFIGS / "home.yaml")
     assert home.mqtt.password.get_secret_value() == "ab}c$d" and "ab}c" not in repr(home)
+    assert list(load_settings(CONFIGS / "models.yaml").models) == ["big", "ollama"]
     assert {file.name for file in CONFIGS.iterdir()} == {
         "answers.yaml",
         "cameras.yaml",
         "default.yaml",
         "home.yaml",
+        "models.yaml",
         "streams.yaml",
         "queries.yaml",
         "tracking.yaml",
