@@ -302,7 +302,7 @@ class ModelProcess(Generic[Info]):
         for sentence in info.fallbacks[len(self.info.fallbacks) if self.info else 0 :]:
             log.warning("%s", sentence)
         self.info, self.has_been_ready, self.failure = info, True, None
-        self._runner = getattr(info, "runner", self._runner)
+        self._runner = info.runner
 
     def _release(self, work: _InFlight) -> None:
         if self._arena:

@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from engine.config import DetectorConfig, EngineConfig, Progress
@@ -17,13 +17,26 @@ StartRunner = Callable[[Any, OnProgress], Runner]  # takes its own kind of confi
 
 
 def start_engine(config: EngineConfig, on_progress: OnProgress) -> Runner:
+    """Starts the engine, or the transformers runner for a model of no family that the engine has."""
     with _importing():
         from engine.devices.choose import leave_cores_for_ingest
+        from engine.models.family import UnknownFamily
         from engine.runners.engine import Engine
 
     leave_cores_for_ingest()
     logging.getLogger(Engine.__module__).setLevel(logging.ERROR)  # the parent logs its fallbacks
-    return Engine(config, on_progress=on_progress)
+    with suppress(UnknownFamily):
+        return Engine(config, on_progress=on_progress)
+    from engine.runners.generate.runner import TransformersRunner
+
+    plain = TransformersConfig(
+        model=config.model,
+        device=config.device,
+        dtype=config.dtype,
+        random_weights=config.random_weights,
+        tiles=config.tiles,
+    )
+    return TransformersRunner(plain, on_progress)
 
 
 def start_null_engine(config: EngineConfig, on_progress: OnProgress) -> Runner:
