@@ -25,7 +25,7 @@ from stream_service.sources.views import JpegView, MotionView, TileView
 from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
-OnItem = Callable[[Frame | Status | m.Answer | m.Ended], None]
+OnItem = Callable[[Frame | Status | m.Answer | m.Ended | m.Footage], None]
 
 _START_S = 60.0
 SILENT_S = 10 * m.HEARTBEAT_S
@@ -48,11 +48,14 @@ class WorkerLink:
         self._writer: asyncio.StreamWriter | None = None
         self.task = asyncio.create_task(self._run(limits, host))
 
-    def open(self, origin: Source | str, on_item: OnItem) -> int:
+    def open(self, origin: Source | str, on_item: OnItem, *, is_tapped: bool = False) -> int:
         feed = next(self._numbers)
         self.feeds[feed] = on_item
-        self._send(m.Open(feed, origin))
+        self._send(m.Open(feed, origin, is_tapped))
         return feed
+
+    def set_tap(self, feed: int, is_tapped: bool) -> None:
+        self._send(m.SetTap(feed, is_tapped))
 
     def close(self, feed: int) -> None:
         del self.feeds[feed]

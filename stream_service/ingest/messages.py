@@ -12,11 +12,13 @@ from engine.process.arena import Buffer, SharedPicture
 from engine.process.messages import Attach
 from stream_service.errors import Code
 from stream_service.sources.address import Source
+from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Status
 from stream_service.sources.motion import Motion
 from stream_service.sources.views import JpegView, MotionView, TileView
 
 HEARTBEAT_S = 1.0
+FOOTAGE_EACH_S = 0.5
 View = TileView | JpegView | MotionView
 
 
@@ -24,6 +26,15 @@ View = TileView | JpegView | MotionView
 class Open:
     feed: int
     origin: Source | str  # or a WebRTC offer
+    is_tapped: bool = False
+
+
+@dataclass(frozen=True)
+class SetTap:
+    """Has the worker start or stop sending a feed's `Footage`."""
+
+    feed: int
+    is_tapped: bool
 
 
 @dataclass(frozen=True)
@@ -64,7 +75,7 @@ class Close:
 class Announce:
     feed: int
     serial: int
-    fields: dict[str, Any]  # the frame's fields, except its image
+    fields: dict[str, Any]  # the frame's fields, except its image and packets
 
 
 @dataclass(frozen=True)
@@ -83,11 +94,18 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Footage:
+    """A feed's latest video, for clips. The service keeps it, so that it outlasts the feed and its worker."""
+
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
 class Update:
     """Anything from a feed that is not a frame."""
 
     feed: int
-    item: Status | Answer | Ended
+    item: Status | Answer | Ended | Footage
 
 
 @dataclass(frozen=True)
@@ -97,5 +115,5 @@ class Rendered:
     error: str | None = None
 
 
-ToWorker = Attach | Open | Seen | Render | Keep | Drop | Close
+ToWorker = Attach | Open | SetTap | Seen | Render | Keep | Drop | Close
 FromWorker = Announce | Update | Rendered | None  # None is a heartbeat

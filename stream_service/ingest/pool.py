@@ -3,15 +3,17 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from stream_service.errors import InputError
 from stream_service.ingest.link import WorkerLink
-from stream_service.ingest.messages import Answer, Ended
+from stream_service.ingest.messages import Answer, Ended, Footage
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import FIRST_RETRY_S, LONGEST_RETRY_S
+from stream_service.sources.tap import Tap
 
 Deliver = Callable[[Frame | Status], None]
 
@@ -33,20 +35,23 @@ class Ingest:
         self._host, self._max_workers, self._spare_workers = host, max_workers, spare_workers
         self._idle: dict[WorkerLink, asyncio.TimerHandle] = {}
 
-    async def follow(self, source: Source, deliver: Deliver) -> NoReturn:
+    async def follow(self, source: Source, deliver: Deliver, tap: Tap | None = None) -> NoReturn:
         """Delivers a source's frames until cancelled. If its worker ends, it goes on in another."""
         crashes = 0
         while True:
             started = time.monotonic()
             # Whichever stream keeps bringing its worker down must stop taking its neighbours along.
-            ended = await self._run(source, deliver, lambda _: None, alone=crashes >= _CRASHES_UNTIL_ALONE)
+            alone = crashes >= _CRASHES_UNTIL_ALONE
+            ended = await self._run(source, deliver, lambda _: None, tap or Tap(), alone=alone)
             deliver(Status("offline", ended.reason))
             crashes = 1 + crashes * (time.monotonic() - started < 20 * LONGEST_RETRY_S)
             await asyncio.sleep(min(FIRST_RETRY_S * crashes**2, LONGEST_RETRY_S))
 
-    async def receive(self, offer: str, answer: Callable[[str], None], deliver: Deliver) -> str:
+    async def receive(
+        self, offer: str, answer: Callable[[str], None], deliver: Deliver, tap: Tap | None = None
+    ) -> str:
         """Delivers a WebRTC peer's frames until it is gone, and returns why. Raises InputError."""
-        ended = await self._run(offer, deliver, answer, alone=False)
+        ended = await self._run(offer, deliver, answer, tap or Tap(), alone=False)
         if ended.code:
             raise InputError(ended.code, ended.reason)
         return ended.reason
@@ -57,27 +62,31 @@ class Ingest:
         await asyncio.gather(*(link.task for link in self.workers), return_exceptions=True)
 
     async def _run(
-        self, origin: Source | str, deliver: Deliver, answer: Callable[[str], None], *, alone: bool
+        self, origin: Source | str, deliver: Deliver, answer: Callable[[str], None], tap: Tap, *, alone: bool
     ) -> Ended:
         ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
 
-        def on_item(item: Frame | Status | Answer | Ended) -> None:
+        def on_item(item: Frame | Status | Answer | Ended | Footage) -> None:
             if ended.done():  # or cancelled
                 return
             if isinstance(item, Ended):
                 ended.set_result(item)
             elif isinstance(item, Answer):
                 answer(item.sdp)
+            elif isinstance(item, Footage):
+                tap.put(item.pieces)
             else:
                 deliver(item)
 
         link = self._choose(alone)
         if timer := self._idle.pop(link, None):
             timer.cancel()
-        feed = link.open(origin, on_item)
+        feed = link.open(origin, on_item, is_tapped=tap.receiver is not None)
+        tap.followers.add(follower := partial(link.set_tap, feed))
         try:
             return await ended
         finally:
+            tap.followers.remove(follower)
             link.close(feed)
             if link.accepting and not link.feeds:
                 self._idle[link] = asyncio.get_running_loop().call_later(_IDLE_S, link.end)

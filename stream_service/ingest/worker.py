@@ -19,9 +19,11 @@ from stream_service.errors import InputError
 from stream_service.ingest import messages as m
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
+from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.reader import follow
+from stream_service.sources.tap import Tap
 from stream_service.sources.views import MotionView, TileView
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,14 @@ class _Feed:
         self._number, self._send = number, send
         self._waiting: Frame | None = None
         self._announced = self._seen = 0
+        self._tap = Tap()
+        self._footage: list[Piece] = []  # not yet sent
+
+    def set_tap(self, is_tapped: bool) -> None:
+        self._tap.connect(self._collect if is_tapped else None)
+
+    def is_tapped(self) -> bool:
+        return self._tap.receiver is not None
 
     def put(self, item: Frame | Status | m.Answer | m.Ended) -> None:
         if self.stop.is_set():
@@ -51,7 +61,10 @@ class _Feed:
         if isinstance(item, Frame):
             self._waiting = item
             self.see(self._seen)
+            if self._tap.receiver:
+                self._tap.take(item)
         else:
+            self._send_footage()
             self._announce()  # or the last frame would come after the feed's end
             self._send(m.Update(self._number, item))
 
@@ -65,8 +78,19 @@ class _Feed:
         if frame := self._waiting:
             self._announced += 1
             self.held[self._announced], self._waiting = frame, None
-            fields = {name: value for name, value in vars(frame).items() if name != "image"}
+            fields = {name: value for name, value in vars(frame).items() if name not in ("image", "packets")}
             self._send(m.Announce(self._number, self._announced, fields))
+
+    def _collect(self, pieces: list[Piece]) -> None:
+        """Gathers pieces into few messages, since each costs the service's event loop some time."""
+        if not self._footage:
+            asyncio.get_running_loop().call_later(m.FOOTAGE_EACH_S, self._send_footage)
+        self._footage += pieces
+
+    def _send_footage(self) -> None:
+        if self._footage:
+            self._send(m.Update(self._number, m.Footage(self._footage)))
+            self._footage = []
 
 
 class _Worker:
@@ -95,8 +119,9 @@ class _Worker:
 
     def _handle(self, message: m.ToWorker) -> None:
         match message:
-            case m.Open(number, origin):
+            case m.Open(number, origin, is_tapped):
                 feed = self._feeds[number] = _Feed(number, self._send)
+                feed.set_tap(is_tapped)
                 if isinstance(origin, Source):
                     loop = asyncio.get_running_loop()
                     threading.Thread(target=self._read, args=(origin, feed, loop), daemon=True).start()
@@ -106,6 +131,8 @@ class _Worker:
                     feed.peer.add_done_callback(self._tasks.discard)
             case Attach(name):
                 attach(name)
+            case m.SetTap(number, is_tapped):
+                self._feeds[number].set_tap(is_tapped)
             case m.Seen(number, serial):
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):
@@ -141,8 +168,9 @@ class _Worker:
         def put(item: Frame | Status | m.Ended) -> None:
             loop.call_soon_threadsafe(feed.put, item)
 
+        items = follow(source, self._limits, feed.stop, live=True, patient=True, wants_packets=feed.is_tapped)
         try:
-            with closing(follow(source, self._limits, feed.stop, live=True, patient=True)) as items:
+            with closing(items):
                 for item in items:
                     put(item)
             put(Status("ended", "the recording is over"))

@@ -13,6 +13,7 @@ import engine
 from engine.process.arena import Lease
 from engine.request import Pixels
 from stream_service.events import State
+from stream_service.sources.footage import Piece
 from stream_service.sources.motion import ENOUGH, Motion, MotionMeter
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, MotionView, TileView
@@ -48,6 +49,7 @@ class LocalImage:
 
     `load` returns its upright pixels. It is slow, so it is never called on the event loop. `load_smaller(n)`
     may return them at a half, a quarter or an eighth, if that leaves `n` pixels of `shortest_side`.
+    `jpeg_data` is the JPEG that they decode, if it is one.
     """
 
     def __init__(
@@ -55,8 +57,9 @@ class LocalImage:
         load: Callable[[], Pixels],
         load_smaller: Callable[[float], Pixels] | None = None,
         shortest_side: int = 0,
+        jpeg_data: bytes | None = None,
     ) -> None:
-        self.load = load
+        self.load, self.jpeg_data = load, jpeg_data
         self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
         self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
@@ -86,7 +89,7 @@ class LocalImage:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles the image for a replica, without its lock and what it has loaded."""
-        return LocalImage, (self.load, self._load_smaller, self._shortest_side)
+        return LocalImage, (self.load, self._load_smaller, self._shortest_side, self.jpeg_data)
 
     def keep(self) -> "LocalImage":
         return self
@@ -113,6 +116,7 @@ class Frame:
     rtp_timestamp: int | None = None
     lag_ms: float = 0.0  # how far its reader was behind the source
     can_wait: bool = False  # it is from a recording that is read no faster than it is answered
+    packets: list[Piece] | None = None  # those since the last frame, while they are kept for clips
     received: float = field(default_factory=time.monotonic)
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 

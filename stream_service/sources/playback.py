@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -14,6 +14,7 @@ from stream_service.limits import Limits
 from stream_service.sources import intra_refresh
 from stream_service.sources.address import Source
 from stream_service.sources.damage import Damage
+from stream_service.sources.footage import PacketKeeper
 from stream_service.sources.frame import Frame, FrameImage, Status
 from stream_service.sources.images import check_size
 from stream_service.sources.intra_refresh import RefreshDecoder
@@ -30,10 +31,20 @@ _UNDECODABLE = "its video cannot be decoded: check the camera's codec, and that 
 
 
 class Playback:
-    """Iterates over one container. Without `live`, a recording is read on request and nothing is dropped."""
+    """Iterates over one container. Without `live`, a recording is read on request and nothing is dropped.
+
+    While `wants_packets` says so, frames bring their packets along.
+    """
 
     def __init__(
-        self, container: InputContainer, source: Source, limits: Limits, stop: threading.Event, *, live: bool
+        self,
+        container: InputContainer,
+        source: Source,
+        limits: Limits,
+        stop: threading.Event,
+        *,
+        live: bool,
+        wants_packets: Callable[[], bool] = lambda: False,
     ) -> None:
         name, stream = container.format.name, _video_stream(container, source, limits)
         stream.codec_context.options = decoder_options(limits)
@@ -54,6 +65,7 @@ class Playback:
         jump_s = min(limits.stall_s, JUMP_S) if self.is_live_playlist else JUMP_S
         self._lag = Lag(paced=self.is_recording or self.is_live_playlist, jump_s=jump_s)
         self._aspect, self._timeline = stated_aspect(stream), Timeline(stream)
+        self._keeper = PacketKeeper(stream.codec_context, self._aspect, wants_packets)
         # A recording is decoded whole, so that its damage is found and reported.
         self._camera = (
             None if self.is_recording else OnDemandDecoder(stream.codec_context, limits, aspect=self._aspect)
@@ -145,6 +157,7 @@ class Playback:
 
     def _without_keyframe(self, packet: "av.Packet[Any]") -> list[Frame]:
         """Returns no frames, unless the camera turns out to use intra refresh."""
+        self._keeper.interrupt()
         frames = []
         if self._may_refresh:
             self._refresh = self._refresh or RefreshDecoder(self._stream.codec_context, self._limits)
@@ -158,6 +171,7 @@ class Playback:
     def _discard_held_frames(self) -> None:
         """Drops the frames that the decoder holds back, which are from before a skip."""
         self._timeline.skip()
+        self._keeper.interrupt()
         if self._camera:
             self.count += self._camera.discard()
         else:
@@ -178,6 +192,7 @@ class Playback:
     def _decode(self, packet: "av.Packet[Any]") -> list[Frame] | None:
         """Returns the frames that a packet completes, or None if it cannot be decoded."""
         self._timeline.add(packet)
+        self._keeper.add(packet)
         try:
             decoded = self._stream.decode(packet)
         except av.FFmpegError as error:
@@ -185,11 +200,14 @@ class Playback:
             self.damage.add(str(error.strerror))
             return None
         self.damage.check(packet, decoded)
+        if decoded:
+            self._keeper.check(decoded[0])
         return self._frames(decoded, self._stream.codec_context)
 
     def _defer(self, camera: OnDemandDecoder, packet: "av.Packet[Any]") -> list[Frame] | None:
         """Returns frames as `_decode` does, but each may be decoded only when its image is used."""
         self._timeline.add(packet)
+        self._keeper.add(packet)  # first, since the camera's decoder overwrites its stamp
         due = camera.push(packet) if packet.size else []
         if due is None:
             self._discard_held_frames()
@@ -212,7 +230,10 @@ class Playback:
     def _frame(self, image: FrameImage, stamp: Fraction | None) -> Frame:
         self.count += 1
         pts, lag_ms = self._timeline.seconds(stamp), max(self._lag.seconds, 0.0) * 1e3
-        return Frame(index=self.count - 1, image=image, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait)
+        index, packets = self.count - 1, self._keeper.take()
+        return Frame(
+            index=index, image=image, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait, packets=packets
+        )
 
 
 def _video_stream(container: InputContainer, source: Source, limits: Limits) -> av.VideoStream:

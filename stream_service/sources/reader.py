@@ -36,13 +36,22 @@ Items = Generator[Frame | Status, None, None]
 _Request = Generator[Frame | Status, None, bool]  # returns whether it gave one image, and is to be repeated
 
 
-def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool, patient: bool) -> Items:
+def follow(
+    source: Source,
+    limits: Limits,
+    stop: threading.Event,
+    *,
+    live: bool,
+    patient: bool,
+    wants_packets: Callable[[], bool] = lambda: False,
+) -> Items:
     """Yields a source's frames and statuses. It ends with a recording, and reconnects to anything else.
 
+    While `wants_packets` says so, frames bring their packets along, for clips.
     Raises InputError for a bad recording, and unless `patient`, for a source that never gave a frame.
     """
     retry_s, retries = FIRST_RETRY_S, patient and source.scheme != "file"
-    reader = _Reader(source, limits, stop, live=live)
+    reader = _Reader(source, limits, stop, wants_packets, live=live)
     while not stop.is_set():
         first_frame_at = math.inf
         try:
@@ -65,8 +74,17 @@ def follow(source: Source, limits: Limits, stop: threading.Event, *, live: bool,
 class _Reader:
     """Makes one connection after another to a source."""
 
-    def __init__(self, source: Source, limits: Limits, stop: threading.Event, *, live: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        limits: Limits,
+        stop: threading.Event,
+        wants_packets: Callable[[], bool],
+        *,
+        live: bool,
+    ) -> None:
         self._source, self._limits, self._stop, self._live = source, limits, stop, live
+        self._wants_packets = wants_packets
         self._was_live_playlist = False
 
     def connection(self) -> Items:
@@ -98,7 +116,14 @@ class _Reader:
         """Reads the source through FFmpeg."""
         source, images_before = self._source, images.count
         with open_container(source, self._limits) as container:
-            playback = Playback(container, source, self._limits, self._stop, live=self._live)
+            playback = Playback(
+                container,
+                source,
+                self._limits,
+                self._stop,
+                live=self._live,
+                wants_packets=self._wants_packets,
+            )
             if self._was_live_playlist and playback.is_recording:  # it has ended, and must not be replayed
                 return False
             self._was_live_playlist |= playback.is_live_playlist

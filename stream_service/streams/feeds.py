@@ -70,7 +70,7 @@ class Feeds:
     async def _follow(self, stream: Stream, source: Source) -> None:
         if source.scheme == "file":  # a short file would be over before it could be answered
             await self._scheduler.wait_until_loaded()
-        await self._ingest.follow(source, partial(self._deliver, stream))
+        await self._ingest.follow(source, partial(self._deliver, stream), stream.tap)
 
     async def _receive_peer(self, stream: Stream, offer: str, answer: asyncio.Future[str]) -> InputError:
         """Feeds the stream from a peer. Returns why that ended, for a caller who still awaits the answer."""
@@ -83,7 +83,7 @@ class Feeds:
                 self._deliver(stream, item)
 
         try:
-            reason = await self._ingest.receive(offer, answer.set_result, deliver)
+            reason = await self._ingest.receive(offer, answer.set_result, deliver, stream.tap)
             ending = InputError("offline", reason)
         except InputError as error:
             ending = error

@@ -20,6 +20,7 @@ from stream_service.events import (
     StreamEvent,
     TracksEvent,
 )
+from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.received import ReceivedFrame
@@ -65,6 +66,16 @@ class Sighting(NamedTuple):
     crossings: list[CrossingEvent]
 
 
+class Onset(NamedTuple):
+    """An alert in the moment that it begins, before it is stored, verified or announced."""
+
+    stream: Stream
+    alert: AlertEvent
+    rule: Rule
+    moment: float  # of its frame
+    rejected_moment: float | None = None  # of the frame that its verifier last rejected, if this is a retry
+
+
 class Listener:
     """Hears of every stream, on Ray too. Its hooks run on the event loop, so they must not block.
 
@@ -107,6 +118,12 @@ class LocalListener(Listener):
 
     def on_sighting(self, sighting: Sighting) -> None:
         """A frame's tracks and crossings have been published."""
+
+    def on_onset(self, onset: Onset) -> None:
+        """An alert has begun. Either `on_alert` or `on_unannounced` follows."""
+
+    def on_unannounced(self, alert_id: str) -> None:
+        """An alert that began will never be announced: it was rejected, or could not be stored."""
 
     def on_stream(self, stream: Stream) -> None:
         """A stream was changed or removed. This comes before its summary."""
@@ -153,6 +170,12 @@ class Listeners:
 
     def sighting(self, sighting: Sighting) -> None:
         self._call("sighting", sighting)
+
+    def onset(self, onset: Onset) -> None:
+        self._call("onset", onset)
+
+    def unannounced(self, alert_id: str) -> None:
+        self._call("unannounced", alert_id)
 
     def stream(self, stream: Stream) -> None:
         self._call("stream", stream)

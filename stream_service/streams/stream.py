@@ -13,6 +13,7 @@ from stream_service.events import ResultEvent, State, StreamEvent, TracksEvent
 from stream_service.queries.spec import tracked_ids
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.rotation import rotated
+from stream_service.sources.tap import Tap
 from stream_service.streams import events
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.outbox import Outbox
@@ -50,6 +51,7 @@ class Stream:
         self.scene = uuid.uuid4().hex  # new after an outage or a turn, since what follows may look different
         self.lag_ms = 0.0
         self.counters = Counters()
+        self.tap = Tap()
         self._on_event = on_event
         self._next_index = 0
         self._latest: dict[str, ResultEvent] = {}  # by query
@@ -117,6 +119,8 @@ class Stream:
     def count(self, frame: Frame, sender: object) -> ReceivedFrame:
         """Counts a frame without making it the newest, so that no query answers it."""
         self._count_up_to(frame.index)
+        if self.tap.receiver:
+            self.tap.take(frame)
         if self.config.rotate:
             frame = rotated(frame, self.config.rotate)
         return ReceivedFrame(frame, sender, self.counters.frames_received, self.scene)

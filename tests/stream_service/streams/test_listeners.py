@@ -20,7 +20,8 @@ def fail(*_):
 
 
 OF_LINKED_QUERIES = ["on_skip", "on_sighting", "on_crossing"]  # see scheduling/test_linked_queries.py
-HOOKS = [name for name in dir(LocalListener) if name.startswith("on_") and name not in OF_LINKED_QUERIES]
+OF_OTHERS = [*OF_LINKED_QUERIES, "on_onset", "on_unannounced", "on_change"]  # of clips, and of the history
+HOOKS = [name for name in dir(LocalListener) if name.startswith("on_") and name not in OF_OTHERS]
 
 
 @pytest.mark.parametrize("hook", HOOKS)

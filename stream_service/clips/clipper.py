@@ -1,0 +1,130 @@
+"""Keeps a ring for each stream whose rules want clips, and takes each alert's clip from it to the sink."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from stream_service.clips.maker import LONGEST_MAKING_S, Maker
+from stream_service.clips.ring import Cut, Ring
+from stream_service.clips.sink import ClipSink
+from stream_service.errors import InputError
+from stream_service.events import AlertEvent
+from stream_service.ingest.messages import FOOTAGE_EACH_S
+from stream_service.limits import Limits
+from stream_service.streams.listeners import LocalListener, Onset
+from stream_service.streams.stream import Stream
+
+log = logging.getLogger(__name__)
+
+SLACK_S = 30.0  # that a ring holds beyond `before_s`, since an alert begins only when its frame is answered
+_MOST_A_STREAM, _MOST_BYTES = 32, 2**30  # of unfinished clips; beyond these, an alert gets none
+_LATE_S = FOOTAGE_EACH_S + 1.5  # after a cut's end, its stream is taken to have fallen silent
+_ANNOUNCED_WITHIN_S = 900.0
+_MARGIN_S = 0.1  # so that with `before_s` or `after_s` at 0, a clip still has its alert's frame
+
+
+@dataclass(eq=False)
+class _Job:
+    """An unfinished clip."""
+
+    stream: Stream
+    alert: AlertEvent
+    cut: Cut
+    rotate: int
+    can_wait: bool  # its stream is a recording, whose moments are not our clock's
+    is_announced: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+
+
+class Clipper(LocalListener):
+    """Cuts a clip when its alert begins, and makes it once the alert is announced.
+
+    So a verifier may take its time, and what it rejects costs no encoding and no room. Without a sink,
+    nothing is kept.
+    """
+
+    def __init__(self, sink: ClipSink | None, limits: Limits) -> None:
+        self._sink, self._maker = sink, Maker(limits)
+        self._rings: dict[Stream, Ring] = {}
+        self._jobs: dict[str, _Job] = {}  # by alert
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def on_stream(self, stream: Stream) -> None:
+        """Starts, resizes or ends the stream's ring. One that no rule needs first completes its cuts."""
+        rules = [query.alert for query in stream.config.queries if query.alert]
+        before = [rule.clip.before_s for rule in rules if rule.clip]
+        if before and self._sink and not stream.is_removed:
+            if stream not in self._rings:
+                self._rings[stream] = Ring(0)
+                stream.tap.connect(self._rings[stream].add)
+            self._rings[stream].seconds = max(before) + SLACK_S
+        elif stream in self._rings and (stream.is_removed or not self._rings[stream].is_cutting):
+            self._rings.pop(stream).end_cuts()
+            stream.tap.connect(None)
+
+    def on_onset(self, onset: Onset) -> None:
+        stream, alert, rule, moment, rejected_moment = onset
+        if not (rule.clip and self._sink and (ring := self._rings.get(stream))):
+            return
+        unfinished = sum(job.stream is stream for job in self._jobs.values())
+        can_wait = bool(stream.newest and stream.newest.frame.can_wait)
+        is_crowded = unfinished >= _MOST_A_STREAM and not can_wait
+        if is_crowded or sum(job.cut.size for job in self._jobs.values()) > _MOST_BYTES:
+            log.warning("%s: an alert gets no clip, since too many wait to be made", stream.id)
+            return
+        first = moment if rejected_moment is None else rejected_moment
+        cut = ring.cut(first - max(rule.clip.before_s, _MARGIN_S), moment + max(rule.clip.after_s, _MARGIN_S))
+        job = self._jobs[alert["id"]] = _Job(stream, alert, cut, stream.config.rotate, can_wait)
+        self._sink.expect(alert["id"], _ANNOUNCED_WITHIN_S + LONGEST_MAKING_S)
+        self._tasks.add(task := asyncio.create_task(self._finish(job, self._sink, rule.clip.after_s)))
+        task.add_done_callback(self._tasks.discard)
+
+    def on_alert(self, event: AlertEvent) -> None:
+        self._decide(event["id"], is_announced=True)
+
+    def on_unannounced(self, alert_id: str) -> None:
+        self._decide(alert_id, is_announced=False)
+
+    async def aclose(self) -> None:
+        """Finishes the clips of announced alerts with the video that they have, as far as time allows."""
+        for ring in self._rings.values():
+            ring.end_cuts()
+        for alert_id in self._jobs:
+            self.on_unannounced(alert_id)
+        if self._tasks and self._sink:
+            await asyncio.wait(self._tasks, timeout=self._sink.closing_s)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _decide(self, alert_id: str, *, is_announced: bool) -> None:
+        if (job := self._jobs.get(alert_id)) and not job.is_announced.done():
+            job.is_announced.set_result(is_announced)
+            if not is_announced:
+                job.cut.complete.set()
+
+    async def _finish(self, job: _Job, sink: ClipSink, after_s: float) -> None:
+        try:
+            mp4 = None
+            try:
+                mp4 = await self._make(job, after_s)
+            finally:
+                await sink.store(job.alert, mp4)
+        except InputError as error:
+            log.warning("%s: an alert goes without its clip: %s", job.stream.id, error)
+        finally:
+            del self._jobs[job.alert["id"]]
+
+    async def _make(self, job: _Job, after_s: float) -> bytes | None:
+        """Returns the MP4, or None for an alert that is not announced. Raises InputError."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(job.cut.complete.wait(), None if job.can_wait else after_s + _LATE_S)
+        job.cut.complete.set()
+        self.on_stream(job.stream)
+        await asyncio.wait([job.is_announced], timeout=_ANNOUNCED_WITHIN_S)
+        if not (job.is_announced.done() and job.is_announced.result()):
+            return None
+        making = asyncio.create_task(self._maker.make(job.stream.id, job.cut, job.rotate))
+        if job.can_wait:  # or a recording would be read faster than its clips are made
+            job.stream.add_task(making)
+        return await making

@@ -1,0 +1,69 @@
+"""Takes a stream's video off for clips, while some rule wants them."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from stream_service.errors import InputError
+from stream_service.sources.footage import Piece
+from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.views import JpegView
+
+Receiver = Callable[[list[Piece]], None]
+
+_PICTURES_A_SECOND = 10
+_LARGEST_JPEG_BYTES = 400_000  # a larger one is made again, smaller
+_PICTURE = JpegView(longest_side=1280, quality=80)
+
+
+class Tap:
+    """Turns frames into pieces for its receiver. A frame that brings no packets is kept as a JPEG.
+
+    A feed in an ingest worker has a tap of its own there, which follows its stream's through `followers`.
+    """
+
+    def __init__(self) -> None:
+        self.receiver: Receiver | None = None
+        self.followers: set[Callable[[bool], None]] = set()  # are told whether there is a receiver
+        self._last_interval: int | None = None
+        self._last_moment = -math.inf
+        self._is_encoding = False
+
+    def connect(self, receiver: Receiver | None) -> None:
+        self.receiver = receiver
+        for follower in self.followers:
+            follower(receiver is not None)
+
+    def put(self, pieces: list[Piece]) -> None:
+        if self.receiver and pieces:
+            self._last_moment = pieces[-1].moment
+            self.receiver(pieces)
+
+    def take(self, frame: Frame) -> None:
+        """Takes a frame as its source gave it. One whose image is in a worker has been taken there."""
+        if not isinstance(image := frame.image, LocalImage):
+            return
+        moment = frame.moment
+        if frame.packets is not None:
+            self.put([packet._replace(moment=moment) for packet in frame.packets])
+            return
+        interval = round(moment * _PICTURES_A_SECOND)
+        if interval == self._last_interval or self._is_encoding:
+            return
+        self._last_interval = interval
+        if image.jpeg_data and len(image.jpeg_data) <= _LARGEST_JPEG_BYTES:
+            self.put([Piece(image.jpeg_data, moment)])
+        elif frame.can_wait:  # a recording waits, and so loses no picture
+            with suppress(InputError):
+                self.put([Piece(_PICTURE.make(image.pixels()), moment)])
+        else:
+            self._is_encoding = True
+            image.jpeg(_PICTURE).add_done_callback(partial(self._put_picture, moment))
+
+    def _put_picture(self, moment: float, jpeg: asyncio.Future[bytes]) -> None:
+        self._is_encoding = False
+        # A bad frame is reported where it is asked about. Later packets may have overtaken a good one.
+        if not jpeg.exception() and moment > self._last_moment:
+            self.put([Piece(jpeg.result(), moment)])

@@ -1,0 +1,141 @@
+"""A node's clips, from the alert's beginning to the sink. The maker's process is left out where it can be."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from stream_service.clips import clipper as clipper_module
+from stream_service.clips import maker
+from stream_service.clips.clipper import Clipper
+from stream_service.clips.maker import Maker
+from stream_service.clips.ring import Cut
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.queries.spec import parse_stream
+from stream_service.sources.footage import Piece
+from stream_service.sources.frame import Frame
+from stream_service.sources.images import encoded_image
+from stream_service.streams.config import StreamConfig
+from stream_service.streams.listeners import Onset
+from stream_service.streams.stream import Stream
+from tests.support.alerts import alert
+from tests.support.clips import levels
+from tests.support.pictures import encode, flat
+from tests.support.waiting import until
+
+JPEG = encode(flat(90), "JPEG")
+CLIP = {"clip": {"before_s": 2, "after_s": 3}}
+
+
+class Sink:
+    closing_s = 5.0
+
+    def __init__(self):
+        self.expected, self.stored = [], {}
+
+    def expect(self, alert_id, within_s):
+        self.expected.append(int(alert_id, 16))
+
+    async def store(self, alert, mp4):
+        self.stored[int(alert["id"], 16)] = mp4
+
+
+@pytest.fixture
+async def rig(monkeypatch):
+    """A stream with a frame each second. In place of an MP4, the sink gets the moments of its frames."""
+
+    async def moments(_, stream_id, cut, rotate):
+        return [piece.moment for piece in cut.pieces]
+
+    def configure(rule):
+        queries = parse_stream(
+            {"queries": [{"kind": "yes_no", "prompt": "?", "alert": rule}]}, Limits()
+        ).queries
+        stream.configure(StreamConfig(queries=tuple(queries)))
+        clipper.on_stream(stream)
+
+    def play(first, last):
+        for second in range(first, last + 1):
+            stream.receive(Frame(index=second, image=encoded_image(JPEG, Limits()), received=second), None)
+
+    def begin(number, moment, rejected_moment=None, *, announce=True):
+        clipper.on_onset(
+            Onset(stream, alert(number), stream.config.queries[0].alert, moment, rejected_moment)
+        )
+        if announce:
+            clipper.on_alert(alert(number))
+
+    async def stored(*numbers):
+        await until(lambda: sink.stored.keys() >= set(numbers))
+        return [sink.stored[number] for number in numbers]
+
+    monkeypatch.setattr(Maker, "make", moments)
+    stream, sink = Stream("door"), Sink()
+    clipper = Clipper(sink, Limits())
+    configure(CLIP)
+    yield SimpleNamespace(**locals())
+    await clipper.aclose()
+
+
+async def test_overlapping_alerts_and_a_late_answer(rig):
+    rig.play(0, 30)
+    rig.begin(1, 5)
+    rig.begin(2, 29)
+    rig.begin(3, 30)
+    rig.play(31, 40)
+    assert await rig.stored(1, 2, 3) == [list(range(3, 9)), list(range(27, 33)), list(range(28, 34))]
+
+
+async def test_a_clip_outlasts_the_ring_while_its_alert_is_verified_and_a_rejected_one_is_not_made(rig):
+    rig.play(0, 10)
+    rig.begin(1, 10, announce=False)
+    rig.clipper.on_unannounced(alert(1)["id"])
+    assert await rig.stored(1) == [None]
+    rig.play(11, 20)
+    rig.begin(2, 20, rejected_moment=10, announce=False)
+    rig.play(21, 200)
+    await asyncio.sleep(0)
+    rig.clipper.on_alert(alert(2))
+    assert await rig.stored(2) == [list(range(8, 24))]
+
+
+@pytest.mark.parametrize("ending", ["removal", "silence", "closing"])
+async def test_a_stream_that_ends_in_mid_clip_gives_what_there_is(rig, monkeypatch, ending):
+    if ending == "silence":
+        monkeypatch.setattr(clipper_module, "_LATE_S", -3)
+    rig.play(0, 11)
+    rig.begin(1, 10)
+    if ending == "removal":
+        rig.stream.remove()
+        rig.clipper.on_stream(rig.stream)
+    elif ending == "closing":
+        await rig.clipper.aclose()
+    assert await rig.stored(1) == [[8, 9, 10, 11]]
+
+
+async def test_only_a_stream_with_such_a_rule_is_tapped_and_a_begun_clip_is_finished_first(rig):
+    rig.play(0, 10)
+    rig.begin(1, 10)
+    rig.configure({})
+    rig.play(11, 20)
+    assert await rig.stored(1) == [list(range(8, 14))]
+    assert rig.stream.tap.receiver is None
+    rig.configure(CLIP)
+    assert rig.stream.tap.receiver
+
+
+async def test_unfinished_clips_are_bounded(rig, caplog):
+    rig.play(0, 10)
+    for number in range(40):
+        rig.begin(number, 10)
+    assert rig.sink.expected == list(range(32))
+    assert "too many wait to be made" in caplog.text
+
+
+async def test_the_makers_process_gives_a_clip_or_says_why_not(monkeypatch):
+    make, pieces = Maker(Limits()).make, [Piece(JPEG, number / 10) for number in range(40)]
+    assert levels(await make("door", Cut(1, 9, pieces), 0)) == pytest.approx([90] * 30, abs=3)
+    monkeypatch.setattr(maker, "_main", print)  # which ends without a reply
+    with pytest.raises(InputError, match="its process ended"):
+        await make("door", Cut(1, 9, pieces), 0)
