@@ -8,17 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from engine import Result
+from stream_service.alerts import questions
 from stream_service.alerts.sink import AlertSink
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.limits import Limits
-from stream_service.queries.answers import to_branch
 from stream_service.queries.rule import Rule
-from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call
 from stream_service.sources.frame import FrameImage, ImageLost
-from stream_service.sources.images import encoded_image
 from stream_service.sources.views import JpegView
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.stream import Stream
@@ -31,7 +28,6 @@ _DESCRIBE_S = 60.0
 _CLOSING_S = 2.0
 _MOST_WAITING_A_RULE, _MOST_WAITING = 16, 512  # unannounced starts and ends; beyond these, timers stand still
 _SNAPSHOT = JpegView(longest_side=1920, quality=85)
-_CAPTION = Query(kind="caption")
 
 
 @dataclass(eq=False)
@@ -60,9 +56,8 @@ class Announcer:
         backlog = self._backlogs.get((stream.id, query_id))
         return not (self.is_full or (backlog and backlog.length >= _MOST_WAITING_A_RULE))
 
-    def start(self, stream: Stream, alert: AlertEvent, image: FrameImage | None, rule: Rule) -> None:
-        """Announces a start, and meanwhile fills in its `snapshot` and `description`."""
-        jpeg = asyncio.ensure_future(_jpeg(image))
+    def start(self, stream: Stream, alert: AlertEvent, jpeg: Awaitable[bytes | None], rule: Rule) -> None:
+        """Announces a start, and meanwhile fills in its links and its `description`."""
         self._enqueue(stream, alert["query"], partial(self._announce_start, stream, alert, jpeg, rule))
 
     def end(self, stream: Stream, query_id: str, build: Callable[[], AlertEvent]) -> None:
@@ -85,7 +80,7 @@ class Announcer:
             try:
                 if earlier:
                     await asyncio.wait([earlier])
-                with suppress(InputError):  # `_record` has reported it
+                with suppress(InputError):  # `record` has reported it
                     await work()
             finally:
                 self._tasks.discard(task)
@@ -102,44 +97,54 @@ class Announcer:
     ) -> None:
         jpeg = await making
         start = partial(self._sink.start, alert, jpeg, rule.cooldown_s)
-        alert["snapshot"] = await self._record(stream, alert, start)
+        try:
+            links = await record(self._sink, stream, alert, start)
+        except InputError:
+            self._listeners.unannounced(alert["id"])
+            raise
+        alert["snapshot"], alert["clip"] = links["snapshot"], links["clip"]
         if rule.describe and jpeg:
-            alert["description"] = await self._describe(stream, jpeg)
-        await self._record(stream, alert, partial(self._sink.complete, alert))
+            alert["description"] = await self._describe(stream, jpeg, rule)
+        await record(self._sink, stream, alert, partial(self._sink.complete, alert))
         if jpeg:
             self._listeners.alert_picture(stream.id, jpeg)
         _announce(stream, alert.copy())
 
     async def _announce_end(self, stream: Stream, build: Callable[[], AlertEvent]) -> None:
         ended = build()
-        await self._record(stream, ended, partial(self._sink.end, ended))
+        await record(self._sink, stream, ended, partial(self._sink.end, ended))
         _announce(stream, ended)
 
-    async def _record(self, stream: Stream, alert: AlertEvent, write: Callable[[], Awaitable[T]]) -> T:
-        """Writes to the sink, again and again if that is worth it. The first failure is reported."""
-        is_reported = False
-        while True:
-            try:
-                return await write()
-            except InputError as error:
-                if not is_reported:
-                    stream.publish_error(error, alert["query"])
-                is_reported = True
-                if not self._sink.retries:
-                    raise
-            await asyncio.sleep(RETRY_S)
-
-    async def _describe(self, stream: Stream, jpeg: bytes) -> str | None:
+    async def _describe(self, stream: Stream, jpeg: bytes, rule: Rule) -> str | None:
+        branch = questions.description_branch(rule, self._limits)
         try:
             async with asyncio.timeout(_DESCRIBE_S):
                 with closing(self._new_call()) as call:
-                    await call.ask([encoded_image(jpeg, Limits())], to_branch(_CAPTION, self._limits))
-                    while not isinstance(event := await call.next_event(), Result):
-                        pass
-                    return event.text
+                    await questions.ask(call, jpeg, branch, rule.describe_model)
+                    return (await questions.answer(call)).text
         except (InputError, TimeoutError) as error:
             log.warning("%s: an alert goes without its description: %s", stream.id, str(error) or "no time")
             return None
+
+
+async def record(sink: AlertSink, stream: Stream, alert: AlertEvent, use: Callable[[], Awaitable[T]]) -> T:
+    """Uses the sink, again and again if that is worth it. The first failure is reported."""
+    is_reported = False
+    while True:
+        try:
+            return await use()
+        except InputError as error:
+            if not is_reported:
+                stream.publish_error(error, alert["query"])
+            is_reported = True
+            if not sink.retries:
+                raise
+        await asyncio.sleep(RETRY_S)
+
+
+def picture_of(image: FrameImage | None) -> asyncio.Future[bytes | None]:
+    """Begins to make an alert's picture."""
+    return asyncio.ensure_future(_jpeg(image))
 
 
 def _announce(stream: Stream, alert: AlertEvent) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,16 +10,18 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from stream_service.alerts.announcer import Announcer
+from stream_service.alerts.announcer import Announcer, picture_of
 from stream_service.alerts.sink import AlertSink
-from stream_service.alerts.timer import RuleTimer
+from stream_service.alerts.timer import SLACK_S, RuleTimer
+from stream_service.alerts.verifier import Candidate, Verifier
 from stream_service.events import AlertEvent, Observation, OpenAlert, StatusEvent, now_as_text
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call
+from stream_service.storage.alerts import PendingAlert
 from stream_service.streams import events
-from stream_service.streams.listeners import Answer, Listeners, LocalListener, Sighting
+from stream_service.streams.listeners import Answer, Listeners, LocalListener, Onset, Sighting
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 
@@ -47,17 +50,37 @@ class _WatchedRule:
 
 @dataclass(eq=False)
 class _Alert:
-    """An open alert."""
+    """An open alert. While its rule stays met it may also be a pending or a rejected one."""
 
     event: AlertEvent  # its start
     last_sight: Observation | str  # the last that met its rule, or only a time if another run had that
     unseen_since: str | None = None  # the time since which its stream has not been live
     gap_timer: asyncio.TimerHandle | None = None
+    candidate: Candidate | None = None  # if it had to wait for a verifier
+    asked_at: float = -math.inf  # the moment of the last frame that the verifier was asked about
+    confirmed_at: float = -math.inf  # and of the last for which it did not say no
+    is_asked_again: bool = False  # right now
 
     @classmethod
     def inherited(cls, alert: OpenAlert) -> "_Alert":
         since = alert.unseen_since or now_as_text()
-        return cls(alert.event, since, since)
+        candidate = Candidate(alert.event) if isinstance(alert, PendingAlert) else None
+        return cls(alert.event, since, since, candidate=candidate)
+
+    @property
+    def is_pending(self) -> bool:
+        return self.candidate is not None and self.candidate.is_pending
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.candidate is not None and self.candidate.is_rejected
+
+    def is_due(self, rule: Rule, moment: float) -> bool:
+        """Returns whether the verifier is to be asked again. It gets one question at a time."""
+        if not rule.verify:
+            return self.is_rejected
+        is_recent = 0 <= moment - self.asked_at < rule.verify.retry_s - SLACK_S
+        return not (self.is_pending or self.is_asked_again or is_recent)
 
     def fits(self, watched: _WatchedRule) -> bool:
         """Returns whether it can go on under this rule. Tracks, and so their alerts, end with their run."""
@@ -75,12 +98,13 @@ class AlertMonitor(LocalListener):
         self, sink: AlertSink, new_call: Callable[[], Call], limits: Limits, listeners: Listeners
     ) -> None:
         self._announcer = Announcer(sink, new_call, limits, listeners)
+        self._verifier = Verifier(sink, self._announcer, new_call, limits, listeners)
+        self._listeners = listeners
         self._rules: dict[str, dict[str, _WatchedRule]] = {}  # by stream and query
         self._open: dict[str, dict[_Subject, _Alert]] = {}  # by stream
+        self._inherited: dict[str, list[_Alert]] = {}  # by stream, until it comes; oldest first
         for alert in sink.unended():
-            self._open.setdefault(alert.event["stream"], {})[_Subject.of(alert.event)] = _Alert.inherited(
-                alert
-            )
+            self._inherit(alert)
         self._streams: dict[str, Stream] = {}  # those that have rules
 
     def adopt(self, stream_id: str, alerts: list[OpenAlert]) -> None:
@@ -88,12 +112,16 @@ class AlertMonitor(LocalListener):
         for former in self._open.pop(stream_id, {}).values():
             if former.gap_timer:
                 former.gap_timer.cancel()
-        if alerts:
-            self._open[stream_id] = {_Subject.of(alert.event): _Alert.inherited(alert) for alert in alerts}
+        self._inherited.pop(stream_id, None)
+        for alert in alerts:
+            self._inherit(alert)
 
     def alerting(self, stream_id: str) -> frozenset[str]:
         """Returns the ids of the stream's queries that have an open alert."""
-        return frozenset(subject.query for subject in self._open.get(stream_id, ()))
+        alerts = self._open.get(stream_id, {}).items()
+        return frozenset(
+            about.query for about, alert in alerts if not (alert.is_pending or alert.is_rejected)
+        )
 
     def on_stream(self, stream: Stream) -> None:
         """Gives new rules their timers. An alert outlasts a change of its rule, but not of its question."""
@@ -106,6 +134,7 @@ class AlertMonitor(LocalListener):
         self._streams.pop(stream.id, None)
         if rules:
             self._rules[stream.id], self._streams[stream.id] = rules, stream
+        self._resume(stream, rules)
         for subject, alert in list(self._open.get(stream.id, {}).items()):
             if not (subject.query in rules and alert.fits(rules[subject.query])):
                 is_inherited = isinstance(alert.last_sight, str) and alert.unseen_since
@@ -143,7 +172,7 @@ class AlertMonitor(LocalListener):
         stream, received = sighting.stream, sighting.received
         for name, watched in self._rules.get(stream.id, {}).items():
             if watched.rule.crossing and name == sighting.query.id:
-                self._announce_crossings(sighting, watched.rule)
+                self._announce_crossings(sighting, watched)
             elif watched.query.each == sighting.query.id:
                 unseen = events.observation(stream.id, watched.query, received.frame, None, None)
                 for subject in self._subjects(stream.id, name):
@@ -158,7 +187,24 @@ class AlertMonitor(LocalListener):
         for alerts in self._open.values():
             for timer in filter(None, (alert.gap_timer for alert in alerts.values())):
                 timer.cancel()
+        await self._verifier.aclose()
         await self._announcer.aclose()
+
+    def _inherit(self, left: OpenAlert) -> None:
+        alert, stream_id = _Alert.inherited(left), left.event["stream"]
+        self._inherited.setdefault(stream_id, []).append(alert)
+        self._open.setdefault(stream_id, {})[_Subject.of(alert.event)] = alert
+
+    def _resume(self, stream: Stream, rules: dict[str, _WatchedRule]) -> None:
+        """Verifies the pending alerts of a former run, and ends those that a later alert has followed."""
+        for alert in self._inherited.pop(stream.id, ()):
+            event = alert.event
+            if alert.candidate:
+                query = watched.query if (watched := rules.get(event["query"])) else None
+                is_same = query and (query.kind, query.prompt) == (event["kind"], event["prompt"])
+                self._verifier.resume(stream, query if is_same else None, alert.candidate)
+            if self._open.get(stream.id, {}).get(_Subject.of(event)) is not alert:
+                self._end(stream, alert, partial(events.alert_end, event, alert.last_sight))
 
     def _subjects(self, stream_id: str, query_id: str) -> list[_Subject]:
         """Returns those of a query's subjects that have an open alert or a timer."""
@@ -185,24 +231,81 @@ class AlertMonitor(LocalListener):
         elif timer.flips(alert is not None, is_met, received.frame.moment):
             if alert:
                 self._close(stream, subject, seen)
-                return
-            started = _start_of(seen, box)
-            self._open.setdefault(stream.id, {})[subject] = _Alert(started, seen)
-            self._time_gaps(stream)  # the answer may have come after its stream went dark
-            self._announcer.start(stream, started, received.kept_image, watched.rule)
+            else:
+                self._begin(stream, subject, received, seen, box)
+        elif is_met and alert and alert.is_due(watched.rule, received.frame.moment):
+            if alert.is_rejected:  # or a misfire would hide the real visitor
+                self._begin(stream, subject, received, seen, box)
+            else:
+                alert.asked_at, alert.is_asked_again = received.frame.moment, True
+                on_verdict = partial(self._on_later_verdict, stream, subject, alert, seen)
+                self._verifier.ask_again(stream, watched.query, _start_of(seen, box), received, on_verdict)
 
-    def _announce_crossings(self, sighting: Sighting, rule: Rule) -> None:
-        stream, query, received = sighting.stream, sighting.query, sighting.received
+    def _begin(
+        self,
+        stream: Stream,
+        subject: _Subject,
+        received: ReceivedFrame,
+        seen: Observation,
+        box: dict[str, Any] | None,
+    ) -> None:
+        moment = received.frame.moment
+        alert = _Alert(_start_of(seen, box), seen, asked_at=moment, confirmed_at=moment)
+        if rejected := self._open.get(stream.id, {}).get(subject):
+            self._close(stream, subject, seen)
+        self._open.setdefault(stream.id, {})[subject] = alert
+        self._time_gaps(stream)  # the answer may have come after its stream went dark
+        watched = self._rules[stream.id][subject.query]
+        self._start(stream, watched, alert, received, rejected.asked_at if rejected else None)
+
+    def _start(
+        self,
+        stream: Stream,
+        watched: _WatchedRule,
+        alert: _Alert,
+        received: ReceivedFrame,
+        rejected_at: float | None = None,
+    ) -> None:
+        """Announces a new alert, or first has it verified."""
+        event, rule = alert.event, watched.rule
+        if rule.clip:
+            event["clip"] = "wanted"  # the sink makes a link of it
+            self._listeners.onset(Onset(stream, event, rule, received.frame.moment, rejected_at))
+        if rule.verify:
+            event["verified"] = None
+            if self._verifier.has_room(stream, event["query"]):
+                alert.candidate = self._verifier.submit(stream, watched.query, event, received)
+                return
+            log.warning("%s: an alert goes unverified, since too many wait for the verifier", stream.id)
+        self._announcer.start(stream, event, picture_of(received.kept_image), rule)
+
+    def _on_later_verdict(
+        self, stream: Stream, subject: _Subject, alert: _Alert, seen: Observation, verdict: bool | None
+    ) -> None:
+        """Ends an alert that only its rule keeps open, so that the next visitor gets another."""
+        alert.is_asked_again = False
+        if self._open.get(stream.id, {}).get(subject) is not alert:
+            return
+        clear_s = self._rules[stream.id][subject.query].rule.clear_s
+        if verdict is not False:
+            alert.confirmed_at = alert.asked_at
+        elif abs(alert.asked_at - alert.confirmed_at) + SLACK_S >= clear_s:
+            ended = partial(events.alert_end, alert.event, seen)
+            self._end(stream, alert, lambda: {**ended(), "reason": "verifier"})
+            alert.candidate = Candidate(alert.event, is_pending=False, is_rejected=True)
+
+    def _announce_crossings(self, sighting: Sighting, watched: _WatchedRule) -> None:
+        stream, query, received, rule = sighting.stream, sighting.query, sighting.received, watched.rule
         for crossing in (each for each in sighting.crossings if rule.crossing in ("any", each["direction"])):
             if self._announcer.is_full:
                 log.warning("%s: a crossing gets no alert, since too many wait to be stored", stream.id)
                 continue
             box = next(box for box in sighting.event["value"] if box["id"] == crossing["id"])
             seen = events.observation(stream.id, query, received.frame, [box], None)
-            started = _start_of(seen, box)
-            started["direction"] = crossing["direction"]
-            self._announcer.start(stream, started, received.kept_image, rule)
-            self._announcer.end(stream, query.id, partial(events.alert_end, started, seen))
+            alert = _Alert(_start_of(seen, box), seen)
+            alert.event["direction"] = crossing["direction"]
+            self._start(stream, watched, alert, received)
+            self._end(stream, alert, partial(events.alert_end, alert.event, seen))
 
     def _pause(self, stream_id: str) -> None:
         for watched in self._rules.get(stream_id, {}).values():
@@ -235,7 +338,14 @@ class AlertMonitor(LocalListener):
             del self._open[stream.id]
         if alert.gap_timer:
             alert.gap_timer.cancel()
-        self._announcer.end(stream, subject.query, partial(events.alert_end, alert.event, last, reason))
+        self._end(stream, alert, partial(events.alert_end, alert.event, last, reason))
+
+    def _end(self, stream: Stream, alert: _Alert, build: Callable[[], AlertEvent]) -> None:
+        """Announces an end, once the start has been. A rejected alert has neither."""
+        if alert.candidate and alert.is_pending:
+            alert.candidate.end = build
+        elif not alert.is_rejected:
+            self._announcer.end(stream, alert.event["query"], build)
 
 
 def _start_of(seen: Observation, box: dict[str, Any] | None) -> AlertEvent:

@@ -4,8 +4,10 @@ import asyncio
 from pathlib import Path
 from typing import Protocol
 
+from stream_service.clips.sink import ClipSink, FolderClips
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert
+from stream_service.storage.alerts import Links
 
 
 class AlertSink(Protocol):
@@ -13,11 +15,24 @@ class AlertSink(Protocol):
 
     retries: bool  # whether an alert that cannot be recorded waits until it can, or is dropped
 
-    def unended(self) -> list[OpenAlert]:
-        """Returns the alerts that a former run left open."""
+    @property
+    def clips(self) -> ClipSink | None:
+        """Where alerts' clips go, or None if none are to be made."""
 
-    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        """Records an alert's start and its picture. Returns where the picture can be had."""
+    def unended(self) -> list[OpenAlert]:
+        """Returns the alerts that a former run left open. Some may be a `PendingAlert`."""
+
+    async def hold(self, alert: AlertEvent, jpeg: bytes | None) -> None:
+        """Records an alert that awaits its verifier. `start` or `reject` follows."""
+
+    async def reject(self, alert: AlertEvent) -> None:
+        """Records that a held alert is never to be announced."""
+
+    async def picture(self, alert_id: str) -> bytes | None:
+        """Returns the picture of an alert that a former run held."""
+
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
+        """Records an alert's start and its picture. Its `clip` is not None if it is to have one."""
 
     async def complete(self, alert: AlertEvent) -> None:
         """Records that a started alert is ready to be announced, with its description if it has one."""
@@ -27,25 +42,36 @@ class AlertSink(Protocol):
 
 
 class FolderSink:
-    """The sink of a command that has no database. It saves alerts' pictures, if it is given a folder."""
+    """The sink of a command that has no database. It saves pictures and clips, if it is given a folder."""
 
     retries = False
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
+        self.clips = FolderClips(folder) if folder else None
 
     def unended(self) -> list[OpenAlert]:
         return []
 
-    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
+    async def hold(self, alert: AlertEvent, jpeg: bytes | None) -> None:
+        pass
+
+    async def reject(self, alert: AlertEvent) -> None:
+        pass
+
+    async def picture(self, alert_id: str) -> bytes | None:
+        return None
+
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
+        clip = str(self.clips.path(alert)) if self.clips and alert.get("clip") else None
         if not (self._folder and jpeg):
-            return None
+            return {"snapshot": None, "clip": clip}
         file = self._folder / f"{alert['query']}-{alert['frame']}-{alert['id']}.jpg"
         try:
             await asyncio.to_thread(file.write_bytes, jpeg)
         except OSError as error:
             raise InputError("storage_failed", f"cannot write {file}: {error.strerror}") from None
-        return str(file)
+        return {"snapshot": str(file), "clip": clip}
 
     async def complete(self, alert: AlertEvent) -> None:
         pass

@@ -2,7 +2,7 @@
 
 from stream_service.queries.rule import Rule
 
-_SLACK_S = 1e-6  # as floats, ten tenths are under one
+SLACK_S = 1e-6  # as floats, ten tenths are under one
 
 
 class RuleTimer:
@@ -19,7 +19,7 @@ class RuleTimer:
             self._contrary_s = None
             return False
         self._contrary_s = 0.0 if self._contrary_s is None else self._contrary_s + passed
-        if self._contrary_s + _SLACK_S < (self._rule.clear_s if is_active else self._rule.for_s):
+        if self._contrary_s + SLACK_S < (self._rule.clear_s if is_active else self._rule.for_s):
             return False
         self._contrary_s = None
         return True

@@ -15,7 +15,7 @@ from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import Search
 from stream_service.validation import Document, Id, Integer, validate
 
-_SNAPSHOT_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/snapshot\.jpg")
+_SIGNED_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/(snapshot\.jpg|clip)")
 
 
 class Filters(Document):
@@ -27,6 +27,7 @@ class Filters(Document):
     until: datetime | None = None
     q: str = Field(default="", max_length=200)
     search: str = Field(default="", max_length=200)
+    rejected: bool = False
     limit: Integer = Field(default=50, ge=1, le=500)
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$")
 
@@ -49,16 +50,17 @@ class Filters(Document):
             until=until,
             words=self.q.split(),
             text=self.search,
+            rejected=self.rejected,
             after=(float(time), int(number)) if self.cursor else None,
             limit=self.limit,
         )
 
 
 def is_signed_link(connection: HTTPConnection, store: AlertStore) -> bool:
-    if not (path := _SNAPSHOT_PATH.fullmatch(connection.scope["path"])):
+    if not (path := _SIGNED_PATH.fullmatch(connection.scope["path"])):
         return False
     given = connection.query_params.get("signature", "")
-    return hmac.compare_digest(given.encode(), store.signature(path[1]).encode())
+    return hmac.compare_digest(given.encode(), store.signature(path[1], path[2]).encode())
 
 
 def alert_routes(front: Front) -> APIRouter:

@@ -16,6 +16,7 @@ from stream_service.app.front import Front
 from stream_service.cluster.wire import Wire
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, StreamEvent
+from stream_service.storage.alerts import Links
 from stream_service.streams.listeners import StreamSummary
 from stream_service.streams.outbox import Outbox
 from stream_service.tasks import SilenceTimer, first_to_end
@@ -27,7 +28,7 @@ _RETRY_S, _RELOAD_S = 1.0, 30.0
 
 
 class ReplicaLink:
-    """The replica calls the `note_` and `_alert` methods over the wire."""
+    """The replica calls the `note_`, `_alert` and `_clip` methods over the wire."""
 
     def __init__(
         self,
@@ -51,8 +52,11 @@ class ReplicaLink:
             front.alerts,
             announce,
         )
+        self.hold_alert, self.reject_alert = front.alerts.hold, front.alerts.reject
+        self.picture_of_alert = front.alerts.picture
         self._on_removal = on_removal
         self._unannounced: dict[str, AlertEvent] = {}
+        self._unmade_clips: set[str] = set()  # by alert
 
     async def run(self, on_change: Callable[[], None], has_any_loaded: Callable[[], bool]) -> NoReturn:
         """Stays linked to the actor, which Ray restarts. Raises LoadError if no replica can load."""
@@ -97,12 +101,12 @@ class ReplicaLink:
         if number in self.calls:
             self.calls[number].put_nowait(output)
 
-    async def start_alert(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        link = await self._alerts.start(alert, jpeg, cooldown_s)
-        self._unannounced[alert["id"]] = {**alert, "snapshot": link}
+    async def start_alert(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
+        links = await self._alerts.start(alert, jpeg, cooldown_s)
+        self._unannounced[alert["id"]] = {**alert, **links}
         if jpeg:
             self._listeners.alert_picture(alert["stream"], jpeg)
-        return link
+        return links
 
     async def complete_alert(self, alert: AlertEvent) -> None:
         await self._alerts.complete(alert)
@@ -113,6 +117,14 @@ class ReplicaLink:
         if alert["id"] in self._alerts.open:  # a stream's name may have gone to another replica meanwhile
             await self._alerts.end(alert)
             self._announce(alert)
+
+    def expect_clip(self, alert_id: str, within_s: float) -> None:
+        self._unmade_clips.add(alert_id)
+        self._alerts.clips.expect(alert_id, within_s)
+
+    async def store_clip(self, alert: AlertEvent, mp4: bytes | None) -> None:
+        self._unmade_clips.discard(alert["id"])
+        await self._alerts.clips.store(alert, mp4)
 
     async def _send(self, wire: Wire) -> None:
         while True:
@@ -130,6 +142,8 @@ class ReplicaLink:
         self.losses += 1
         self.health = Health(has_been_ready=self.health.has_been_ready, last_fault=reason)
         await wire.cut()
+        while self._unmade_clips:
+            self._alerts.clips.give_up(self._unmade_clips.pop())
         for alert in list(self._unannounced.values()):  # stored, and still waiting for a description
             with suppress(InputError):
                 await self.complete_alert(alert)

@@ -7,12 +7,13 @@ import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypedDict, TypeVar
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert, now_as_text
 from stream_service.settings.model import Settings
 from stream_service.storage import history
+from stream_service.storage.clips import ClipStore
 from stream_service.storage.database import Database, StreamLabel, Target
 from stream_service.storage.history import Cursor, ListedAlert, Search
 from stream_service.storage.recovery import is_damage
@@ -22,6 +23,17 @@ T = TypeVar("T")
 
 BROKER = "mqtt"  # its key in the outbox
 _PRUNE_EACH_S, _PRUNE_AT_MOST_EACH_S = 600.0, 5.0
+
+
+class Links(TypedDict):
+    """Where an alert's picture and clip can be had."""
+
+    snapshot: str | None
+    clip: str | None
+
+
+class PendingAlert(OpenAlert):
+    """A stored alert that awaits its verifier."""
 
 
 class AlertStore:
@@ -39,13 +51,15 @@ class AlertStore:
         self._settings, self._url = settings, url
         # By id. Nothing was seen while the service was down, so each starts in a gap.
         self.open = {
-            alert["id"]: OpenAlert({**alert, "snapshot": self._link(alert)}, last_live or now_as_text())
+            alert["id"]: OpenAlert(self.linked(alert), last_live or now_as_text())
             for alert, last_live in database.unended()
         }
+        self._pending = {alert["id"]: alert for alert in database.pending()}
         self._write_failure: str | None = None
         self._damage = database.damage
         self._thread = ThreadPoolExecutor(1)  # one, so that writes keep their order
         self._grown = asyncio.Event()
+        self.clips = ClipStore(self, settings.clips_mb)
 
     @property
     def failure(self) -> str | None:
@@ -88,28 +102,48 @@ class AlertStore:
         """Queues a write that alerts can do without. If it fails, so will one that reports that."""
         self._thread.submit(work, *arguments)
 
-    def signature(self, alert_id: str) -> str:
-        return hmac.new(self.database.link_secret, alert_id.encode(), "sha256").hexdigest()[:32]
+    def signature(self, alert_id: str, file: str = "snapshot.jpg") -> str:
+        """Returns what admits a link to one of an alert's files, and to no other."""
+        signed = alert_id if file == "snapshot.jpg" else f"{alert_id}/{file}"
+        return hmac.new(self.database.link_secret, signed.encode(), "sha256").hexdigest()[:32]
 
     def linked(self, alert: AlertEvent) -> AlertEvent:
-        """Returns an alert from the database with its picture's link in `snapshot`."""
-        return {**alert, "snapshot": self._link(alert)}
+        """Returns an alert from the database with the links to its picture and its clip."""
+        return {**alert, **self._links(alert)}
 
-    def _link(self, alert: AlertEvent) -> str | None:
-        link = f"{self._url}/v1/alerts/{alert['id']}/snapshot.jpg?signature={self.signature(alert['id'])}"
-        return link if alert["snapshot"] else None
+    def _links(self, alert: AlertEvent) -> Links:
+        def link(file: str) -> str:
+            return f"{self._url}/v1/alerts/{alert['id']}/{file}?signature={self.signature(alert['id'], file)}"
+
+        return {
+            "snapshot": link("snapshot.jpg") if alert["snapshot"] else None,
+            "clip": link("clip") if alert.get("clip") else None,
+        }
 
     def unended(self) -> list[OpenAlert]:
-        return [OpenAlert(alert.copy(), unseen_since) for alert, unseen_since in self.open.values()]
+        """Returns the open alerts, then the pending ones. Those lose their clips with their run."""
+        pending = [PendingAlert({**alert, "clip": None}, alert["time"]) for alert in self._pending.values()]
+        return [*(OpenAlert(alert.copy(), since) for alert, since in self.open.values()), *pending]
 
-    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
+    async def hold(self, alert: AlertEvent, jpeg: bytes | None) -> None:
+        alert = {**alert, "snapshot": "stored" if jpeg else None}
+        await self.write(self.database.hold, alert, jpeg, self.labels.get(alert["stream"]))
+        self._pending[alert["id"]] = alert
+
+    async def reject(self, alert: AlertEvent) -> None:
+        await self.write(self.database.reject, alert["id"])
+        self._pending.pop(alert["id"], None)
+        self._grown.set()
+
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
         alert = self.linked({**alert, "snapshot": "stored" if jpeg else None})
         self.incomplete.add(alert["id"])
         label = self.labels.get(alert["stream"])
         await self.write(self.database.start, alert, jpeg, cooldown_s, self._targets, label)
         self.open[alert["id"]] = OpenAlert(alert)
+        self._pending.pop(alert["id"], None)
         self._grown.set()
-        return alert["snapshot"]
+        return self._links(alert)
 
     async def complete(self, alert: AlertEvent) -> None:
         if alert["description"] is not None:
@@ -136,7 +170,11 @@ class AlertStore:
 
     async def find(self, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
         alerts, end = await self.read(history.find, self.database, search)
-        return [{**alert, "snapshot": self._link(alert)} for alert in alerts], end
+        for alert in alerts:
+            links = self._links(alert)  # a clip may have been pushed out, or lost in a kill
+            alert["snapshot"] = links["snapshot"]
+            alert["clip"] = links["clip"] if self.clips.has(alert["id"]) else None
+        return alerts, end
 
     async def streams(self) -> list[dict[str, Any]]:
         return await self.read(history.streams_with_alerts, self.database)

@@ -4,14 +4,15 @@ import json
 import os
 import secrets
 import sqlite3
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
+from stream_service.storage.clip_files import ClipFiles
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.pictures import Pictures
 from stream_service.storage.schema import FORMAT, format_of, migrate
@@ -20,6 +21,8 @@ from stream_service.storage.search import alert_tokens, answer_text
 FILE = "vlmstream.sqlite3"
 _SHORTEST_GAP_S = 1.0
 _MOST_GAPS = 100  # of one alert; the oldest are forgotten
+_MOST_REJECTED = 100  # of one rule
+_REJECTED_SHARE = 0.1  # of the size limit, which rejected alerts get besides it
 
 
 class OutboxRow(NamedTuple):
@@ -48,6 +51,7 @@ class Database:
 
     def __init__(self, folder: Path, file: str = FILE, retention_s: float = 30 * 86400) -> None:
         self.pictures, path = Pictures(folder / "snapshots"), folder / file
+        self.clips = ClipFiles(folder / "clips")
         self.damage: str | None = None  # why this is a recovered copy, if it is one
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # it holds cameras' passwords
         path.chmod(0o600)
@@ -117,20 +121,47 @@ class Database:
         targets: Sequence[Target],
         label: StreamLabel | None = None,
     ) -> None:
-        rule, moment = (alert["stream"], alert["query"]), datetime.fromisoformat(alert["time"]).timestamp()
-        now = self.clock.now()
+        """Stores an alert's start with its events for the outbox. It may have been held before."""
+        is_held = self._one("SELECT 1 FROM alerts WHERE id = ?", alert["id"])
+        with self._db if is_held else self._adding(alert, jpeg, label):
+            trusted = self._one("SELECT trusted_time FROM alerts WHERE id = ?", alert["id"])
+            statement = (
+                "SELECT trusted_time FROM alerts WHERE stream = ? AND query = ? AND muted = 0 "
+                "ORDER BY number DESC LIMIT 1"
+            )
+            last = self._one(statement, alert["stream"], alert["query"]) if cooldown_s else None
+            is_muted = last is not None and 0 <= trusted - last < cooldown_s
+            statement = "UPDATE alerts SET started = ?, muted = ?, withheld = NULL WHERE id = ?"
+            self._db.execute(statement, (_text(alert), is_muted, alert["id"]))
+            self._add_to_outbox(alert, targets, is_muted=is_muted)
+
+    def hold(self, alert: AlertEvent, jpeg: bytes | None, label: StreamLabel | None = None) -> None:
+        """Stores an alert that awaits its verifier."""
+        with self._adding(alert, jpeg, label):
+            pass
+
+    def reject(self, alert_id: str) -> None:
+        """Ends a held alert where it began. It keeps its picture, and has no clip."""
+        if started := self._one("SELECT started FROM alerts WHERE id = ? AND withheld = 'pending'", alert_id):
+            alert = json.loads(started) | {"verified": False, "rejected": True, "clip": None}
+            statement = "UPDATE alerts SET started = ?, ended = ?, withheld = 'rejected' WHERE id = ?"
+            self._write(statement, _text(alert), _text(alert | {"state": "ended"}), alert_id)
+
+    @contextmanager
+    def _adding(self, alert: AlertEvent, jpeg: bytes | None, label: StreamLabel | None) -> Iterator[None]:
+        """Adds an alert in the block's transaction: as pending, and as muted, so it starts no cooldown."""
+        moment, now = datetime.fromisoformat(alert["time"]).timestamp(), self.clock.now()
         trusted = now if self.clock.is_doubting else min(moment, now)
-        statement = "SELECT trusted_time FROM alerts WHERE stream = ? AND query = ? AND muted = 0"
-        last = self._one(f"{statement} ORDER BY number DESC LIMIT 1", *rule) if cooldown_s else None
-        is_muted = last is not None and 0 <= trusted - last < cooldown_s
-        row = (alert["id"], *rule, moment, _text(alert), _words(alert), is_muted, len(jpeg or b""))
+        row = (alert["id"], alert["stream"], alert["query"], moment, _text(alert), _words(alert))
         with self.pictures.adding(alert["id"], jpeg) if jpeg else nullcontext(), self._db:
-            statement = "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, '[]', ?, NULL)"
-            self._db.execute(statement, (*row, trusted, alert["time"]))
+            statement = (
+                "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, 1, ?, ?, '[]', ?, 'pending')"
+            )
+            self._db.execute(statement, (*row, len(jpeg or b""), trusted, alert["time"]))
             self._index(alert)
             statement = f"INSERT OR {'REPLACE' if label else 'IGNORE'} INTO alert_streams VALUES (?, ?, ?)"
             self._db.execute(statement, (alert["stream"], *(label or StreamLabel())))
-            self._add_to_outbox(alert, targets, is_muted=is_muted)
+            yield
 
     def describe(self, alert: AlertEvent) -> None:
         """Stores a started alert again, now that it has its description."""
@@ -148,16 +179,23 @@ class Database:
             self._add_to_outbox(alert, targets, is_muted=is_muted)
 
     def delete(self, alert_id: str) -> str | None:
-        """Deletes an alert and its picture. Returns its stream's id, or None if there is no such alert."""
+        """Deletes an alert and its files. Returns its stream's id, or None if there is no such alert."""
         if stream_id := self._one("SELECT stream FROM alerts WHERE id = ?", alert_id):
             self.pictures.path(alert_id).unlink(missing_ok=True)
+            self.clips.remove(alert_id)
             self._write("DELETE FROM alerts WHERE id = ?", alert_id)
         return str(stream_id) if stream_id else None
 
     def unended(self) -> list[tuple[AlertEvent, str | None]]:
         """Returns each open alert, with when its stream was last live if that is known."""
-        statement = "SELECT started, last_live FROM alerts WHERE ended IS NULL ORDER BY number"
-        return [(json.loads(started), last_live) for started, last_live in self._db.execute(statement)]
+        statement = "SELECT started, last_live FROM alerts WHERE ended IS NULL AND withheld IS NULL"
+        rows = self._db.execute(f"{statement} ORDER BY number")
+        return [(json.loads(started), last_live) for started, last_live in rows]
+
+    def pending(self) -> list[AlertEvent]:
+        """Returns the alerts that await their verifier."""
+        statement = "SELECT started FROM alerts WHERE ended IS NULL AND withheld = 'pending' ORDER BY number"
+        return [json.loads(started) for (started,) in self._db.execute(statement)]
 
     # Gaps: the times during an alert when its stream was not live
 
@@ -213,16 +251,26 @@ class Database:
     # Upkeep
 
     def prune(self, oldest: float, most_bytes: float) -> int:
-        """Deletes the oldest ended alerts, by the trusted clock. Returns how many events expired unsent."""
+        """Deletes the oldest ended alerts, by the trusted clock. Returns how many events expired unsent.
+
+        Rejected alerts are counted apart, so that a rule that misfires pushes no real alert out.
+        """
         statement = """
             SELECT id FROM (
-                SELECT id, trusted_time, ended,
+                SELECT id, trusted_time, ended, withheld,
                     sum(picture_bytes + length(started) + length(words) + ifnull(length(ended), 0))
-                    OVER (ORDER BY trusted_time DESC, number DESC) AS bytes FROM alerts
-            ) WHERE ended IS NOT NULL AND (trusted_time < ? OR bytes > ?)"""
-        expired = self._db.execute(statement, (oldest, most_bytes)).fetchall()
+                    OVER (PARTITION BY withheld ORDER BY trusted_time DESC, number DESC) AS bytes
+                FROM alerts
+            ) WHERE ended IS NOT NULL AND (trusted_time < ? OR bytes > iif(withheld IS NULL, 1, ?) * ?)
+            UNION SELECT id FROM (
+                SELECT id, row_number() OVER (PARTITION BY stream, query ORDER BY number DESC) AS place
+                FROM alerts WHERE withheld = 'rejected'
+            ) WHERE place > ?"""
+        values = (oldest, _REJECTED_SHARE, most_bytes, _MOST_REJECTED)
+        expired = self._db.execute(statement, values).fetchall()
         for (alert_id,) in expired:  # first, since on a full disk even deleting a row needs room
             self.pictures.path(alert_id).unlink(missing_ok=True)
+            self.clips.remove(alert_id)
         with self._db:
             self._db.executemany("DELETE FROM alerts WHERE id = ?", expired)
             self._db.execute("DELETE FROM alert_streams WHERE id NOT IN (SELECT stream FROM alerts)")
@@ -266,7 +314,7 @@ class Database:
 
 
 def _text(alert: AlertEvent) -> str:
-    return json.dumps({**alert, "snapshot": bool(alert["snapshot"])})
+    return json.dumps({**alert, "snapshot": bool(alert["snapshot"]), "clip": bool(alert.get("clip"))})
 
 
 def _words(alert: AlertEvent) -> str:

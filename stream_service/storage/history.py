@@ -37,6 +37,7 @@ class Search:
     until: float | None = None
     words: Sequence[str] = ()  # each must be part of an id or of the text
     text: str = ""  # each of its words must start a word that a user sees
+    rejected: bool = False  # those that a verifier rejected, in place of those that were announced
     after: Cursor | None = None
     limit: int = 50
 
@@ -48,6 +49,7 @@ def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor 
     simple += [("time >= ?", search.since), ("time < ?", search.until)]
     simple += [("instr(words, ?)", word.casefold()) for word in search.words]
     tests = [(test, [value]) for test, value in simple if value is not None]
+    tests.append(("withheld IS ?", ["rejected" if search.rejected else None]))
     tests.append(("(time, number) < (?, ?)", list(search.after or (float("inf"), 0))))
     for phrase in (wanted := phrases(search.text)):
         named = [
@@ -80,9 +82,8 @@ def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor 
 def streams_with_alerts(database: Database) -> list[dict[str, Any]]:
     """Returns each stream that has alerts, with the latest prompt of each query that has any."""
     labels, streams = database.labels(), dict[str, dict[str, Any]]()
-    statement = (
-        "SELECT started FROM alerts WHERE number IN (SELECT max(number) FROM alerts GROUP BY stream, query)"
-    )
+    newest = "SELECT max(number) FROM alerts WHERE withheld IS NOT 'pending' GROUP BY stream, query"
+    statement = f"SELECT started FROM alerts WHERE number IN ({newest})"
     for (started,) in database.connection.execute(f"{statement} ORDER BY stream, query"):
         alert = json.loads(started)
         label = labels.get(alert["stream"])
