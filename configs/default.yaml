@@ -50,13 +50,16 @@ max_call_images: 64
 max_messages: 64
 max_calls: 32
 max_queries: 32
+max_examples: 64
 max_streams: 256
 max_json_bytes: 2097152
 max_request_bytes: 67108864
 max_request_values: 500000
 
 retention_days: 30     # An alert that has ended is deleted after this many days.
+history_mb: 200        # The most that the history of answers takes. 0 keeps none.
 retention_mb: 1000     # The oldest ended alerts are deleted when all alerts take more than this.
+examples_mb: 500       # A further example is refused when all examples take more than this. None is ever deleted.
 clips_mb: 2000         # The oldest clips are deleted when all clips take more than this. Their alerts stay.
 webhooks: []           # Each webhook has a url and an optional secret; see home.yaml.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.

@@ -104,7 +104,7 @@ class AlertEvent(TypedDict):
     probability: float | None
     description: str | None
     snapshot: str | None
-    reason: NotRequired[Literal["gap"] | None]  # "gap" if it ended because of its rule's `gap_s`
+    reason: NotRequired[Literal["gap", "verifier"] | None]  # its rule's `gap_s` ended it, or a verifier's no
     object: NotRequired[dict[str, Any]]  # the id and box of the object that it is about
     direction: NotRequired[Direction]  # in which that object crossed the line
     verified: NotRequired[bool | None]  # only under `verify`; None if the verifier gave no answer
@@ -117,6 +117,22 @@ class OpenAlert(NamedTuple):
 
     event: AlertEvent
     unseen_since: str | None = None  # the time since which its stream has not been live
+
+
+class ChangeEvent(TypedDict):
+    """A stored stream's answer has changed, or a gap has begun. It goes to listeners, and to no socket."""
+
+    type: Literal["change"]
+    stream: str
+    query: str
+    kind: str
+    prompt: str | None
+    time: str
+    pts: float | None
+    value: Any
+    probability: float | None
+    count: int | None  # of boxes, points or tracked objects
+    mark: Literal["gap", "skipped"] | None  # why there is no value
 
 
 class ErrorEvent(TypedDict):

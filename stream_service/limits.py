@@ -30,6 +30,7 @@ class Limits(Document):
     max_messages: Integer = Field(default=64, ge=1)
     max_calls: Integer = Field(default=32, ge=1)
     max_queries: Integer = Field(default=32, ge=1)
+    max_examples: Integer = Field(default=64, ge=1, le=1024)  # of one query
     max_streams: Integer = Field(default=256, ge=1)
     max_json_bytes: Integer = Field(default=2 * 2**20, ge=1)
     max_request_bytes: Integer = Field(default=64 * 2**20, ge=1)

@@ -11,7 +11,7 @@ from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.queries.wording import yes_no_question
 from stream_service.scheduling.calls import Part
-from stream_service.scheduling.objects import _crop_around as crop_around
+from stream_service.scheduling.objects import crop_around
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
 from stream_service.sources.views import Crop

@@ -6,13 +6,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 
 from stream_service.api.alerts import alert_routes, is_signed_link
+from stream_service.api.clips import clip_routes
 from stream_service.api.errors import install_error_handlers
+from stream_service.api.examples import example_routes
 from stream_service.api.guard import Guard
 from stream_service.api.key import Key, KeyCheck, session_routes
 from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.openai import openai_routes
 from stream_service.api.page import PageFiles
+from stream_service.api.results import result_routes
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
 from stream_service.api.whip import whip_routes
@@ -35,8 +38,12 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
     app.include_router(monitoring_routes(settings, backend, store))
     app.include_router(session_routes(key))
-    app.include_router(stream_routes(backend, front.editor(backend)))
+    examples = front.example_editor(backend)
+    app.include_router(result_routes(front))
+    app.include_router(stream_routes(backend, front.editor(backend), examples))
+    app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front))
+    app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, settings.public_url))
     app.include_router(socket_routes(backend))
     chatting = {name: model.model for name, model in settings.models.items() if model.runner != "detector"}

@@ -58,7 +58,7 @@ class Sampling(Body):
         )
 
 
-B = TypeVar("B", bound=Body)
+B = TypeVar("B", bound=Document)
 
 
 class _AbortError(Exception):
@@ -82,15 +82,7 @@ class Exchange:
 
     async def read(self, model: type[B]) -> B:
         """Returns the request's body as a `model`. Raises InputError."""
-        try:
-            async with asyncio.timeout(_UPLOAD_S):
-                body = await read_body(self._request, self._limits, "max_request_bytes")
-        except TimeoutError:
-            raise InputError("bad_request", f"the body did not arrive within {_UPLOAD_S:g} s") from None
-        # Values are counted before parsing, which can take twenty times the body's size in memory.
-        values = sum(map(body.count, (b",", b"[", b"{")))
-        self._limits.enforce("max_request_values", values, "commas and brackets in the body")
-        return validate(model, parse_json(body, "bad_request"), "bad_request")
+        return await read_json(self._request, model, self._limits)
 
     def checked_text(self, text: str, param: str) -> str:
         """Returns the text if it is within the limit. Raises InputError."""
@@ -99,21 +91,7 @@ class Exchange:
 
     def image(self, url: str, param: str) -> LocalImage:
         """Returns the image in a `data:` URL. Raises InputError."""
-        header, _, encoded = url.strip().partition(",")
-        try:
-            if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
-                raise InputError(
-                    "bad_frame", "an image must be a `data:...;base64,` URL; no other is fetched"
-                )
-            digits = len(encoded) - sum(map(encoded.count, "\r\n ="))
-            self._limits.enforce("max_image_bytes", digits * 3 // 4, "bytes in the image")
-            try:
-                data = base64.urlsafe_b64decode(encoded + "==")  # either alphabet, padded or not
-            except ValueError as error:
-                raise InputError("bad_frame", f"the image is not valid base64: {error}") from None
-            return encoded_image(data, self._limits)
-        except InputError as error:
-            raise InputError(error.code, f"{param}: {error}", param=param) from None
+        return image_in(url, param, self._limits)
 
     async def answer(self, parts: list[Part], branch: Branch) -> Result:
         """Returns the whole answer. The call is cancelled if the client disconnects."""
@@ -166,6 +144,36 @@ class Exchange:
         while (await self._request.receive())["type"] != "http.disconnect":
             pass
         raise ClientDisconnect
+
+
+async def read_json(request: Request, model: type[B], limits: Limits) -> B:
+    """Returns a body that may hold images as a `model`. Raises InputError."""
+    try:
+        async with asyncio.timeout(_UPLOAD_S):
+            body = await read_body(request, limits, "max_request_bytes")
+    except TimeoutError:
+        raise InputError("bad_request", f"the body did not arrive within {_UPLOAD_S:g} s") from None
+    # Values are counted before parsing, which can take twenty times the body's size in memory.
+    values = sum(map(body.count, (b",", b"[", b"{")))
+    limits.enforce("max_request_values", values, "commas and brackets in the body")
+    return validate(model, parse_json(body, "bad_request"), "bad_request")
+
+
+def image_in(url: str, param: str, limits: Limits) -> LocalImage:
+    """Returns the image in a `data:` URL. Raises InputError."""
+    header, _, encoded = url.strip().partition(",")
+    try:
+        if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
+            raise InputError("bad_frame", "an image must be a `data:...;base64,` URL; no other is fetched")
+        digits = len(encoded) - sum(map(encoded.count, "\r\n ="))
+        limits.enforce("max_image_bytes", digits * 3 // 4, "bytes in the image")
+        try:
+            data = base64.urlsafe_b64decode(encoded + "==")  # either alphabet, padded or not
+        except ValueError as error:
+            raise InputError("bad_frame", f"the image is not valid base64: {error}") from None
+        return encoded_image(data, limits)
+    except InputError as error:
+        raise InputError(error.code, f"{param}: {error}", param=param) from None
 
 
 def _server_events(messages: list[Any]) -> str:

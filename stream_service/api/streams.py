@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from stream_service.app.backend import Backend
+from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
 from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
@@ -13,7 +14,7 @@ from stream_service.queries.spec import parse_query, parse_stream
 from stream_service.validation import parse_json
 
 
-def stream_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
+def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEditor) -> APIRouter:
     router = APIRouter(prefix="/v1/streams")
 
     @router.get("")
@@ -33,6 +34,7 @@ def stream_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str, request: Request) -> Response:
         await editor.remove(stream_id, _when(request))
+        await examples.remove_stream(stream_id)
         return Response(status_code=204)
 
     @router.put("/{stream_id}/queries/{query_id}")
@@ -44,6 +46,7 @@ def stream_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     @router.delete("/{stream_id}/queries/{query_id}")
     async def delete_query(stream_id: str, query_id: str, request: Request) -> Response:
         stream = await editor.set_query(stream_id, query_id, None, _when(request))
+        await examples.remove(stream_id, query_id)
         return Response(status_code=204, headers=_etag_header(stream))
 
     @router.get("/{stream_id}/snapshot.jpg")

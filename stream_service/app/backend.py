@@ -12,11 +12,13 @@ from engine.config import ModelInfo
 from engine.process.parent import EngineProcess, ModelStatus
 from stream_service.app.node import Node
 from stream_service.errors import InputError
-from stream_service.events import PreviewEvent, PreviewMessage
+from stream_service.events import PreviewEvent, PreviewMessage, ResultEvent
 from stream_service.limits import Limits
+from stream_service.queries.examples import Example
 from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling.calls import Part
 from stream_service.streams.outbox import Outbox
+from stream_service.teaching.lesson import LessonReport
 
 
 class ModelHealth(NamedTuple):
@@ -46,6 +48,14 @@ class Health(NamedTuple):
         return "ready" if self.info else "recovering" if self.has_been_ready else self.progress.stage
 
 
+class Teaching(NamedTuple):
+    """What a node knows of one query's teaching."""
+
+    unavailable: str | None  # why it cannot be taught
+    report: LessonReport
+    suggested: list[ResultEvent]  # the results of the frames to label next
+
+
 class SocketHandle(Protocol):
     """What a WebSocket needs of a `Connection`."""
 
@@ -69,7 +79,7 @@ class CallHandle(Protocol):
 
 
 class Backend(Protocol):
-    """`StreamManager` and `Scheduler.call` describe the methods, which raise InputError."""
+    """`StreamManager`, `Teacher` and `Scheduler.call` describe the methods, which raise InputError."""
 
     limits: Limits
 
@@ -101,6 +111,14 @@ class Backend(Protocol):
 
     async def end_peer(self, stream_id: str, session: str) -> None: ...
 
+    async def teach(self, stream_id: str, query_id: str, examples: tuple[Example, ...]) -> None: ...
+
+    async def lesson(self, stream_id: str, query: Query) -> Teaching: ...
+
+    async def answered_frame(
+        self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool
+    ) -> bytes: ...
+
     def call(self) -> AbstractContextManager[CallHandle]: ...
 
 
@@ -112,6 +130,11 @@ class LocalBackend:
         self.limits, self.call = node.streams.limits, node.scheduler.call
         self.snapshot, self.preview = node.streams.snapshot, node.streams.preview
         self.accept_peer = node.streams.accept_peer
+        self.teach, self.answered_frame = node.scheduler.teacher.teach, node.scheduler.teacher.frame
+
+    async def lesson(self, stream_id: str, query: Query) -> Teaching:
+        scheduler = self._node.scheduler
+        return Teaching(scheduler.why_unteachable(query), *scheduler.teacher.report(stream_id, query.id))
 
     def health(self) -> Health:
         links = self._node.links.items()

@@ -9,6 +9,7 @@ from typing import Any
 from stream_service.alerts.home_assistant import HomeAssistant
 from stream_service.alerts.webhooks import WebhookSender
 from stream_service.app.backend import Backend
+from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
 from stream_service.queries.schemas import off_loop
@@ -16,7 +17,9 @@ from stream_service.queries.spec import StreamSpec, parse_stored
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.counts import CountStore
+from stream_service.storage.examples import ExampleStore
 from stream_service.storage.live_recorder import LiveRecorder
+from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.listeners import Listeners
 
@@ -30,11 +33,14 @@ class Front:
 
     def __init__(self, settings: Settings, alerts: AlertStore, url: str) -> None:
         self.alerts, self.streams, self.counts = alerts, StreamStore(alerts), CountStore(alerts)
+        self.examples = ExampleStore(alerts, settings)
         self._former_origins = {key: label.origin for key, label in alerts.database.labels().items()}
         self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
         self._settings, self._live = settings, LiveRecorder(alerts)
         self._home = HomeAssistant(settings.mqtt, url, alerts, self.counts) if settings.mqtt else None
+        self.results = ResultRecorder(settings, alerts.database.pictures.folder.parent)
         self.listeners = Listeners(
+            self.results,
             self.streams,
             self.counts,
             self._live,
@@ -45,6 +51,7 @@ class Front:
         """Returns what runs in the background for as long as the service does."""
         jobs = [self._end_unclaimed_alerts(backend), self.alerts.keep_within_limits(), self._live.run()]
         jobs.append(self.counts.run())
+        jobs.append(self.results.run())
         jobs += [WebhookSender(webhook, self.alerts).run() for webhook in self._settings.webhooks]
         if self._home:
             jobs.append(self._home.run(lambda: backend.health().info is not None))
@@ -52,6 +59,7 @@ class Front:
 
     async def start_streams(self, backend: Backend, from_settings: dict[str, StreamSpec]) -> None:
         """Starts the settings' streams, and then the stored ones. One that cannot start stays stored."""
+        await self.example_editor(backend).start(from_settings)
         for stream_id, spec in from_settings.items():
             await backend.put(stream_id, spec, from_settings=True)
         for stream_id, stored in self.streams.stored.items():
@@ -79,9 +87,13 @@ class Front:
         secret, follows = self.alerts.database.link_secret, self._settings.login_follows_host
         return StreamEditor(backend, self.streams, secret, login_follows_host=follows)
 
+    def example_editor(self, backend: Backend) -> ExampleEditor:
+        return ExampleEditor(backend, self.examples, self.streams)
+
     async def aclose(self) -> None:
         await self.streams.aclose()
         await self.counts.aclose()
+        await self.results.aclose()
         if self._home:
             await self._home.aclose()
 

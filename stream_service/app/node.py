@@ -10,10 +10,12 @@ from typing import NoReturn
 from stream_service.alerts.monitor import AlertMonitor
 from stream_service.alerts.sink import AlertSink, FolderSink
 from stream_service.app.metrics import Metrics
+from stream_service.clips.clipper import Clipper
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.scheduler import Scheduler
+from stream_service.streams.changes import ChangeFilter
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.manager import StreamManager
@@ -30,16 +32,19 @@ class Node:
         sink: AlertSink | None = None,
         listeners: Listeners | None = None,
     ) -> None:
-        listeners = listeners or Listeners()
+        listeners, sink = listeners or Listeners(), sink or FolderSink()
         self.links = links
         self.counts = LineCounts()
         self.scheduler = Scheduler(links, limits, listeners, self.counts)
-        self.monitor = AlertMonitor(sink or FolderSink(), self.scheduler.new_call, limits, listeners)
+        self.monitor = AlertMonitor(sink, self.scheduler.new_call, limits, listeners)
         self.streams = StreamManager(
             self.scheduler, ingest, limits, listeners, self.monitor.alerting, self.counts
         )
         self.metrics = Metrics(links, self.scheduler, self.streams, ingest)
-        listeners.add(self.counts, self.metrics, self.monitor)
+        self._clipper = Clipper(sink.clips, limits)
+        listeners.add(self.counts, self.scheduler.teacher, self.metrics, self.monitor, self._clipper)
+        if listeners.wants("change"):
+            listeners.add(ChangeFilter(listeners))
         self._ingest = ingest
 
     async def run(self) -> NoReturn:
@@ -52,4 +57,5 @@ class Node:
     async def aclose(self) -> None:
         self.streams.close()
         await self.monitor.aclose()
+        await self._clipper.aclose()
         await self._ingest.aclose()

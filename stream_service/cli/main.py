@@ -108,6 +108,9 @@ def watch(
     snapshots: Annotated[
         Path | None, Option(metavar="DIR", file_okay=False, help="Write each alert's frame here.")
     ] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Also write the results as CSV.")
+    ] = None,
 ) -> int:
     """Answer queries on one source, as JSON Lines."""
     from stream_service.cli.watch import watch
@@ -124,8 +127,8 @@ def watch(
     if min_score is not None:
         written = _with_min_score(written, min_score)
     stream = {"source": source, "change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
-    spec = parse_stream(stream | {"rotate": rotate}, settings)
-    return watch(settings, spec, fps, out, snapshots, live=live)
+    spec = parse_stream(stream | {"rotate": rotate}, settings, from_file=True)
+    return watch(settings, spec, fps, out, snapshots, live=live, csv=csv)
 
 
 @app.command()

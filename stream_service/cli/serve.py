@@ -59,9 +59,7 @@ def serve(settings: Settings, sources: list[str]) -> int:
             front = Front(settings, alerts, links)
             run = partial(_run, settings, streams, server_socket, front)
             # Alerts need no relay: the front announces those itself.
-            relayed = [
-                name for name in ("result", "crossing", "status", "error") if front.listeners.wants(name)
-            ]
+            relayed = list(filter(front.listeners.wants, ("result", "change", "crossing", "status", "error")))
             with replica_actors(settings, bound, relayed) if settings.ray else nullcontext() as actors:
                 _announce(settings, address, show_key=not given_key)
                 work = (

@@ -11,7 +11,7 @@ from typing import Any
 
 from prometheus_client import Metric
 
-from stream_service.app.backend import Health
+from stream_service.app.backend import Health, Teaching
 from stream_service.app.front import Front
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.metrics import merged
@@ -21,6 +21,7 @@ from stream_service.cluster.wire import LOST, Wire
 from stream_service.errors import InputError
 from stream_service.events import OpenAlert, PreviewEvent, PreviewMessage, StreamEvent
 from stream_service.limits import Limits
+from stream_service.queries.examples import Example
 from stream_service.queries.spec import Query, StreamSpec
 from stream_service.streams import events
 from stream_service.streams.manager import check_new_stream, no_such_stream
@@ -149,6 +150,20 @@ class ClusterBackend:
     async def end_peer(self, stream_id: str, session: str) -> None:
         await self._call("end_peer", stream_id, session)
 
+    async def teach(self, stream_id: str, query_id: str, examples: tuple[Example, ...]) -> None:
+        with suppress(InputError):  # a stream that has no replica now gets its examples with the next
+            await self._call("teach", stream_id, query_id, examples)
+
+    async def lesson(self, stream_id: str, query: Query) -> Teaching:
+        teaching: Teaching = await self._call("lesson", stream_id, query)
+        return teaching
+
+    async def answered_frame(
+        self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool
+    ) -> bytes:
+        jpeg: bytes = await self._call("answered_frame", stream_id, query_id, frame, is_labelled)
+        return jpeg
+
     @contextmanager
     def call(self) -> Iterator[RemoteCall]:
         """Opens a call. `max_calls` is for the whole service, since every body passes through here."""
@@ -211,8 +226,10 @@ class ClusterBackend:
 
     def _replica_for(self, stream_id: str) -> tuple[ReplicaLink, Wire]:
         link, wire = self._least_loaded(can_wait=stream_id not in self._places)
-        wire.cast("adopt", stream_id, self._open_alerts(stream_id))
+        unended = self._front.alerts.unended()  # with those that await their verifier
+        wire.cast("adopt", stream_id, [alert for alert in unended if alert.event["stream"] == stream_id])
         wire.cast("adopt_counts", stream_id, self._front.counts.tallies.get(stream_id, {}))
+        wire.cast("adopt_examples", stream_id, dict(self._front.examples.by_stream.get(stream_id, {})))
         return link, wire
 
     def _open_alerts(self, stream_id: str) -> list[OpenAlert]:

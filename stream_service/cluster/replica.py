@@ -14,12 +14,14 @@ from engine import Branch, LoadError, Result
 from stream_service.app.backend import Health, LocalBackend
 from stream_service.app.models import Models
 from stream_service.app.node import Node
+from stream_service.clips.sink import ClipSink
 from stream_service.cluster.wire import Message, Wire
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert, PreviewMessage
 from stream_service.logs import log_as_a_service
 from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
+from stream_service.storage.alerts import Links
 from stream_service.streams.connection import Connection
 from stream_service.streams.listeners import Listeners
 
@@ -75,13 +77,24 @@ class _FrontSink:
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
+        self.clips: ClipSink | None = _FrontClips(wire)
 
     def unended(self) -> list[OpenAlert]:
         return []  # each stream's come with the stream, through `adopt`
 
-    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> str | None:
-        link: str | None = await self._wire.call("start_alert", alert.copy(), jpeg, cooldown_s)
-        return link
+    async def hold(self, alert: AlertEvent, jpeg: bytes | None) -> None:
+        await self._wire.call("hold_alert", alert.copy(), jpeg)
+
+    async def reject(self, alert: AlertEvent) -> None:
+        await self._wire.call("reject_alert", alert.copy())
+
+    async def picture(self, alert_id: str) -> bytes | None:
+        jpeg: bytes | None = await self._wire.call("picture_of_alert", alert_id)
+        return jpeg
+
+    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
+        links: Links = await self._wire.call("start_alert", alert.copy(), jpeg, cooldown_s)
+        return links
 
     async def complete(self, alert: AlertEvent) -> None:
         await self._wire.call("complete_alert", alert.copy())
@@ -90,13 +103,28 @@ class _FrontSink:
         await self._wire.call("end_alert", alert)
 
 
+class _FrontClips:
+    """A `ClipSink` that passes clips to the front's."""
+
+    closing_s = 0.0  # a replica is never closed; it ends with its process
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    def expect(self, alert_id: str, within_s: float) -> None:
+        self._wire.cast("expect_clip", alert_id, within_s)
+
+    async def store(self, alert: AlertEvent, mp4: bytes | None) -> None:
+        await self._wire.call("store_clip", alert.copy(), mp4)
+
+
 class _Requests(LocalBackend):
     """The methods that the front calls over the wire. It gives each socket, preview and call a number."""
 
     def __init__(self, node: Node, models: Models, wire: Wire) -> None:
         super().__init__(node, models.default)
         self.adopt, self.restore = node.monitor.adopt, node.streams.restore
-        self.adopt_counts = node.counts.adopt
+        self.adopt_counts, self.adopt_examples = node.counts.adopt, node.scheduler.teacher.adopt
         self._wire = wire
         self._tasks: dict[int, asyncio.Task[Any]] = {}
         self._closings: dict[int, ExitStack] = {}

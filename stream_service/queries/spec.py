@@ -10,7 +10,8 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_va
 
 from engine import Choice
 from stream_service.errors import InputError
-from stream_service.limits import Limits
+from stream_service.limits import DETECTOR, Limits
+from stream_service.queries.examples import FileExample, Value, checked_value
 from stream_service.queries.geometry import MOST_CORNERS, Anchor, Position, check_line, check_zone
 from stream_service.queries.rule import Rule
 from stream_service.queries.schemas import check_user_schema
@@ -25,6 +26,7 @@ _LOGIN_KEYS = ("source", "username", "password")
 _KINDS_THAT_TAKE = {
     "max_tokens": ("caption", "ask", "json"),
     "choices": ("choice",),
+    "examples": ("yes_no", "choice"),
     "schema": ("json",),
     **dict.fromkeys(("frames", "span_s", "temperature", "top_p", "seed", "each"), _TEXT_KINDS),
     **dict.fromkeys(("max_objects", "min_score", "zone"), _LOCATING_KINDS),
@@ -61,15 +63,23 @@ class Query(Document):
     each: Id | None = None
     when: Id | None = None
     model: Id | None = None  # by default, the first that can answer this kind
+    examples: list[FileExample] | None = Field(default=None, exclude=True, fail_fast=True)  # in files only
 
     @property
     def locates(self) -> bool:
         return self.kind in _LOCATING_KINDS
 
     @property
+    def taught_values(self) -> tuple[Value, ...]:
+        """The values that each need an example. There are none if the query cannot be taught."""
+        if self.each or self.has_window:
+            return ()
+        return (False, True) if self.kind == "yes_no" else tuple(self.choices or ())
+
+    @property
     def keeps_image(self) -> bool:
-        """Whether a frame must stay readable until its result is out, as for an alert's picture."""
-        return self.alert is not None and not self.alert.crossing
+        """Whether a frame must stay readable after its result, for an alert's picture or as an example."""
+        return bool(self.taught_values) or (self.alert is not None and not self.alert.crossing)
 
     @property
     def written(self) -> dict[str, Any]:
@@ -125,6 +135,14 @@ class Query(Document):
             rule.for_kind(so_far.data["kind"], so_far.data.get("choices")) if "kind" in so_far.data else rule
         )
 
+    @field_validator("examples")
+    @classmethod
+    def _fit_examples_to_kind(cls, examples: list[FileExample], so_far: ValidationInfo) -> list[FileExample]:
+        if so_far.data.get("kind") not in _KINDS_THAT_TAKE["examples"]:
+            return examples  # which is refused below
+        choices = so_far.data.get("choices")
+        return [each.model_copy(update={"value": checked_value(each.value, choices)}) for each in examples]
+
     @model_validator(mode="after")
     def _check_fields_of_kind(self) -> Self:
         if self.kind == "caption" and self.prompt is not None:
@@ -141,6 +159,8 @@ class Query(Document):
             raise ValueError("span_s needs frames, the number of frames to spread over it")
         if self.each and (self.crop or self.frames):
             raise ValueError("each shows the model one object's crop, so it takes neither crop nor frames")
+        if self.examples and not self.taught_values:
+            raise ValueError("an example is one whole frame, so a query with each or frames takes none")
         if self.line and self.track is False:
             raise ValueError("a line needs tracking: remove `track: false`")
         if self.alert and self.alert.crossing and not self.line:
@@ -151,8 +171,11 @@ class Query(Document):
         """Raises InputError if the query or its rule names a model that the settings do not have."""
         limits.check_model(self.model, f"{path}.model")
         if rule := self.alert:
-            limits.check_model(rule.describe_model, f"{path}.alert.describe_model")
-            limits.check_model(rule.verify.model if rule.verify else None, f"{path}.alert.verify.model")
+            named = {"describe_model": rule.describe_model, "verify.model": rule.verify and rule.verify.model}
+            for field, name in named.items():
+                limits.check_model(name, param := f"{path}.alert.{field}")
+                if name == DETECTOR:
+                    raise InputError("bad_query", f"{param}: a detector answers no questions", param=param)
 
     def check(self, limits: Limits, path: str) -> None:
         rule = self.alert or Rule()
@@ -166,6 +189,7 @@ class Query(Document):
             ("max_tokens", "max_tokens", self.max_tokens or 0, "max_tokens"),
             ("choices", "max_choices", len(self.choices or []), "choices"),
             ("choices", "max_prompt_chars", sum(map(len, self.choices or [])), "characters in the choices"),
+            ("examples", "max_examples", len(self.examples or []), "examples"),
             ("frames", "max_images", self.frames or 0, "frames"),
         ]:
             limits.enforce(limit, amount, f"{what} of the query {self.id!r}", param=f"{path}.{field}")
@@ -275,7 +299,7 @@ class StreamSpec(Document):
         return [q if q.id else q.model_copy(update={"id": free_name(q.kind)}) for q in queries]
 
     def check(self, limits: Limits, *, is_stored: bool = False) -> None:
-        """Raises InputError. In a stored stream, a model that has left the settings fails only its queries."""
+        """Raises InputError. In a stored stream, a model that has left the settings is no error."""
         limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
         for index, query in enumerate(self.queries):
             query.check(limits, f"queries[{index}]")
@@ -284,7 +308,9 @@ class StreamSpec(Document):
         check_links(self.queries)
 
 
-def parse_stream(written: object, limits: Limits, *, is_stored: bool = False) -> StreamSpec:
+def parse_stream(
+    written: object, limits: Limits, *, is_stored: bool = False, from_file: bool = False
+) -> StreamSpec:
     """Returns the stream that a user wrote, checked against the limits. Raises InputError."""
     if isinstance(written, dict) and written.get("name", "") is None:  # as `GET` shows a stream without one
         written = {**written, "name": ""}
@@ -297,6 +323,8 @@ def parse_stream(written: object, limits: Limits, *, is_stored: bool = False) ->
         error.code = "bad_query" if field == "queries" else "bad_source" if field == "source" else error.code
         raise
     spec.check(limits, is_stored=is_stored)
+    for index, query in enumerate(() if from_file else spec.queries):
+        _refuse_paths(query, f"queries[{index}]")
     return spec
 
 
@@ -309,7 +337,17 @@ def parse_query(written: object, query_id: str, limits: Limits) -> Query:
     query = validate(Query, written, "bad_query")
     query.check(limits, "query")
     query.check_models(limits, "query")
+    _refuse_paths(query, "query")
     return query
+
+
+def _refuse_paths(query: Query, path: str) -> None:
+    """Refuses `examples`, with which a client could have the service read its own files."""
+    if query.examples:
+        message = (
+            "only the settings and `watch --queries` take this; POST each example to the query's examples"
+        )
+        raise InputError("bad_query", f"{path}.examples: {message}", param=f"{path}.examples")
 
 
 def parse_stored(written: dict[str, Any], limits: Limits) -> StreamSpec:

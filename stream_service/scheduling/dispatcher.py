@@ -120,7 +120,7 @@ class StreamDispatcher:
     def is_busy(self) -> bool:
         """Whether a query is running, or has yet to take the newest frame."""
         newest = self._stream.newest
-        return any(standing.run or (newest and standing.wants(newest)) for standing in self._standing)
+        return any(s.run or (newest and (s.awaits_lesson or s.wants(newest))) for s in self._standing)
 
     def offer(self) -> None:
         """Asks the lane for a credit, since the stream may have a new frame."""
@@ -228,6 +228,8 @@ class StreamDispatcher:
         asking = []
         for run in runs:
             gated, small = run.standing.gated, run.thumbnails
+            if gated and gated.result.features is None and run.standing.is_taught:
+                gated = None
             if not is_readable or self.lane.link.info is None:  # nothing was asked, so the query is due again
                 run.standing.last_serial, run.standing.due_at = -1, newest.moment
                 self._outcomes.end(run)

@@ -66,7 +66,7 @@ class ObjectAnswers:
         chosen = [track for track in objects.shown if track not in self._answers][:MOST_NEW]
         if objects.shown and not chosen:
             chosen = [min(objects.shown, key=lambda track: self._answers[track].turn)]
-        return {track: _crop_around(objects.shown[track]) for track in chosen}
+        return {track: crop_around(objects.shown[track]) for track in chosen}
 
     def draft(self, track: int) -> tuple[int, ...]:
         return answer.tokens if (answer := self._answers.get(track)) else ()
@@ -85,7 +85,7 @@ class ObjectAnswers:
         ]
 
 
-def _crop_around(box: dict[str, Any]) -> Crop:
+def crop_around(box: dict[str, Any]) -> Crop:
     across, down = (max(_MARGIN * (box[f"{axis}_max"] - box[f"{axis}_min"]), 1e-4) for axis in "xy")
     edges = (box["x_min"] - across, box["y_min"] - down, box["x_max"] + across, box["y_max"] + down)
     return Crop(**{name: min(max(edge, 0), 1) for name, edge in zip(_EDGES, edges, strict=True)})

@@ -93,8 +93,10 @@ class Outcomes:
         event["model"] = self._lane.name
         if run.standing.warning:
             event["warning"] = run.standing.warning
+        if run.standing.lesson:
+            run.standing.lesson.apply(event, output.features)
         if run.standing.is_named:
-            is_yes = any(each["value"] for each in value) if query.each else bool(value)
+            is_yes = any(each["value"] for each in value) if query.each else bool(event["value"])
             run.standing.verdict = Verdict(run.received, is_yes)
         stream.publish_result(event, run.received)
         self._listeners.answer(Answer(stream, query, run.received, event, output))

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
+from engine import Result
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
@@ -13,10 +15,15 @@ from stream_service.scheduling.calls import Call, CallQueue
 from stream_service.scheduling.lane import Lane, ModelLink
 from stream_service.scheduling.missing_model import MissingModel
 from stream_service.scheduling.stream_schedule import StreamSchedule
+from stream_service.sources.frame import LocalImage
+from stream_service.sources.images import encoded_image
+from stream_service.sources.views import Crop
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
+from stream_service.teaching.classifier import Features
+from stream_service.teaching.teacher import Teacher
 
 
 class Scheduler:
@@ -26,6 +33,7 @@ class Scheduler:
         self, links: Mapping[str, ModelLink], limits: Limits, listeners: Listeners, counts: LineCounts
     ) -> None:
         self.refused_calls = 0
+        self.teacher = Teacher(self._features_of, self.update, limits)
         self._limits, self._listeners, self._counts = limits, listeners, counts
         self._lanes = {name: Lane(link, self._on_model_change, name) for name, link in links.items()}
         self._call_queues = {name: CallQueue(lane) for name, lane in self._lanes.items()}
@@ -53,7 +61,7 @@ class Scheduler:
             self._streams[stream] = StreamSchedule(
                 stream, self._lanes, self._limits, self._listeners, self._counts
             )
-        self._streams[stream].update(self._lane_of)
+        self._streams[stream].update(self._lane_of, self.teacher.lessons(stream))
         if stream.is_removed:
             del self._streams[stream]
 
@@ -97,8 +105,30 @@ class Scheduler:
         """Returns a call of the service's own, which `max_calls` does not count. Close it afterwards."""
         return Call(self._call_queue)
 
+    def why_unteachable(self, query: Query) -> str | None:
+        """Returns why examples would not change this query's answers, if that is known."""
+        if not query.taught_values:
+            return "only a yes_no or choice query can be taught, and not one with each or frames"
+        if (info := self._lane_of(query).link.info) and not info.has_features:
+            return f"{info.model} has the {info.runner} runner, which gives no features; the engine does"
+        return None
+
+    async def _features_of(self, query: Query, jpeg: bytes) -> Features:
+        """Returns what the query's model sees in its crop of a picture. Raises InputError."""
+        await self._lane_of(query).loaded()
+        if cause := self.why_unteachable(query):
+            raise InputError("bad_query", cause)
+        whole, crop = encoded_image(jpeg, self._limits), query.crop or Crop()
+        branch = replace(to_branch(query, self._limits), features=True)
+        with closing(self.new_call()) as call:
+            await call.ask([LocalImage(lambda: crop.cut(whole.pixels()))], branch, query.model)
+            while not isinstance(event := await call.next_event(), Result):
+                pass
+        assert event.features is not None
+        return event.features
+
     def _call_queue(self, model: str | None, locates: bool, *, can_wait: bool = True) -> CallQueue:
-        """Returns a model's queue. Clients wait for no load but the detector's: they would fill `max_calls`."""
+        """Returns a model's queue. Clients wait only for the detector's load, or they would fill `max_calls`."""
         lane = self._lane(model, locates)
         if lane.link.failure:
             raise InputError("model_failed", lane.link.failure)

@@ -15,6 +15,7 @@ from stream_service.scheduling.objects import ObjectAnswers, Round
 from stream_service.scheduling.window import FrameTile, Window
 from stream_service.sources.views import Crop
 from stream_service.streams.received import ReceivedFrame
+from stream_service.teaching.lesson import Lesson
 from stream_service.tracking.stream_tracking import Objects
 
 # A camera at twice `max_fps` must not fall to a third of its rate because a frame came a moment early.
@@ -69,6 +70,7 @@ class StandingQuery:
         self.draft: tuple[int, ...] = ()  # its last answer's tokens
         self.gated: GatedAnswer | None = None  # its last answer, while the change gate is on
         self.warning: str | None = None  # goes with each of its results
+        self.lesson: Lesson | None = None  # if it has examples
         self.when: Link | None = None
         self.each: Link | None = None
         self.verdict: Verdict | None = None  # kept only if it `is_named`
@@ -80,6 +82,15 @@ class StandingQuery:
         )  # None until they are known
         self._is_tracked = self._has_answered = False
         self._branch: Branch | None = None
+        self._keeps_image = query.keeps_image
+
+    @property
+    def is_taught(self) -> bool:
+        return bool(self.lesson and self.lesson.classifier)
+
+    @property
+    def awaits_lesson(self) -> bool:
+        return bool(self.lesson and self.lesson.is_loading)
 
     @property
     def is_tracked(self) -> bool:
@@ -90,10 +101,13 @@ class StandingQuery:
         self._is_tracked, self._branch = is_tracked, None
 
     def branch(self, limits: Limits) -> Branch:
-        """Returns what the model is asked. It is built again only when the draft has changed."""
-        if self._branch is None or self._branch.draft != self.draft:
+        """Returns what the model is asked. It is built again only when something in it has changed."""
+        is_taught = self.is_taught
+        if self._branch is None or self._branch.draft != self.draft or self._branch.features != is_taught:
             self._branch = to_branch(self.query, limits, self.draft, is_tracked=self._is_tracked)
-            if not self._has_answered and isinstance(self._branch.constraint, YesNo):
+            if is_taught:
+                self._branch = replace(self._branch, features=True)
+            elif not self._has_answered and isinstance(self._branch.constraint, YesNo):
                 self._branch = replace(self._branch, constraint=YesNo(measure=True))
         return self._branch
 
@@ -112,7 +126,7 @@ class StandingQuery:
         return self.window.before(received.serial, received.frame.moment) if self.window else []
 
     def wants(self, received: ReceivedFrame) -> bool:
-        if self.run or not self._is_due(received):
+        if self.run or not self._is_due(received) or self.awaits_lesson:
             return False
         if self.when and not ((verdict := self.when.verdict_for(received)) and verdict.is_yes):
             return False
@@ -138,7 +152,7 @@ class StandingQuery:
         for link in (self.when, self.each):
             if link:
                 link.used = link.named.verdict
-        if self.query.keeps_image:
+        if self._keeps_image:
             received.keep_image()
         if self.query.max_fps:
             # Keeping to a schedule holds the rate; starting a new one when late avoids a burst.

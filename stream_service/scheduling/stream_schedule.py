@@ -17,6 +17,7 @@ from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Answer, Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
+from stream_service.teaching.lesson import Lesson
 from stream_service.tracking.stream_tracking import Objects, StreamTracking
 
 _NO_OUTPUT = Result(request="", branch=0, finish="cancelled")
@@ -40,8 +41,8 @@ class StreamSchedule:
         self._is_tracking = False
         self._progressed = asyncio.Event()
 
-    def update(self, lane_of: Callable[[Query], Lane]) -> None:
-        """Takes up the stream's present queries."""
+    def update(self, lane_of: Callable[[Query], Lane], lessons: Mapping[str, Lesson]) -> None:
+        """Takes up the stream's present queries, and the lessons of those that have examples."""
         queries = self._stream.config.queries
         views = {(query.crop or Crop(), lane_of(query), query.each) for query in queries}
         for lane in map(lane_of, queries):
@@ -52,6 +53,8 @@ class StreamSchedule:
         for lane, dispatcher in self._dispatchers.items():
             own = [query for query in queries if lane_of(query) is lane]
             dispatcher.set_queries(own, has_siblings=len(views) > 1)
+            for standing in dispatcher.standing:
+                standing.lesson = lessons.get(standing.query.id)
         tracked = tracked_ids(queries)
         self._tracking.set_queries([query for query in queries if query.id in tracked])
         self._is_tracking = bool(tracked)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.queries.spec import StreamSpec
@@ -17,6 +18,8 @@ def load_settings(file: Path | None = None, **flags: object) -> Settings:
         with naming_odd_spaces(file):
             document = read_document(file) or {}
             _check(document, str(file))
+        for stream in (document.get("streams") or {}).values():
+            _resolve_examples((stream or {}).get("queries") or [], file)
         merged |= document
     for name in Settings.model_fields:
         variable = f"VLMSTREAM_{name.upper()}"
@@ -58,4 +61,14 @@ def load_queries(file: Path) -> list[object]:
             validate(StreamSpec, {"queries": queries}, "bad_query")
         except InputError as error:
             raise InputError("bad_query", f"{file}: {error}") from None
+    _resolve_examples(queries, file)
     return queries
+
+
+def _resolve_examples(queries: list[Any], file: Path) -> None:
+    """Makes the paths of checked queries' examples count from their file. Raises InputError."""
+    for query in queries:
+        for example in query.get("examples") or []:
+            path = example["image"] = file.parent / os.path.expanduser(example["image"])  # noqa: PTH111
+            if not path.is_file():
+                raise InputError("bad_query", f"{file}: there is no example picture {path}")

@@ -65,6 +65,8 @@ class Settings(Limits):
 
     retention_days: Number = Field(default=30.0, gt=0)
     retention_mb: Number = Field(default=1000.0, gt=0)
+    history_mb: Number = Field(default=200.0, ge=0)
+    examples_mb: Number = Field(default=500.0, gt=0)
     clips_mb: Number = Field(default=2000.0, gt=0)
     webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
     mqtt: Mqtt | None = None

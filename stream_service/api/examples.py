@@ -1,0 +1,75 @@
+"""`/v1/streams/{id}/queries/{query}/examples`: teaches a query."""
+
+from typing import Any, Self
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import model_validator
+
+from stream_service.api.calls import image_in, read_json
+from stream_service.app.backend import Backend
+from stream_service.app.example_editor import ExampleEditor
+from stream_service.queries.examples import PICTURE
+from stream_service.validation import Document, Id, Integer
+
+_NO_STORE = {"Cache-Control": "no-store"}
+
+
+class NewExample(Document):
+    """A value, and the picture that it is for. That is by default the frame of the newest result."""
+
+    value: Any
+    image_url: str | None = None
+    alert: Id | None = None
+    frame: Integer | None = None
+
+    @model_validator(mode="after")
+    def _check_one_picture(self) -> Self:
+        if len(self.model_fields_set) > 2:
+            raise ValueError("give only one of image_url, alert and frame")
+        return self
+
+
+def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
+    router = APIRouter(prefix="/v1/streams/{stream_id}/queries/{query_id}")
+
+    @router.post("/examples")
+    async def add_example(stream_id: str, query_id: str, request: Request) -> Response:
+        new = await read_json(request, NewExample, backend.limits)
+
+        async def picture() -> bytes:
+            if new.image_url is None:
+                return await backend.answered_frame(stream_id, query_id, new.frame, True)
+            return await image_in(new.image_url, "image_url", backend.limits).jpeg(PICTURE)
+
+        if new.alert:
+            example = await editor.add_alert(stream_id, query_id, new.value, new.alert)
+        else:
+            example = await editor.add(stream_id, query_id, new.value, picture)
+        return JSONResponse(example, 201, {"Location": example["picture"]})
+
+    @router.get("/examples")
+    async def list_examples(stream_id: str, query_id: str) -> Response:
+        return JSONResponse(await editor.describe(stream_id, query_id), headers=_NO_STORE)
+
+    @router.delete("/examples")
+    async def clear_examples(stream_id: str, query_id: str) -> Response:
+        await editor.remove(stream_id, query_id)
+        return Response(status_code=204)
+
+    @router.get("/examples/{example_id}")
+    async def example_picture(stream_id: str, query_id: str, example_id: str) -> Response:
+        jpeg = editor.find(stream_id, query_id, example_id).jpeg
+        return Response(jpeg, headers={"Cache-Control": "private, no-cache"}, media_type="image/jpeg")
+
+    @router.delete("/examples/{example_id}")
+    async def remove_example(stream_id: str, query_id: str, example_id: str) -> Response:
+        await editor.remove(stream_id, query_id, example_id)
+        return Response(status_code=204)
+
+    @router.get("/frames/{frame:int}")
+    async def frame_picture(stream_id: str, query_id: str, frame: int) -> Response:
+        jpeg = await backend.answered_frame(stream_id, query_id, frame, False)
+        return Response(jpeg, headers=_NO_STORE, media_type="image/jpeg")
+
+    return router
