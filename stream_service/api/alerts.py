@@ -33,8 +33,10 @@ class Filters(Document):
 
     @field_validator("since", "until", mode="before")
     @classmethod
-    def _restore_plus(cls, time: str) -> str:
+    def _restore_plus(cls, time: object) -> str:
         """Puts back the + of a time zone, which arrives as a space if it was typed into an address."""
+        if not isinstance(time, str):
+            raise ValueError("must be an RFC 3339 time, as text")
         return re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", time)
 
     def to_search(self) -> Search:

@@ -14,7 +14,7 @@ from stream_service.events import AlertEvent, OpenAlert, now_as_text
 from stream_service.settings.model import Settings
 from stream_service.storage import history
 from stream_service.storage.clips import ClipStore
-from stream_service.storage.database import Database, StreamLabel, Target
+from stream_service.storage.database import Database, OutboxRow, StreamLabel, Target
 from stream_service.storage.history import Cursor, ListedAlert, Search
 from stream_service.storage.recovery import is_damage
 
@@ -36,16 +36,23 @@ class PendingAlert(OpenAlert):
     """A stored alert that awaits its verifier."""
 
 
+def targets_of(settings: Settings) -> list[Target]:
+    """Returns the webhooks and the notified services. A service may stand twice, with different filters."""
+    return [Target(webhook.key, on=webhook.on) for webhook in settings.webhooks] + [
+        Target(each.key, on="started", streams=each.streams, queries=each.queries)
+        for each in getattr(settings, "notify", [])
+    ]
+
+
 class AlertStore:
-    """The service's `AlertSink`. It owns the one thread that uses the database."""
+    """The service's `AlertSink` and `AlertOutbox`. It owns the one thread that uses the database."""
 
     retries = True
 
     def __init__(self, database: Database, settings: Settings, url: str) -> None:
         self.database = database
         self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
-        self._targets = [Target(webhook.key) for webhook in settings.webhooks]
-        self._targets += [Target(BROKER, has_cooldown=False)] * bool(settings.mqtt)
+        self._targets = targets_of(settings) + [Target(BROKER, has_cooldown=False)] * bool(settings.mqtt)
         self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
         self.labels: dict[str, StreamLabel] = {}  # of the running streams; `LiveRecorder` keeps them
         self._settings, self._url = settings, url
@@ -168,6 +175,17 @@ class AlertStore:
             self.open[alert_id] = OpenAlert(alert, since := unseen_since or now_as_text())
             self.write_later(self.database.open_gap, alert_id, since)
 
+    async def unsent(self, target: str, after: int) -> list[OutboxRow]:
+        rows = await self.read(self.database.unsent, target, after)
+        return [OutboxRow(number, self.linked(event)) for number, event in rows]
+
+    async def discard_unsent(self, number: int) -> None:
+        await self.write(self.database.discard_unsent, number)
+
+    async def stream_name(self, stream_id: str) -> str:
+        """Returns what a user calls a stream that has alerts, also after its removal."""
+        return (await self.read(self.database.labels)).get(stream_id, StreamLabel()).name or stream_id
+
     async def find(self, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
         alerts, end = await self.read(history.find, self.database, search)
         for alert in alerts:
@@ -175,6 +193,9 @@ class AlertStore:
             alert["snapshot"] = links["snapshot"]
             alert["clip"] = links["clip"] if self.clips.has(alert["id"]) else None
         return alerts, end
+
+    async def count(self, search: Search) -> int:
+        return await self.read(history.count, self.database, search)
 
     async def streams(self) -> list[dict[str, Any]]:
         return await self.read(history.streams_with_alerts, self.database)

@@ -26,17 +26,28 @@ _REJECTED_SHARE = 0.1  # of the size limit, which rejected alerts get besides it
 
 
 class OutboxRow(NamedTuple):
-    """An alert event that a webhook or the broker has yet to accept."""
+    """An alert event that a target has yet to accept."""
 
     number: int
     event: AlertEvent
 
 
 class Target(NamedTuple):
-    """A webhook or the broker, as the outbox knows it."""
+    """A webhook, a notified service or the broker, as the outbox knows it."""
 
     key: str
     has_cooldown: bool = True  # it is not sent the alerts that start within a rule's `cooldown_s`
+    on: str = "both"  # or the one state that it is sent
+    streams: Sequence[str] | None = None  # None for all
+    queries: Sequence[str] | None = None
+
+    def wants(self, alert: AlertEvent, *, is_muted: bool) -> bool:
+        return (
+            not (is_muted and self.has_cooldown)
+            and self.on in ("both", alert["state"])
+            and (self.streams is None or alert["stream"] in self.streams)
+            and (self.queries is None or alert["query"] in self.queries)
+        )
 
 
 class StreamLabel(NamedTuple):
@@ -244,7 +255,7 @@ class Database:
         self._write("DELETE FROM outbox WHERE number = ?", number)
 
     def _add_to_outbox(self, alert: AlertEvent, targets: Sequence[Target], *, is_muted: bool) -> None:
-        keys = [target.key for target in targets if not (is_muted and target.has_cooldown)]
+        keys = dict.fromkeys(target.key for target in targets if target.wants(alert, is_muted=is_muted))
         rows = [(key, alert["id"], self.clock.now(), _text(alert)) for key in keys]
         self._db.executemany("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", rows)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from stream_service.events import AlertEvent
-from stream_service.storage.database import Database
+from stream_service.storage.database import Database, StreamLabel
 from stream_service.storage.search import has_phrase, phrases
 
 Cursor = tuple[float, int]  # the time and the number of a page's last alert
@@ -38,15 +38,16 @@ class Search:
     words: Sequence[str] = ()  # each must be part of an id or of the text
     text: str = ""  # each of its words must start a word that a user sees
     rejected: bool = False  # those that a verifier rejected, in place of those that were announced
+    has_picture: bool = False  # only those that have one
     after: Cursor | None = None
     limit: int = 50
 
 
-def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
-    """Returns a page of alerts, newest first, and where the next page begins if there is one."""
-    labels = database.labels()
+def _condition(search: Search, labels: dict[str, StreamLabel]) -> tuple[str, list[Any]]:
+    """Returns a search as SQL, with its values."""
     simple: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
     simple += [("time >= ?", search.since), ("time < ?", search.until)]
+    simple += [("picture_bytes > ?", 0)] * search.has_picture
     simple += [("instr(words, ?)", word.casefold()) for word in search.words]
     tests = [(test, [value]) for test, value in simple if value is not None]
     tests.append(("withheld IS ?", ["rejected" if search.rejected else None]))
@@ -59,12 +60,26 @@ def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor 
         in_name = "stream IN (SELECT value FROM json_each(?))"
         tests.append((f"({in_text} OR {in_name})", [f'"{phrase}"*', json.dumps(named)]))
     if search.text.strip() and not wanted:  # it is all punctuation, which is not indexed
-        return [], None
-    where = " AND ".join(test for test, _ in tests)
+        return "false", []
+    return " AND ".join(test for test, _ in tests), [value for _, values in tests for value in values]
+
+
+def count(database: Database, search: Search) -> int:
+    """Returns how many alerts all of a search's pages hold."""
+    where, values = _condition(search, database.labels())
+    return int(
+        database.connection.execute(f"SELECT count(*) FROM alerts WHERE {where}", values).fetchone()[0]
+    )
+
+
+def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
+    """Returns a page of alerts, newest first, and where the next page begins if there is one."""
+    labels = database.labels()
+    where, values = _condition(search, labels)
     rows = database.connection.execute(
         f"SELECT started, ended, gaps, time, number FROM alerts WHERE {where} "
         "ORDER BY time DESC, number DESC LIMIT ?",
-        [*(value for _, values in tests for value in values), search.limit + 1],
+        [*values, search.limit + 1],
     ).fetchall()
     page: list[ListedAlert] = []
     for started, ended, gaps, *_ in rows[: search.limit]:

@@ -1,0 +1,58 @@
+"""What a notification says."""
+
+import io
+import json
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+from PIL import Image
+
+from stream_service.events import AlertEvent
+
+_LONGEST_PART = 300  # some services take only 1,000 characters with a picture
+_MENTION = re.compile(r"(?<=@)(?=everyone|here|channel|all\b|room)|(?<=<)(?=[@!#])")
+
+
+class Message(NamedTuple):
+    """A notification, in plain text."""
+
+    title: str
+    body: str
+    jpeg: bytes | None
+
+
+def alert_message(alert: AlertEvent, stream_name: str, jpeg: bytes | None) -> Message:
+    """Returns the camera's name, the question with its answer, the description and the time."""
+    time = datetime.fromisoformat(alert["time"]).astimezone()  # it may arrive long after, behind an outage
+    lines = [_finding(alert), _line(alert["description"] or "")]
+    if alert.get("verified", True) is None:
+        lines.append("Not verified: the second model gave no answer.")
+    lines.append(f"{time:%Y-%m-%d %H:%M:%S %Z}")
+    return Message(_line(stream_name), "\n".join(filter(None, lines)), jpeg)
+
+
+def trial_message() -> Message:
+    """Returns a test, with a picture, since a service may take text and refuse attachments."""
+    Image.linear_gradient("L").save(buffer := io.BytesIO(), "JPEG")
+    return Message(
+        "vlmstream", "This is a test. Alerts will arrive here, with their picture.", buffer.getvalue()
+    )
+
+
+def _finding(alert: AlertEvent) -> str:
+    prompt, value = _line(alert["prompt"] or ""), alert["value"]
+    if "direction" in alert:
+        return f"{prompt}: crossed the line ({alert['direction']})"
+    if alert["kind"] in ("detect", "point"):
+        return f"{prompt}: {len(value or ())} found"
+    if isinstance(value, bool):
+        value = "Yes" if value else "No"
+    answer = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"{prompt} {_line(answer)}".strip()
+
+
+def _line(text: str) -> str:
+    """Returns text as one bounded line. A zero-width space keeps it from calling a whole chat room."""
+    line = _MENTION.sub("\u200b", " ".join(text.encode(errors="replace").decode().split()))
+    return line if len(line) <= _LONGEST_PART else f"{line[: _LONGEST_PART - 1]}\u2026"
