@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from engine import Result
 from stream_service.events import (
     AlertEvent,
+    ChangeEvent,
     CrossingEvent,
     ErrorEvent,
     ResultEvent,
@@ -85,6 +86,9 @@ class Listener:
     def on_result(self, event: ResultEvent) -> None:
         """A query was answered."""
 
+    def on_change(self, event: ChangeEvent) -> None:
+        """A stored stream's answer has changed, or a gap has begun."""
+
     def on_alert(self, event: AlertEvent) -> None:
         """An alert has started or ended, and is stored."""
 
@@ -155,6 +159,9 @@ class Listeners:
 
     def publish(self, event: StreamEvent) -> None:
         self._call(event["type"], event)
+
+    def change(self, event: ChangeEvent) -> None:
+        self._call("change", event)
 
     def summary(self, summary: StreamSummary) -> None:
         self._call("summary", summary)
