@@ -11,8 +11,8 @@ import { offerSignOut, session, signIn } from "./service/session.js";
 
 const health = new Health();
 const live = new Live(health);
-const wall = new Wall();
-const timeline = new Timeline();
+const wall = new Wall(health);
+const timeline = new Timeline(health);
 const ownSources = [load("camera", {})]; // an entry of the history names its source by its place here
 let isSignedIn = false;
 let shown = { place: null, leaving: new AbortController() };
@@ -33,7 +33,7 @@ function ownSource() {
 }
 
 function route() {
-  const [, name, rest, stream] = location.hash.match(/^#(cameras|alerts)(?:[/?](.*))?$|^#camera\/([\w-]+)$/) ?? [];
+  const [, name, rest, stream, wanted] = location.hash.match(/^#(cameras|alerts)(?:[/?](.*))?$|^#camera\/([\w-]+)(?:\?(.*))?$/) ?? [];
   const view = isSignedIn ? (name ?? "live") : null;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
@@ -49,6 +49,7 @@ function route() {
     else ({ cameras: wall, alerts: timeline })[view]?.open(shown.leaving.signal);
   }
   if (source) picker.show(source);
+  if (source) live.showQuestion(wanted);
   if (view === "cameras") wall.showForm(rest);
   if (view === "alerts") timeline.showFilters(rest);
 }

@@ -10,12 +10,11 @@ export class AlertHistory {
   arrived = [];
   /** Where the next older page starts: "" before the first page, and null after the last. */
   cursor = "";
-  #filters;
   #newest; // the last reply for the first page
   #turn = Promise.resolve(); // requests take turns, so that an old reply never overrules a newer one
 
   constructor(filters) {
-    this.#filters = filters;
+    this.filters = filters;
   }
 
   /** Adds the next older page. */
@@ -35,7 +34,7 @@ export class AlertHistory {
       const fresh = new Map(alerts.map((alert) => [alert.id, alert]));
       const isBeyondPage = ({ time }) => next !== null && time <= alerts.at(-1).time;
       for (const alert of this.alerts.filter((each) => !fresh.has(each.id) && isBeyondPage(each))) {
-        fresh.set(alert.id, alert.end_time ? alert : await this.#fetchAgain(alert));
+        fresh.set(alert.id, alert.end_time || alert.rejected ? alert : await this.#fetchAgain(alert));
       }
       const [listed, oldest] = [new Set(this.alerts.map(({ id }) => id)), this.alerts.at(-1)];
       this.arrived = alerts.filter(({ id, time }) => !listed.has(id) && (this.cursor === null || !oldest || time >= oldest.time));
@@ -66,7 +65,7 @@ export class AlertHistory {
   }
 
   #fetch(more) {
-    return request(`alerts?${new URLSearchParams({ ...this.#filters, limit: PAGE, ...more })}`);
+    return request(`alerts?${new URLSearchParams({ ...this.filters, limit: PAGE, ...more })}`);
   }
 
   #inTurn(work) {

@@ -1,32 +1,74 @@
 // Draws one alert of the timeline.
 
-import { make } from "../common/dom.js";
-import { answerText, duration, questionText } from "../common/words.js";
+import { make, quietButton } from "../common/dom.js";
+import { answerText, duration, questionText, timeText } from "../common/words.js";
 import { ownStreamName } from "../sending/identity.js";
+import { Verdict } from "../teaching/verdict.js";
+import { Clip } from "./clip.js";
 
 export const sourceName = (id, name) => name ?? ownStreamName(id) ?? id;
 
-/** `isRecent` says whether the alert was fetched recently enough to stand for the present. */
-export function rowOf(alert, isRecent, onDelete) {
-  const href = `v1/alerts/${alert.id}/snapshot.jpg`; // `snapshot` may name the service by another address
-  const alt = alert.description ?? `The frame that set off ${questionText(alert)}`;
-  const image = alert.snapshot ? make("a", { href, target: "_blank" }, make("img", { loading: "lazy", src: href, alt })) : make("span");
-  const when = new Date(alert.time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+/** Only its text is drawn anew when the alert changes, so that a clip plays on and the focus stays. */
+export class Row {
+  #picture = make("span", { className: "snapshot" });
+  #text = make("div");
+  #clip = new Clip();
+  #verdict = new Verdict();
+  #drawnFrom;
+  deleteButton = quietButton("Delete");
+  #actions = make("div", { className: "row actions" }, this.#clip.button, this.#verdict.element, this.deleteButton);
+  element = make("li", {}, this.#picture, make("div", { className: "about" }, this.#text, this.#actions), this.#clip.element);
+
+  /** Without `onDelete`, the row has no such button. */
+  constructor(onDelete) {
+    [this.deleteButton.onclick, this.deleteButton.hidden] = [onDelete, !onDelete];
+  }
+
+  /**
+   * `isRecent` says whether the alert was fetched recently enough to stand for the present. Without it, the row
+   * says nothing of the present. `teachable` is the query that the alert's picture can be an example for, if any.
+   */
+  show(alert, { isRecent, teachable }) {
+    const { id, stream, value, snapshot } = alert;
+    this.#verdict.show(teachable && snapshot ? { stream, query: teachable, value, picture: { alert: id } } : null);
+    const drawnFrom = JSON.stringify([alert, !alert.end_time && isRecent]);
+    if (drawnFrom === this.#drawnFrom) return;
+    this.#drawnFrom = drawnFrom;
+    this.#drawPicture(alert);
+    this.#text.replaceChildren(...linesOf(alert, isRecent).filter(Boolean));
+    this.#clip.show(alert.clip);
+    this.deleteButton.ariaLabel = `Delete the alert of ${timeText(alert.time)}: ${questionText(alert)}`;
+  }
+
+  #drawPicture(alert) {
+    if (!alert.snapshot) return this.#picture.replaceChildren();
+    const href = `v1/alerts/${alert.id}/snapshot.jpg`; // `snapshot` may name the service by another address
+    if (!this.#picture.firstChild) this.#picture.append(make("a", { href, target: "_blank" }, make("img", { loading: "lazy", src: href })));
+    this.#picture.querySelector("img").alt = alert.description ?? `The frame that set off ${questionText(alert)}`;
+  }
+}
+
+function linesOf(alert, isRecent) {
   const source = sourceName(alert.stream, alert.stream_name);
-  const lasted = alert.end_time && ` · for ${between(alert.time, alert.end_time)}`;
-  const ariaLabel = `Delete the alert of ${when}: ${questionText(alert)}`;
-  const text = make(
-    "div",
-    {},
-    make("p", { className: "question" }, make("time", { dateTime: alert.time }, when), ` · ${source}`, lasted),
-    make("h3", {}, questionText(alert), " ", !lasted && badgeOf(alert, isRecent)),
-    make("p", {}, answerText(alert)),
+  const lasted = alert.end_time && !alert.rejected ? ` · for ${between(alert.time, alert.end_time)}` : "";
+  const isOpen = !alert.end_time && !alert.rejected && isRecent !== undefined;
+  const warning = (text) => make("p", { className: "warning" }, text);
+  return [
+    make("p", { className: "question" }, make("time", { dateTime: alert.time }, timeText(alert.time)), ` · ${source}`, lasted),
+    make("h3", {}, questionText(alert), " ", isOpen && badgeOf(alert, isRecent)),
+    make("p", {}, answerText(alert), " ", opinionOf(alert)),
     alert.description && make("p", { className: "description" }, alert.description),
-    ...alert.gaps.map((gap) => make("p", { className: "warning" }, gapText(gap, alert))),
-    alert.reason === "gap" && make("p", { className: "warning" }, "The camera was lost, so this ends when it was last seen."),
-    make("button", { className: "quiet", ariaLabel, onclick: onDelete }, "Delete"),
-  );
-  return make("li", {}, image, text);
+    alert.verified === null && !alert.rejected && warning("The second model did not answer in time, so this alert was sent without its opinion."),
+    ...alert.gaps.map((gap) => warning(gapText(gap, alert))),
+    alert.reason === "gap" && warning("The camera was lost, so this ends when it was last seen."),
+  ];
+}
+
+/** Returns the badge for a second opinion. An alert whose rule asks for none has no `verified`. */
+function opinionOf({ verified, rejected }) {
+  if (rejected) return make("span", { className: "badge" }, "Rejected");
+  if (verified === null) return make("span", { className: "badge unknown" }, "Not verified");
+  return verified && make("span", { className: "badge live" }, "Verified");
 }
 
 function badgeOf({ gaps }, isRecent) {

@@ -1,27 +1,37 @@
 // The alerts view: past alerts, newest first, with their pictures. Its filters are in the page's address.
 
-import { element, setOptions, setText } from "../common/dom.js";
+import { element, keptParts, setChildren, setOptions, setText } from "../common/dom.js";
 import { every } from "../common/waiting.js";
-import { count, questionText } from "../common/words.js";
+import { count, questionText, takesExamples } from "../common/words.js";
+import { storedOwnQueries } from "../questions/own.js";
+import { isOwnStream } from "../sending/identity.js";
 import { cameras, request } from "../service/api.js";
 import { plainly } from "../service/errors.js";
 import { AlertHistory } from "./history.js";
-import { rowOf, sourceName } from "./row.js";
+import { offerNotifyTest } from "./notify.js";
+import { Past } from "./past.js";
+import { Row, sourceName } from "./row.js";
 
 const REFRESH_MS = 2000;
 const SOURCES_MS = 10e3;
 const RECENT_MS = 6000; // for so long a reply stands for the present
-const FILTERS = ["search", "stream", "query", "day"];
+const FILTERS = ["search", "stream", "query", "day", "rejected"];
 
 export class Timeline {
   #form = element("search");
   #filters = {};
   #history = null;
   #sources = [];
-  #rows = new Map(); // by id: a row, and what it was drawn from
+  #queries = new Map(); // of the running streams, by id
+  #ownQueries = [];
+  #rows = new Map(); // by id
+  #past = new Past(() => this.#history.filters);
+  #health;
   #repliedAt = -Infinity;
 
-  constructor() {
+  constructor(health) {
+    this.#health = health;
+    offerNotifyTest();
     this.#form.addEventListener("submit", (event) => event.preventDefault());
     this.#form.addEventListener("input", ({ target }) => {
       const filters = { ...this.#filters, [target.name]: target.value, ...(target.name === "stream" && { query: "" }) };
@@ -41,7 +51,11 @@ export class Timeline {
   }
 
   open(signal) {
-    this.#history = null;
+    [this.#history, this.#ownQueries] = [null, storedOwnQueries()];
+    signal.addEventListener("abort", () => {
+      this.#past.close();
+      for (const video of element("timeline").querySelectorAll("video")) video.pause();
+    });
     every(REFRESH_MS, signal, () => this.#history && this.#refresh());
     every(REFRESH_MS / 2, signal, () => this.#history && this.#draw()); // "Now" must go while a request hangs
     every(SOURCES_MS, signal, () => this.#loadSources());
@@ -52,10 +66,11 @@ export class Timeline {
     const given = new URLSearchParams(text);
     this.#filters = Object.fromEntries(FILTERS.map((name) => [name, given.get(name) ?? ""]));
     this.#drawFilters();
-    const { search, stream, query, day } = this.#filters;
+    const { search, stream, query, day, rejected } = this.#filters;
     const since = new Date(day ? `${day}T00:00` : NaN);
     const until = new Date(new Date(since).setDate(since.getDate() + 1));
-    this.#history = new AlertHistory({ search: search.trim(), stream, query, since: since.toJSON() ?? "", until: until.toJSON() ?? "" });
+    this.#history = new AlertHistory({ search: search.trim(), stream, query, rejected: rejected === "true" || "", since: since.toJSON() ?? "", until: until.toJSON() ?? "" });
+    this.#past.close();
     this.#refresh();
   }
 
@@ -63,13 +78,14 @@ export class Timeline {
     const replies = await Promise.all([cameras(), request("alerts/streams")]).catch(() => null);
     if (!replies) return;
     const [running, { streams: stored }] = replies;
-    const isRunning = ({ id }) => running.some((stream) => stream.id === id);
+    this.#queries = new Map(running.map(({ id, queries }) => [id, queries]));
     const withoutAlerts = running.filter(({ id }) => !stored.some((stream) => stream.id === id));
     this.#sources = [...stored, ...withoutAlerts].map((stream) => {
-      const isRemoved = !isRunning(stream) && !stream.id.startsWith("page-");
+      const isRemoved = !this.#queries.has(stream.id) && !stream.id.startsWith("page-");
       return { ...stream, label: sourceName(stream.id, stream.name) + (isRemoved ? " (removed)" : "") };
     });
     this.#drawFilters();
+    this.#draw();
   }
 
   #drawFilters() {
@@ -90,7 +106,7 @@ export class Timeline {
     if (isLoaded === undefined) return;
     this.#repliedAt = isLoaded ? Date.now() : -Infinity;
     // New rows would push the others from under the eye or the pointer.
-    const isBeingRead = scrollY > 0 || element("timeline").matches(":hover, :focus-within");
+    const isBeingRead = scrollY > 0 || element("timeline").matches(":hover, :focus-within, :has(video)");
     if (!isBeingRead || !this.#history.alerts.length) this.#history.admitArrived();
     this.#draw();
   }
@@ -99,16 +115,16 @@ export class Timeline {
     const place = this.#rows.size;
     await this.#attempt((alerts) => alerts.loadOlder());
     this.#draw();
-    element("timeline").children[place]?.querySelector("a, button").focus({ preventScroll: true });
+    element("timeline").children[place]?.querySelector("a, button:not([hidden])").focus({ preventScroll: true });
   }
 
   async #delete(alert) {
-    if (!confirm(`Delete this alert and its picture? That cannot be undone.\n\n${questionText(alert)}`)) return;
+    if (!confirm(`Delete this alert and its picture${alert.clip ? " and clip" : ""}? That cannot be undone.\n\n${questionText(alert)}`)) return;
     const place = [...this.#rows.keys()].indexOf(alert.id);
     const error = await this.#history.remove(alert.id).catch((failure) => failure);
     if (error) return window.alert(`The alert may not have been deleted. ${plainly(error)}`);
     this.#draw();
-    (element("timeline").children[place]?.querySelector("button") ?? element("timeline")).focus({ preventScroll: true });
+    ([...this.#rows.values()][place]?.deleteButton ?? element("timeline")).focus({ preventScroll: true });
   }
 
   /** Does work on the history and shows its error. Returns whether it worked, or undefined if the filters have changed. */
@@ -120,7 +136,6 @@ export class Timeline {
     return !error;
   }
 
-  /** Rows that did not change stay in place, and so keep their pictures and the focus. */
   #draw() {
     if (!this.#history) return;
     const { alerts, arrived, cursor, hasOverflowed } = this.#history;
@@ -131,18 +146,16 @@ export class Timeline {
     element("newer").hidden = !arrived.length;
     setText(element("newer"), `Show ${hasOverflowed ? "new alerts" : count(arrived.length, "new alert")}`);
 
-    const [former, isRecent] = [this.#rows, Date.now() - this.#repliedAt < RECENT_MS];
-    this.#rows = new Map();
-    for (const alert of alerts) {
-      const [known, drawnFrom] = [former.get(alert.id), JSON.stringify([alert, !alert.end_time && isRecent])];
-      const isKept = known?.drawnFrom === drawnFrom;
-      this.#rows.set(alert.id, isKept ? known : { row: rowOf(alert, isRecent, () => this.#delete(alert)), drawnFrom });
-    }
-    const focused = [...former].find(([, { row }]) => row.contains(document.activeElement))?.[0];
-    for (const [id, known] of former) if (this.#rows.get(id) !== known) known.row.remove();
-    const list = element("timeline");
-    [...this.#rows.values()].forEach(({ row }, at) => list.children[at] === row || list.insertBefore(row, list.children[at]));
-    const row = this.#rows.get(focused)?.row;
-    if (row && !row.contains(document.activeElement)) row.querySelector("a, button").focus({ preventScroll: true });
+    const isRecent = Date.now() - this.#repliedAt < RECENT_MS;
+    this.#rows = keptParts(this.#rows, alerts, ({ id }) => id, (alert) => new Row(() => this.#delete(alert)));
+    for (const alert of alerts) this.#rows.get(alert.id).show(alert, { isRecent, teachable: this.#teachableQuery(alert) });
+    setChildren(element("timeline"), [...this.#rows.values()].map((row) => row.element));
+  }
+
+  /** Returns the query that set an alert off, if it still asks the same and can be taught. */
+  #teachableQuery({ stream, query: id, kind, prompt }) {
+    const query = (this.#queries.get(stream) ?? (isOwnStream(stream) ? this.#ownQueries : [])).find((each) => each.id === id);
+    const isSame = query?.kind === kind && query.prompt === prompt;
+    return isSame && takesExamples(query) && this.#health.models.canBeTaught(query) ? query : undefined;
   }
 }

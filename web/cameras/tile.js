@@ -1,11 +1,12 @@
 // Shows one stream on the wall.
 
 import { Answer } from "../common/answer.js";
-import { make, setText } from "../common/dom.js";
+import { keptParts, make, setChildren, setText } from "../common/dom.js";
 import { marksOf } from "../common/marks.js";
-import { countsText, nameOf, questionText, stateText } from "../common/words.js";
+import { nameOf, stateText } from "../common/words.js";
 import { sinceMs } from "../service/clock.js";
 import { showPreview } from "../service/preview.js";
+import { AnswerLine } from "./line.js";
 
 export class Tile {
   #canvas = make("canvas", { width: 16, height: 9 });
@@ -14,6 +15,7 @@ export class Tile {
   #state = make("span");
   #reason = make("p", { className: "reason" });
   #answers = make("ul", { className: "answers" });
+  #lines = new Map(); // by query
   #open;
   #edit;
   #remove;
@@ -40,7 +42,7 @@ export class Tile {
   }
 
   /** `isRecent` says whether the stream's description is recent enough to stand for the present. */
-  show(stream, isRecent) {
+  show(stream, isRecent, models) {
     const [name, state] = [nameOf(stream), isRecent ? stream.state : "unknown"];
     const isLive = state === "live";
     setText(this.#name, name);
@@ -54,10 +56,11 @@ export class Tile {
       const result = Object.hasOwn(stream.latest, query.id) && stream.latest[query.id];
       return result ? new Answer(result, query, sinceMs(result.time)) : undefined;
     });
-    const alerting = isLive ? stream.alerting : [];
-    this.element.classList.toggle("alerting", alerting.length > 0);
+    this.element.classList.toggle("alerting", isLive && stream.alerting.length > 0);
     this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result)));
-    this.#answers.replaceChildren(...stream.queries.map((query, at) => lineOf(query, answers[at], alerting.includes(query.id), isLive, query.line && stream.counts[query.id])));
+    this.#lines = keptParts(this.#lines, stream.queries, ({ id }) => id, () => new AnswerLine());
+    stream.queries.forEach((query, at) => this.#lines.get(query.id).show(stream, query, answers[at], isLive, models));
+    setChildren(this.#answers, [...this.#lines.values()].map(({ element }) => element));
   }
 
   remove() {
@@ -65,15 +68,4 @@ export class Tile {
     this.#watching?.abort();
     this.element.remove();
   }
-}
-
-function lineOf(query, answer, isAlerting, isLive, counts) {
-  return make(
-    "li",
-    { className: answer && !answer.isCurrent(isLive) ? "stale" : "" },
-    make("span", { className: "question" }, questionText(query)),
-    isAlerting && make("span", { className: "badge alarm" }, "Alert"),
-    make("span", { className: "answer" }, answer?.text(isLive) ?? "…", counts && ` · ${countsText(counts)}`),
-    answer && make("span", { className: "age" }, answer.ageText),
-  );
 }

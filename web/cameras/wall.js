@@ -16,6 +16,11 @@ export class Wall {
   #tiles = new Map();
   #streams = [];
   #repliedAt = -Infinity;
+  #health;
+
+  constructor(health) {
+    this.#health = health;
+  }
 
   open(signal) {
     signal.addEventListener("abort", () => {
@@ -50,7 +55,7 @@ export class Wall {
       this.#tiles.delete(id);
     }
     const isRecent = Date.now() - this.#repliedAt < RECENT_MS;
-    for (const stream of this.#streams) (this.#tiles.get(stream.id) ?? this.#add(stream.id)).show(stream, isRecent);
+    for (const stream of this.#streams) (this.#tiles.get(stream.id) ?? this.#add(stream.id)).show(stream, isRecent, this.#health.models);
   }
 
   #add(id) {

@@ -35,3 +35,18 @@ export function markField(form, name, note) {
     field.closest("details")?.setAttribute("open", "");
   }
 }
+
+/** Returns a small button. */
+export const quietButton = (text, onclick, properties = {}) => make("button", { type: "button", className: "quiet", onclick, ...properties }, text);
+
+/** Gives `parent` these children. Those that it already has stay in place, and so keep the focus and their pictures. */
+export function setChildren(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  children.forEach((child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at]));
+}
+
+/** Returns a Map with a part for each item, by its key. Parts come from the `former` Map, or else from `makePart`. */
+export function keptParts(former, items, keyOf, makePart) {
+  return new Map(items.map((item) => [keyOf(item), former.get(keyOf(item)) ?? makePart(item)]));
+}

@@ -7,6 +7,8 @@ const SPELLED = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ð: "
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const locates = ({ kind }) => kind === "detect" || kind === "point";
+/** Returns whether a query is of a sort that examples can correct. */
+export const takesExamples = (query) => ["yes_no", "choice"].includes(query?.kind) && !query.each && !(query.frames > 1);
 export const nameOf = (stream) => stream.name ?? stream.id;
 
 /** Returns a length of time in its two largest units, such as "1 min 5 s". */
@@ -45,10 +47,18 @@ export function answerText(result, { each } = {}) {
   return result.value.map((found) => `#${found.id}: ${found.frame === null ? "…" : objectAnswerText(result, found)}`).join(", ") || "Nothing to ask about";
 }
 
+/** Returns a yes/no's or a choice's value as it is shown. */
+export const valueName = (value) => (typeof value === "boolean" ? (value ? "Yes" : "No") : value);
+
+/** Returns what the model said before its examples corrected it, or "". */
+export const untaughtText = ({ kind, taught, untaught }) => (taught && untaught ? valueText({ kind, ...untaught }) : "");
+
+export const timeText = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+
 export const objectAnswerText = ({ kind }, { value, probability }) => valueText({ kind, value, probability });
 
 function valueText({ kind, value, probability, finish }) {
-  const share = (part) => (probability === null ? "" : ` (${percent(part)})`);
+  const share = (part) => ((probability ?? null) === null ? "" : ` (${percent(part)})`);
   if (value === null) return kind === "json" ? "Cut off: allow more tokens" : "No answer";
   if (kind === "yes_no") return value ? `Yes${share(probability)}` : `No${share(1 - probability)}`;
   if (kind === "choice") return value + share(probability);

@@ -21,7 +21,9 @@ export function drawChart({ accepted, answer, fields, history, wording }, isLive
   element("chart-earlier").setAttribute("d", paths.false);
   element("chart-threshold").setAttribute("d", `M0 ${Math.round(100 - 100 * threshold)}H100`);
   const when = answer?.isRecent ? " now" : `, ${answer?.ageText}`;
-  const present = answer?.isCurrent(isLive) && !answer.isSkipped ? percent(answer.result.probability ?? answer.result.value) + when : "no answer now";
+  const isAnswered = answer?.isCurrent(isLive) && answer.result.value !== null;
+  const share = () => (answer.result.probability === null ? `${answer.words} (no probability)` : percent(answer.result.probability));
+  const present = isAnswered ? share() + when : "no answer now";
   const hasEarlier = history.some((point) => point.wording !== wording && now - point.at < SPAN_MS);
   setText(element("chart-now"), `${hasEarlier ? "earlier wordings in grey · " : ""}${present} · threshold ${percent(threshold)}`);
 }

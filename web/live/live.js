@@ -3,7 +3,7 @@
 import { element, setText } from "../common/dom.js";
 import { marksOf } from "../common/marks.js";
 import { every } from "../common/waiting.js";
-import { locates } from "../common/words.js";
+import { AnswerHistory } from "../history/history.js";
 import { CameraQuestions } from "../questions/camera.js";
 import { Cards } from "../questions/cards.js";
 import { Editor } from "../questions/editor.js";
@@ -11,6 +11,7 @@ import { cropFields, toCrop, unlessWrong } from "../questions/fields.js";
 import { OwnQuestions } from "../questions/own.js";
 import { sinceMs } from "../service/clock.js";
 import { plainly } from "../service/errors.js";
+import { Teaching } from "../teaching/teaching.js";
 import { drawChart } from "./chart.js";
 import { followCrop } from "./crop.js";
 import { followStream, sendOwnVideo } from "./feeds.js";
@@ -30,6 +31,10 @@ export class Live {
   #showCrop = followCrop(this.#stage, (crop) => this.#editor.set(cropFields(crop), "chosen"));
   #shapes = new Shapes(this.#stage, (fields) => this.#editor.set(fields, "chosen"));
   #tracks = new Tracks(this.#stage);
+  #teaching = new Teaching();
+  #history = new AnswerHistory();
+  #camera; // the id of the service's stream that is shown, if it is one
+  #wanted = null; // the id of the question to select once the list has it
   #lists = new Map([[undefined, new OwnQuestions()]]); // by stream; a list goes on sending after its view is left
   #questions;
   #health;
@@ -50,7 +55,8 @@ export class Live {
 
   /** Shows `{stream}`, `{deviceId}`, `{file}` or `{}`, which is the default camera, until the signal aborts. */
   open(source, signal) {
-    const { stream } = source;
+    const stream = (this.#camera = source.stream);
+    this.#history.show();
     if (!this.#lists.has(stream)) this.#lists.set(stream, new CameraQuestions(stream));
     const questions = (this.#questions = this.#lists.get(stream));
     for (const question of questions.all) question.forgetAnswers();
@@ -63,6 +69,12 @@ export class Live {
     else sendOwnVideo(source, questions, this, this.#health, signal);
     this.#drawQuestions();
     every(REFRESH_MS, signal, () => this.#drawAnswers());
+  }
+
+  /** Selects the question that this query string names. */
+  showQuestion(text = "") {
+    this.#wanted = new URLSearchParams(text).get("query");
+    this.#drawQuestions();
   }
 
   /** `sentMsAgo` is the time since a result's frame left this page, where that is known. */
@@ -105,9 +117,11 @@ export class Live {
   }
 
   #drawQuestions() {
-    const { selected, isLoaded = true } = this.#questions;
+    const { isLoaded = true } = this.#questions;
+    if (isLoaded && this.#wanted) [this.#questions.selected, this.#wanted] = [this.#questions.find(this.#wanted) ?? this.#questions.selected, null];
+    const { selected } = this.#questions;
     element("asking").hidden = !isLoaded;
-    this.#editor.show(this.#questions);
+    this.#editor.show(this.#questions, this.#health.models);
     this.#showCrop(unlessWrong(() => toCrop(selected.fields)), { isAnother: selected !== this.#drawn.question });
     this.#drawn.question = selected;
     this.#drawAnswers();
@@ -121,12 +135,15 @@ export class Live {
 
   #drawAnswers() {
     const { all, selected } = this.#questions;
-    const isLive = this.#state === "live" && this.#health.ready !== null;
-    const current = all.map(({ answer }) => (answer?.isCurrent(isLive) ? answer.result : undefined));
+    const isLiveFor = ({ accepted }) => this.#state === "live" && this.#health.serves(accepted);
+    const [isLive, { models }] = [isLiveFor(selected), this.#health];
+    const current = all.map((question) => (question.answer?.isCurrent(isLiveFor(question)) ? question.answer.result : undefined));
     this.#isDrawDue = false;
     element("overlay").hidden = this.#state !== "live";
-    this.#overlay.show(selected, isLive, this.#waitText(selected));
-    this.#cards.show(this.#questions, this.#alerting, this.#counts, isLive);
+    this.#overlay.show(selected, isLive, this.#waitText(selected), models);
+    this.#cards.show(this.#questions, this.#alerting, this.#counts, isLiveFor);
+    this.#teaching.show(this.#questions, isLive, models);
+    this.#history.show(this.#camera, selected.accepted);
     drawChart(selected, isLive);
     this.#shapes.show(this.#questions, (id) => this.#counts.get(id));
     this.#tracks.show(this.#questions.acceptedQueries, current.filter((result, at) => result && all[at].accepted.each));
@@ -142,7 +159,8 @@ export class Live {
   #waitText({ accepted, isBlank, failure }) {
     if (!accepted) return isBlank ? "Type a question." : "This question is not running yet.";
     if (failure) return "No answer.";
-    return locates(accepted) && this.#health.detectorWait ? `${this.#health.detectorWait}…` : "Looking…";
+    const { models } = this.#health;
+    return `${models.waitText(models.nameFor(accepted)) ?? "Looking"}…`;
   }
 }
 

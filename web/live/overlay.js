@@ -1,6 +1,7 @@
 // Shows the selected question's answer over the video, token by token.
 
 import { element, setText } from "../common/dom.js";
+import { untaughtText } from "../common/words.js";
 
 const WRITTEN = ["ask", "caption", "json"]; // the kinds whose tokens are worth reading
 
@@ -13,7 +14,7 @@ export class Overlay {
   }
 
   /** `waitText` is shown while there is no answer. */
-  show(question, isLive, waitText) {
+  show(question, isLive, waitText, models) {
     const { accepted, answer, earlierAnswer } = question;
     const isWritten = WRITTEN.includes(accepted?.kind) && !accepted.each;
     const partial = isWritten && isLive ? question.partial : null;
@@ -24,6 +25,7 @@ export class Overlay {
     setText(element("earlier"), earlier && earlier.words !== text && !earlier.isSkipped ? earlier.words : "");
     setText(element("answer"), text);
     setText(element("answer-age"), !partial && answer && (isStale || !answer.isRecent) ? answer.ageText : "");
+    setText(element("answer-origin"), answer && !answer.isSkipped ? originText(answer.result, models) : "");
     element("answer").classList.toggle("waiting", !partial && !answer);
     element("answer").classList.toggle("stale", isStale);
     this.#keepHeight(question.id + question.wording);
@@ -35,4 +37,16 @@ export class Overlay {
     this.#box.style.minHeight = isBelowVideo && asked === this.#asked ? `${this.#box.offsetHeight}px` : "";
     this.#asked = asked;
   }
+}
+
+/** Says who answered, if the service has a choice, and what teaching did to the answer. */
+function originText(result, models) {
+  const { model, taught, unfamiliar } = result;
+  const hasChoice = models.talking.length > 1 || models.remote.length > 0;
+  const alone = untaughtText(result);
+  return [
+    unfamiliar && "Unfamiliar: this picture is unlike all examples",
+    taught && (alone ? `Taught; the model alone says ${alone}` : "Taught"),
+    hasChoice && model && `Answered by ${models.label(model)}`,
+  ].filter(Boolean).join(" · ");
 }

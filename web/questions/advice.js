@@ -42,7 +42,7 @@ function schemaFor(example) {
   return { type: "object", properties, required: Object.keys(example), additionalProperties: false };
 }
 
-function ruleDoubt({ kind, schema, max_objects = MOST_OBJECTS, alert: rule }) {
+function ruleDoubt({ kind, model, schema, max_objects = MOST_OBJECTS, alert: rule }) {
   const never = (field, why) => ({ field, message: `This alert can never start: ${why}` });
   if (kind === "json") {
     const [why] = mismatches(rule.equals, schema, "the answer");
@@ -54,7 +54,8 @@ function ruleDoubt({ kind, schema, max_objects = MOST_OBJECTS, alert: rule }) {
   }
   if (rule.min_probability === 1) return never("threshold", "the model is never 100% sure. Lower the threshold.");
   if (rule.equals === true && rule.min_count > max_objects) return never("min_count", `at most ${max_objects} objects are reported.`);
-  return undefined;
+  const isEcho = ["yes_no", "choice"].includes(kind) && rule.verify?.model === (model ?? "default") && !rule.verify.prompt;
+  return isEcho ? { field: "verify", message: "The same model gets the same question again. Choose another model, or give it other words." } : undefined;
 }
 
 /** Yields the reasons why no value under the schema can be `wanted`. The service also compares a value's JSON text. */

@@ -1,5 +1,6 @@
 // Lists a source's questions, each with its newest answer, that answer's age, and whether an edit is pending.
 
+import { AnswerBadges } from "../common/badges.js";
 import { element, make, setText } from "../common/dom.js";
 import { countsText, questionText } from "../common/words.js";
 
@@ -15,7 +16,7 @@ export class Cards {
   }
 
   /** Shows the questions. `alerting` has the ids of those with an open alert, and `counts` those of their lines. */
-  show(list, alerting, counts, isLive) {
+  show(list, alerting, counts, isLiveFor) {
     const questions = (this.#list = list).all.filter((question) => !question.isBlank);
     for (const [question, { item }] of this.#cards) {
       if (questions.includes(question)) continue;
@@ -27,7 +28,7 @@ export class Cards {
       const card = this.#cards.get(question) ?? this.#add(question);
       if (parent.children[place] !== card.item) parent.insertBefore(card.item, parent.children[place]);
       const { accepted, answer } = question;
-      const title = titleOf(question);
+      const [title, isLive] = [titleOf(question), isLiveFor(question)];
       setText(card.title, title);
       card.choose.ariaPressed = question === list.selected;
       card.remove.ariaLabel = `Remove: ${title}`;
@@ -36,6 +37,7 @@ export class Cards {
       setText(card.answer, (answer?.text(isLive) ?? (accepted ? "…" : "Not running")) + crossed);
       setText(card.age, answer?.ageText ?? "");
       card.alarm.hidden = !(accepted?.alert && alerting.has(question.id) && isLive);
+      card.origin.show(answer?.result);
       setText(card.pending, pendingWord(question));
       card.pending.classList.toggle("refused", Boolean(question.problem));
       setText(card.note, question.failure ?? question.warning ?? "");
@@ -47,7 +49,8 @@ export class Cards {
   #add(question) {
     const [title, answer, age, pending] = ["question", "answer", "age", "badge pending"].map((className) => make("span", { className }));
     const alarm = make("span", { className: "badge alarm" }, "Alert");
-    const badges = make("span", { className: "badges" }, pending, alarm);
+    const origin = new AnswerBadges();
+    const badges = make("span", { className: "badges" }, ...origin.elements, pending, alarm);
     const choose = make("button", { className: "choose", onclick: () => this.#list.select(question) }, title, badges, answer, age);
     const onclick = () => {
       element("add-question").focus();
@@ -56,7 +59,7 @@ export class Cards {
     const remove = make("button", { className: "remove", onclick }, "×");
     const note = make("p", { className: "warning", role: "status" });
     const item = make("li", {}, choose, remove, note);
-    return this.#cards.set(question, { item, choose, remove, title, answer, age, alarm, pending, note }).get(question);
+    return this.#cards.set(question, { item, choose, remove, title, answer, age, alarm, origin, pending, note }).get(question);
   }
 }
 

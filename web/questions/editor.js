@@ -4,7 +4,7 @@ import { element, make, markField, setOptions, setText } from "../common/dom.js"
 import { locates, percent, questionText } from "../common/words.js";
 import { adviceOn } from "./advice.js";
 import { applies } from "./fields.js";
-import { changeKind, STARTERS } from "./starters.js";
+import { changeKind, modelFor, STARTERS } from "./starters.js";
 
 const HOW_OF_TYPE = { text: "typed", textarea: "typed", range: "slid" };
 
@@ -29,7 +29,7 @@ export class Editor {
       this.#list.discard();
     });
     for (const [textContent, starter] of Object.entries(STARTERS)) {
-      const onclick = () => this.set(starter, "starter");
+      const onclick = () => this.set({ model: modelFor(this.#list.selected.fields, starter.kind), ...starter }, "starter");
       element("starters").append(make("button", { type: "button", className: "chip", textContent, onclick }));
     }
   }
@@ -45,9 +45,10 @@ export class Editor {
   }
 
   /** Shows the list's selected question. It leaves the inputs alone while they are what is being typed. */
-  show(list) {
+  show(list, models) {
     const question = (this.#list = list).selected;
     this.#offerLinks(list, question);
+    this.#offerModels(models, question.fields);
     if (question !== this.#shown.question || question.revision !== this.#shown.revision) {
       [this.#shown, this.#questionOfKind] = [{ question, revision: question.revision }, {}];
       this.#fill(question.fields);
@@ -59,6 +60,7 @@ export class Editor {
     setText(element("editor-title"), accepted ? "Edit" : "New question");
     setText(element("unsaved"), pending);
     element("discard").hidden = !question.isEdited;
+    setText(element("remote-notice"), typed ? models.remoteWarning(typed) : "");
     setText(element("problem"), problem?.message ?? "");
     setText(element("advice"), advice?.message ?? "");
     markField(this.#form, problem?.field, element("problem"));
@@ -73,10 +75,25 @@ export class Editor {
     };
     for (const [name, [without, fits, words]] of Object.entries(offers)) {
       const options = acceptedQueries.filter((query) => query.id !== id && fits(query)).map((query) => new Option(words(query), query.id));
-      if (fields[name] && !options.some(({ value }) => value === fields[name])) options.push(new Option(fields[name]));
-      setOptions(this.#form.elements[name], [new Option(without, ""), ...options]);
-      this.#form.elements[name].value = fields[name];
+      this.#offer(name, without, options, fields[name]);
     }
+  }
+
+  /** Lists the models for the question, its description and its second opinion. */
+  #offerModels(models, fields) {
+    const choices = { model: locates(fields) ? models.locating : models.talking, describe_model: models.talking, verify: models.talking };
+    const usual = { model: models.nameFor({ kind: fields.kind }), describe_model: "default" };
+    for (const [name, names] of Object.entries(choices)) {
+      const options = names.filter((each) => each !== usual[name]).map((each) => new Option(models.label(each), each));
+      this.#offer(name, usual[name] ? models.label(usual[name]) : "None", options, fields[name], models.label(fields[name]));
+    }
+  }
+
+  /** Fills a select. Its first option has no value, and what is `chosen` stays although it is no longer on offer. */
+  #offer(name, without, options, chosen, chosenLabel = chosen) {
+    const unlisted = chosen && !options.some(({ value }) => value === chosen) ? [new Option(chosenLabel, chosen)] : [];
+    setOptions(this.#form.elements[name], [new Option(without, ""), ...options, ...unlisted]);
+    this.#form.elements[name].value = chosen;
   }
 
   #placeAdvice(name) {
@@ -99,7 +116,7 @@ export class Editor {
 
   #showFieldsOfKind(fields) {
     const { kind, alert, threshold } = fields;
-    const { question, equals } = this.#form.elements;
+    const { question, equals, verify_prompt } = this.#form.elements;
     element("rule").hidden = !alert;
     for (const input of this.#inputs) {
       (input.closest("label") ?? input).hidden = !applies(fields, input.name) || input.options?.length === 1;
@@ -107,6 +124,7 @@ export class Editor {
     }
     question.placeholder = locates({ kind }) ? "Name an object" : "Ask about the picture";
     equals.placeholder = kind === "json" ? '{"main_object": "cat"}' : "The answer that sets it off";
+    verify_prompt.placeholder = locates({ kind }) ? "Whether it is there" : "The same question";
     setText(element("threshold-value"), percent(threshold) + (alert ? "" : ", for the alert"));
   }
 }

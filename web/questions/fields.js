@@ -20,6 +20,16 @@ const KINDS_OF = {
 };
 const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
 const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0, gap_s: undefined };
+const CLIP_DEFAULTS = { before_s: 5, after_s: 5 };
+const VERIFY_DEFAULTS = { timeout_s: 60, retry_s: 10 };
+/** The field that must be set for each of these to mean anything. */
+const SWITCH_OF = {
+  describe_prompt: "describe",
+  describe_model: "describe",
+  verify_prompt: "verify",
+  before_s: "clip",
+  after_s: "clip",
+};
 const EDGES = { x_min: 0, y_min: 0, x_max: 1, y_max: 1 };
 const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min", when: "condition" };
 const NOT_WITH_CROSSING = ["when", "min_count", "for_s", "clear_s", "gap_s"];
@@ -38,6 +48,7 @@ export const takes = (kind, field) => (KINDS_OF[field] ?? KINDS).includes(kind);
 /** Returns whether a field means anything, given the others. */
 export function applies(fields, name) {
   const hasLine = takes(fields.kind, "line") && fields.line.trim() !== "";
+  if (name in SWITCH_OF) return Boolean(fields[SWITCH_OF[name]]);
   if (name === "crossing") return hasLine;
   if (name === "track") return takes(fields.kind, name) && !hasLine; // a line implies it
   return takes(fields.kind, name) && !(hasLine && fields.crossing && NOT_WITH_CROSSING.includes(name));
@@ -47,6 +58,7 @@ export const isObject = (value) => typeof value === "object" && value !== null &
 
 /** Returns the name of the field that an error's `param`, such as "alert.for_s", is about. */
 export function fieldOf({ param, message }) {
+  if (/\bverify\b/.test(param ?? "")) return param.endsWith(".prompt") ? "verify_prompt" : "verify";
   const name = param?.split(".").at(-1).replace(/\[\d+\]/, "") ?? message.match(/^\w+(?= needs)/)?.[0];
   return FIELD_OF_PARAM[name] ?? name;
 }
@@ -67,6 +79,7 @@ export function toFields(query, former) {
     anchor: query.anchor === "center" ? "center" : "",
     each: query.each ?? "",
     condition: query.when ?? "",
+    model: query.model ?? "",
     ...Object.fromEntries(NUMBERS.map((name) => [name, String(query[name] ?? "")])),
     ...cropFields(query.crop),
     ...rule,
@@ -102,6 +115,7 @@ export function toQuery(fields, former) {
   for (const name of ["zone", "line"]) query[name] = toPoints(fields, name);
   for (const name of ["track", "anchor", "each"]) query[name] = (takes(kind, name) && fields[name]) || undefined;
   query.when = fields.condition || undefined;
+  query.model = fields.model || undefined;
   return query;
 }
 
@@ -130,9 +144,10 @@ export function isSameQuery(one, other) {
 }
 
 function fingerprint(query) {
-  const sorted = (object) => Object.entries(object).filter(([, value]) => value !== undefined).sort();
+  const sorted = (object) => Object.entries(object ?? {}).filter(([, value]) => value !== undefined).sort();
   const { alert, ...rest } = unlessWrong(() => toQuery(toFields(query), query)) ?? query;
-  return JSON.stringify([sorted(rest), sorted(alert ?? {})]);
+  const { verify, clip, ...rule } = alert ?? {};
+  return JSON.stringify([rest, rule, verify, clip].map(sorted));
 }
 
 /** Returns the probability of yes at which the rule turns. */
@@ -141,15 +156,29 @@ export function yesThreshold({ threshold, alert, when }) {
 }
 
 function ruleFields(rule) {
-  const numbers = Object.entries(RULE_DEFAULTS).map(([name, usual]) => [name, String(rule[name] === usual ? "" : (rule[name] ?? ""))]);
   return {
     when: String(rule.equals !== false),
     equals: { string: rule.equals, object: JSON.stringify(rule.equals) }[typeof rule.equals] ?? "",
     threshold: String(rule.min_probability ?? 0.5),
-    describe: Boolean(rule.describe),
+    describe: Boolean(rule.describe || rule.describe_prompt || rule.describe_model),
+    describe_prompt: rule.describe_prompt ?? "",
+    describe_model: rule.describe_model ?? "",
+    verify: rule.verify?.model ?? "",
+    verify_prompt: rule.verify?.prompt ?? "",
+    clip: Boolean(rule.clip),
     crossing: rule.crossing ?? "",
-    ...Object.fromEntries(numbers),
+    ...numberFields(rule, RULE_DEFAULTS),
+    ...numberFields(rule.clip ?? {}, CLIP_DEFAULTS),
   };
+}
+
+/** Returns a field for each of the defaults. It is empty where the number is the default one. */
+function numberFields(numbers, defaults) {
+  return Object.fromEntries(Object.entries(defaults).map(([name, usual]) => [name, String(numbers[name] === usual ? "" : (numbers[name] ?? ""))]));
+}
+
+function toNumbers(fields, defaults) {
+  return Object.fromEntries(Object.entries(defaults).map(([name, usual]) => [name, numberIn(fields, name) ?? usual]));
 }
 
 function toRule(fields, former) {
@@ -159,8 +188,11 @@ function toRule(fields, former) {
   else if (fields.kind === "json") rule.equals = parsed(fields, "equals", "The alert's value");
   else rule.equals = filled(fields, "equals", "Type the answer that sets the alert off.");
   if (takes(fields.kind, "threshold")) rule.min_probability = Number(fields.threshold);
-  for (const [name, usual] of Object.entries(RULE_DEFAULTS)) rule[name] = numberIn(fields, name) ?? usual;
-  return rule;
+  const text = (name) => (applies(fields, name) && fields[name].trim()) || undefined;
+  [rule.describe_prompt, rule.describe_model] = [text("describe_prompt"), text("describe_model")];
+  rule.verify = fields.verify ? { ...VERIFY_DEFAULTS, ...former?.verify, model: fields.verify, prompt: text("verify_prompt") } : undefined;
+  rule.clip = fields.clip ? { ...former?.clip, ...toNumbers(fields, CLIP_DEFAULTS) } : undefined;
+  return { ...rule, ...toNumbers(fields, RULE_DEFAULTS) };
 }
 
 function choicesOf(fields) {

@@ -132,6 +132,7 @@ export class QuestionList {
         question.isBeingRemoved = false;
       } else if (query) {
         const taken = [...stream.queries, ...this.all].map(({ id }) => id);
+        if (question.id === null) question.inherited = {}; // a removed question may have had the same id
         question.id ??= idFrom(query.prompt ?? "", taken, query.kind);
         await this.write(question, "PUT", query, ifUnchanged);
         if (question.confirmed === query) question.confirmed = null;

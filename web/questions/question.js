@@ -26,6 +26,10 @@ export class Question {
   revision = 0;
   /** Whether the fields hold another question, and no rewording of the accepted one. */
   isAnother = false;
+  /** For a question that was added here: by stream, the ids of the examples that its id already had. */
+  inherited = null;
+  /** The wording for which the user chose to keep the examples of other wordings. */
+  keepsExamplesFor = null;
 
   answer = null;
   earlierAnswer = null;
@@ -47,8 +51,8 @@ export class Question {
 
   /** Returns what outlasts a reload. */
   toJSON() {
-    const { id, fields, accepted, needsConfirmation, problem, conflict } = this;
-    return { id, fields, accepted, needsConfirmation, problem, conflict };
+    const { id, fields, accepted, needsConfirmation, problem, conflict, inherited, keepsExamplesFor } = this;
+    return { id, fields, accepted, needsConfirmation, problem, conflict, inherited, keepsExamplesFor };
   }
 
   /** The query in the fields, or undefined while they are incomplete. */
@@ -122,9 +126,9 @@ export class Question {
     [this.earlierAnswer, this.answer] = [this.answer, new Answer(result, query, ageMs)];
     [this.partial, this.failure] = [null, null];
     this.warning = result.warning ?? this.warning;
-    if (result.kind !== "yes_no" || result.probability === null) return;
+    if (result.kind !== "yes_no" || result.value === null) return;
     const { takenAt: at, lastsMs } = this.answer;
-    this.history.push({ at, lastsMs, probability: result.probability, wording: this.wording });
+    this.history.push({ at, lastsMs, probability: result.probability ?? Number(result.value), wording: this.wording });
     while (at - this.history[0].at > HISTORY_MS) this.history.shift();
   }
 

@@ -28,6 +28,9 @@ const BEGINNINGS = [
   { kind: "json", question: "Describe this image in JSON.", schema: JSON.stringify(SCHEMA, null, 1) },
 ];
 
+/** Returns the model to keep for another kind. Few models both answer in words and find objects. */
+export const modelFor = (fields, kind) => (locates(fields) === locates({ kind }) ? fields.model : "");
+
 /** Returns the changes to `fields` for another kind. Typed words are carried over to a kind that takes the same sort. */
 export function changeKind(fields, kind, formerQuestion) {
   const beginning = BEGINNINGS.find((each) => each.kind === kind) ?? {};
@@ -36,6 +39,7 @@ export function changeKind(fields, kind, formerQuestion) {
   return {
     kind,
     question: carried ?? (formerQuestion || beginning.question) ?? fields.question,
+    model: modelFor(fields, kind),
     choices: fields.choices || (beginning.choices ?? ""),
     schema: fields.schema || (beginning.schema ?? ""),
   };

@@ -44,7 +44,7 @@ export class Camera {
       this.#fail("Browsers give a camera only to localhost or HTTPS. Start the service with --lan.");
       return;
     }
-    explain("Allow the camera to begin. Its pictures go to this service alone.", { offersHelp: true });
+    explain("Allow the camera to begin. Its pictures go only to this service and the models that you ask.", { offersHelp: true });
     try {
       const which = deviceId ? { deviceId: { exact: deviceId } } : { facingMode: "environment" };
       const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 1280, height: 720, ...which } });

@@ -11,6 +11,9 @@ export async function ownStreamId({ file, deviceId }) {
   return [await tabName, file ? "file" : deviceId?.replace(/\W/g, "").slice(0, 6)].filter(Boolean).join("-");
 }
 
+/** Returns whether a stream is one that this browser sends. */
+export const isOwnStream = (id) => load("tabs", []).some((tab) => id === tab || id.startsWith(`${tab}-`));
+
 /** Returns what to call a stream that a page made, or undefined for any other. */
 export function ownStreamName(id) {
   const [, tab, source] = id.match(/^(page-\d+)(?:-(\w+))?$/) ?? [];

@@ -36,9 +36,9 @@ export class Link {
     return this.socket.open && this.hasQueries && this.socket.native.bufferedAmount === 0;
   }
 
-  /** Whether more of a frame is used than one tile holds. */
+  /** Whether more of a frame is used than one tile of the default model holds. */
   get wantsDetail() {
-    return this.#questions.acceptedQueries.some((query) => query.crop || query.alert || locates(query));
+    return this.#questions.acceptedQueries.some((query) => query.crop || query.alert || query.model || locates(query));
   }
 
   /** Whether every frame is of use, however slow the models are. */

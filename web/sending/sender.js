@@ -52,7 +52,7 @@ export class Sender {
     const wantsSocket = this.#camera.isFile || new URLSearchParams(location.search).get("transport") === "websocket";
     const { socket } = this.#link;
     for (;;) {
-      await until(() => this.#signal.aborted || (socket.open && this.#camera.hasFrame && this.#health.ready));
+      await until(() => this.#signal.aborted || (socket.open && this.#camera.hasFrame && this.#health.takesFrames));
       if (this.#signal.aborted) return;
       const { native } = socket;
       const hasClosed = () => socket.native !== native || !socket.open;
@@ -95,11 +95,11 @@ export class Sender {
   async #offerImage() {
     const now = performance.now();
     const isDue = now - this.#lastTakenAt >= this.#intervalMs;
-    if (!isDue || this.#isEncoding || !this.#link.wantsImage || !this.#health.ready) return;
+    if (!isDue || this.#isEncoding || !this.#link.wantsImage || !this.#health.takesFrames) return;
     this.#lastTakenAt = now;
     this.#isEncoding = true;
-    const { tile, tiles } = this.#health.ready;
-    const side = tiles || this.#link.wantsDetail ? Infinity : tile;
+    const { tile, tiles } = this.#health.ready ?? {}; // a remote model has no tile
+    const side = !tile || tiles || this.#link.wantsDetail ? Infinity : tile;
     const image = await this.#camera.takeJpeg(side).finally(() => (this.#isEncoding = false));
     if (image && this.#link.socket.open) this.#remember(this.#link.sendImage(image), now);
   }

@@ -3,6 +3,7 @@
 import { element, setText } from "../common/dom.js";
 import { sleep } from "../common/waiting.js";
 import { exchange } from "./http.js";
+import { Models } from "./models.js";
 
 const POLL_MS = { ready: 2000, waiting: 400 };
 const DEADLINE_MS = 5000;
@@ -12,20 +13,22 @@ const WAITING = {
   recovering: "The engine stopped, and is starting again",
   unreachable: "The service does not answer. Trying again",
 };
-const DETECTOR_WAITING = {
-  downloading: "Downloading the detector",
-  loading: "Loading the detector",
-  recovering: "The detector stopped, and is starting again",
-};
 
 export class Health {
   /** The reply of /healthz, or null until the model is ready. */
   ready = null;
   isReachable = true;
+  /** The models as they were last reported. */
+  models = new Models();
 
-  /** What the detector is doing while it cannot answer, or undefined. */
-  get detectorWait() {
-    return DETECTOR_WAITING[this.ready?.models?.detector?.state];
+  /** Whether any model can take frames. */
+  get takesFrames() {
+    return this.ready !== null || (this.isReachable && this.models.isAnotherReady);
+  }
+
+  /** Returns whether a query's answers can be of the present. A named model goes on while the default one is away. */
+  serves(query) {
+    return this.ready !== null || (this.isReachable && (query?.model ?? "default") !== "default");
   }
 
   async follow() {
@@ -34,17 +37,19 @@ export class Health {
       const health = reply?.json?.status ? reply.json : { status: "unreachable" };
       this.ready = health.status === "ready" ? health : null;
       this.isReachable = health.status !== "unreachable";
+      if (health.models) this.models = new Models(health.models);
       this.#show(health);
       await sleep(this.ready ? POLL_MS.ready : POLL_MS.waiting);
     }
   }
 
   #show({ status, model, device, dtype, random_weights, storage, done_bytes, total_bytes }) {
-    const facts = [model, device, dtype, random_weights && "random weights"].filter(Boolean).join(" · ");
-    setText(element("model"), facts);
+    const place = model && this.models.remote.includes("default") ? "remote: frames leave this service" : device;
+    setText(element("model"), [model, place, dtype, random_weights && "random weights"].filter(Boolean).join(" · "));
+    setText(element("failed-models"), this.isReachable ? this.models.failures.join(" ") : "");
     setText(element("storage-notice"), storage ? `Trouble with the data folder: ${storage}` : "");
 
-    const wait = this.ready ? this.detectorWait : (WAITING[status] ?? "The model is not ready");
+    const wait = this.ready ? this.models.anyWaitText : (WAITING[status] ?? "The model is not ready");
     const megabytes = (bytes) => Math.round(bytes / 1e6);
     const amount = total_bytes ? `: ${megabytes(done_bytes)} of ${megabytes(total_bytes)} MB` : "…";
     element("model-notice").hidden = !wait;

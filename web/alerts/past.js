@@ -1,0 +1,92 @@
+// Puts a new yes/no question to the pictures of stored alerts, and lists the answers as they come.
+
+import { element, make, setText } from "../common/dom.js";
+import { answerText, count } from "../common/words.js";
+import { requestLines } from "../service/api.js";
+import { plainly } from "../service/errors.js";
+import { Row } from "./row.js";
+
+export class Past {
+  #form = element("ask-past");
+  #run = null; // the AbortController of the question whose answers are shown
+
+  /** `filters()` returns the history's present filters. */
+  constructor(filters) {
+    this.#form.addEventListener("submit", (event) => {
+      event.preventDefault();
+      const prompt = this.#form.elements.prompt.value.trim();
+      if (prompt) this.#ask(prompt, filters());
+    });
+    element("past-stop").addEventListener("click", () => this.#run.abort());
+    element("past-close").addEventListener("click", () => {
+      this.close();
+      element("timeline").focus({ preventScroll: true });
+    });
+  }
+
+  /** Stops asking, and shows the timeline again. */
+  close() {
+    this.#begin(null);
+  }
+
+  #begin(run) {
+    this.#run?.abort();
+    this.#run = run;
+    [element("past").hidden, element("listed").hidden] = [!run, Boolean(run)];
+    element("past-answers").replaceChildren();
+    setText(element("past-error"), "");
+  }
+
+  async #ask(prompt, filters) {
+    const run = new AbortController();
+    const tally = { total: undefined, done: 0, yes: 0, failed: 0 };
+    this.#begin(run);
+    setText(element("past-title"), prompt);
+    this.#showProgress(tally);
+    const error = await this.#read(prompt, filters, run.signal, tally).catch((failure) => failure);
+    if (run !== this.#run) return;
+    if (error && !run.signal.aborted) setText(element("past-error"), plainly(error));
+    if (element("past-stop") === document.activeElement) element("past-close").focus();
+    this.#showProgress(tally, run.signal.aborted ? "Stopped" : error ? "Cut off" : "Done");
+  }
+
+  async #read(prompt, filters, signal, tally) {
+    const given = Object.entries(filters).filter(([, value]) => value);
+    const { headers, lines } = await requestLines("alerts/ask", { ...Object.fromEntries(given), prompt }, signal);
+    tally.total = Number(headers.get("X-Total-Count"));
+    this.#showProgress(tally);
+    for await (const line of lines) {
+      if (signal.aborted) return;
+      if (!line.id) throw errorOf(line);
+      tally.done++;
+      tally.yes += line.answer === true;
+      tally.failed += typeof line.answer !== "boolean";
+      element("past-answers").append(rowOf(line));
+      this.#showProgress(tally);
+    }
+  }
+
+  /** `outcome` is the word for how the asking ended, once it has. */
+  #showProgress({ total, done, yes, failed }, outcome) {
+    const bar = element("past-progress");
+    element("past-stop").hidden = bar.hidden = Boolean(outcome);
+    if (total) bar.value = done / total;
+    else bar.removeAttribute("value");
+    const counted = total === undefined ? "" : `Asked about ${done.toLocaleString("en")} of ${count(total, "picture")}: ${yes} yes${failed ? `, ${failed} without an answer` : ""}.`;
+    setText(element("past-count"), total === 0 ? "No stored picture matches the filters." : counted);
+    setText(element("past-outcome"), outcome ? `${outcome}.` : ""); // only this is spoken
+  }
+}
+
+const errorOf = ({ error }) => new Error(error?.message ?? error ?? "The service sent something else than an answer.");
+
+function rowOf(alert) {
+  const row = new Row();
+  row.show(alert, {});
+  const isAnswered = typeof alert.answer === "boolean";
+  const words = isAnswered ? answerText({ kind: "yes_no", value: alert.answer, probability: alert.probability }) : "No answer";
+  const why = alert.error ? `: ${plainly(errorOf(alert))}` : "";
+  row.element.prepend(make("p", { className: "answer new-answer" }, words + why));
+  row.element.classList.toggle("no", alert.answer === false);
+  return row.element;
+}

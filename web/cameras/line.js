@@ -1,0 +1,28 @@
+// Shows one question of a stream on the wall, with its answer.
+
+import { AnswerBadges } from "../common/badges.js";
+import { make, setText } from "../common/dom.js";
+import { countsText, questionText, takesExamples } from "../common/words.js";
+import { shownAnswer, Verdict } from "../teaching/verdict.js";
+
+export class AnswerLine {
+  #question = make("span", { className: "question" });
+  #answer = make("span", { className: "answer" });
+  #age = make("span", { className: "age" });
+  #alarm = make("span", { className: "badge alarm" });
+  #origin = new AnswerBadges();
+  #verdict = new Verdict();
+  #badges = make("span", { className: "badges" }, ...this.#origin.elements, this.#alarm);
+  element = make("li", {}, this.#question, this.#badges, this.#answer, this.#age, this.#verdict.element);
+
+  show(stream, query, answer, isLive, models) {
+    const counts = query.line && stream.counts[query.id];
+    this.element.className = answer && !answer.isCurrent(isLive) ? "stale" : "";
+    setText(this.#question, questionText(query));
+    setText(this.#alarm, isLive && stream.alerting.includes(query.id) ? "Alert" : "");
+    setText(this.#answer, (answer?.text(isLive) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
+    setText(this.#age, answer?.ageText ?? "");
+    this.#origin.show(answer?.result);
+    this.#verdict.show(takesExamples(query) && models.canBeTaught(query) ? shownAnswer(stream.id, query, answer, isLive) : null);
+  }
+}

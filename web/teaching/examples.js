@@ -1,0 +1,37 @@
+// Calls the routes of one question's examples, and words what they say.
+
+import { count, valueName } from "../common/words.js";
+import { request } from "../service/api.js";
+
+const STORING_MS = 30e3; // the model looks at the picture first
+
+export class Examples {
+  constructor(stream, query) {
+    this.path = `streams/${stream}/queries/${query}/examples`;
+  }
+
+  list() {
+    return request(this.path);
+  }
+
+  /** `picture` is `{frame}` or `{alert}`. */
+  add(value, picture) {
+    return request(this.path, "POST", { value, ...picture }, {}, STORING_MS);
+  }
+
+  /** Removes one example, or without an id all of them. */
+  remove(id) {
+    return request(id === undefined ? this.path : `${this.path}/${id}`, "DELETE").catch((error) => error.status === 404 || Promise.reject(error));
+  }
+}
+
+export const valuesOf = (query) => (query.kind === "choice" ? query.choices : [true, false]);
+
+/** Returns how far a question is taught, from the list of its examples. */
+export function progressText({ examples, taught, right, checked, needs }) {
+  const needed = new Intl.ListFormat("en").format(needs.map((value) => `“${valueName(value)}”`));
+  if (needs.length) return `Not taught yet: it needs an example of ${needed}.`;
+  if (!taught) return "Each answer has an example, but the model has not looked at them all yet.";
+  const score = checked ? `Left out in turn, ${right} of ${checked} are answered right.` : "With two of an answer, they can be checked against each other.";
+  return `Taught with ${count(examples.length, "example")}. ${score}`;
+}

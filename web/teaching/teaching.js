@@ -1,0 +1,134 @@
+// Teaching in the live view: the verdict on the selected question's answer, its examples, and what to label next.
+
+import { element, setText } from "../common/dom.js";
+import { count, takesExamples } from "../common/words.js";
+import { plainly } from "../service/errors.js";
+import { Examples, progressText, valuesOf } from "./examples.js";
+import { exampleItem, Gallery, suggestionItem } from "./gallery.js";
+import { shownAnswer, Verdict } from "./verdict.js";
+
+const POLL_MS = 3000;
+
+export class Teaching {
+  #verdict = new Verdict(() => this.#load());
+  #gallery = new Gallery(element("examples"), ({ id, right }) => `${id} ${right}`);
+  #suggestions = new Gallery(element("suggestions"), ({ frame, time }) => `${frame} ${time}`);
+  /** The question that is shown, as `{list, question, stream, wording, examples, listed, isCutOff}`, or null. */
+  #topic = null;
+  #requests = 0;
+  #nextLoadAt = 0;
+
+  constructor() {
+    element("judging").prepend(this.#verdict.element);
+    element("clear-examples").addEventListener("click", () => this.#clear());
+    element("drop-foreign").addEventListener("click", () => this.#remove(this.#foreign().examples.map(({ id }) => id)));
+    element("keep-foreign").addEventListener("click", () => this.#keepForeign());
+  }
+
+  /** Shows the list's selected question. It is called for every answer, and asks the service only now and then. */
+  show(list, isLive, models) {
+    const { selected: question, streamId: stream } = list;
+    const isTeachable = Boolean(stream) && takesExamples(question.accepted);
+    const topic = this.#topic;
+    if (!isTeachable) this.#setTopic(null);
+    else if (topic?.question !== question || topic.stream !== stream || topic.wording !== question.wording) {
+      this.#setTopic({ list, question, stream, wording: question.wording, examples: new Examples(stream, question.id) });
+    }
+    const isOffered = isTeachable && models.canBeTaught(question.accepted);
+    this.#verdict.show(isOffered ? shownAnswer(stream, question.accepted, question.answer, isLive) : null);
+    if (isTeachable && performance.now() > this.#nextLoadAt) this.#load();
+  }
+
+  #setTopic(topic) {
+    if (topic === this.#topic) return;
+    [this.#topic, this.#nextLoadAt] = [topic, 0];
+    setText(element("teaching-error"), "");
+    this.#draw();
+  }
+
+  async #load() {
+    const [topic, number] = [this.#topic, ++this.#requests];
+    if (!topic) return;
+    this.#nextLoadAt = Infinity;
+    const listed = await topic.examples.list().catch(() => null);
+    if (topic !== this.#topic || number !== this.#requests) return;
+    this.#nextLoadAt = performance.now() + (listed ? POLL_MS : POLL_MS / 3);
+    [topic.listed, topic.isCutOff] = [listed ?? topic.listed, !listed];
+    const { inherited } = topic.question;
+    if (listed && inherited && !Object.hasOwn(inherited, topic.stream)) {
+      inherited[topic.stream] = listed.examples.map(({ id }) => id);
+      topic.list.changed();
+    }
+    this.#draw();
+  }
+
+  #draw() {
+    const { listed, question, isCutOff } = this.#topic ?? {};
+    const { examples = [], suggestions = [], warnings = [], unavailable } = listed ?? {};
+    const progress = listed && (unavailable ? plainly({ message: unavailable }) : progressText(listed));
+    setText(element("teaching-progress"), listed ? (isCutOff ? "Was: " : "") + progress : "");
+    setText(element("teaching-warnings"), warnings.map((message) => plainly({ message })).join(" "));
+    const foreign = listed && this.#foreign();
+    element("foreign").hidden = !foreign;
+    setText(element("foreign-text"), foreign?.text ?? "");
+    element("clear-examples").hidden = examples.every(({ fixed }) => fixed);
+    this.#gallery.show(examples, (example) => exampleItem(example, () => this.#remove([example.id])));
+    // A frame must not be swapped for another under the pointer.
+    const isBeingLabelled = listed && element("suggestions").matches(":hover, :focus-within");
+    if (!isBeingLabelled) this.#showSuggestions(suggestions, question?.accepted);
+    element("teaching").hidden = !examples.length && element("suggestions").hidden && !element("teaching-error").textContent;
+  }
+
+  #showSuggestions(suggestions, query) {
+    this.#suggestions.show(suggestions, (each) => {
+      const item = suggestionItem(each, query, valuesOf(query), (value) => this.#label(item, each.frame, value));
+      return item;
+    });
+    element("suggestions-title").hidden = !suggestions.length;
+  }
+
+  /** Returns the examples that may be about something else as `{examples, text}`, or undefined. */
+  #foreign() {
+    const { listed, stream, question: { inherited, keepsExamplesFor, accepted } } = this.#topic;
+    const removable = listed.examples.filter(({ fixed }) => !fixed);
+    const left = removable.filter(({ id }) => inherited?.[stream]?.includes(id));
+    const reworded = keepsExamplesFor === accepted.prompt ? [] : removable.filter(({ prompt }) => prompt !== accepted.prompt);
+    const [examples, origin] = left.length ? [left, "a removed question"] : [reworded, "other words"];
+    if (!examples.length) return undefined;
+    return { examples, text: `This question uses ${count(examples.length, "example")} stored for ${origin}: “${examples[0].prompt}”` };
+  }
+
+  #keepForeign() {
+    const { list, question, stream } = this.#topic;
+    if (question.inherited) question.inherited[stream] = [];
+    question.keepsExamplesFor = question.accepted.prompt;
+    list.changed();
+    element("teaching-title").focus({ preventScroll: true });
+    this.#draw();
+  }
+
+  #clear() {
+    if (confirm("Remove this question's examples? That cannot be undone.")) this.#remove([undefined]);
+  }
+
+  #remove(ids) {
+    element("judging").focus({ preventScroll: true }); // the button is about to go
+    return this.#change((examples) => Promise.all(ids.map((id) => examples.remove(id))));
+  }
+
+  /** The item stays in its place until the pointer has left, so that a second click labels no other frame. */
+  async #label(item, frame, value) {
+    element("teaching-title").focus({ preventScroll: true });
+    item.inert = true;
+    item.inert = await this.#change((examples) => examples.add(value, { frame }));
+  }
+
+  /** Changes the examples and shows the error, if any. Returns whether it worked. */
+  async #change(work) {
+    const topic = this.#topic;
+    const error = await work(topic.examples).then(() => null, (failure) => failure);
+    if (topic === this.#topic) setText(element("teaching-error"), error ? plainly(error) : "");
+    this.#load();
+    return !error;
+  }
+}
