@@ -105,7 +105,7 @@ class EngineInfo(ModelInfo):
     shortcuts: tuple[str, ...]  # those in use that can change an answer
     pipeline: bool
     random_weights: bool
-    tile: int  # the side of the square picture that the model sees, in pixels
+    tile: int  # the side of the square tile that the model sees, or of one as large, in pixels
     exact_resize_edge: int | None  # when exact: the longest edge of the model's own first resize
     tiles: bool = False
     tiling: Tiling = field(default_factory=SmolTiling)
@@ -123,7 +123,9 @@ class EngineInfo(ModelInfo):
 
     def check_branch(self, branch: Branch) -> None:
         if isinstance(branch.constraint, Locate) and not self.locates:
-            raise ValueError(f"{self.model} gives no boxes or points; {MOONDREAM} and a Detector do")
+            raise ValueError(
+                f"{self.model} gives no boxes or points; Qwen3-VL, {MOONDREAM} and a Detector do"
+            )
         if isinstance(branch.constraint, Locate) and branch.constraint.min_score is not None:
             raise ValueError(f"{self.model} gives no scores, so it takes no min_score")
 

@@ -34,7 +34,7 @@ class Picture:
 
     pixels: Pixels
     key: str | None = None
-    grid: Grid | None = None  # once it is cut; the pixels are then [tiles, side, side, 3]
+    grid: Grid | None = None  # once it is cut; the pixels are then [tiles, height, width, 3]
     stream: str | None = None
     live: bool = False
 

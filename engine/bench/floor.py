@@ -54,8 +54,9 @@ def floor_ms(
     def seconds(flops: float, parameters: int, rate: float = rates.flops) -> float:
         return max(frames * flops / rate, 2 * parameters / rates.bytes_per_s)
 
-    encoder, projector = weights("encoder.layers", "vision.blocks"), weights("connector", "proj_mlp")
-    decoder, head = weights("text_model.layers", "text.blocks"), shape.vocab * shape.width
+    encoder = weights("encoder.layers", "vision.blocks", "visual.blocks")
+    projector = weights("connector", "proj_mlp", "merger")
+    decoder, head = weights("_model.layers", "text.blocks"), shape.vocab * shape.width
     per_tile = vision.patches * (2 * encoder + 4 * vision.patches * vision.width * vision.layers)
     projected = (1 if shape.merged_tiles > 1 else tiles) * shape.image_tokens
     return 1e3 * (

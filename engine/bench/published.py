@@ -39,7 +39,7 @@ class Comparison(NamedTuple):
 def compare(config: EngineConfig, pictures: Mapping[str, Pixels], name: str) -> Iterator[Comparison]:
     """Yields both answers to each task. Nothing else here runs code that is published with a model."""
     engine = Engine(config)
-    if not engine.info.locates:
+    if not engine._loaded.model.regions:
         raise LoadError(f"{config.model} is not a Moondream")
     published = _load_published(config.model, engine._loaded.folder).to(engine.info.device)
     question = f"Is there a {name} in this image?"

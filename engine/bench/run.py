@@ -19,6 +19,7 @@ from engine.bench.timeline import draw_timelines
 from engine.bench.video import cold_picture, forget_cold, read_clip, time_video
 from engine.config import EngineConfig, LoadError
 from engine.events import Result
+from engine.models.prompts import Layout
 from engine.request import Branch, Grid, Pixels, Request, YesNo
 from engine.runners.engine import Engine
 from engine.system import peak_memory, processor_name
@@ -64,7 +65,8 @@ def run_bench(
         peak_bytes["device"] = torch.cuda.max_memory_reserved(device)
 
     rates, cut = measure_rates(device, engine._loaded.products), engine.info.tiling.cut(tiles[0])
-    prompt = engine._loaded.prompts.encode((cut.grid or Grid(),), Branch(PROMPT))
+    layout = Layout(engine._loaded.model.shape.vision.token_grid(*cut.pixels.shape[1:3]), cut.grid or Grid())
+    prompt = engine._loaded.prompts.encode((layout,), Branch(PROMPT))
     floor = partial(floor_ms, engine._loaded, rates, tiles=len(cut.pixels), prompt=len(prompt))
     sizes = [(1, 1), *[(1, 3)] * engine.info.locates, *((batch, LONG_ANSWER) for batch in batches)]
     contenders, workloads = _contenders(engine, prompt), []
@@ -103,9 +105,7 @@ def _forced(tokens: int) -> Branch:
 
 def _contenders(engine: Engine, prompt: tuple[int, ...]) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {mode: partial(_generate, engine, on) for mode, on in MODES.items()}
-    if not (
-        engine.info.locates or engine.info.tiles
-    ):  # transformers has no Moondream; the baseline, no tiling
+    if not (engine.info.locates or engine.info.tiles):  # the baseline takes only SmolVLM's single tile
         baseline = Baseline(engine._loaded.folder, engine.info)
         contenders["transformers"] = partial(baseline.generate, prompt)
         if engine.info.device.startswith("cuda"):

@@ -33,7 +33,7 @@ class DecoderPasses:
         self.page_table = zeros((capacity.rows + 1, shape.context), torch.int32)
         self.last_sampled = zeros((capacity.rows + 1,), torch.int64)  # by row, never by batch position
         regions = first_fed_back(capacity, shape)
-        self._stored = torch.empty(regions + capacity.rows + 1, shape.width, dtype=shape.dtype, device=device)
+        self._stored = self.kv.new_empty(regions + capacity.rows + 1, shape.embedding_width)
         self.images = self._stored[:regions].unflatten(0, (-1, shape.image_tokens))  # by entry of the cache
         self._fed_back = self._stored[regions:]  # by row
         self._hidden = zeros((capacity.step_tokens, shape.width), shape.dtype)
@@ -53,7 +53,8 @@ class DecoderPasses:
 
     def forward(self, tokens: int, blocks: int) -> None:
         """Runs the decoder over the step's tokens, and stores their keys and values."""
-        token, stored, row, column, position, page = self.tables.tokens[:tokens].T.contiguous()  # [tokens]
+        table = self.tables.tokens[:tokens].T.contiguous()
+        (token, page, stored, row, column), positions = table[:5], table[5:]  # [tokens]; [parts, tokens]
         self.page_table.view(-1).index_copy_(0, row * self.page_table.shape[1] + column, page.int())
         token = torch.where(token == LAST_SAMPLED, self.last_sampled.index_select(0, row), token)
         hidden = torch.where(
@@ -66,7 +67,7 @@ class DecoderPasses:
             pool = self._layers[layer]
             return attend(self._kernels.ops.rotate_and_store(qkv, cast(Tensor, rotary), pool, page), pool)
 
-        hidden, attended = self._model.forward(hidden, position, store_and_attend)
+        hidden, attended = self._model.forward(hidden, positions, store_and_attend)
         self._hidden[:tokens].copy_(hidden)
         self._attended[:tokens].copy_(attended)
 

@@ -32,12 +32,12 @@ NO_PROBE = -1
 class Tables:
     """The tensors that describe a step to the device, and the one that brings its results back."""
 
-    pixels: Tensor  # [tiles, tile, tile, 3]
+    pixels: Tensor  # [tiles, the most bytes of a tile], each packed row by row at its own width
     tiles: Tensor  # [tiles, 2 + len(TilePlace)]: the cache entries of embeddings and features, and its place
     whole_tiles: Tensor  # [tiles, 2]: tile, the entry of its features
     patches: Tensor  # [patches, 3]: tile, patch, page
     patch_blocks: Tensor  # [blocks, len(Block)]
-    tokens: Tensor  # [tokens, 6]: token, stored embedding (0 for none), row, column, position, page
+    tokens: Tensor  # [tokens, 5 + position_parts]: token, page, stored embedding or 0, row, column, position
     blocks: Tensor  # [blocks, len(Block)]
     restores: Tensor  # [columns, 3]: a page of kept KV, the page to copy it to, its cell of the page table
     saves: Tensor  # [columns, 3]: a prefix's page, the page of kept KV to copy it to, and 0
@@ -53,12 +53,14 @@ class Tables:
         patches = capacity.step_images * shape.vision.patches
         columns = capacity.step_images * capacity.kept_columns
         return cls(
-            pixels=zeros((capacity.step_images, shape.tile, shape.tile, 3), torch.uint8),
+            pixels=zeros(
+                (capacity.step_images, shape.vision.patches * shape.vision.patch**2 * 3), torch.uint8
+            ),
             tiles=zeros((capacity.step_images, 2 + len(TilePlace._fields)), torch.int64),
             whole_tiles=zeros((capacity.step_images, 2), torch.int64),
             patches=zeros((patches, 3), torch.int64),
             patch_blocks=zeros((patches, len(Block._fields)), torch.int32),
-            tokens=zeros((capacity.step_tokens, 6), torch.int64),
+            tokens=zeros((capacity.step_tokens, 5 + shape.position_parts), torch.int64),
             blocks=zeros((capacity.step_tokens, len(Block._fields)), torch.int32),
             restores=zeros((columns, 3), torch.int64),
             saves=zeros((columns, 3), torch.int64),
@@ -91,7 +93,7 @@ class DecodeSlot:
         # Two, since the device may wait for the host between a step's forward and its sampling.
         self.forward_timer, self.sampling_timer = device.timer(), device.timer()
         self._image_tokens, self._context, self._capacity = shape.image_tokens, shape.context, capacity
-        self._patches, self._first_passing = shape.vision.patches, 1 + capacity.reused_tiles
+        self._vision, self._first_passing = shape.vision, 1 + capacity.reused_tiles
         self._first_fed_back = first_fed_back(capacity, shape)
 
     def device_seconds(self, step: Step) -> float:
@@ -102,12 +104,15 @@ class DecodeSlot:
         cells: list[int] = []
         first, staged = 0, self.host.pixels.numpy()
         for image, entry, kept, _, _ in step.encodings:
-            for tile, (pixels, state) in enumerate(zip(image.tiles, kept, strict=True), first):
-                staged[tile] = corrected(pixels, state.exposure if state else None)
-            places = [TilePlace(first, 0, 0, 0, 0, alone=len(kept) == 1)]
+            size = self._vision.patch_grid(*image.tiles.shape[1:3])
+            seen = image.tiles[:, : size.rows * self._vision.patch, : size.columns * self._vision.patch]
+            for tile, (pixels, state) in enumerate(zip(seen, kept, strict=True), first):
+                packed = staged[tile, : pixels.size].reshape(pixels.shape)
+                packed[:] = corrected(pixels, state.exposure if state else None)
+            places = [TilePlace(first, 0, 0, 0, 0, len(kept) == 1, *size)]
             if len(kept) > 1:
                 places += [
-                    TilePlace(first, *image.grid, row, column, False)
+                    TilePlace(first, *image.grid, row, column, False, *size)
                     for row, column in product(*map(range, image.grid))
                 ]
             for tile, (place, state) in enumerate(zip(places, kept, strict=True), first):
@@ -130,14 +135,12 @@ class DecodeSlot:
         """Lists the patches to encode. `kept` has them by the index of their tile in the step."""
         table, first = self.host.patches.numpy(), 0
         blocks: list[int] = []
-        for tile, (entry, patches, _) in kept.items():
+        for tile, (entry, patches, keys, _) in kept.items():
             end = first + len(patches)
             table[first:end, 0], table[first:end, 1] = tile, patches
-            table[first:end, 2] = entry * self._patches + patches
+            table[first:end, 2] = entry * self._vision.patches + patches
             for start in range(first, end, max_length):
-                blocks += Block(
-                    start, min(max_length, end - start), 0, entry, entry, 0, open_end=self._patches
-                )
+                blocks += Block(start, min(max_length, end - start), 0, entry, entry, 0, open_end=keys)
             first = end
         table[first:padded] = 0
         _fill(self.host.patch_blocks, blocks, padded_blocks)
@@ -145,7 +148,7 @@ class DecodeSlot:
     def write_tokens(self, step: Step, padded: int) -> None:
         tokens: list[int] = []
         pages: list[int] = []
-        segments: list[int] = []  # for each: its length, and the table's four middle cells less the index
+        segments: list[int] = []  # for each: its length, and the table's last four cells less the index
         for row, start, length in step.segments:
             index, offset, column = cast(int, row.index), start - row.first, start - len(tokens)
             known = row.tokens[offset : offset + length]  # all of a prefill, and none of a decoding row
@@ -153,16 +156,18 @@ class DecodeSlot:
                 not known and isinstance(row, Sequence) and row.constraint and row.constraint.spatial
             )
             stored = self._first_fed_back + index if is_fed_back else 0
-            segments += (length, stored, index, column, column - row.shift(start))
+            segments += (length, stored, index, column, column - row.shift(start) - row.lag)
             tokens += known or (LAST_SAMPLED,)
             pages += row.pages[offset : offset + length]
         table, count, by_segment = self.host.tokens.numpy(), step.tokens, np.array(segments).reshape(-1, 5)
-        table[:count, 0], table[:count, 5] = tokens, pages
-        table[:count, 1:5] = by_segment[:, 1:].repeat(by_segment[:, 0], 0)
-        table[:count, 3:5] += np.arange(count)[:, None]
+        table[:count, 0], table[:count, 1] = tokens, pages
+        table[:count, 2:6] = by_segment[:, 1:].repeat(by_segment[:, 0], 0)
+        table[:count, 4:6] += np.arange(count)[:, None]
+        if table.shape[1] > 6:
+            _write_position_parts(table[:count, 5:], step)
         table[count:padded] = 0
         for entry, first, placed in step.placements:
-            table[first : first + len(placed), 1] = placed + entry * self._image_tokens
+            table[first : first + len(placed), 2] = placed + entry * self._image_tokens
 
     def write_copies(self, step: Step, padded_restores: int, padded_saves: int) -> None:
         """Lists the pages that token reuse copies. The streams' kept KV lies after the pool's own pages."""
@@ -224,6 +229,15 @@ class DecodeSlot:
         features = self.host_features.numpy()[index, : cell_count(step.poolings[index].tokens)].copy()
         features.flags.writeable = False
         return features
+
+
+def _write_position_parts(positions: NDArray[np.int64], step: Step) -> None:
+    """Completes [tokens, parts] from its first part. All parts are equal, but in a prefix with pictures."""
+    positions[:, 1:], first = positions[:, :1], 0
+    for row, start, length in step.segments:
+        if isinstance(row, Prefix) and row.positions is not None:
+            positions[first : first + length] = row.positions[start : start + length]
+        first += length
 
 
 def _fill(table: Tensor, cells: list[int] | list[float], padded: int) -> None:

@@ -20,6 +20,12 @@ class Ops(Protocol):
     def swiglu(self, gate_up: Tensor) -> Tensor:
         """Returns silu(gate) * up: [tokens, 2 * inner] -> [tokens, inner]"""
 
+    def norm_heads(self, qkv: Tensor, norm: Norm) -> None:
+        """Applies an RMSNorm to each of the first heads, in place.
+
+        qkv: [tokens, all heads, head_dim]; norm.weight: [normed heads, head_dim]
+        """
+
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         """Turns queries and keys, writes keys and values to their pages, and returns the queries.
 
@@ -39,6 +45,10 @@ class TorchOps:
     def swiglu(self, gate_up: Tensor) -> Tensor:
         gate, up = gate_up.chunk(2, 1)
         return functional.silu(gate) * up
+
+    def norm_heads(self, qkv: Tensor, norm: Norm) -> None:
+        heads = qkv[:, : len(norm.weight)]
+        heads.copy_(functional.rms_norm(heads, [qkv.shape[2]], None, norm.epsilon) * norm.weight)
 
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         kv_heads, turned = pool.shape[1] // 2, rotary.shape[2]

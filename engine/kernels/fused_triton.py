@@ -35,6 +35,19 @@ class TritonOps:
         swiglu[tokens, triton.cdiv(inner, SWIGLU_TILE)](gate_up, output, INNER=inner, TILE=SWIGLU_TILE)
         return output
 
+    def norm_heads(self, qkv: Tensor, norm: Norm) -> None:
+        tokens, all_heads, head_dim = qkv.shape
+        norm_heads[(tokens,)](
+            qkv,
+            norm.weight,
+            norm.epsilon,
+            ALL_HEADS=all_heads,
+            HEADS=len(norm.weight),
+            HEAD_DIM=head_dim,
+            HEAD_TILE=triton.next_power_of_2(len(norm.weight)),
+            DIM_TILE=triton.next_power_of_2(head_dim),
+        )
+
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         tokens, all_heads, head_dim = qkv.shape
         heads = all_heads - pool.shape[1]
@@ -96,6 +109,27 @@ def swiglu(gate_up: tl.tensor, output: tl.tensor, INNER: tl.constexpr, TILE: tl.
     up = tl.load(gate_up + token * 2 * INNER + INNER + columns, mask=real, other=0.0).to(tl.float32)
     result = gate / (1 + tl.exp(-gate)) * up
     tl.store(output + token * INNER + columns, result.to(output.dtype.element_ty), mask=real)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def norm_heads(
+    qkv: tl.tensor,
+    weight: tl.tensor,
+    epsilon: tl.tensor,
+    ALL_HEADS: tl.constexpr,
+    HEADS: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    HEAD_TILE: tl.constexpr,
+    DIM_TILE: tl.constexpr,
+) -> None:
+    heads = tl.arange(0, HEAD_TILE)[:, None]
+    dims = tl.arange(0, DIM_TILE)[None, :]
+    real = (heads < HEADS) & (dims < HEAD_DIM)
+    cells = qkv + (tl.program_id(0) * ALL_HEADS + heads) * HEAD_DIM + dims
+    x = tl.load(cells, mask=real, other=0.0).to(tl.float32)
+    scale = tl.load(weight + heads * HEAD_DIM + dims, mask=real, other=0.0).to(tl.float32)
+    y = x * tl.rsqrt(tl.sum(x * x, 1) / HEAD_DIM + epsilon)[:, None] * scale
+    tl.store(cells, y.to(qkv.dtype.element_ty), mask=real)
 
 
 # `pages` is aligned only in steps of an even size, and a second variant would be compiled while serving.

@@ -37,6 +37,14 @@ class ProbedOps:
         self._probe("swiglu", lambda ops, x: (ops.swiglu(x),), gate_up, [(_TOKENS, gate_up.shape[1])])
         return self._ops.swiglu(gate_up)
 
+    def norm_heads(self, qkv: Tensor, norm: Norm) -> None:
+        def run(ops: Ops, x: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+            ops.norm_heads(x, Norm(weight, None, norm.epsilon))
+            return (x,)
+
+        self._probe("norm_heads", run, qkv, [(_TOKENS, *qkv.shape[1:]), tuple(norm.weight.shape)])
+        self._ops.norm_heads(qkv, norm)
+
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         def run(ops: Ops, x: Tensor, angles: Tensor, own_pool: Tensor) -> tuple[Tensor, ...]:
             backwards = torch.arange(_TOKENS, device=x.device).flip(0)

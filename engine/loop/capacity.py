@@ -40,9 +40,9 @@ def choose_capacity(
         rows, tiles, pages, kv_bytes = 128, 8, 16_384, 3 << 30
         kept_bytes, reused_bytes = 48 << 20, 640 << 20
     step_tokens = 2 * rows + tiles * (shape.image_tokens + 16)
-    image_bytes = shape.image_tokens * shape.width * shape.dtype.itemsize
+    image_bytes = shape.image_tokens * shape.embedding_width * shape.dtype.itemsize
     vision = shape.vision
-    tile_bytes = (2 * vision.layers + 1) * vision.patches * vision.width * shape.dtype.itemsize
+    tile_bytes = (2 * vision.layers + vision.outputs) * vision.patches * vision.width * shape.dtype.itemsize
     kept_columns = LEAD_TOKENS + shape.image_tokens if shape.reuses_tokens else 0
     if reused_tiles is None:
         reused_tiles = min(reused_bytes // (tile_bytes + kept_columns * shape.kv_bytes_per_token), 256)

@@ -14,10 +14,13 @@ from engine.constraints.choices import ChoiceScorer, Spelling
 from engine.constraints.masks import mask_of
 from engine.constraints.regions import RegionConstraint, region_masks
 from engine.constraints.stops import StopStrings
+from engine.constraints.written_regions import WrittenRegions
 from engine.constraints.yes_no import YesNoConstraint
 from engine.loop.owners import Owner
+from engine.loop.positions import planar_positions
 from engine.loop.sequence import ImageSpan, Prefix, Sequence
 from engine.models.family import LoadedModel
+from engine.models.prompts import Layout
 from engine.request import Boxes, Branch, Choice, Grid, Json, Locate, Part, Picture, Request, Role, YesNo
 from engine.vision.images import to_pixels
 
@@ -52,14 +55,16 @@ class Intake:
         parts = [self._cut(part) for part in request.prefix]
         pictures = [part for part in parts if isinstance(part, Picture)]
         self._info.check_pictures(len(pictures))
-        outline = tuple(cast(Grid, part.grid) if isinstance(part, Picture) else part for part in parts)
-        turns = [self._loaded.prompts.encode(outline, branch) for branch in request.branches]
+        outline = tuple(self._layout(part) if isinstance(part, Picture) else part for part in parts)
+        turns = [self._loaded.prompts.encode(outline, self._worded(branch)) for branch in request.branches]
         shared = turns[0][: _shared_length(turns)]
         images = self._images(pictures, shared)
         sees_ahead = images and self._loaded.model.shape.bidirectional_image
-        open_end = images[-1].position + self._loaded.model.shape.image_tokens if sees_ahead else 0
+        open_end = images[-1].position + images[-1].length if sees_ahead else 0
         own_tokens = [turn[len(shared) :] for turn in turns]
         prefix = Prefix(tokens=shared, owner=owner, images=images, open_end=open_end, outline=outline)
+        if images and self._loaded.model.shape.position_parts > 1:
+            prefix.positions, prefix.lag = planar_positions(len(shared), images)
         # A stream's pictures grow old, so they are prefilled in one go. Other pictures yield to them.
         prefix.patience += len([image for image in images if image.stream])
         return prefix, own_tokens
@@ -69,22 +74,28 @@ class Intake:
         branch, loaded = request.branches[index], self._loaded
         self._info.check_branch(branch)
         constraint, scorer, max_tokens = self._constraint(branch), None, branch.max_tokens
+        regions, to_text = None, loaded.vocabulary.text_stream()
         if isinstance(branch.constraint, Choice):
             scorer = ChoiceScorer(self._spell(branch.constraint), tokens[-1])
             tokens, max_tokens = (*tokens[:-1], *scorer.tokens), 1
+        elif isinstance(branch.constraint, Locate) and (wording := loaded.region_format):
+            regions = WrittenRegions(branch.constraint, wording.scale, to_text)
+            tokens_each = wording.tokens_each + len(loaded.vocabulary.encode(branch.prompt))
+            to_text, max_tokens = regions.push, branch.constraint.max_objects * tokens_each
         elif isinstance(branch.constraint, Locate):
             max_tokens = branch.constraint.max_objects * cast(RegionConstraint, constraint).tokens_each
         elif isinstance(branch.constraint, YesNo):
             max_tokens = 1
-        if branch.fit_context:
+        if branch.fit_context or regions:  # the length of written places is only our estimate
             max_tokens = max(min(max_tokens, self._room(prefix, len(tokens)) + 1), 1)
         is_spatial = constraint and constraint.spatial
-        ends = frozenset() if branch.ignore_eos and not constraint else loaded.end_tokens
+        is_random = branch.temperature and not isinstance(branch.constraint, Locate)
+        ends = frozenset() if branch.ignore_eos and not (constraint or regions) else loaded.end_tokens
         if not all(
             isinstance(token, int) and 0 <= token < loaded.model.shape.vocab for token in branch.draft
         ):
             raise ValueError("a draft must be tokens of this model")
-        takes_draft = self._info.draft and not (branch.temperature or is_spatial)
+        takes_draft = self._info.draft and not (is_random or is_spatial)
         draft = takewhile(lambda token: token not in ends, branch.draft) if takes_draft else ()
         return Sequence(
             request=request.id,
@@ -95,13 +106,14 @@ class Intake:
             max_tokens=max_tokens,
             end_tokens=ends,
             draft=tuple(islice(draft, max_tokens - 1)),
-            to_text=(lambda _: "") if is_spatial else loaded.vocabulary.text_stream(),
+            to_text=(lambda _: "") if is_spatial else to_text,
             stops=StopStrings(branch.stop) if branch.stop else None,
             constraint=constraint,
             scorer=scorer,
+            regions=regions,
             temperature=branch.temperature,
             top_p=branch.top_p,
-            rng=random.Random(branch.seed) if branch.temperature and not is_spatial else None,
+            rng=random.Random(branch.seed) if is_random else None,
         )
 
     def _room(self, prefix: Prefix, own_tokens: int) -> int:
@@ -118,31 +130,39 @@ class Intake:
         if picture.grid is None:
             cut = self._info.tiling.cut(to_pixels(picture.pixels))
             return replace(picture, pixels=cut.pixels, grid=cut.grid)
-        side, tiles = self._info.tile, 1 + picture.grid.rows * picture.grid.columns
-        if (
-            picture.pixels.shape != (tiles, side, side, 3)
-            or picture.pixels.size > self._info.tiling.max_bytes
-        ):
+        size, tiles = picture.pixels.shape, 1 + picture.grid.rows * picture.grid.columns
+        is_tiles = (size[0], *size[3:]) == (tiles, 3) and self._loaded.model.shape.takes_tile(*size[1:3])
+        if not is_tiles or picture.pixels.size > self._info.tiling.max_bytes:
             raise ValueError("a picture with a grid must come from this engine's `info.tiling.cut`")
         return picture
 
     def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[ImageSpan]:
         """Returns where the pictures go among the tokens. Some families merge a picture's tiles."""
         shape, image_token = self._loaded.model.shape, self._loaded.prompts.image_token
-        images, end, side = [], 0, shape.vision.side // shape.vision.merge
+        images, end, merged = [], 0, shape.merged_tiles > 1
         for picture in pictures:
-            merged = shape.merged_tiles > 1
+            layout = self._layout(picture)
             for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
-                key = None if picture.key is None else (picture.key, number)
+                key = None if picture.key is None else (picture.key, number, layout.tokens)
                 stream = None if picture.stream is None else (picture.stream, number)
                 position = tokens.index(image_token, end)
-                end = position + shape.image_tokens
                 images.append(
-                    ImageSpan(
-                        position, tiles, Grid(side, side), cast(Grid, picture.grid), key, stream, picture.live
-                    )
+                    ImageSpan(position, tiles, layout.tokens, layout.tiles, key, stream, picture.live)
                 )
+                end = position + images[-1].length
         return images
+
+    def _layout(self, picture: Picture) -> Layout:
+        tokens = self._loaded.model.shape.vision.token_grid(*picture.pixels.shape[1:3])
+        return Layout(tokens, cast(Grid, picture.grid))
+
+    def _worded(self, branch: Branch) -> Branch:
+        """Returns the branch as the model is asked: an object's name becomes a question, if it needs one."""
+        if not (isinstance(branch.constraint, Locate) and (wording := self._loaded.region_format)):
+            return branch
+        return replace(
+            branch, prompt=wording.question(branch.prompt, boxes=isinstance(branch.constraint, Boxes))
+        )
 
     def _constraint(self, branch: Branch) -> Constraint | None:
         match branch.constraint:
@@ -152,7 +172,7 @@ class Intake:
                 return self._grammars.constraint(schema)
             case Json():
                 raise ValueError("JSON under a schema needs the llguidance package")
-            case Locate():
+            case Locate() if self._region_masks:
                 return RegionConstraint(self._region_masks, boxes=isinstance(branch.constraint, Boxes))
         return None
 

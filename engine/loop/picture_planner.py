@@ -1,5 +1,6 @@
 """The loop's policy for pictures: which patches a step encodes, and which image tokens it prefills."""
 
+import math
 import time
 from typing import cast
 
@@ -77,6 +78,8 @@ class PicturePlanner:
             is_pooled = prefix.wants_features and len(prefix.images) == 1
             fits = image.position + image.length <= end
             fits &= not is_pooled or len(step.poolings) < self._capacity.step_images
+            # With more, the cache could give away an entry that this very step reads.
+            fits &= image.key is None or len(step.placements) < self._capacity.kept_images
             found = fits and (self._embeddings.find(image.key) or self._encode(step, prefix, image, budget))
             if not found:
                 return prefix.position if image.position < prefix.open_end else min(end, image.position)
@@ -88,41 +91,49 @@ class PicturePlanner:
 
     def _encode(self, step: Step, prefix: Prefix, image: ImageSpan, budget: float) -> Embeddings | None:
         """Adds the image's encoding to the step, or returns None if it has to wait."""
-        tiles, whole = len(image.tiles), self._shape.vision.patches
+        tiles, whole, cold = len(image.tiles), self._patches(image), self._shape.vision.patches
+        prefill_work = self._shape.prefill_work * image.length / self._shape.image_tokens
         is_in_step = image.stream and any(other.image.stream == image.stream for other in step.encodings)
         if is_in_step or step.tiles + tiles > self._capacity.step_images:
             return None
         selections = self._select(image)
         selected = (
-            sum(np.count_nonzero(s.refresh.encoded) for s in selections) / whole if selections else tiles
+            sum(np.count_nonzero(s.refresh.encoded) for s in selections) if selections else tiles * whole
         )
-        if step.tiles and step.work + selected + self._shape.prefill_work > budget:
+        if step.tiles and step.work + selected / cold + prefill_work > budget:
             return None
         kept: list[KeptPatches | None] = [None] * tiles
         versions = []
         for number, selection in enumerate(selections):
             if taken := self.tracker.take(selection):
                 tile, refresh = taken
-                kept[number] = KeptPatches(tile.entry, np.flatnonzero(refresh.encoded), refresh.exposure)
+                kept[number] = KeptPatches(
+                    tile.entry, np.flatnonzero(refresh.encoded), whole, refresh.exposure
+                )
                 versions.append(tile.version)
         patches = sum(len(tile.patches) if tile else whole for tile in kept)
         found = self._embeddings.assign(image.key, len(step.encodings), versions if all(kept) else ())
-        step.encodings.append(Encoding(image, found.entry, kept, prefix, patches / whole))
+        step.encodings.append(Encoding(image, found.entry, kept, prefix, patches / cold))
         step.tiles += tiles
-        step.work += patches / whole + self._shape.prefill_work
+        step.work += patches / cold + prefill_work
         prefix.patches_encoded += patches
         return found
 
+    def _patches(self, image: ImageSpan) -> int:
+        """Returns how many patches each of the image's tiles has."""
+        return math.prod(self._shape.vision.patch_grid(*image.tiles.shape[1:3]))
+
     def _place(self, step: Step, prefix: Prefix, image: ImageSpan, found: Embeddings, end: int) -> None:
         """Puts the image's embeddings among the step's tokens, but for those whose KV its stream has kept."""
-        count, skipped = self._shape.image_tokens, 0
+        count, skipped = image.length, 0
         tile = self.tracker.find(image.stream) if image.stream and found.versions else None
         if tile and tile.version != found.versions[0]:
             tile = None  # these embeddings are of an older picture, and were found by their key
         tokens = np.arange(count)
         is_alone = len(prefix.images) == len(image.tiles) == 1 and not prefix.patches
         # An entry's KV is restored before the forward and saved after it, so it serves one prefix in a step.
-        if tile and is_alone and self._capacity.kept_columns and tile.entry not in step.kept_tokens:
+        has_room = self._capacity.kept_columns and len(step.kept_tokens) < self._capacity.step_images
+        if tile and is_alone and has_room and tile.entry not in step.kept_tokens:
             reuse = reuse_tokens(tile, prefix.tokens[: image.position], count, range(prefix.position, end))
             step.kept_tokens[tile.entry] = KeptTokens(prefix, reuse)
             prefix.restored = frozenset(reuse.restored.tolist())
@@ -130,7 +141,7 @@ class PicturePlanner:
             tokens = np.delete(tokens, reuse.restored[skipped:] - image.position)
         first_token = step.tokens + image.position - prefix.position - skipped
         step.placements.append(Placement(found.entry, first_token, tokens))
-        prefix.patches += len(image.tiles) * self._shape.vision.patches
+        prefix.patches += len(image.tiles) * self._patches(image)
         prefix.versions += found.versions or (0,)
         has_caught_up = tile and tile.history and tile.history.has_caught_up and all(prefix.versions)
         prefix.scene = (

@@ -185,7 +185,7 @@ class Pipeline:
         self._emit(sequence, stops.push(text) if stops else text)
         if (constraint and constraint.complete) or (stops and stops.found):
             self._finish(sequence, "stop")
-        elif len(sequence.output) == sequence.max_tokens:
+        elif len(sequence.output) == sequence.max_tokens or (sequence.regions and sequence.regions.is_full):
             self._finish(sequence, "length")
         return None
 

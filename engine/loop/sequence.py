@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from engine.constraints.base import Constraint
 from engine.constraints.choices import ChoiceScorer
 from engine.constraints.stops import StopStrings
+from engine.constraints.written_regions import WrittenRegions
 from engine.events import Finish, Result, Reuse, Timing
 from engine.loop.owners import Owner
 from engine.request import Branch, Grid, Pixels
@@ -47,6 +48,7 @@ class Row:
     position: int = 0  # the next to be launched
     index: int | None = None  # in the page table, from admission to release
     pages: list[int] = field(default_factory=list)  # pages[i] holds position first + i
+    lag: int = 0  # how far its rotary positions are behind its columns, after pictures that take fewer
     inflight_refs: int = 0  # the uncommitted steps that it is part of
     started: float | None = None
     device_seconds: float = 0.0
@@ -75,6 +77,7 @@ class Prefix(Row):
 
     images: list[ImageSpan]  # in order; those not yet launched
     open_end: int = 0  # the positions before this all see each other, so they run in one step
+    positions: NDArray[np.int64] | None = None  # [tokens, parts], if rotary positions have several parts
     outline: Hashable = None  # its text, and where its pictures stand
     versions: tuple[int, ...] = ()  # of the tiles whose embeddings are launched; 0 for one that is not kept
     scene: Scene | None = None  # while its answers may be given again
@@ -104,6 +107,7 @@ class Sequence(Row):
     stops: StopStrings | None = None
     constraint: Constraint | None = None
     scorer: ChoiceScorer | None = None  # for a choice; the scorer's tokens are the last of `tokens`
+    regions: WrittenRegions | None = None  # for boxes or points that the answer's text holds
     temperature: float = 0.0
     top_p: float = 1.0
     rng: random.Random | None = None  # None is greedy
@@ -118,7 +122,7 @@ class Sequence(Row):
     finalized: bool = False  # its result is out; any step that still holds it holds a zombie
 
     def __post_init__(self) -> None:
-        self.owner = self.prefix.owner
+        self.owner, self.lag = self.prefix.owner, self.prefix.lag
         self.first = self.position = self.prefix.prompt_end
         self.prompt_end = self.first + len(self.tokens)
         # The first column whose hidden state is sampled from.
@@ -162,13 +166,14 @@ class Sequence(Row):
         started = self.prefix.started or self.started or now
         first_token_at = self.first_token_at or now
         device_seconds = self.device_seconds + self.prefix.device_seconds / self.prefix.branches
+        finder = self.constraint or self.regions
         return Result(
             request=self.request,
             branch=self.branch,
             finish=finish,
             text=self.text,
             tokens=tuple(self.output),
-            **(self.constraint.findings() if self.constraint else findings),
+            **(finder.findings() if finder else findings),
             prompt_tokens=self.fork + 1,
             error=error,
             features=self.prefix.features if self.asked and self.asked.features else None,

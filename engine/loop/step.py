@@ -36,6 +36,7 @@ class KeptPatches(NamedTuple):
 
     entry: int  # of the tile cache
     patches: NDArray[np.int64]  # to encode in it
+    keys: int  # all of the tile's patches
     exposure: Pixels | None  # the table that brings the tile's levels to those of the kept patches
 
 

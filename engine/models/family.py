@@ -1,8 +1,8 @@
 """What a model family provides, and the loaded model that it builds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from engine.config import EngineConfig, LoadError
 from engine.kernels.fused import Ops
 from engine.models.base import Model
 from engine.models.products import Products
-from engine.models.prompts import Prompts
+from engine.models.prompts import Prompts, RegionFormat
 from engine.models.vocabulary import Vocabulary
 from engine.models.weights import Weights
 from engine.vision.tiling import Tiling
@@ -33,6 +33,9 @@ class LoadedModel:
     sizes: dict[str, int]  # the number of values in each of its tensors, by name
     products: Products
     exact_resize_edge: int | None = None  # as `EngineInfo` has it
+    region_format: RegionFormat | None = None
+    # What makes transformers' image processor cut a picture as `tiling` does; None if it lacks the family.
+    processor_options: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,8 @@ class Family:
     # Takes the model's folder and its parsed config.json, and returns the settings that `build` takes.
     read_settings: Callable[[Path, dict[str, Any]], Any]
     build: Callable[[Path, Any, Weights, Ops, Products, EngineConfig], LoadedModel]
+    # By hub name: writes small files of the true shapes to a folder, for random weights without the hub.
+    stand_ins: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
 
 
 @contextmanager
@@ -56,3 +61,10 @@ def reading(what: str) -> Iterator[None]:
         raise
     except Exception as error:  # transformers fails on a malformed file in whatever way it happens to
         raise LoadError(f"its {what} cannot be used: {type(error).__name__}: {error}") from error
+
+
+def require_settings(*settings: tuple[str, object, object]) -> None:
+    """Refuses a setting that a forward pass would ignore. Each is (name, value, supported value)."""
+    for name, value, supported in settings:
+        if value != supported:
+            raise UnknownFamily(f"its {name} is {value!r}; only {supported!r} is supported")

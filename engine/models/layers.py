@@ -1,6 +1,6 @@
 """Layers that the families share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from engine.kernels.cpu.bindings import PackedLinear
 from engine.kernels.fused import Norm, Ops
-from engine.models.base import CachedAttention, VisionShape
+from engine.models.base import CachedAttention, PatchPlaces, VisionShape
 from engine.models.products import Linear, Products
 
 
@@ -46,39 +46,59 @@ class EncoderBlock:
     mlp: Mlp
 
 
+# Returns patches' position embeddings, [n, width], and their rows of a rotary table if the encoder has one.
+PatchPositions = Callable[[PatchPlaces], tuple[Tensor, Tensor | None]]
+
+
+def learned_positions(table: Tensor) -> PatchPositions:
+    """Returns the positions of an encoder that has an embedding for each patch of its tile."""
+    return lambda at: (table.index_select(0, at.row * at.columns + at.column), None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PatchEncoder:
-    """A SigLIP encoder over any list of patches. The caller's `attention` decides which keys they see."""
+    """A vision transformer over any list of patches. The caller's `attention` decides which keys they see."""
 
     shape: VisionShape
     ops: Ops
     mean: Tensor  # [3], in levels
     std: Tensor
     embed: Linear  # of a patch in its pixels' own order
-    positions: Tensor  # [patches, width]
+    positions: PatchPositions
     blocks: Sequence[EncoderBlock]
     norm: Norm
+    taps: Sequence[int] = ()  # the layers whose outputs follow the last one's in a patch's features
 
-    def __call__(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
-        side, size = self.shape.side, self.shape.patch
-        seen = pixels[:, : side * size, : side * size]  # pixels past the last whole patch are left out
-        squares = seen.unflatten(2, (side, size)).unflatten(1, (side, size))[
-            tile, patch // side, :, patch % side
-        ]
-        normalised = ((squares - self.mean) / self.std).to(self.positions.dtype)  # [n, size, size, 3]
-        hidden, update = self.embed(normalised.flatten(1)), self.positions.index_select(0, patch)
+    def __call__(self, pixels: Tensor, places: PatchPlaces, attention: CachedAttention) -> Tensor:
+        update, rotary = self.positions(places)
+        hidden = self.embed(((pixels - self.mean) / self.std).to(update.dtype).flatten(1))  # [n, width]
+        tapped = []
         for layer, block in enumerate(self.blocks):
             hidden, normed = self.ops.add_norm(hidden, update, block.attention_norm)
             qkv = block.qkv(normed).unflatten(1, (-1, self.shape.head_dim))  # [n, 3 * heads, head_dim]
-            update = block.out(attention(layer, qkv, None).flatten(1))
+            update = block.out(attention(layer, qkv, rotary).flatten(1))
             hidden, normed = self.ops.add_norm(hidden, update, block.mlp_norm)
             update = block.mlp(normed)
-        return self.ops.add_norm(hidden, update, self.norm)[1]
+            if layer in self.taps:
+                tapped.append(hidden + update)
+        last = self.ops.add_norm(hidden, update, self.norm)[1]
+        return torch.cat([last, *tapped], 1) if tapped else last
+
+
+def rotary_frequencies(turned: int, theta: float) -> Tensor:
+    """Returns the angles by which one position turns each pair of dimensions: [turned / 2]"""
+    frequencies: Tensor = 1.0 / theta ** (torch.arange(0, turned, 2, dtype=torch.float32) / turned)
+    return frequencies
+
+
+def rotary_rows(angles: Tensor) -> Tensor:
+    """Returns cosines, and then sines signed for a half-split rotation: [n, turned / 2] -> [n, 2, turned]"""
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos, -sin, sin], 1).unflatten(1, (2, -1))
 
 
 def rotary_table(context: int, turned: int, theta: float) -> Tensor:
-    """Returns [context, 2, turned]: cosines, and then sines that are signed for a half-split rotation."""
-    frequencies = 1.0 / theta ** (torch.arange(0, turned, 2, dtype=torch.float32) / turned)
-    angles = torch.outer(torch.arange(context, dtype=torch.float32), frequencies)
-    cos, sin = angles.cos(), angles.sin()
-    return torch.stack([torch.cat([cos, cos], 1), torch.cat([-sin, sin], 1)], 1)
+    """Returns every position's `rotary_rows`: [context, 2, turned]"""
+    return rotary_rows(
+        torch.outer(torch.arange(context, dtype=torch.float32), rotary_frequencies(turned, theta))
+    )

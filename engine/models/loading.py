@@ -1,8 +1,11 @@
 """Finds a model by its name, and has its family build it."""
 
 import json
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -15,12 +18,15 @@ from engine.models.family import Family, LoadedModel, UnknownFamily, reading
 from engine.models.files import OnProgress, find_model, weight_files
 from engine.models.moondream.loading import MOONDREAM_2
 from engine.models.products import Products
+from engine.models.qwen3_vl.loading import QWEN3_VL
 from engine.models.smolvlm.loading import SMOLVLM
 from engine.models.weights import CheckpointWeights, RandomWeights, Weights
 
 __all__ = ["FAMILIES", "UnknownFamily", "load_model"]
 
-FAMILIES = (SMOLVLM, MOONDREAM_2)
+log = logging.getLogger(__name__)
+
+FAMILIES = (SMOLVLM, MOONDREAM_2, QWEN3_VL)
 
 
 def load_model(
@@ -32,23 +38,37 @@ def load_model(
 ) -> LoadedModel:
     """Loads `config.model`, or raises LoadError. `choose_products` takes the family's `survives_int8`."""
     try:
-        folder = find_model(
-            config.model, with_weights=not config.random_weights, check=_read_config, report=report
-        )
-        report(Progress("loading"))
-        family, settings = _read_config(folder)
-        products = choose_products(family.survives_int8)
-        weights: Weights
-        if config.random_weights:
-            weights = RandomWeights(device, products.dtype)
-        else:
-            weights = CheckpointWeights(weight_files(folder), device, products.dtype)
-        return family.build(folder, settings, weights, ops, products, config)
+        with _model_folder(config, report) as folder:
+            report(Progress("loading"))
+            family, settings = _read_config(folder)
+            products = choose_products(family.survives_int8)
+            weights: Weights
+            if config.random_weights:
+                weights = RandomWeights(device, products.dtype)
+            else:
+                weights = CheckpointWeights(weight_files(folder), device, products.dtype)
+            return family.build(folder, settings, weights, ops, products, config)
     except (LoadError, OSError, ValueError, SafetensorError) as error:
         kind = UnknownFamily if isinstance(error, UnknownFamily) else LoadError
         raise kind(f"cannot load the model {config.model!r}: {error}") from error
     except RuntimeError as error:  # too little memory, or a card that this torch has no code for
         raise LoadError(f"cannot load the model {config.model!r} on {device}: {cause(error)}") from error
+
+
+@contextmanager
+def _model_folder(config: EngineConfig, report: OnProgress) -> Iterator[Path]:
+    """Gives the model's folder. Random weights can do with a family's stand-in for it."""
+    name, is_random = config.model, config.random_weights
+    with ExitStack() as stack:
+        try:
+            folder = find_model(name, with_weights=not is_random, check=_read_config, report=report)
+        except LoadError as error:
+            write = next((family.stand_ins[name] for family in FAMILIES if name in family.stand_ins), None)
+            if not (write and is_random):
+                raise
+            log.warning("%s runs with built-in shapes and a stand-in tokenizer, since %s", name, error)
+            write(folder := Path(stack.enter_context(TemporaryDirectory())))
+        yield folder
 
 
 def _read_config(folder: Path) -> tuple[Family, Any]:

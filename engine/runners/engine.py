@@ -65,7 +65,7 @@ class Engine:
             tiling=tiling,
             context=shape.context,
             kv_tokens=capacity.pages,
-            locates=loaded.model.regions is not None,
+            locates=bool(loaded.model.regions or loaded.region_format),
             one_picture=shape.bidirectional_image,
         )
         self._loaded = loaded

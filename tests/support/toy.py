@@ -82,8 +82,8 @@ class ToyModel:
     regions = None
     shortlist = ()
 
-    def encode(self, pixels, tile, patch, attention):
-        return pixels.index_select(0, tile).flatten(1).sum(1, keepdim=True)
+    def encode(self, pixels, places, attention):
+        return pixels.flatten(1).sum(1, keepdim=True)
 
     def project(self, features, places):
         return _embed_image(features, torch.arange(SHAPE.image_tokens, device=features.device)[:, None])
@@ -92,7 +92,7 @@ class ToyModel:
         return tokens[:, None]
 
     def forward(self, hidden, positions, attention):
-        return hidden, attention(0, torch.stack([hidden, hidden, positions[:, None]], 1), None)[:, 0]
+        return hidden, attention(0, torch.stack([hidden, hidden, positions.T], 1), None)[:, 0]
 
     def finish(self, hidden, attended):
         return attended

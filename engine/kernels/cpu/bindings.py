@@ -68,6 +68,10 @@ class CpuOps:
         self._library.swiglu(gate_up.data_ptr(), output.data_ptr(), tokens, width // 2)
         return output
 
+    def norm_heads(self, qkv: Tensor, norm: Norm) -> None:
+        weight = norm.weight
+        self._library.norm_heads(qkv.data_ptr(), weight.data_ptr(), *qkv.shape, len(weight), norm.epsilon)
+
     def rotate_and_store(self, qkv: Tensor, rotary: Tensor, pool: Tensor, pages: Tensor) -> Tensor:
         (tokens, all_heads, head_dim), stored = qkv.shape, pool.shape[1]
         sizes = (tokens, all_heads - stored, stored // 2, head_dim, rotary.shape[2])

@@ -38,6 +38,19 @@ void swiglu(const float *gate_up, float *out, i64 tokens, i64 inner) {
         }
 }
 
+void norm_heads(float *qkv, const float *weight, i64 tokens, i64 all_heads, i64 head_dim, i64 heads, double epsilon) {
+#pragma omp parallel for if (tokens * heads * head_dim > WORTH_THREADS)
+    for (i64 token = 0; token < tokens; token++)
+        for (i64 head = 0; head < heads; head++) {
+            float *x = qkv + (token * all_heads + head) * head_dim, squares = 0;
+#pragma omp simd reduction(+ : squares)
+            for (i64 i = 0; i < head_dim; i++) squares += x[i] * x[i];
+            float scale = 1 / sqrtf(squares / head_dim + (float)epsilon);
+#pragma omp simd
+            for (i64 i = 0; i < head_dim; i++) x[i] *= scale * weight[head * head_dim + i];
+        }
+}
+
 // Turns queries and keys in place.
 void rotate_and_store(float *qkv, const float *rotary, float *pool, const i64 *pages, i64 tokens, i64 heads,
                       i64 kv_heads, i64 head_dim, i64 turned) {

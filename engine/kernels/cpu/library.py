@@ -22,6 +22,7 @@ _ARGUMENTS = {
     "attend": "pipipiiippiii",
     "add_norm": "pppppiid",
     "swiglu": "ppii",
+    "norm_heads": "ppiiiid",
     "rotate_and_store": "ppppiiiii",
 }
 

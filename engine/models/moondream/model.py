@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
-from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
-from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, rotary_table
+from engine.models.base import CachedAttention, ModelShape, PatchPlaces, RegionHead, VisionShape
+from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, learned_positions, rotary_table
 from engine.models.moondream.prompts import MoondreamPrompts
 from engine.models.products import Linear, Products
 from engine.models.weights import Weights
@@ -125,8 +125,8 @@ class Moondream:
         rotary = rotary_table(sizes.max_context, self.shape.head_dim // 2, 10_000)
         self._rotary = rotary.to(weights.device, weights.dtype)
 
-    def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
-        return self._encoder(pixels, tile, patch, attention)
+    def encode(self, pixels: Tensor, places: PatchPlaces, attention: CachedAttention) -> Tensor:
+        return self._encoder(pixels, places, attention)
 
     def project(self, features: Tensor, places: Tensor) -> Tensor:
         # A picture of one tile is its own detail, and is encoded once.
@@ -137,7 +137,7 @@ class Moondream:
         return self._embeddings.index_select(0, tokens)
 
     def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
-        rotary, update = self._rotary.index_select(0, positions), None
+        rotary, update = self._rotary.index_select(0, positions[0]), None
         for layer, (norm, project, out, mlp) in enumerate(self._blocks):
             hidden, normed = self._ops.add_norm(hidden, update, norm)
             qkv = project(normed).unflatten(1, (-1, self.shape.head_dim))
@@ -167,7 +167,7 @@ def _patch_encoder(sizes: Sizes, vision: _Parts, ops: Ops) -> PatchEncoder:
         embed=vision.products.linear(
             kernel.unflatten(1, (3, -1)).transpose(1, 2).flatten(1), bias
         ),  # channels last
-        positions=(vision / "pos_emb").bare(1, side**2, width)[0],
+        positions=learned_positions((vision / "pos_emb").bare(1, side**2, width)[0]),
         blocks=[
             EncoderBlock(
                 attention_norm=(block / "ln1").norm(width),
@@ -184,7 +184,7 @@ def _patch_encoder(sizes: Sizes, vision: _Parts, ops: Ops) -> PatchEncoder:
 
 def _pool(pooling: Tensor, features: Tensor, places: Tensor) -> Tensor:
     """Joins each picture's tiles and averages them down. That is linear, so one graph serves any grid."""
-    overview, rows, columns, row, column, alone = places.T
+    overview, rows, columns, row, column, alone, *_ = places.T
     details = torch.where(rows[:, None, None] > 0, features, 0)  # padding may hold NaN
     grids = details.float().unflatten(1, pooling.shape[2:])  # [tiles, side, side, width]
     down = torch.einsum("tay,tyxw->taxw", pooling[rows, row], grids)

@@ -1,8 +1,8 @@
 """Turns a question or a task into Moondream's tokens."""
 
-from engine.models.prompts import Outline
+from engine.models.prompts import Layout, Outline
 from engine.models.vocabulary import Vocabulary
-from engine.request import Boxes, Branch, Grid, Locate
+from engine.request import Boxes, Branch, Locate
 
 
 class MoondreamPrompts:
@@ -19,7 +19,9 @@ class MoondreamPrompts:
         self._picture = (self.image_token,) * image_tokens
 
     def encode(self, outline: Outline, branch: Branch) -> tuple[int, ...]:
-        start = (self.END, *self._picture) if any(isinstance(part, Grid) for part in outline) else (self.END,)
+        start = (
+            (self.END, *self._picture) if any(isinstance(part, Layout) for part in outline) else (self.END,)
+        )
         if isinstance(branch.constraint, Locate):
             task = self._DETECT if isinstance(branch.constraint, Boxes) else self._POINT
             return (*start, *task, *self._encode(f" {branch.prompt}"), self.ANSWER)

@@ -11,12 +11,13 @@ from engine.config import DEFAULT_MODEL, EngineConfig, LoadError
 from engine.kernels.fused import Ops
 from engine.models.family import Family, LoadedModel, reading
 from engine.models.products import Products
+from engine.models.prompts import Layout
 from engine.models.smolvlm.model import SmolVLM
 from engine.models.smolvlm.prompts import SmolPrompts
 from engine.models.smolvlm.tiling import SmolTiling
 from engine.models.vocabulary import Vocabulary
 from engine.models.weights import Weights
-from engine.request import Branch, Grid
+from engine.request import Branch
 
 
 def _build(
@@ -39,7 +40,8 @@ def _build(
         file = folder / "chat_template.json"
         template = json.loads(file.read_bytes())["chat_template"] if file.exists() else None
         prompts = SmolPrompts(tokenizer, template, model.shape.image_tokens)
-        image_tokens = prompts.encode((Grid(),), Branch("")).count(settings.image_token_id)
+        picture = Layout(model.shape.vision.token_grid(model.shape.tile, model.shape.tile))
+        image_tokens = prompts.encode((picture,), Branch("")).count(settings.image_token_id)
     if image_tokens != model.shape.image_tokens:
         raise LoadError("its chat template has no place for a picture")
     ends = frozenset([end] if isinstance(end, int) else end)
@@ -48,7 +50,16 @@ def _build(
     )
     edge = longest_edge if config.exact else None
     return LoadedModel(
-        folder, model, prompts.vocabulary, prompts, ends, tiling, weights.sizes, products, edge
+        folder,
+        model,
+        prompts.vocabulary,
+        prompts,
+        ends,
+        tiling,
+        weights.sizes,
+        products,
+        edge,
+        processor_options={"do_image_splitting": config.tiles},
     )
 
 

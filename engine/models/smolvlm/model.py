@@ -5,15 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from engine.config import LoadError
 from engine.kernels.fused import Norm, Ops
-from engine.models.base import CachedAttention, ModelShape, RegionHead, VisionShape
-from engine.models.layers import EncoderBlock, Mlp, OutputHead, PatchEncoder, rotary_table
+from engine.models.base import CachedAttention, ModelShape, PatchPlaces, RegionHead, VisionShape
+from engine.models.family import require_settings
+from engine.models.layers import EncoderBlock, Mlp, PatchEncoder, learned_positions, rotary_table
+from engine.models.llama import LlamaDecoder
 from engine.models.products import Products
 from engine.models.weights import Weights
 
 
-class SmolVLM:
+class SmolVLM(LlamaDecoder):
     regions: RegionHead | None = None
 
     def __init__(
@@ -28,7 +29,7 @@ class SmolVLM:
     ) -> None:
         _refuse_other_architectures(config)
         text = config.text_config
-        self._ops, self._shuffle, self.shortlist = ops, config.scale_factor, shortlist
+        self._shuffle = config.scale_factor
         self._encoder = _patch_encoder(config, mean, std, weights, ops, products)
         vision = self._encoder.shape
         projection = (text.hidden_size, vision.width * self._shuffle**2)
@@ -49,70 +50,20 @@ class SmolVLM:
             dtype=weights.dtype,
             reuses_tokens=True,
         )
-        name = "model.text_model"
-        table = (text.vocab_size, text.hidden_size)
-        self._embeddings = weights.take(f"{name}.embed_tokens.weight", *table)
-        self._blocks = [
-            _TextBlock(text, weights, products, f"{name}.layers.{i}") for i in range(self.shape.layers)
-        ]
-        self._norm = Norm(weights.take(f"{name}.norm.weight", text.hidden_size), None, text.rms_norm_eps)
-        tied = config.tie_word_embeddings
-        head = self._embeddings if tied else weights.take("lm_head.weight", *table)
-        self._head = OutputHead(head, None, shortlist, products)
+        super().__init__(config, "model.text_model", weights, ops, products, shortlist)
         rotary = rotary_table(self.shape.context, text.head_dim, text.rope_parameters["rope_theta"])
         self._rotary = rotary.to(weights.device, weights.dtype)
 
-    def encode(self, pixels: Tensor, tile: Tensor, patch: Tensor, attention: CachedAttention) -> Tensor:
-        return self._encoder(pixels, tile, patch, attention)
+    def encode(self, pixels: Tensor, places: PatchPlaces, attention: CachedAttention) -> Tensor:
+        return self._encoder(pixels, places, attention)
 
     def project(self, features: Tensor, places: Tensor) -> Tensor:
         squares = self.shape.vision.side // self._shuffle  # along a side; each becomes one position
         grid = features.unflatten(1, (squares, self._shuffle, squares, self._shuffle)).transpose(2, 3)
         return self._project(grid.flatten(3).flatten(1, 2))
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        return self._embeddings.index_select(0, tokens)
-
     def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
-        rotary, update = self._rotary.index_select(0, positions), None
-        for layer, block in enumerate(self._blocks):
-            hidden, normed = self._ops.add_norm(hidden, update, block.attention_norm)
-            qkv = block.qkv(normed).view(hidden.shape[0], -1, self.shape.head_dim)
-            attended = attention(layer, qkv, rotary).flatten(1)
-            if block is not self._blocks[-1]:
-                hidden, update = self._after_attention(block, hidden, attended)
-        return hidden, attended
-
-    def finish(self, hidden: Tensor, attended: Tensor) -> Tensor:
-        return self._ops.add_norm(*self._after_attention(self._blocks[-1], hidden, attended), self._norm)[1]
-
-    def _after_attention(
-        self, block: "_TextBlock", hidden: Tensor, attended: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the hidden state, and the update that is still to be added to it."""
-        hidden, normed = self._ops.add_norm(hidden, block.out(attended), block.mlp_norm)
-        return hidden, block.down(self._ops.swiglu(block.gate_up(normed)))
-
-    def logits(self, hidden: Tensor, *, short: bool = False) -> Tensor:
-        return self._head(hidden, short)
-
-
-class _TextBlock:
-    def __init__(self, text: Any, weights: Weights, products: Products, name: str) -> None:
-        width, inner, linear = text.hidden_size, text.intermediate_size, products.linear
-        query_width = text.num_attention_heads * text.head_dim
-        kv_width = text.num_key_value_heads * text.head_dim
-
-        def take(part: str, *shape: int) -> Tensor:
-            return weights.take(f"{name}.{part}.weight", *shape)
-
-        widths = {"q": query_width, "k": kv_width, "v": kv_width}
-        self.attention_norm = Norm(take("input_layernorm", width), None, text.rms_norm_eps)
-        self.qkv = linear(torch.cat([take(f"self_attn.{p}_proj", out, width) for p, out in widths.items()]))
-        self.out = linear(take("self_attn.o_proj", width, query_width))
-        self.mlp_norm = Norm(take("post_attention_layernorm", width), None, text.rms_norm_eps)
-        self.gate_up = linear(torch.cat([take(f"mlp.{p}_proj", inner, width) for p in ("gate", "up")]))
-        self.down = linear(take("mlp.down_proj", width, inner))
+        return self.run_layers(hidden, self._rotary.index_select(0, positions[0]), attention)
 
 
 def _patch_encoder(
@@ -137,7 +88,9 @@ def _patch_encoder(
         mean=torch.tensor(mean, device=weights.device) * 255,
         std=torch.tensor(std, device=weights.device) * 255,
         embed=products.linear(kernel.permute(0, 2, 3, 1).flatten(1), bias),
-        positions=weights.take(f"{name}.embeddings.position_embedding.weight", side**2, width),
+        positions=learned_positions(
+            weights.take(f"{name}.embeddings.position_embedding.weight", side**2, width)
+        ),
         blocks=[
             _vision_block(vision, weights, products, f"{name}.encoder.layers.{i}") for i in range(layers)
         ],
@@ -168,16 +121,12 @@ def _layer_norm(vision: Any, weights: Weights, name: str) -> Norm:
 
 
 def _refuse_other_architectures(config: Any) -> None:
-    """Raises LoadError for a setting that this forward pass would ignore, and so answer wrongly."""
     text = config.text_config
-    if text.model_type != "llama":
-        raise LoadError(f"its decoder is {text.model_type!r}; only 'llama' is supported")
-    for setting, value, supported in [
+    require_settings(("decoder", text.model_type, "llama"))
+    require_settings(
         ("text_config.hidden_act", text.hidden_act, "silu"),
         ("text_config.attention_bias", text.attention_bias, False),
         ("text_config.mlp_bias", text.mlp_bias, False),
         ("text_config.rope_type", text.rope_parameters["rope_type"], "default"),
         ("vision_config.hidden_act", config.vision_config.hidden_act, "gelu_pytorch_tanh"),
-    ]:
-        if value != supported:
-            raise LoadError(f"its {setting} is {value!r}; only {supported!r} is supported")
+    )

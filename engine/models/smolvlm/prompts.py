@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from engine.models.prompts import Outline
+from engine.models.prompts import Layout, Outline
 from engine.models.vocabulary import Vocabulary
 from engine.request import Branch, Grid, Role
 
@@ -47,7 +47,7 @@ class SmolPrompts:
             add_generation_prompt=True,
             tokenize=False,
         )
-        grids = (part for part in parts if isinstance(part, Grid))
+        grids = (part.tiles for part in parts if isinstance(part, Layout))
         texts = (part for part in parts if isinstance(part, str))
         marked_up = re.sub("<image>", lambda _: "".join(self._markup(next(grids))), rendered)
         tokens = []

@@ -38,6 +38,15 @@ def ops(dtype, heads, kv_heads, inner, turned, centres):
         TritonOps().rotate_and_store(qkv, hidden.new_zeros(2, 2, turned), qkv[:, heads:].contiguous(), own)
 
 
+def head_ops(dtype, heads, kv_heads, head_dim, vision_heads, vision_head_dim):
+    """The norm of a decoder's heads, and the rotation there and in an encoder."""
+    qkv = torch.zeros(2, heads + 2 * kv_heads, head_dim, dtype=dtype)
+    TritonOps().norm_heads(qkv, Norm(qkv[0, :-kv_heads], None, 1e-6))
+    for own, stored in [(qkv, kv_heads), (qkv.new_zeros(2, 3 * vision_heads, vision_head_dim), vision_heads)]:
+        pool, rotary = own[:, -2 * stored :].contiguous(), own[:, :2].contiguous()
+        TritonOps().rotate_and_store(own, rotary, pool, torch.zeros(2, dtype=torch.int64))
+
+
 LAUNCHES = {
     "smolvlm-text": (attention, 9, 3, 64, 32),
     "smolvlm-vision": (attention, 12, 12, 64, 64),
@@ -45,6 +54,8 @@ LAUNCHES = {
     "moondream-text": (attention, 32, 32, 64, 32),
     "moondream-vision": (attention, 16, 16, 72, 64),
     "moondream-ops": (ops, 32, 32, 8192, 32, True),
+    "qwen-text": (attention, 32, 8, 128, 32),
+    "qwen-ops": (head_ops, 32, 8, 128, 16, 72),
 }
 
 

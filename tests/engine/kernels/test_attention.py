@@ -97,6 +97,7 @@ def test_every_kernel_compiles_and_fits_each_cards_shared_memory(tmp_path):
     cases += [(86, "bfloat16", name) for name in ("smolvlm-text", "moondream-text", "moondream-ops")]
     cases += [(86, "float32", name) for name in everywhere]
     cases += [(75, "float16", name) for name in ("smolvlm-ops", "smolvlm-vision")]
+    cases += [(90, "bfloat16", name) for name in ("qwen-text", "qwen-ops")]
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
     command += [":".join(map(str, case)) for case in cases]

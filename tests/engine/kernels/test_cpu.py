@@ -124,7 +124,8 @@ def test_the_small_operations(library, width):
             for adds in (0, 1)
             for norm in norms
         ]
-        return sums, ops.swiglu(hidden), ops.rotate_and_store(qkv.clone(), rotary, own, pages), own
+        ops.norm_heads(normed := qkv.clone(), Norm(pool[0], None, 0.1))
+        return sums, normed, ops.swiglu(hidden), ops.rotate_and_store(qkv.clone(), rotary, own, pages), own
 
     torch.testing.assert_close(results(CpuOps(library)), results(TorchOps()), atol=1e-5, rtol=1e-5)
 

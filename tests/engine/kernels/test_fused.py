@@ -43,6 +43,15 @@ def test_swiglu(both, random, inner):
     check(*(ops.swiglu(gate_up) for ops in both))
 
 
+@pytest.mark.parametrize(("normed", "heads", "head_dim"), [(40, 48, 128), (5, 6, 12)])
+def test_norm_heads(both, random, normed, heads, head_dim):
+    qkv, norm = random(3, heads, head_dim) + 2, Norm(random(normed, head_dim), None, 0.1)
+    copies = [qkv.clone(), qkv.clone()]
+    for ops, own in zip(both, copies, strict=True):
+        ops.norm_heads(own, norm)
+    check(*copies)
+
+
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "head_dim", "turned"), [(9, 3, 64, 64), (32, 32, 64, 32), (6, 2, 12, 6)]
 )
