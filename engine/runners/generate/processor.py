@@ -1,16 +1,22 @@
 """Loads a model's processor without its video part, which would need torchvision."""
 
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 from transformers import AutoProcessor, ProcessorMixin
 
 
+class _NoVideo(dict[str, Any]):
+    """Stands in for a video processor. It is a dict because a processor logs its parts as JSON."""
+
+    num_frames = fps = None
+    model_input_names = ()
+
+
 def load_processor(folder: Path, *, trust_remote_code: bool = False) -> Any:
     """Returns transformers' processor for text and pictures. A window of frames is sent as pictures."""
-    no_video = SimpleNamespace(num_frames=None, fps=None, model_input_names=[])
+    no_video = _NoVideo()
     check = ProcessorMixin.check_argument_for_proper_class
 
     def check_all_but_video(processor: Any, name: str, part: object) -> object:

@@ -41,9 +41,8 @@ class ChatPrompts:
         self._options = (
             {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
         )
-        for name, value in {} if tiles else _ONE_TILE.items():
-            if hasattr(processor.image_processor, name):
-                setattr(processor.image_processor, name, value)
+        known = {name: value for name, value in _ONE_TILE.items() if hasattr(processor.image_processor, name)}
+        self._picture_options = {} if tiles else known
         grows = self._tokens_with(_ONE_TILE_EDGE * 3 // 2) > self._tokens_with(_ONE_TILE_EDGE)
         self.tiling = NoTiling(_ONE_TILE_EDGE if grows and not tiles else _LONGEST_EDGE)
         self.answer_start = self._answer_start()  # what comes before an answer's first word
@@ -62,6 +61,7 @@ class ChatPrompts:
             padding=True,
             return_tensors="pt",
             add_special_tokens=not (start and texts[0].startswith(start)),
+            **self._picture_options,
         )
 
     def _render(self, turns: Conversation, *, is_open: bool = True) -> str:

@@ -40,7 +40,7 @@ class StatusError(CallError):
 
 
 class ChatClient:
-    """The connection to one server. It follows no redirect, which could take the frames and the key elsewhere."""
+    """The connection to one server. It follows no redirect, which could take frames and key elsewhere."""
 
     def __init__(self, config: RemoteConfig) -> None:
         self._key = config.api_key

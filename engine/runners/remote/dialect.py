@@ -70,5 +70,5 @@ class Dialect:
     def note_thinking(self) -> None:
         self.thinks = True
         self.sentences["thinks"] = (
-            f"The remote model thinks before it answers, so each call may take {THINKING_TOKENS:,} more tokens."
+            f"The remote model thinks first, so each call may take {THINKING_TOKENS:,} more tokens."
         )

@@ -36,7 +36,7 @@ class DataUrl(NamedTuple):
 
 
 class Question:
-    """One answer's calls. `ask` returns how it has finished, and leaves the rest of its result in `fields`."""
+    """The calls for one answer. `ask` returns how it has finished, and leaves the rest in `fields`."""
 
     def __init__(
         self, config: RemoteConfig, server: Server, answer: Answer, turns: list[Turn[DataUrl]], is_live: bool
@@ -60,7 +60,7 @@ class Question:
         return "stop"
 
     async def _write(self) -> Finish:
-        """Streams free text. Stop strings are applied here, since a server would apply them to thinking too."""
+        """Streams free text. Stop strings apply here, since a server would apply them to thinking too."""
         key_filter, most = KeyFilter(self._config.api_key), self._branch.max_tokens
 
         def take(text: str, reply: Reply) -> bool:

@@ -25,12 +25,13 @@ class Reply:
         self.pieces = 0  # of the text, each of at least one token
         self.prompt_tokens = self.completion_tokens = 0
         self.positions: list[Position] = []  # those of the thinking too, from some servers
+        self._has_content = False
         self._start: str | None = ""  # the content, until it is known where the answer starts
 
     @property
     def ran_out_thinking(self) -> bool:
         """Whether thinking has used up the tokens. OpenAI's is hidden, and leaves only an empty reply."""
-        return self.finish == "length" and (self.has_thought or not self.text)
+        return self.finish == "length" and (self.has_thought or not self._has_content)
 
     def add(self, chunk: dict[str, Any]) -> str:
         """Takes a chunk or a whole completion, and returns the answer's new text. Raises UnreadableError."""
@@ -58,6 +59,7 @@ class Reply:
         if isinstance(content, list):
             self.has_thought |= any(part["type"] == "thinking" for part in content)
             content = "".join(part["text"] for part in content if part["type"] == "text")
+        self._has_content |= bool(content)
         text = self._past_thinking(content.encode(errors="replace").decode())
         text = text if self.text else text.lstrip()
         self.text += text
