@@ -20,7 +20,7 @@ from engine.runners.remote.client import CallError, UnreadableError
 from engine.runners.remote.config import RemoteConfig
 from engine.runners.remote.options import option_masses, read_option
 from engine.runners.remote.reply import Reply
-from engine.runners.remote.secret import KeyFilter
+from engine.runners.remote.secret import KeyFilter, secret_key, without_key
 from engine.runners.remote.server import Server
 from engine.runners.turns import Turn, with_prompt
 
@@ -118,8 +118,7 @@ class Question:
         # The model is shown the schema, since servers only hold it to one, and some ignore it.
         instruction = f"Answer only with JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
         reply = await self._call(self._body(instruction, self._branch.max_tokens) | _response_format(schema))
-        key_filter = KeyFilter(self._config.api_key)
-        text = key_filter.push(reply.text) + key_filter.held
+        text = without_key(reply.text, secret_key(self._config.api_key))
         text = (fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text).strip()
         try:
             value = json.loads(text, parse_constant=int)  # which refuses NaN and Infinity

@@ -9,8 +9,13 @@ _HIDDEN = "***"
 _SHORTEST = 8  # a shorter key is a placeholder, such as "ollama", that an honest answer may contain
 
 
+def secret_key(key: str | None) -> str:
+    """Returns the key if answers must be searched for it, or else nothing."""
+    return key if key and len(key) >= _SHORTEST else ""
+
+
 def without_key(text: str, key: str | None) -> str:
-    """Returns an error's text with the key hidden, also where it is escaped for JSON, HTML or a URL."""
+    """Returns the text with the key hidden, also where it is escaped for JSON, HTML or a URL."""
     if not key:
         return text
     escaped = json.dumps(key)[1:-1]
@@ -24,7 +29,7 @@ class KeyFilter:
 
     def __init__(self, key: str | None) -> None:
         self.held = ""
-        self._key = key if key and len(key) >= _SHORTEST else ""
+        self._key = secret_key(key)
 
     def push(self, text: str) -> str:
         """Takes more text, and returns the text that is now known to be safe."""

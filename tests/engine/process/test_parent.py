@@ -152,3 +152,23 @@ def test_an_engine_that_shares_the_cores_gives_the_same_answer_on_half_its_threa
         assert seen == [(2, result.tokens), (2, result.tokens), (4, result.tokens)]
     finally:
         torch.set_num_threads(former)
+
+
+async def test_an_optional_model_that_cannot_load_is_tried_again(monkeypatch):
+    monkeypatch.setattr("engine.process.parent._FIRST_RELOAD_S", 0.01)
+    process, states = ModelProcess(DetectorConfig(), optional=True, start=start_detector), []
+    run_child = process._run_child
+
+    async def fail_twice():
+        states.append((process.status.state, process.failure))
+        return "no such model" if len(states) < 3 else await run_child()
+
+    monkeypatch.setattr(process, "_run_child", fail_twice)
+    running = asyncio.create_task(process.run())
+    try:
+        await until(lambda: process.info or running.done())
+        assert states == [("loading", None)] + [("failed", "no such model")] * 2
+        assert (process.status.state, process.failure) == ("ready", None)
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
