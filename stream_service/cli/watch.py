@@ -4,28 +4,30 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 from engine.process.parent import EngineProcess
-from stream_service.alerts.sink import FolderSink
+from stream_service.alerts.sending_sink import SendingSink
 from stream_service.cli.folders import frames_of, images_in
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent, TracksEvent
 from stream_service.overlays.recorder import Recorder
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.spec import Query, StreamSpec
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import follow, sample
+from stream_service.storage.results.csv_format import HEADER, to_csv
+from stream_service.streams.changes import count_of
 from stream_service.streams.connection import Connection
 from stream_service.streams.manager import StreamManager
 from stream_service.streams.outbox import Outbox
@@ -42,13 +44,31 @@ def watch(
     snapshots: Path | None,
     *,
     live: bool,
+    csv: Path | None = None,
 ) -> int:
     source, stop = cast(Source, spec.origin), threading.Event()
     is_folder = source.scheme == "file" and Path(source.location).is_dir()
     if is_folder and live:
         raise InputError("bad_settings", "--live plays a video, and this is a folder of images")
+    if csv and csv.resolve() in (Path(source.location).resolve(), out and out.resolve()):
+        raise InputError("bad_settings", f"--csv would overwrite {csv}, which is the source or --out")
     files = images_in(Path(source.location)) if is_folder else []
-    items = frames_of(files, settings) if files else follow(source, settings, stop, live=live, patient=False)
+    has_clips = any(query.alert and query.alert.clip for query in spec.queries)
+    if has_clips and not snapshots:
+        inform("Clips need a folder: give --snapshots")
+    items = (
+        frames_of(files, settings)
+        if files
+        else follow(
+            source,
+            settings,
+            stop,
+            live=live,
+            patient=False,
+            wants_packets=lambda: has_clips and bool(snapshots),
+        )
+    )
+    table: _Table | None = None
     recorder = Recorder(out, source, spec.queries, spec.rotate or 0) if out else None
     latest: tuple[dict[str, ResultEvent], dict[str, TracksEvent]] = ({}, {})
 
@@ -71,25 +91,48 @@ def watch(
             playing = asyncio.create_task(_play(sample(items, rate), reader, connection, record))
             playing.add_done_callback(lambda _: connection.events.close())
             try:
-                return await _print_events(connection.events, files) or await playing
+                return await _print_events(connection.events, files, table) or await playing
             finally:
                 playing.cancel()
                 latest = _latest(streams)
 
+    async def work_and_send(streams: StreamManager, engine: EngineProcess) -> int:
+        async with sink.sending():
+            return await work(streams, engine)
+
     # FFmpeg may crash unless one thread opens, reads and closes a source.
-    with ThreadPoolExecutor(1) as reader:
+    with ThreadPoolExecutor(1) as reader, ExitStack() as closings:
         try:
             # A bad source is refused before the model loads. It is opened again after, to start afresh.
             is_recording = is_folder or reader.submit(_first_frame, source, settings, stop).result().can_wait
             rate = Fraction(is_recording and not live) if fps is None else fps
             if snapshots:
                 snapshots.mkdir(parents=True, exist_ok=True)
-            return host(settings, work, sink=FolderSink(snapshots))
+            if csv:
+                table = _Table(closings.enter_context(csv.open("wb")), spec.queries)
+            name = spec.name or (Path(source.location).name if source.scheme == "file" else STREAM)
+            sink = SendingSink(settings, snapshots, name, is_recording=is_recording and not live)
+            return host(settings, work_and_send, sink=sink)
         finally:
             stop.set()
             reader.submit(items.close)
             if recorder:
                 reader.submit(recorder.close, *latest).result()
+
+
+class _Table:
+    """The file of `--csv`, with a row for each result. Each is written at once, so that a kill loses none."""
+
+    def __init__(self, file: BinaryIO, queries: Sequence[Query]) -> None:
+        self._file, self._queries = file, {query.id: query for query in queries}
+        self._write(HEADER)
+
+    def add(self, result: ResultEvent) -> None:
+        self._write(to_csv([{**result, "count": count_of(self._queries[result["query"]], result["value"])}]))
+
+    def _write(self, line: bytes) -> None:
+        self._file.write(line)
+        self._file.flush()
 
 
 def _latest(streams: StreamManager) -> tuple[dict[str, ResultEvent], dict[str, TracksEvent]]:
@@ -135,7 +178,7 @@ async def _play(
     return Exit.DONE
 
 
-async def _print_events(events: Outbox, files: list[Path]) -> int:
+async def _print_events(events: Outbox, files: list[Path], table: _Table | None) -> int:
     """Prints the events, and returns the exit code. A bad frame is skipped; a failed query ends the run."""
     results, bad_frames, reported_at = 0, 0, time.monotonic()
     async for event in events:
@@ -143,6 +186,8 @@ async def _print_events(events: Outbox, files: list[Path]) -> int:
         named = {"file": files[frame].name} if files and isinstance(frame, int) else {}
         if event["type"] == "result":
             print(json.dumps({**event, **named}), flush=True)
+            if table:
+                table.add(event)
             results += 1
             if event["pts"] and time.monotonic() - reported_at > _PROGRESS_EVERY_S:
                 inform(f"At {named['file']}" if named else f"At {event['pts']:.1f} s of the video")

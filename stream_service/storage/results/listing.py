@@ -1,0 +1,98 @@
+"""Lists stored changes, a page at a time. These functions block, and belong to the file's one thread."""
+
+import heapq
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+from stream_service.storage.results.rows import GAP, SKIPPED, Row, microseconds_as_text
+
+_PAGE_BYTES = 500_000  # a page ends early at this size, since one value may be a thousand boxes
+_NEVER = 2**62
+
+
+class Cursor(NamedTuple):
+    """The place of a page's last change."""
+
+    time: int
+    series: int
+
+
+class ListedChange(TypedDict):
+    time: str
+    pts: float | None
+    stream: str
+    query: str
+    value: Any
+    probability: float | None
+    count: int | None
+    gap: bool
+    skipped: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which changes to list."""
+
+    stream: str
+    query: str | None = None
+    since: int | None = None
+    until: int | None = None  # the first time that is left out
+    oldest_first: bool = False
+    after: Cursor | None = None
+    limit: int = 100
+
+
+def has_stream(db: sqlite3.Connection, stream_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM series WHERE stream = ?", (stream_id,)).fetchone())
+
+
+def find(db: sqlite3.Connection, selection: Selection) -> tuple[list[ListedChange], Cursor | None]:
+    """Returns a page of changes, and where the next page begins if there is one."""
+    statement = (
+        "SELECT id, query FROM series WHERE stream = ? AND query = ifnull(?, query) AND NOT is_crossings"
+    )
+    queries = dict(db.execute(statement, (selection.stream, selection.query)))
+    page: list[ListedChange] = []
+    size, last = 0, None
+    with ExitStack() as stack:
+        each: list[Iterator[Any]] = [
+            stack.enter_context(closing(_rows_of(db, series_id, selection))) for series_id in queries
+        ]
+        for series_id, *fields in heapq.merge(
+            *each, key=lambda found: (found[1], found[0]), reverse=not selection.oldest_first
+        ):
+            if len(page) == selection.limit or size > _PAGE_BYTES:
+                return page, last
+            row = Row(*fields)
+            page.append(_listed(selection.stream, queries[series_id], row))
+            size, last = size + row.size, Cursor(row.time, series_id)
+    return page, None
+
+
+def _rows_of(db: sqlite3.Connection, series_id: int, selection: Selection) -> sqlite3.Cursor:
+    since = -_NEVER if selection.since is None else selection.since
+    until = _NEVER if selection.until is None else selection.until
+    if (after := selection.after) and selection.oldest_first:
+        since = max(since, after.time + (series_id <= after.series))
+    elif after:
+        until = min(until, after.time + (series_id < after.series))
+    statement = "SELECT * FROM changes WHERE series = ? AND time >= ? AND time < ? ORDER BY time"
+    return db.execute(statement if selection.oldest_first else f"{statement} DESC", (series_id, since, until))
+
+
+def _listed(stream_id: str, query_id: str, row: Row) -> ListedChange:
+    return {
+        "time": microseconds_as_text(row.time),
+        "pts": row.pts,
+        "stream": stream_id,
+        "query": query_id,
+        "value": row.value and json.loads(row.value),
+        "probability": row.probability,
+        "count": row.objects,
+        "gap": row.mark == GAP,
+        "skipped": row.mark == SKIPPED,
+    }

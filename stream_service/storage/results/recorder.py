@@ -1,0 +1,191 @@
+"""Collects the changes of stored streams' answers, and writes them in batches."""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NoReturn
+
+from stream_service.errors import InputError
+from stream_service.events import ChangeEvent, CrossingEvent, StatusEvent
+from stream_service.settings.model import Settings
+from stream_service.storage.results.file import Additions
+from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, to_microseconds
+from stream_service.storage.results.schema import FILE
+from stream_service.storage.results.store import ResultStore
+from stream_service.streams.listeners import Listener, StreamSummary
+
+log = logging.getLogger(__name__)
+
+_WRITE_EACH_S = 1.0
+_NOTE_EACH_S = 5.0  # without changes, so after a kill a gap begins at most this much too early
+_MOST_WAITING_BYTES = 4_000_000  # of rows, as the file would hold them
+_CLOCK_STEP_US = 60 * SECOND_US  # a smaller correction of the system's clock is passed over
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
+
+
+class ResultRecorder(Listener):
+    """The front's listener for the history of answers. With a `history_mb` of 0 it records nothing."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self.store = ResultStore(folder / FILE, settings.retention_days * 86400, settings.history_mb * 1e6)
+        self._is_on = settings.history_mb > 0
+        self._had_file = self.store.path.exists()  # a service without stored streams makes none
+        self._streams: set[str] = set()  # those that are recorded
+        self._present: dict[Series, Additions] = {}  # each series' newest row, with its query
+        self._waiting: dict[Series, Additions] = {}
+        self._waiting_bytes = 0
+        self._dropped: set[Series] = set()  # those that lost rows for want of memory, and are in a gap
+        self._writing = asyncio.Lock()
+        self._has_written = False
+        self._noted_at = -_NOTE_EACH_S
+        self._replacements = 0
+        self._checked_at = _now()
+        self._boot_time = self._checked_at - time.monotonic_ns() // 1000  # moves when the clock is set
+        self._overlap_ends: int | None = None  # the clock has gone back, and was at this time before
+
+    def is_recording(self, stream_id: str) -> bool:
+        return stream_id in self._streams
+
+    def on_summary(self, summary: StreamSummary) -> None:
+        if summary.is_removed:
+            self._streams.discard(summary.id)
+        elif self._is_on and summary.config.origin != "socket":
+            self._streams.add(summary.id)
+        running = {query.id for query in summary.config.queries}
+        for series, present in list(self._present.items()):
+            if series.stream == summary.id and series.query not in running and present.rows[0].mark == GAP:
+                del self._present[series]
+
+    def on_change(self, event: ChangeEvent) -> None:
+        if event["stream"] not in self._streams:
+            return
+        text = json.dumps(event["value"], ensure_ascii=False, separators=(",", ":"))
+        value = None if event["mark"] else _encodable(text)
+        moment = min(to_microseconds(datetime.fromisoformat(event["time"])), self._follow_clock())
+        row = Row(moment, event["pts"], value, event["probability"], event["count"], event["mark"])
+        prompt = event["prompt"] and _encodable(event["prompt"])
+        self._record(Series(event["stream"], event["query"]), Additions(event["kind"], prompt, [row]))
+
+    def on_crossing(self, event: CrossingEvent) -> None:
+        if event["stream"] in self._streams and self._waiting_bytes < _MOST_WAITING_BYTES:
+            moment = min(to_microseconds(datetime.fromisoformat(event["time"])), _now())
+            row = Row(moment, event["pts"], json.dumps(event["direction"]))
+            self._queue(Series(event["stream"], event["query"], is_crossings=True), Additions(), row)
+
+    def on_status(self, event: StatusEvent) -> None:
+        """Begins the gaps of a stream whose replica is lost. Any other outage comes as changes."""
+        if event["state"] == "connecting":
+            self._begin_gaps([each for each in self._present if each.stream == event["stream"]], _now())
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self.tick()
+            await asyncio.sleep(_WRITE_EACH_S)
+
+    async def tick(self) -> None:
+        """Writes what is waiting, or now and then only that the service runs, and applies the limits."""
+        self._follow_clock()
+        is_due = time.monotonic() - self._noted_at >= _NOTE_EACH_S
+        if self._waiting or (is_due and (self._streams or self.store.is_open or self._had_file)):
+            self._noted_at = time.monotonic()
+            await self._write(even_if_empty=bool(self._streams))
+            with suppress(InputError):  # the store has logged it
+                await self.store.keep_within_limits()
+
+    async def flush(self) -> None:
+        """Writes what is waiting, so that a read finds it. After a failure it goes on waiting."""
+        await self._write(even_if_empty=False)
+
+    async def aclose(self) -> None:
+        self._begin_gaps(list(self._present), self._follow_clock())
+        if self._waiting:
+            await self.flush()
+        await self.store.aclose()
+
+    def _record(self, series: Series, change: Additions) -> None:
+        """Makes a change's one row the series' newest, and queues it."""
+        row, former = change.rows[0], self._present.get(series)
+        if row.mark == GAP and (not former or former.rows[0].mark == GAP):
+            return
+        if former and row.time < former.rows[0].time:  # its frame is older than the gap before it
+            row = change.rows[0] = row._replace(time=former.rows[0].time)
+        self._present[series] = change
+        if self._waiting_bytes < _MOST_WAITING_BYTES and series not in self._dropped:
+            self._queue(series, change, row)
+        elif series not in self._dropped:
+            if not self._dropped:
+                log.warning("too many changes of answers wait to be stored, so the history will have a gap")
+            self._dropped.add(series)
+            self._queue(series, change, Row(row.time, mark=GAP))
+
+    def _queue(self, series: Series, about: Additions, row: Row) -> None:
+        waiting = self._waiting.setdefault(series, Additions())
+        waiting.kind, waiting.prompt = about.kind, about.prompt
+        waiting.rows.append(row)
+        self._waiting_bytes += row.size
+
+    def _begin_gaps(self, several: list[Series], moment: int) -> None:
+        for series in several:
+            present = self._present[series]
+            self._record(series, Additions(present.kind, present.prompt, [Row(moment, mark=GAP)]))
+
+    def _repeat(self, several: list[Series], moment: int) -> None:
+        """Stores these series' present answers again at this time, where the file would not show them."""
+        for series in several:
+            if present := self._present.get(series):
+                present.rows[0] = row = present.rows[0]._replace(time=moment)
+                if row.mark != GAP:
+                    self._queue(series, present, row)
+
+    def _follow_clock(self) -> int:
+        """Returns the time. If the clock was set, or the machine slept, the answers go on at the new time."""
+        now, before = _now(), self._checked_at
+        boot_time = now - time.monotonic_ns() // 1000
+        step, self._boot_time, self._checked_at = boot_time - self._boot_time, boot_time, now
+        if abs(step) > _CLOCK_STEP_US:
+            for series, present in self._present.items():
+                if present.rows[0].mark != GAP:
+                    self._queue(series, present, Row(max(before, present.rows[0].time), mark=GAP))
+            self._repeat(list(self._present), now)
+            self._overlap_ends = before if step < 0 else self._overlap_ends
+        elif self._overlap_ends and now > self._overlap_ends:
+            self._overlap_ends = None
+            self._repeat(list(self._present), now)
+        return now
+
+    async def _write(self, *, even_if_empty: bool) -> None:
+        # A request that is cancelled must not abandon a batch.
+        await asyncio.shield(self._write_in_turn(even_if_empty))
+
+    async def _write_in_turn(self, even_if_empty: bool) -> None:
+        async with self._writing:
+            if self._has_written and not (self._waiting or even_if_empty):
+                return
+            batch, size, self._waiting = self._waiting, self._waiting_bytes, {}
+            try:
+                await self.store.append(batch)
+            except InputError:  # the store has logged it
+                for series, later in self._waiting.items():
+                    later.rows[:0] = batch[series].rows if series in batch else []
+                self._waiting = batch | self._waiting
+                return
+            self._waiting_bytes -= size
+            if not self._has_written and self.store.former_running_at > _now():
+                self._overlap_ends = self.store.former_running_at
+            self._has_written = True
+            dropped, self._dropped = self._dropped, set()
+            if self._replacements != self.store.replacements:  # opening the new file began gaps
+                self._replacements = self.store.replacements
+                dropped |= self._present.keys() - batch.keys() - self._waiting.keys()
+            self._repeat(list(dropped), _now())

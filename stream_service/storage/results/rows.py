@@ -1,0 +1,83 @@
+"""A stored change, and the sums that a chart needs of several."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from stream_service.events import time_as_text
+
+SECOND_US = 10**6
+GAP, SKIPPED, OTHER = "gap", "skipped", "other"
+COUNT, TEXT = "#", '"'  # what the name of a count's state, or of a text's, starts with
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_ROW_BYTES = 40  # besides its value
+_STATE_CHARS = 100
+_MOST_TEXT_CHARS = 600  # in the names of one slot's states, since free text may never repeat
+
+
+def to_microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND
+
+
+def microseconds_as_text(time: int) -> str:
+    return time_as_text(_EPOCH + time * _MICROSECOND)
+
+
+class Series(NamedTuple):
+    """One query's answers on one stream, or the crossings of its line."""
+
+    stream: str
+    query: str
+    is_crossings: bool = False
+
+
+class Row(NamedTuple):
+    """A change, as the table `changes` holds it."""
+
+    time: int
+    pts: float | None = None
+    value: str | None = None  # JSON
+    probability: float | None = None
+    objects: int | None = None  # the count of boxes or points
+    mark: str | None = None  # GAP or SKIPPED
+
+    @property
+    def size(self) -> int:
+        """Roughly its bytes in the file."""
+        return _ROW_BYTES + len(self.value or "")
+
+    @property
+    def state(self) -> str:
+        """The name under which a chart sums it: its mark, its count, true, false, or its text's start."""
+        if self.mark or self.value is None:
+            return self.mark or GAP
+        if self.objects is not None:
+            return f"{COUNT}{self.objects}"
+        if self.value in ("true", "false"):
+            return self.value
+        text: str = json.loads(self.value) if self.value[0] == '"' else self.value
+        return TEXT + text[:_STATE_CHARS]
+
+
+@dataclass
+class Span:
+    """The sums of a run of changes. The state that the last one began is not yet in the durations."""
+
+    first: int
+    last: int
+    state: str | None = None  # None where nothing is known
+    totals: dict[str, list[int]] = field(default_factory=dict)  # by state: microseconds, and times begun
+
+    def add(self, time: int, state: str) -> None:
+        """Adds a change that comes after the others."""
+        if self.state:
+            self.totals[self.state if self.state in self.totals else OTHER][0] += time - self.last
+        is_too_many = (
+            state not in self.totals
+            and state[0] == TEXT
+            and (OTHER in self.totals or sum(map(len, self.totals)) > _MOST_TEXT_CHARS)
+        )
+        self.totals.setdefault(OTHER if is_too_many else state, [0, 0])[1] += 1
+        self.last, self.state = time, state

@@ -1,0 +1,115 @@
+"""Picks the changes out of stored streams' results. On Ray it runs in each replica, so only those travel."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from stream_service.events import ChangeEvent, ErrorEvent, ResultEvent, StatusEvent, now_as_text, time_as_text
+from stream_service.queries.spec import Query
+from stream_service.streams.listeners import Answer, Listeners, LocalListener
+from stream_service.streams.stream import Stream
+
+_NOTICED_WITHIN = timedelta(
+    seconds=30
+)  # an outage is dated back to the last answer, but no further than this
+_SKIPPED = object()
+
+
+def count_of(query: Query, value: Any) -> int | None:
+    """Returns the number of boxes, points or tracked objects in a value, or None if it is no such list."""
+    return len(value) if value is not None and (query.locates or query.each) else None
+
+
+def _compared(query: Query, result: ResultEvent) -> object:
+    """Returns the part of a result in which a difference is a change. Boxes move in every frame."""
+    if result["finish"] == "skipped":
+        return _SKIPPED
+    if query.each:
+        return sorted(json.dumps(each["value"]) for each in result["value"])
+    return len(result["value"]) if query.locates else result["value"]
+
+
+@dataclass
+class _Followed:
+    """A stored stream, with what was last said of it."""
+
+    stream: Stream
+    queries: dict[str, Query] = field(default_factory=dict)
+    answers: dict[str, object] = field(default_factory=dict)  # by query; one in a gap has none
+    answered_at: str = ""  # the time of the newest frame that any query answered
+
+
+class ChangeFilter(LocalListener):
+    """Publishes a `change` to `listeners` when a stored stream's answer changes, or a gap begins."""
+
+    def __init__(self, listeners: Listeners) -> None:
+        self._listeners = listeners
+        self._streams: dict[str, _Followed] = {}
+
+    def on_stream(self, stream: Stream) -> None:
+        if stream.config.origin == "socket":
+            return
+        followed = self._streams.setdefault(stream.id, _Followed(stream))
+        queries = {query.id: query for query in stream.config.queries}
+        for query_id in list(followed.answers):
+            if queries.get(query_id) is not followed.queries[query_id]:
+                self._begin_gap(followed, query_id, now_as_text())
+        followed.queries = queries
+        if stream.is_removed:
+            del self._streams[stream.id]
+
+    def on_result(self, event: ResultEvent) -> None:
+        if not (followed := self._streams.get(event["stream"])):
+            return
+        if not (query := followed.queries.get(event["query"])):
+            return
+        followed.answered_at = max(followed.answered_at, event["time"])
+        answer = _compared(query, event)
+        if query.id in followed.answers and followed.answers[query.id] == answer:
+            return
+        followed.answers[query.id] = answer
+        self._publish(followed, query, event["time"], event)
+        if followed.stream.state != "live":  # the last frame before an outage is still answered
+            self._begin_gap(followed, query.id, event["time"])
+
+    def on_skip(self, answer: Answer) -> None:
+        self.on_result(answer.event)  # only the first in a row is published, and a gap may have come since
+
+    def on_status(self, event: StatusEvent) -> None:
+        if event["state"] != "live" and (followed := self._streams.get(event["stream"])):
+            self._begin_outage(followed)
+
+    def on_error(self, event: ErrorEvent) -> None:
+        followed = self._streams.get(event["stream"])
+        if followed and event.get("query") in followed.answers and event["code"] != "storage_failed":
+            self._begin_gap(followed, event["query"], now_as_text())
+
+    def on_model_restart(self) -> None:
+        for followed in self._streams.values():
+            self._begin_outage(followed)
+
+    def _begin_outage(self, followed: _Followed) -> None:
+        time = max(followed.answered_at, time_as_text(datetime.now(UTC) - _NOTICED_WITHIN))
+        for query_id in list(followed.answers):
+            self._begin_gap(followed, query_id, time)
+
+    def _begin_gap(self, followed: _Followed, query_id: str, time: str) -> None:
+        del followed.answers[query_id]
+        self._publish(followed, followed.queries[query_id], time, None)
+
+    def _publish(self, followed: _Followed, query: Query, time: str, result: ResultEvent | None) -> None:
+        change: ChangeEvent = {
+            "type": "change",
+            "stream": followed.stream.id,
+            "query": query.id,
+            "kind": query.kind,
+            "prompt": query.prompt,
+            "time": time,
+            "pts": result["pts"] if result else None,
+            "value": result["value"] if result else None,
+            "probability": result["probability"] if result else None,
+            "count": count_of(query, result["value"]) if result else None,
+            "mark": "gap" if not result else "skipped" if result["finish"] == "skipped" else None,
+        }
+        self._listeners.change(change)
