@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from stream_service.clips.maker import LONGEST_MAKING_S, Maker
 from stream_service.clips.ring import Cut, Ring
@@ -12,15 +13,20 @@ from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.ingest.messages import FOOTAGE_EACH_S
 from stream_service.limits import Limits
+from stream_service.queries.rule import Rule
+from stream_service.sources.footage import Piece
 from stream_service.streams.listeners import LocalListener, Onset
 from stream_service.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
-SLACK_S = 30.0  # that a ring holds beyond `before_s`, since an alert begins only when its frame is answered
+# An alert begins only when its frame is answered, so a ring holds this and two latencies beyond `before_s`.
+_SLACK_S = 20.0
+_FIRST_LATENCY_S = 60.0  # assumed until the stream has a result
+_LONGEST_RETRY_S = 60.0
 _MOST_A_STREAM, _MOST_BYTES = 32, 2**30  # of unfinished clips; beyond these, an alert gets none
 _LATE_S = FOOTAGE_EACH_S + 1.5  # after a cut's end, its stream is taken to have fallen silent
-_ANNOUNCED_WITHIN_S = 900.0
+_ANNOUNCED_WITHIN_S = 900.0  # beyond the time that its verifier may take
 _MARGIN_S = 0.1  # so that with `before_s` or `after_s` at 0, a clip still has its alert's frame
 
 
@@ -32,6 +38,8 @@ class _Job:
     alert: AlertEvent
     cut: Cut
     rotate: int
+    after_s: float
+    announced_within_s: float
     can_wait: bool  # its stream is a recording, whose moments are not our clock's
     is_announced: asyncio.Future[bool] = field(default_factory=asyncio.Future)
 
@@ -52,12 +60,10 @@ class Clipper(LocalListener):
     def on_stream(self, stream: Stream) -> None:
         """Starts, resizes or ends the stream's ring. One that no rule needs first completes its cuts."""
         rules = [query.alert for query in stream.config.queries if query.alert]
-        before = [rule.clip.before_s for rule in rules if rule.clip]
+        before = [rule.clip.before_s + _retry_s(rule) for rule in rules if rule.clip]
         if before and self._sink and not stream.is_removed:
-            if stream not in self._rings:
-                self._rings[stream] = Ring(0)
-                stream.tap.connect(self._rings[stream].add)
-            self._rings[stream].seconds = max(before) + SLACK_S
+            ring = self._rings.setdefault(stream, Ring(0))
+            stream.tap.connect(partial(_keep, stream, ring, max(before)))
         elif stream in self._rings and (stream.is_removed or not self._rings[stream].is_cutting):
             self._rings.pop(stream).end_cuts()
             stream.tap.connect(None)
@@ -72,11 +78,13 @@ class Clipper(LocalListener):
         if is_crowded or sum(job.cut.size for job in self._jobs.values()) > _MOST_BYTES:
             log.warning("%s: an alert gets no clip, since too many wait to be made", stream.id)
             return
-        first = moment if rejected_moment is None else rejected_moment
+        first = moment if rejected_moment is None else max(rejected_moment, moment - _LONGEST_RETRY_S)
         cut = ring.cut(first - max(rule.clip.before_s, _MARGIN_S), moment + max(rule.clip.after_s, _MARGIN_S))
-        job = self._jobs[alert["id"]] = _Job(stream, alert, cut, stream.config.rotate, can_wait)
-        self._sink.expect(alert["id"], _ANNOUNCED_WITHIN_S + LONGEST_MAKING_S)
-        self._tasks.add(task := asyncio.create_task(self._finish(job, self._sink, rule.clip.after_s)))
+        within_s = _ANNOUNCED_WITHIN_S + (rule.verify.timeout_s if rule.verify else 0)
+        job = _Job(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
+        self._jobs[alert["id"]] = job
+        self._sink.expect(alert["id"], within_s + LONGEST_MAKING_S)
+        self._tasks.add(task := asyncio.create_task(self._finish(job, self._sink)))
         task.add_done_callback(self._tasks.discard)
 
     def on_alert(self, event: AlertEvent) -> None:
@@ -103,11 +111,11 @@ class Clipper(LocalListener):
             if not is_announced:
                 job.cut.complete.set()
 
-    async def _finish(self, job: _Job, sink: ClipSink, after_s: float) -> None:
+    async def _finish(self, job: _Job, sink: ClipSink) -> None:
         try:
             mp4 = None
             try:
-                mp4 = await self._make(job, after_s)
+                mp4 = await self._make(job)
             finally:
                 await sink.store(job.alert, mp4)
         except InputError as error:
@@ -115,16 +123,27 @@ class Clipper(LocalListener):
         finally:
             del self._jobs[job.alert["id"]]
 
-    async def _make(self, job: _Job, after_s: float) -> bytes | None:
+    async def _make(self, job: _Job) -> bytes | None:
         """Returns the MP4, or None for an alert that is not announced. Raises InputError."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(job.cut.complete.wait(), None if job.can_wait else after_s + _LATE_S)
+            await asyncio.wait_for(job.cut.complete.wait(), None if job.can_wait else job.after_s + _LATE_S)
         job.cut.complete.set()
-        self.on_stream(job.stream)
-        await asyncio.wait([job.is_announced], timeout=_ANNOUNCED_WITHIN_S)
+        self.on_stream(job.stream)  # its ring may have been kept only for this cut
+        await asyncio.wait([job.is_announced], timeout=job.announced_within_s)
         if not (job.is_announced.done() and job.is_announced.result()):
             return None
         making = asyncio.create_task(self._maker.make(job.stream.id, job.cut, job.rotate))
         if job.can_wait:  # or a recording would be read faster than its clips are made
             job.stream.add_task(making)
         return await making
+
+
+def _retry_s(rule: Rule) -> float:
+    """Returns how much further back a clip may reach, to the frame that its verifier last rejected."""
+    return min(rule.verify.retry_s, _LONGEST_RETRY_S) if rule.verify else 0.0
+
+
+def _keep(stream: Stream, ring: Ring, before_s: float, pieces: list[Piece]) -> None:
+    latency_s = stream.latency_s
+    ring.seconds = before_s + _SLACK_S + 2 * (_FIRST_LATENCY_S if latency_s is None else latency_s)
+    ring.add(pieces)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
 from statistics import median
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import av
 
@@ -62,7 +62,7 @@ def _decoded(run: Run, packets: list[Piece], limits: Limits) -> Iterator[Shown]:
     step = median([later - moment for moment, later in pairwise(moments)] or [0.0])
     decoder, untaken = decoder_for(run.codec, run.extradata, limits), deque[float]()
 
-    def decode(packet: "av.Packet[av.VideoStream] | None") -> Iterator[Shown]:
+    def decode(packet: "av.Packet[Any] | None") -> Iterator[Shown]:
         frames = []
         with suppress(av.FFmpegError):
             frames = decoder.decode(packet)

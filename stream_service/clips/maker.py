@@ -23,6 +23,7 @@ from stream_service.sources.footage import Piece
 LONGEST_MAKING_S = 600.0
 _AT_ONCE = max((os.cpu_count() or 1) // 4, 1)
 _PIECES_A_WRITE = 16
+_NICE = 5  # a quarter of a busy core. A model on the processor leaves none idle, so more would starve clips
 
 
 class Maker:
@@ -58,7 +59,7 @@ def _lower_priority(process: psutil.Process) -> None:
     if sys.platform == "win32":
         process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
     else:
-        process.nice(min(process.nice() + 10, 19))
+        process.nice(min(process.nice() + _NICE, 19))
 
 
 async def _exchange(

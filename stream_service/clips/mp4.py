@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, pairwise
+from typing import Any
 
 import av
 import numpy as np
@@ -81,7 +82,7 @@ def _copied(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) 
     return file.getvalue()
 
 
-def _is_playable(packets: list["av.Packet[av.VideoStream]"], limits: Limits) -> bool:
+def _is_playable(packets: list["av.Packet[Any]"], limits: Limits) -> bool:
     """Returns whether each packet gives a whole frame of one plain kind, in the stamps' order.
 
     A browser stops at the first packet that it cannot decode, so each is tried here.
@@ -148,7 +149,7 @@ def _fitted(pixels: Pixels, width: int, height: int, shape: float) -> av.VideoFr
     )
 
 
-def _mux(container: OutputContainer, packets: list["av.Packet[av.VideoStream]"]) -> None:
+def _mux(container: OutputContainer, packets: list["av.Packet[Any]"]) -> None:
     for packet in packets:
         packet.duration = round(_LAST_FRAME_S * _TICKS_A_SECOND)  # any but the last lasts until the next
         container.mux(packet)

@@ -103,6 +103,11 @@ class Stream:
     def has_tasks(self) -> bool:
         return bool(self._tasks)
 
+    @property
+    def latency_s(self) -> float | None:
+        """The longest that any query's latest result took, or None if there is no result yet."""
+        return max((each["latency_ms"]["total"] / 1e3 for each in self._latest.values()), default=None)
+
     # Frames
 
     def set_sender(self, sender: object) -> None:

@@ -139,3 +139,20 @@ async def test_the_makers_process_gives_a_clip_or_says_why_not(monkeypatch):
     monkeypatch.setattr(maker, "_main", print)  # which ends without a reply
     with pytest.raises(InputError, match="its process ended"):
         await make("door", Cut(1, 9, pieces), 0)
+
+
+@pytest.mark.parametrize(("latency_s", "kept_from"), [(0, 278), (40, 238)])
+async def test_a_ring_is_longer_where_answers_are_slow(rig, latency_s, kept_from):
+    rig.play(0, 0)
+    result = {
+        "type": "result",
+        "query": "q",
+        "finish": "stop",
+        "reused": False,
+        "latency_ms": {"total": latency_s * 1e3},
+    }
+    rig.stream.publish_result(result, rig.stream.newest)
+    rig.play(1, 300)
+    rig.begin(1, 240)
+    rig.begin(2, 279)
+    assert min(moment for clip in await rig.stored(1, 2) for moment in clip) == kept_from
