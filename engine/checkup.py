@@ -13,6 +13,7 @@ from engine.config import MOONDREAM, DetectorConfig, EngineConfig
 from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_kernels
 from engine.models.files import PINNED
+from engine.models.loading import FAMILIES
 from engine.models.products import Products
 from engine.runners.engine import Engine
 from engine.runners.registry import RUNNERS
@@ -52,7 +53,9 @@ def check_kernels(name: str, config: EngineConfig | None = None) -> str:
 
 def _products(config: EngineConfig, report: Callable[[str], None]) -> Products:
     device = choose_device(config.device).torch_device
-    return choose_products(config, device, report, may_round=config.model != MOONDREAM)
+    # Its files may not be here yet, so a model that is not known by name is taken for a SmolVLM.
+    unrounded = {MOONDREAM, *(name for f in FAMILIES if not f.survives_int8 for name in f.stand_ins)}
+    return choose_products(config, device, report, may_round=config.model not in unrounded)
 
 
 def check_model(config: EngineConfig | DetectorConfig) -> str:

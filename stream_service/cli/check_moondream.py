@@ -5,19 +5,13 @@ from pathlib import Path
 
 from engine.bench.published import compare
 from engine.config import MOONDREAM
+from stream_service.cli.check_model import read_photos
 from stream_service.cli.outcome import Exit, inform
-from stream_service.errors import InputError
 from stream_service.settings.model import Settings
-from stream_service.sources.images import encoded_image
 
 
 def check_moondream(settings: Settings, photos: list[Path], name: str) -> int:
-    pictures = {}
-    for photo in photos:
-        try:
-            pictures[str(photo)] = encoded_image(photo.read_bytes(), settings).pixels()
-        except InputError as error:
-            raise InputError(error.code, f"{photo}: {error}") from None
+    pictures = read_photos(photos, settings)
     model = settings.model if "model" in settings.model_fields_set else MOONDREAM
     inform(f"Loading {model}")
     # The published code always tiles, and has bfloat16 built in.

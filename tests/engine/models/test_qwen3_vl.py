@@ -191,6 +191,7 @@ def test_a_window_of_small_kept_pictures(folder, oracle):
     """More of them fit a step than the cache has entries."""
     pictures = [frame(seed, 16, 16) for seed in range(4)]
     engine = simulated(folder, SimulatedDevice("late", graphs=False), DenseAttention())
+    engine._pipeline.pacer.budget = 99  # until it has measured a step, it allows one picture
     window = [Picture(pixels, key=str(number)) for number, pixels in enumerate(pictures)]
     (result,) = engine.generate(Request(window, [QUESTION]))
     wanted = oracle.probability_of_yes(oracle.inputs(pictures, QUESTION.prompt))
@@ -289,9 +290,13 @@ def test_a_templates_own_system_turn_is_kept_and_a_thinking_model_is_left_to_ano
         load(copy)
 
 
-@pytest.mark.parametrize(("size", "parameters"), [("2B", 2_127_532_032), ("4B", 4_437_815_808), ("8B", 8_767_123_696)])
+@pytest.mark.parametrize(
+    ("size", "parameters"), [("2B", 2_127_532_032), ("4B", 4_437_815_808), ("8B", 8_767_123_696)]
+)
 def test_each_has_its_published_size_without_the_hub(tmp_path, monkeypatch, size, parameters):
-    monkeypatch.setattr("engine.models.qwen3_vl.stand_ins._VOCAB", 0)  # of the tokenizer, which is slow to fill
+    monkeypatch.setattr(
+        "engine.models.qwen3_vl.stand_ins._VOCAB", 0
+    )  # of the tokenizer, which is slow to fill
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     config = EngineConfig(model=f"Qwen/Qwen3-VL-{size}-Instruct")
     engine = null_engine(config, id)
