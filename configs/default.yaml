@@ -61,7 +61,8 @@ history_mb: 200        # The most that the history of answers takes. 0 keeps non
 retention_mb: 1000     # The oldest ended alerts are deleted when all alerts take more than this.
 examples_mb: 500       # A further example is refused when all examples take more than this. None is ever deleted.
 clips_mb: 2000         # The oldest clips are deleted when all clips take more than this. Their alerts stay.
-webhooks: []           # Each webhook has a url and an optional secret; see home.yaml.
+webhooks: []           # Each has a url, and optionally a secret, headers and `on`; see home.yaml.
+notify: []             # Apprise URLs, such as ntfys://ntfy.sh/TOPIC, or mappings of url, streams and queries.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.
 
 stall_s: 10            # A source is offline after this many seconds without video.

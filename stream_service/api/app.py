@@ -13,8 +13,10 @@ from stream_service.api.guard import Guard
 from stream_service.api.key import Key, KeyCheck, session_routes
 from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
+from stream_service.api.notify import notify_routes
 from stream_service.api.openai import openai_routes
 from stream_service.api.page import PageFiles
+from stream_service.api.past import past_routes
 from stream_service.api.results import result_routes
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
@@ -43,6 +45,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(stream_routes(backend, front.editor(backend), examples))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front))
+    app.include_router(past_routes(backend, store))
+    app.include_router(notify_routes(settings))
     app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, settings.public_url))
     app.include_router(socket_routes(backend))
@@ -60,7 +64,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
         allow_credentials=True,
         allow_methods=["*"],
         allow_headers=["*"],
-        expose_headers=["ETag", "Location", "X-Frame", "X-Frame-Time"],
+        expose_headers=["ETag", "Location", "X-Frame", "X-Frame-Time", "X-Total-Count"],
     )
     app.add_middleware(Guard, settings=settings)
     return app

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from stream_service.alerts.home_assistant import HomeAssistant
-from stream_service.alerts.webhooks import WebhookSender
+from stream_service.alerts.senders import senders
 from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import StreamEditor
@@ -52,7 +52,7 @@ class Front:
         jobs = [self._end_unclaimed_alerts(backend), self.alerts.keep_within_limits(), self._live.run()]
         jobs.append(self.counts.run())
         jobs.append(self.results.run())
-        jobs += [WebhookSender(webhook, self.alerts).run() for webhook in self._settings.webhooks]
+        jobs += senders(self._settings, self.alerts)
         if self._home:
             jobs.append(self._home.run(lambda: backend.health().info is not None))
         return jobs

@@ -223,6 +223,19 @@ def evaluate(
     return evaluate(settings, folder, min_correct)
 
 
+@app.command("check-model")
+@with_settings
+def check_model(
+    settings: Settings,
+    photos: Annotated[list[Path], Argument(help="Pictures to compare the answers on.")],
+    name: Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")] = "person",
+) -> int:
+    """Compare a model's answers in the engine with those of transformers."""
+    from stream_service.cli.check_model import check_model
+
+    return check_model(settings, photos, name)
+
+
 @app.command("check-moondream")
 @with_settings
 def check_moondream(

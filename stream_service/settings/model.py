@@ -15,12 +15,13 @@ from engine.process.watchdog import HANG_S
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.spec import StreamSpec
 from stream_service.settings.models import NamedModel, with_memory_shares
-from stream_service.settings.targets import Mqtt, Webhook
+from stream_service.settings.targets import Mqtt, Notify, Webhook
 from stream_service.validation import Id, Integer, Number
 
 # Neither a replica nor a soak's own service takes these over.
 SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
 SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "mqtt", "ray", "replicas"}
+SERVING_ONLY |= {"notify"}
 _TAKEN_NAMES = {
     DEFAULT: "the setting `model`",
     DETECTOR: "the setting `detector`",
@@ -69,6 +70,7 @@ class Settings(Limits):
     examples_mb: Number = Field(default=500.0, gt=0)
     clips_mb: Number = Field(default=2000.0, gt=0)
     webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
+    notify: list[Notify] = Field(default_factory=list, max_length=64)
     mqtt: Mqtt | None = None
 
     ray: str | None = Field(default=None, min_length=1)

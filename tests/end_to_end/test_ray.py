@@ -19,6 +19,7 @@ from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine, t
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_client import *  # noqa: F403
 from tests.stream_service.api.test_costly_schemas import *  # noqa: F403
+from tests.stream_service.api.test_examples import *  # noqa: F403
 from tests.stream_service.api.test_existing_clients import *  # noqa: F403
 from tests.stream_service.api.test_guard import *  # noqa: F403
 from tests.stream_service.api.test_previews import *  # noqa: F403

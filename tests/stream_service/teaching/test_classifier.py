@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from stream_service.teaching.classifier import Classifier
+
+YES_NO = (False, True)
+
+
+class Scene:
+    """Features of a fixed view, in which each state changes a few cells of its own."""
+
+    def __init__(self, seed, width=48, noise=0.2):
+        self._random, self._noise = np.random.default_rng(seed), noise
+        self._states = self._random.normal(size=(4, 64, width))
+
+    def showing(self, state):
+        cells = self._states[3].copy()
+        cells[8 * state : 8 * state + 8] = self._states[state, :8]
+        return (cells + self._random.normal(0, self._noise, cells.shape)).astype(np.float16)
+
+
+@pytest.mark.parametrize(("each", "width"), [(1, 48), (3, 48), (20, 1000)])
+def test_new_frames_get_their_states_value(each, width):
+    scene, values = Scene(each, width), ("open", "shut", "ajar")
+    classifier = Classifier([(scene.showing(n), value) for n, value in enumerate(values)] * each, values)
+    for state, value in enumerate(values):
+        shares, is_unfamiliar = classifier.predict(scene.showing(state))
+        assert shares[value] > 0.8 and not is_unfamiliar
+        assert sum(shares.values()) == pytest.approx(1)
+    assert classifier.contradictions() == []
+
+
+def test_another_view_is_unfamiliar_and_gets_nearly_even_odds():
+    scene = Scene(0)
+    classifier = Classifier([(scene.showing(n % 2), bool(n % 2)) for n in range(6)], YES_NO)
+    for features in (Scene(1).showing(1), scene.showing(1)[:32], np.zeros((64, 48), np.float16)):
+        shares, is_unfamiliar = classifier.predict(features)
+        assert is_unfamiliar and 0.4 <= shares[True] <= 0.6
+
+
+def test_in_a_scene_that_always_varies_a_further_frame_is_familiar():
+    scene = Scene(0, noise=1.0)
+    classifier = Classifier([(scene.showing(n % 2), bool(n % 2)) for n in range(6)], YES_NO)
+    assert [classifier.predict(features)[1] for features in (scene.showing(0), Scene(1).showing(0))] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_leaving_one_out_equals_fitting_without_it(seed):
+    scene, random = Scene(seed, noise=0.5), np.random.default_rng(seed)
+    labels = [False, False, True, True, *map(bool, random.integers(2, size=5))]
+    examples = [(scene.showing(random.integers(3)), label) for label in labels]
+    refitted = [
+        (Classifier(examples[:n] + examples[n + 1 :], YES_NO).predict(features)[0][True] > 0.5) == label
+        for n, (features, label) in enumerate(examples)
+    ]
+    assert Classifier(examples, YES_NO).left_out() == refitted
+
+
+def test_a_wrongly_labelled_example_is_found():
+    scene = Scene(0)
+    examples = [
+        (scene.showing(state), value) for state, value in [(0, False), (1, True), (1, True), (0, True)]
+    ]
+    classifier = Classifier(examples, YES_NO)
+    assert classifier.contradictions() == [(0, 3)]
+    assert classifier.left_out() == [None, True, True, False]
+
+
+def test_one_picture_with_both_values_gives_even_odds():
+    scene = Scene(0)
+    same = scene.showing(0)
+    classifier = Classifier([(same, False), (same, True)], YES_NO)
+    assert classifier.contradictions() == [(0, 1)]
+    assert classifier.predict(scene.showing(0))[0][True] == pytest.approx(0.5)

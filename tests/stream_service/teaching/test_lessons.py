@@ -1,0 +1,85 @@
+"""Teaching with fake models: restarts, files, unfamiliar pictures and limits."""
+
+import json
+
+from tests.stream_service.api.test_examples import EXAMPLES, GATE, ask, data_url, teach, watching, yard
+from tests.support.pictures import decode, encode, looks_like, write_clip
+from tests.support.service import serving, vlmstream
+
+FILE_EXAMPLES = "[{image: pictures/shut.png, value: no}, {image: pictures/open.png, value: yes}]"
+
+
+def write_pictures(folder):
+    (folder / "pictures").mkdir()
+    for state, name in enumerate(("shut", "open")):
+        (folder / "pictures" / f"{name}.png").write_bytes(encode(yard(state)))
+
+
+def test_examples_are_in_use_from_the_first_result_after_a_restart(tmp_path):
+    with serving(tmp_path / "log", fake=True) as server:
+        server.http.put("/v1/streams/yard", json={"queries": [GATE]})
+        for state in (0, 1):
+            teach(server, bool(state), yard(state))
+    with serving(tmp_path / "log", "--model", "another", fake=True, ready=False) as server:
+        with server.socket("yard") as socket:
+            result = ask(socket, yard(1))
+        assert (result["taught"], result["value"]) == (True, True)
+    remote = ["--model", "m", "--model-url", "http://127.0.0.1:1/v1"]
+    with serving(tmp_path / "log", *remote, fake=True) as server:
+        listed = server.http.get(EXAMPLES).json()
+        assert "gives no features" in listed["unavailable"] and len(listed["examples"]) == 2
+        refusal = server.http.post(EXAMPLES, json={"value": True, "image_url": data_url(yard(0))})
+        assert refusal.json()["error"]["message"] == listed["unavailable"]
+
+
+def test_an_unfamiliar_frame_is_suggested_until_it_is_labelled(tmp_path):
+    limit = {"VLMSTREAM_MAX_EXAMPLES": "4"}
+    with serving(tmp_path / "log", fake=True, env=limit) as server, watching(server) as socket:
+        for state in (0, 1):
+            teach(server, bool(state), yard(state))
+        moved = yard(2, seed=1)
+        result = ask(socket, moved)
+        assert result["unfamiliar"] and 0.4 <= result["probability"] <= 0.6
+        for _ in range(40):  # it outlasts the recent frames
+            ask(socket, yard(0))
+        (suggestion,) = server.http.get(EXAMPLES).json()["suggestions"]
+        assert looks_like(decode(server.http.get(suggestion["picture"]).content), moved, 20)
+        teach(server, True, frame=suggestion["frame"])
+        result = ask(socket, moved)
+        assert (result["value"], result["unfamiliar"]) == (True, False)
+
+        teach(server, True, yard(0))
+        listed = server.http.get(EXAMPLES).json()
+        assert listed["suggestions"] == []
+        assert [warning[:30] for warning in listed["warnings"]] == ["Examples 1 and 4 look the same"]
+        assert "max_examples" in server.http.post(EXAMPLES, json={"value": True}).json()["error"]["message"]
+
+
+def test_the_settings_examples_count_from_their_file(tmp_path):
+    write_pictures(tmp_path)
+    query = f"{{id: gate, kind: yes_no, prompt: Is it open, examples: {FILE_EXAMPLES}}}"
+    (file := tmp_path / "settings.yaml").write_text(f"streams:\n  yard:\n    queries: [{query}]\n")
+    with serving(tmp_path / "log", "--config", file, fake=True) as server, server.socket("yard") as socket:
+        assert [ask(socket, yard(state))["value"] for state in (1, 0)] == [True, False]
+        first, _ = server.http.get(EXAMPLES).json()["examples"]
+        assert first["fixed"] and server.http.delete(first["picture"]).status_code == 400
+        server.http.put("/v1/streams/yard", json={"queries": server.stream("yard")["queries"]})
+        assert ask(socket, yard(1))["taught"]
+
+
+def test_watch_is_taught_by_its_queries_file(tmp_path):
+    write_pictures(tmp_path)
+    write_clip(clip := tmp_path / "clip.mp4", [yard(state) for state in (1, 0, 1)], rate=1)
+    (file := tmp_path / "q.yaml").write_text(
+        f"- {{kind: yes_no, prompt: Is it open, examples: {FILE_EXAMPLES}}}"
+    )
+    lines = vlmstream("watch", clip, "--queries", file, fake=True).stdout.splitlines()
+    assert [(r["taught"], r["value"]) for r in map(json.loads, lines)] == [
+        (True, v) for v in (True, False, True)
+    ]
+
+    (tmp_path / "pictures" / "open.png").write_text("no picture")
+    run = vlmstream("watch", clip, "--queries", file, fake=True)
+    assert run.returncode == 2 and "open.png cannot be read" in run.stderr
+    (tmp_path / "pictures" / "open.png").unlink()
+    assert "there is no example picture" in vlmstream("watch", clip, "--queries", file, fake=True).stderr
