@@ -39,8 +39,7 @@ class PendingAlert(OpenAlert):
 def targets_of(settings: Settings) -> list[Target]:
     """Returns the webhooks and the notified services. A service may stand twice, with different filters."""
     return [Target(webhook.key, on=webhook.on) for webhook in settings.webhooks] + [
-        Target(each.key, on="started", streams=each.streams, queries=each.queries)
-        for each in getattr(settings, "notify", [])
+        Target(each.key, on="started", streams=each.streams, queries=each.queries) for each in settings.notify
     ]
 
 

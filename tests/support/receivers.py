@@ -1,5 +1,7 @@
-"""Where alerts go, on loopback: Mosquitto with a listener, and a webhook's receiver."""
+"""Where alerts go, on loopback: Mosquitto with a listener, and receivers of webhooks, ntfy and mail."""
 
+import email
+import email.policy
 import json
 import os
 import shutil
@@ -8,8 +10,10 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from aiosmtpd.controller import Controller
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from tests.support.waiting import wait_for
@@ -55,12 +59,59 @@ def webhook_receiver(port, respond=lambda _: 204):
     """Yields the calls so far. `respond(event)` gives the status."""
     calls = []
 
+    def receive(request, body):
+        calls.append(call := SimpleNamespace(body=body, event=json.loads(body), headers=request.headers))
+        call.status = respond(call.event)
+        return call.status
+
+    with _posts_to(port, receive):
+        yield calls
+
+
+@contextmanager
+def ntfy_receiver(port, respond=lambda _: 200):
+    """Yields the messages that it has accepted. `respond(message)` gives the status."""
+    messages = []
+
+    def receive(request, body):
+        address = urlsplit(request.path)
+        if address.path == "/":
+            fields = json.loads(body) | {"picture": None}
+        else:  # a file, with the rest in its address
+            fields = dict(parse_qsl(address.query)) | {"topic": address.path[1:], "picture": body}
+        if (status := respond(message := SimpleNamespace(**fields, headers=request.headers))) == 200:
+            messages.append(message)
+        return status
+
+    with _posts_to(port, receive):
+        yield messages
+
+
+@contextmanager
+def mail_receiver(port):
+    """Yields the mails so far, each with its `pictures`."""
+    mails = []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
+            mail.pictures = [p.get_content() for p in mail.walk() if p.get_content_type() == "image/jpeg"]
+            mails.append(mail)
+            return "250 OK"
+
+    server = Controller(Handler(), "127.0.0.1", port, server_hostname="localhost", ready_timeout=60)
+    server.start()
+    try:
+        yield mails
+    finally:
+        server.stop()
+
+
+@contextmanager
+def _posts_to(port, receive):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            calls.append(call := SimpleNamespace(body=body, event=json.loads(body), headers=self.headers))
-            call.status = respond(call.event)
-            self.send_response(call.status)
+            self.send_response(receive(self, self.rfile.read(int(self.headers["Content-Length"]))))
             self.end_headers()
 
         def log_message(self, *_):
@@ -70,6 +121,6 @@ def webhook_receiver(port, respond=lambda _: 204):
         server.handle_error = lambda *_: None  # a caller that has given up
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
-            yield calls
+            yield
         finally:
             server.shutdown()

@@ -81,3 +81,28 @@ def test_a_state_turns_once_a_run_against_it_is_long_enough(seed):
     for index, met in enumerate(readings):
         turns += [index] * trigger.flips(len(turns) % 2 == 1, met, index / 10)
     assert turns == expected != []
+
+
+def test_an_unfamiliar_picture_says_nothing():
+    result = {"kind": "yes_no", "value": True, "probability": 0.9, "unfamiliar": False}
+    assert Rule().is_met(result) is True and Rule().is_met(result | {"unfamiliar": True}) is None
+
+
+@pytest.mark.parametrize("written", [{"describe_prompt": "Who?"}, {"describe_model": "big"}])
+def test_a_descriptions_prompt_or_model_implies_describe(written):
+    assert Rule(**written).describe and not Rule(describe_prompt=None).describe
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"verify": {}},
+        {"verify": {"model": "big", "retry_s": 0}},
+        {"verify": {"model": "big", "prompt": " "}},
+        {"clip": {"before_s": 61}},
+        {"clip": {"before_s": 0, "after_s": 0}},
+    ],
+)
+def test_a_bad_verify_or_clip_is_refused(written):
+    with pytest.raises(ValueError, match=next(iter(written))):
+        Rule(**written)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from stream_service.alerts import webhooks
+from stream_service.alerts import delivery, webhooks
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from tests.support.alerts import alert, ended
@@ -17,7 +17,7 @@ PORT = free_port()
 
 @pytest.fixture
 async def archive(store, monkeypatch):
-    monkeypatch.setattr(webhooks, "FIRST_RETRY_S", 0.01)
+    monkeypatch.setattr(delivery, "FIRST_RETRY_S", 0.01)
     settings = Settings(webhooks=[{"url": f"http://127.0.0.1:{PORT}/token"}])
     with closing(AlertStore(store, settings, "http://us")) as archive:
         sending = asyncio.create_task(webhooks.WebhookSender(settings.webhooks[0], archive).run())

@@ -73,6 +73,22 @@ def test_retention_by_age_and_size_spares_what_is_open(store):
     assert {file.stem.lstrip("0") for file in store.pictures.folder.iterdir()} == {"6", "5", "1"}
 
 
+def test_rejected_alerts_are_bounded_and_push_no_real_one_out(store, monkeypatch):
+    monkeypatch.setattr("stream_service.storage.database._MOST_REJECTED", 3)
+    store.start(alert(1), bytes(90_000), 0, [])
+    store.end(ended(alert(1)), [])
+    for number in range(2, 9):
+        store.hold(alert(number, query="p" if number == 2 else "q"), bytes(8_000))
+        if number != 3:
+            store.reject(alert(number)["id"])
+    store.prune(oldest=0, most_bytes=1e9)
+    assert numbers(store, rejected=True) == [8, 7, 6, 2]
+    store.prune(oldest=0, most_bytes=95_000)
+    assert (numbers(store), numbers(store, rejected=True)) == ([1], [8])
+    assert [each["id"] for each in store.pending()] == [alert(3)["id"]] and store.unended() == []
+    assert len(list(store.pictures.folder.iterdir())) == 3
+
+
 def test_what_a_kill_leaves_is_tidied_and_no_whole_picture_is_deleted(store):
     store.start(alert(1), b"stored", 0, [])
     stored, folder = store.pictures.path(alert(1)["id"]), store.pictures.folder
