@@ -139,7 +139,7 @@ def test_the_download_is_shown_and_text_stays_text(browser, fake_server):
         page.route_web_socket(re.compile("/ws"), answer_with_markup)
         page.goto(f"{fake_server.url}/?transport=websocket")
         expect(page.locator("#model-notice")).to_contain_text("Downloading the model: 128 of 512 MB")
-        expect(page.locator("progress")).to_have_attribute("value", "0.25")
+        expect(page.locator("#model-progress")).to_have_attribute("value", "0.25")
         expect(page.locator("#camera-notice")).to_be_hidden()
         health = {"status": "loading"}
         expect(page.locator("#model-notice")).to_contain_text("Loading the model")

@@ -35,10 +35,14 @@ def serious_findings(page):
 
 def each_view(page, server):
     """Yields with the page in each view in turn, with all that it can show at once."""
-    queries = [PERSON | {"alert": {}}, {"id": "boxes", "kind": "detect", "prompt": "cat"}]
+    rule = {"describe": True, "clip": {}, "verify": {"model": "default"}}
+    queries = [PERSON | {"alert": rule}, {"id": "boxes", "kind": "detect", "prompt": "cat"}]
     with server.put("door", queries=queries), server.put("idle"), sending(server, "door"):
         page.goto(f"{server.url}/#camera/door")
         expect(card(page, "person").locator(".alarm")).to_be_visible()
+        page.get_by_role("button", name="This is right").click()
+        expect(page.locator("#examples li")).to_have_count(1)
+        page.get_by_text("The numbers by hour").click()
         page.get_by_role("button", name="Remove: Find: cat").click()
         page.get_by_text("More").click()
         page.get_by_label("Frames").fill("many")
@@ -49,12 +53,18 @@ def each_view(page, server):
         page.get_by_role("button", name="Add a camera").click()
         page.get_by_role("button", name="Connect").click()
         expect(page.locator(".tile.alerting")).to_be_visible()
+        page.locator(".tile.alerting").get_by_role("button", name="This is right").click()
+        expect(page.get_by_role("link", name="See the examples")).to_be_visible()
         yield
         page.get_by_role("button", name="Edit door").click()
         expect(page.get_by_role("link", name="Edit its questions")).to_be_visible()
         yield
         page.get_by_role("link", name="Alerts").click()
         expect(page.locator("#timeline img").first).to_have_js_property("naturalWidth", 64)
+        yield
+        page.get_by_label("A yes/no for the stored pictures").fill("Is it bright?")
+        page.get_by_role("button", name="Ask the past").click()
+        expect(page.locator("#past-outcome")).to_have_text("Done.")
         yield
 
 

@@ -1,6 +1,6 @@
 // Puts a new yes/no question to the pictures of stored alerts, and lists the answers as they come.
 
-import { element, make, setText } from "../common/dom.js";
+import { element, make, setOptions, setText } from "../common/dom.js";
 import { answerText, count } from "../common/words.js";
 import { requestLines } from "../service/api.js";
 import { plainly } from "../service/errors.js";
@@ -15,13 +15,22 @@ export class Past {
     this.#form.addEventListener("submit", (event) => {
       event.preventDefault();
       const prompt = this.#form.elements.prompt.value.trim();
-      if (prompt) this.#ask(prompt, filters());
+      if (prompt) this.#ask(prompt, { ...filters(), model: this.#form.elements.model.value });
     });
     element("past-stop").addEventListener("click", () => this.#run.abort());
     element("past-close").addEventListener("click", () => {
       this.close();
       element("timeline").focus({ preventScroll: true });
     });
+  }
+
+  /** Offers the models that can be asked, if there is a choice. */
+  offerModels(models) {
+    const select = this.#form.elements.model;
+    const chosen = select.value;
+    setOptions(select, models.talking.map((name) => new Option(models.label(name), name)));
+    select.value = models.talking.includes(chosen) ? chosen : "default";
+    select.hidden = select.length < 2;
   }
 
   /** Stops asking, and shows the timeline again. */
@@ -37,21 +46,21 @@ export class Past {
     setText(element("past-error"), "");
   }
 
-  async #ask(prompt, filters) {
+  async #ask(prompt, options) {
     const run = new AbortController();
     const tally = { total: undefined, done: 0, yes: 0, failed: 0 };
     this.#begin(run);
     setText(element("past-title"), prompt);
     this.#showProgress(tally);
-    const error = await this.#read(prompt, filters, run.signal, tally).catch((failure) => failure);
+    const error = await this.#read(prompt, options, run.signal, tally).catch((failure) => failure);
     if (run !== this.#run) return;
     if (error && !run.signal.aborted) setText(element("past-error"), plainly(error));
     if (element("past-stop") === document.activeElement) element("past-close").focus();
     this.#showProgress(tally, run.signal.aborted ? "Stopped" : error ? "Cut off" : "Done");
   }
 
-  async #read(prompt, filters, signal, tally) {
-    const given = Object.entries(filters).filter(([, value]) => value);
+  async #read(prompt, options, signal, tally) {
+    const given = Object.entries(options).filter(([, value]) => value);
     const { headers, lines } = await requestLines("alerts/ask", { ...Object.fromEntries(given), prompt }, signal);
     tally.total = Number(headers.get("X-Total-Count"));
     this.#showProgress(tally);

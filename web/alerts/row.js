@@ -60,6 +60,7 @@ function linesOf(alert, isRecent) {
     alert.description && make("p", { className: "description" }, alert.description),
     alert.verified === null && !alert.rejected && warning("The second model did not answer in time, so this alert was sent without its opinion."),
     ...alert.gaps.map((gap) => warning(gapText(gap, alert))),
+    alert.reason === "verifier" && warning("This ended when the second model said no."),
     alert.reason === "gap" && warning("The camera was lost, so this ends when it was last seen."),
   ];
 }

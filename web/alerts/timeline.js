@@ -139,6 +139,7 @@ export class Timeline {
   #draw() {
     if (!this.#history) return;
     const { alerts, arrived, cursor, hasOverflowed } = this.#history;
+    this.#past.offerModels(this.#health.models);
     const isFiltered = Object.values(this.#filters).some(Boolean);
     const none = isFiltered ? "No alert matches." : "No alerts yet. Tick “Alert” on a question to get them.";
     setText(element("alerts-note"), alerts.length || cursor !== null ? "" : none);

@@ -1,8 +1,9 @@
 // A source's questions. The list stores them in the browser, and sends each confirmed edit until the service has it.
 
 import { load, store } from "../common/stored.js";
-import { idFrom } from "../common/words.js";
+import { count, idFrom } from "../common/words.js";
 import { request, withFreshStream } from "../service/api.js";
+import { Examples } from "../teaching/examples.js";
 import { Question } from "./question.js";
 
 /** `OwnQuestions` and `CameraQuestions` say when an edit is sent, and who is right when page and service differ. */
@@ -128,7 +129,7 @@ export class QuestionList {
       const query = question.confirmed;
       if (question.isBeingRemoved) {
         const isRunning = stream.queries.some(({ id }) => id === question.id);
-        if (!isRunning || (await this.write(question, "DELETE", undefined, ifUnchanged))) this.#drop(question);
+        if (!isRunning || ((await this.#mayLoseExamples(question)) && (await this.write(question, "DELETE", undefined, ifUnchanged)))) this.#drop(question);
         question.isBeingRemoved = false;
       } else if (query) {
         const taken = [...stream.queries, ...this.all].map(({ id }) => id);
@@ -138,6 +139,13 @@ export class QuestionList {
         if (question.confirmed === query) question.confirmed = null;
       }
     });
+  }
+
+  /** Asks the user first if the question has examples, since Undo does not bring those back. */
+  async #mayLoseExamples({ id, accepted }) {
+    const { examples } = await new Examples(this.streamId, id).list();
+    const stored = examples.filter(({ fixed }) => !fixed).length;
+    return !stored || confirm(`Remove this question and its ${count(stored, "example")}? Undo does not bring examples back.\n\n${accepted?.prompt ?? ""}`);
   }
 
   #drop(question) {

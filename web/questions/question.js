@@ -125,7 +125,7 @@ export class Question {
     if (query?.kind !== result.kind || query.prompt !== (result.prompt ?? undefined)) return;
     [this.earlierAnswer, this.answer] = [this.answer, new Answer(result, query, ageMs)];
     [this.partial, this.failure] = [null, null];
-    this.warning = result.warning ?? this.warning;
+    if (!this.answer.isSkipped) this.warning = result.warning ?? null;
     if (result.kind !== "yes_no" || result.value === null) return;
     const { takenAt: at, lastsMs } = this.answer;
     this.history.push({ at, lastsMs, probability: result.probability ?? Number(result.value), wording: this.wording });

@@ -4,25 +4,44 @@ import { count, valueName } from "../common/words.js";
 import { request } from "../service/api.js";
 
 const STORING_MS = 30e3; // the model looks at the picture first
+const COPYING_MS = 8000;
 
 export class Examples {
   constructor(stream, query) {
     this.path = `streams/${stream}/queries/${query}/examples`;
+    this.framesPath = `streams/${stream}/queries/${query}/frames`;
   }
 
   list() {
     return request(this.path);
   }
 
-  /** `picture` is `{frame}` or `{alert}`. */
+  /** `picture` is `{frame}`, `{alert}`, `{image_url}`, or `{}` for the newest answered frame. */
   add(value, picture) {
     return request(this.path, "POST", { value, ...picture }, {}, STORING_MS);
+  }
+
+  /** Returns an answered frame as `{image_url}`, or `{}` if it cannot be had. The service keeps only the last few. */
+  async copyFrame(frame) {
+    try {
+      const response = await fetch(`v1/${this.framesPath}/${frame}`, { signal: AbortSignal.timeout(COPYING_MS) });
+      return response.ok ? { image_url: await dataUrlOf(await response.blob()) } : {};
+    } catch {
+      return {};
+    }
   }
 
   /** Removes one example, or without an id all of them. */
   remove(id) {
     return request(id === undefined ? this.path : `${this.path}/${id}`, "DELETE").catch((error) => error.status === 404 || Promise.reject(error));
   }
+}
+
+function dataUrlOf(blob) {
+  return new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
+    reader.readAsDataURL(blob);
+  });
 }
 
 export const valuesOf = (query) => (query.kind === "choice" ? query.choices : [true, false]);

@@ -19,14 +19,14 @@ export class Gallery {
   }
 }
 
-export function exampleItem({ value, time, picture, right, fixed }, onRemove) {
-  const what = `example of “${valueName(value)}”${time ? ` from ${timeText(time)}` : ""}`;
-  const remove = quietButton("×", onRemove, { ariaLabel: `Remove the ${what}` });
+export function exampleItem({ number, value, time, picture, right, fixed }, onRemove) {
+  const what = `example ${number}, of “${valueName(value)}”${time ? ` from ${timeText(time)}` : ""}`;
+  const remove = quietButton("×", onRemove, { ariaLabel: `Remove ${what}` });
   return make(
     "li",
     {},
-    pictureOf(picture, `An ${what}`),
-    make("div", { className: "row heading" }, make("span", { className: "answer" }, valueName(value)), !fixed && remove),
+    pictureOf(picture, `The picture of ${what}`),
+    make("div", { className: "row heading" }, make("span", { className: "answer" }, `${number}. ${valueName(value)}`), !fixed && remove),
     fixed && make("p", { className: "question" }, "From a file"),
     right === false && make("p", { className: "warning" }, "Wrong when left out"),
   );

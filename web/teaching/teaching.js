@@ -11,7 +11,7 @@ const POLL_MS = 3000;
 
 export class Teaching {
   #verdict = new Verdict(() => this.#load());
-  #gallery = new Gallery(element("examples"), ({ id, right }) => `${id} ${right}`);
+  #gallery = new Gallery(element("examples"), ({ id, number, right }) => `${id} ${number} ${right}`);
   #suggestions = new Gallery(element("suggestions"), ({ frame, time }) => `${frame} ${time}`);
   /** The question that is shown, as `{list, question, stream, wording, examples, listed, isCutOff}`, or null. */
   #topic = null;
@@ -72,7 +72,8 @@ export class Teaching {
     element("foreign").hidden = !foreign;
     setText(element("foreign-text"), foreign?.text ?? "");
     element("clear-examples").hidden = examples.every(({ fixed }) => fixed);
-    this.#gallery.show(examples, (example) => exampleItem(example, () => this.#remove([example.id])));
+    const numbered = examples.map((example, at) => ({ ...example, number: at + 1 })); // warnings go by these numbers
+    this.#gallery.show(numbered, (example) => exampleItem(example, () => this.#remove([example.id])));
     // A frame must not be swapped for another under the pointer.
     const isBeingLabelled = listed && element("suggestions").matches(":hover, :focus-within");
     if (!isBeingLabelled) this.#showSuggestions(suggestions, question?.accepted);
@@ -103,7 +104,7 @@ export class Teaching {
     if (question.inherited) question.inherited[stream] = [];
     question.keepsExamplesFor = question.accepted.prompt;
     list.changed();
-    element("teaching-title").focus({ preventScroll: true });
+    element("judging").focus({ preventScroll: true });
     this.#draw();
   }
 
@@ -112,7 +113,8 @@ export class Teaching {
   }
 
   #remove(ids) {
-    element("judging").focus({ preventScroll: true }); // the button is about to go
+    const isOneOfMany = this.#topic.listed.examples.length > ids.length && ids[0] && element("teaching").matches(":focus-within");
+    element(isOneOfMany ? "teaching-title" : "judging").focus({ preventScroll: true }); // the button is about to go
     return this.#change((examples) => Promise.all(ids.map((id) => examples.remove(id))));
   }
 

@@ -2,6 +2,7 @@
 
 import { make, quietButton, setText } from "../common/dom.js";
 import { questionText, valueName } from "../common/words.js";
+import { localLink } from "../service/api.js";
 import { plainly } from "../service/errors.js";
 import { Examples, progressText, valuesOf } from "./examples.js";
 
@@ -10,11 +11,11 @@ const REACTION_MS = 800; // a click this soon after the answer has changed may b
 export class Verdict {
   #right = quietButton("This is right", () => this.#judge(true));
   #wrong = quietButton("This is wrong", () => this.#judge(false));
-  #picker = make("div", { className: "row", role: "group", ariaLabel: "The right answer", hidden: true });
   #note = make("p", { className: "question", role: "status" });
-  #undo = quietButton("Take it back", null, { hidden: true });
-  #link = make("a", { hidden: true }, "See the examples");
-  element = make("div", { className: "verdict row", role: "group", hidden: true }, this.#right, this.#wrong, this.#picker, this.#note, this.#undo, this.#link);
+  #picture = make("img", { alt: "The example's picture", hidden: true });
+  #offers = make("div", { className: "row" });
+  #reply = make("div", { className: "reply" }, this.#picture, make("div", {}, this.#note, this.#offers));
+  element = make("div", { className: "verdict row", role: "group", hidden: true }, this.#right, this.#wrong, this.#reply);
   #shown = null;
   #changedAt = -Infinity;
   #isBusy = false;
@@ -23,6 +24,7 @@ export class Verdict {
   /** `onChange` is for a view that shows the examples. Without it, the buttons say how far teaching is, and link there. */
   constructor(onChange) {
     this.#onChange = onChange;
+    this.#say("");
   }
 
   /**
@@ -31,7 +33,7 @@ export class Verdict {
    */
   show(shown) {
     if (topicOf(shown) !== topicOf(this.#shown)) {
-      [this.#picker.hidden, this.#changedAt] = [true, -Infinity];
+      this.#changedAt = -Infinity;
       this.#say("");
     } else if (shown && this.#shown.value !== undefined && shown.value !== this.#shown.value) this.#changedAt = performance.now();
     this.#shown = shown;
@@ -42,59 +44,63 @@ export class Verdict {
 
   #judge(isRight) {
     const seen = this.#shown;
-    if (this.#isBusy) return;
     if (seen.value === undefined) return this.#say("There is no present answer to judge.");
     const values = valuesOf(seen.query);
-    if (performance.now() - this.#changedAt < REACTION_MS) return this.#ask(seen, values, "The answer has just changed. Which is right?");
+    if (performance.now() - this.#changedAt < REACTION_MS) return this.#ask(seen, values, "The answer has just changed. ");
     const candidates = values.filter((value) => (value === seen.value) === isRight);
-    return candidates.length === 1 ? this.#store(seen, candidates[0]) : this.#ask(seen, candidates, "Which is right?");
+    return candidates.length === 1 ? this.#store(seen, candidates[0], seen.picture) : this.#ask(seen, candidates);
   }
 
-  /** The pick is for the picture that was `seen` at the first click. */
-  #ask(seen, values, question) {
-    const close = () => {
-      this.#wrong.focus();
-      this.#picker.hidden = true;
-    };
-    const pick = (value) => () => {
-      close();
-      this.#store(seen, value);
-    };
-    const buttons = values.map((value) => quietButton(valueName(value), pick(value), { className: "chip" }));
-    this.#picker.replaceChildren(make("span", { className: "question" }, question), ...buttons, quietButton("Cancel", close));
-    this.#picker.hidden = false;
-    this.#say("");
-    buttons[0].focus();
+  /** Lets the user pick a value. The frame is copied first, since the service will have dropped it by then. */
+  #ask(seen, values, preface = "") {
+    return this.#work(seen, async (examples) => {
+      const picture = seen.picture.alert ? seen.picture : await examples.copyFrame(seen.picture.frame);
+      const pick = (value) => quietButton(valueName(value), () => this.#store(seen, value, picture), { className: "chip" });
+      const text = `${preface}Which is right${picture.alert || picture.image_url ? "" : " at this moment"}?`;
+      return [text, { picture: picture.image_url, offers: [...values.map(pick), quietButton("Cancel", () => this.#say(""))], takesFocus: true }];
+    });
   }
 
-  async #store(seen, value) {
-    const examples = new Examples(seen.stream, seen.query.id);
-    [this.#isBusy, this.#picker.hidden] = [true, true];
-    this.#say("Storing the example…");
-    const added = await examples.add(value, seen.picture).catch((error) => error);
-    this.#isBusy = false;
-    const listed = added instanceof Error || this.#onChange ? null : await examples.list().catch(() => null);
-    if (topicOf(seen) !== topicOf(this.#shown)) return;
-    if (added instanceof Error) return this.#say(`${added.status ? "Not stored." : "It may not have been stored."} ${plainly(added)}`, true);
-    this.#say(`Stored as an example of “${valueName(value)}”. ${listed ? progressText(listed) : ""}`.trim());
-    [this.#undo.hidden, this.#undo.onclick] = [false, () => this.#takeBack(examples, added.id)];
-    this.#link.href = seen.stream.startsWith("page-") ? "#live" : `#camera/${seen.stream}?query=${seen.query.id}`;
-    this.#link.hidden = Boolean(this.#onChange);
+  #store(seen, value, picture) {
+    return this.#work(seen, async (examples) => {
+      let added = await examples.add(value, picture).catch((error) => error);
+      const isFrameGone = added.status === 404 && added.param === "frame";
+      if (isFrameGone) added = await examples.add(value, {}).catch((error) => error);
+      if (added instanceof Error) return [`${added.status ? "Not stored." : "It may not have been stored."} ${plainly(added)}`, { isTrouble: true }];
+      const listed = this.#onChange ? null : await examples.list().catch(() => null);
+      const text = `Stored ${isFrameGone ? "the newest frame " : ""}as an example of “${valueName(value)}”.${listed ? ` ${progressText(listed)}` : ""}`;
+      const href = seen.stream.startsWith("page-") ? "#live" : `#camera/${seen.stream}?query=${seen.query.id}`;
+      const offers = [quietButton("Take it back", () => this.#takeBack(seen, added.id)), !this.#onChange && make("a", { href }, "See the examples")];
+      return [text, { picture: !picture.alert && localLink(added.picture), offers }];
+    });
+  }
+
+  #takeBack(seen, id) {
+    return this.#work(seen, async (examples) => {
+      const error = await examples.remove(id).catch((failure) => failure);
+      if (!(error instanceof Error)) return ["The example was removed."];
+      return [`The example may still be there. ${plainly(error)}`, { isTrouble: true, offers: [quietButton("Take it back", () => this.#takeBack(seen, id))] }];
+    });
+  }
+
+  /** Does one thing at a time, and says what `work` returns unless another question is shown by then. */
+  async #work(seen, work) {
+    if (this.#isBusy) return;
+    this.#isBusy = true;
+    this.#say("One moment…");
+    const reply = await work(new Examples(seen.stream, seen.query.id)).finally(() => (this.#isBusy = false));
+    if (topicOf(seen) === topicOf(this.#shown)) this.#say(...reply);
     this.#onChange?.();
   }
 
-  async #takeBack(examples, id) {
-    const error = await examples.remove(id).catch((failure) => failure);
-    if (error instanceof Error) return setText(this.#note, `The example may still be there. ${plainly(error)}`);
-    this.#wrong.focus();
-    this.#say("The example was removed.");
-    this.#onChange?.();
-  }
-
-  #say(text, isTrouble = false) {
+  #say(text, { picture, offers = [], isTrouble = false, takesFocus = false } = {}) {
+    if (this.#offers.contains(document.activeElement)) this.#wrong.focus();
     setText(this.#note, text);
     this.#note.classList.toggle("trouble", isTrouble);
-    this.#undo.hidden = this.#link.hidden = true;
+    [this.#reply.hidden, this.#picture.hidden] = [!text, !picture];
+    if (picture) this.#picture.src = picture;
+    this.#offers.replaceChildren(...offers.filter(Boolean));
+    if (takesFocus) offers[0].focus();
   }
 }
 
