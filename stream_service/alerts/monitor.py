@@ -2,24 +2,20 @@
 
 import asyncio
 import logging
-import math
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from stream_service.alerts.announcer import Announcer, picture_of
 from stream_service.alerts.sink import AlertSink
+from stream_service.alerts.state import Alert, Subject, WatchedRule
 from stream_service.alerts.timer import SLACK_S, RuleTimer
 from stream_service.alerts.verifier import Candidate, Verifier
 from stream_service.events import AlertEvent, Observation, OpenAlert, StatusEvent, now_as_text
 from stream_service.limits import Limits
-from stream_service.queries.rule import Rule
-from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call
-from stream_service.storage.alerts import PendingAlert
 from stream_service.streams import events
 from stream_service.streams.listeners import Answer, Listeners, LocalListener, Onset, Sighting
 from stream_service.streams.received import ReceivedFrame
@@ -28,67 +24,6 @@ from stream_service.streams.stream import Stream
 log = logging.getLogger(__name__)
 
 _OBJECT_FIELDS = ("id", "x_min", "y_min", "x_max", "y_max")
-
-
-class _Subject(NamedTuple):
-    """What an alert is about. Each subject has at most one open alert."""
-
-    query: str
-    track: int | None = None  # for a query with `each`
-
-    @classmethod
-    def of(cls, alert: AlertEvent) -> "_Subject":
-        return cls(alert["query"], alert["object"]["id"] if "object" in alert else None)
-
-
-@dataclass(eq=False)
-class _WatchedRule:
-    query: Query
-    rule: Rule
-    timers: dict[int | None, RuleTimer] = field(default_factory=dict)  # by track
-
-
-@dataclass(eq=False)
-class _Alert:
-    """An open alert. While its rule stays met it may also be a pending or a rejected one."""
-
-    event: AlertEvent  # its start
-    last_sight: Observation | str  # the last that met its rule, or only a time if another run had that
-    unseen_since: str | None = None  # the time since which its stream has not been live
-    gap_timer: asyncio.TimerHandle | None = None
-    candidate: Candidate | None = None  # if it had to wait for a verifier
-    asked_at: float = -math.inf  # the moment of the last frame that the verifier was asked about
-    confirmed_at: float = -math.inf  # and of the last for which it did not say no
-    is_asked_again: bool = False  # right now
-
-    @classmethod
-    def inherited(cls, alert: OpenAlert) -> "_Alert":
-        since = alert.unseen_since or now_as_text()
-        candidate = Candidate(alert.event) if isinstance(alert, PendingAlert) else None
-        return cls(alert.event, since, since, candidate=candidate)
-
-    @property
-    def is_pending(self) -> bool:
-        return self.candidate is not None and self.candidate.is_pending
-
-    @property
-    def is_rejected(self) -> bool:
-        return self.candidate is not None and self.candidate.is_rejected
-
-    def is_due(self, rule: Rule, moment: float) -> bool:
-        """Returns whether the verifier is to be asked again. It gets one question at a time."""
-        if not rule.verify:
-            return self.is_rejected
-        is_recent = 0 <= moment - self.asked_at < rule.verify.retry_s - SLACK_S
-        return not (self.is_pending or self.is_asked_again or is_recent)
-
-    def fits(self, watched: _WatchedRule) -> bool:
-        """Returns whether it can go on under this rule. Tracks, and so their alerts, end with their run."""
-        query, event = watched.query, self.event
-        if "object" in event and isinstance(self.last_sight, str):
-            return False
-        is_alike = ("object" in event) == bool(query.each) and not watched.rule.crossing
-        return is_alike and (event["kind"], event["prompt"]) == (query.kind, query.prompt)
 
 
 class AlertMonitor(LocalListener):
@@ -100,9 +35,9 @@ class AlertMonitor(LocalListener):
         self._announcer = Announcer(sink, new_call, limits, listeners)
         self._verifier = Verifier(sink, self._announcer, new_call, limits, listeners)
         self._listeners = listeners
-        self._rules: dict[str, dict[str, _WatchedRule]] = {}  # by stream and query
-        self._open: dict[str, dict[_Subject, _Alert]] = {}  # by stream
-        self._inherited: dict[str, list[_Alert]] = {}  # by stream, until it comes; oldest first
+        self._rules: dict[str, dict[str, WatchedRule]] = {}  # by stream and query
+        self._open: dict[str, dict[Subject, Alert]] = {}  # by stream
+        self._inherited: dict[str, list[Alert]] = {}  # by stream, until it comes; oldest first
         for alert in sink.unended():
             self._inherit(alert)
         self._streams: dict[str, Stream] = {}  # those that have rules
@@ -130,7 +65,7 @@ class AlertMonitor(LocalListener):
             if query.id in former and former[query.id].query is query:
                 rules[query.id] = former[query.id]
             elif query.alert:
-                rules[query.id] = _WatchedRule(query, query.alert)
+                rules[query.id] = WatchedRule(query, query.alert)
         self._streams.pop(stream.id, None)
         if rules:
             self._rules[stream.id], self._streams[stream.id] = rules, stream
@@ -156,11 +91,11 @@ class AlertMonitor(LocalListener):
         if not (rule := query.alert) or rule.crossing:
             return
         if not query.each:
-            self._judge(stream, _Subject(query.id), received, event, rule.is_met(event))
+            self._judge(stream, Subject(query.id), received, event, rule.is_met(event))
             return
         for found in (each for each in event["value"] if each["frame"] == event["frame"]):
             seen = events.observation(stream.id, query, received.frame, found["value"], found["probability"])
-            self._judge(stream, _Subject(query.id, found["id"]), received, seen, rule.is_met(seen), found)
+            self._judge(stream, Subject(query.id, found["id"]), received, seen, rule.is_met(seen), found)
 
     def on_skip(self, answer: Answer) -> None:
         watched = self._rules.get(answer.stream.id, {}).get(answer.query.id)
@@ -191,11 +126,11 @@ class AlertMonitor(LocalListener):
         await self._announcer.aclose()
 
     def _inherit(self, left: OpenAlert) -> None:
-        alert, stream_id = _Alert.inherited(left), left.event["stream"]
+        alert, stream_id = Alert.inherited(left), left.event["stream"]
         self._inherited.setdefault(stream_id, []).append(alert)
-        self._open.setdefault(stream_id, {})[_Subject.of(alert.event)] = alert
+        self._open.setdefault(stream_id, {})[Subject.of(alert.event)] = alert
 
-    def _resume(self, stream: Stream, rules: dict[str, _WatchedRule]) -> None:
+    def _resume(self, stream: Stream, rules: dict[str, WatchedRule]) -> None:
         """Verifies the pending alerts of a former run, and ends those that a later alert has followed."""
         for alert in self._inherited.pop(stream.id, ()):
             event = alert.event
@@ -203,19 +138,19 @@ class AlertMonitor(LocalListener):
                 query = watched.query if (watched := rules.get(event["query"])) else None
                 is_same = query and (query.kind, query.prompt) == (event["kind"], event["prompt"])
                 self._verifier.resume(stream, query if is_same else None, alert.candidate)
-            if self._open.get(stream.id, {}).get(_Subject.of(event)) is not alert:
+            if self._open.get(stream.id, {}).get(Subject.of(event)) is not alert:
                 self._end(stream, alert, partial(events.alert_end, event, alert.last_sight))
 
-    def _subjects(self, stream_id: str, query_id: str) -> list[_Subject]:
+    def _subjects(self, stream_id: str, query_id: str) -> list[Subject]:
         """Returns those of a query's subjects that have an open alert or a timer."""
         opened = [subject for subject in self._open.get(stream_id, ()) if subject.query == query_id]
-        timed = [_Subject(query_id, track) for track in self._rules[stream_id][query_id].timers]
+        timed = [Subject(query_id, track) for track in self._rules[stream_id][query_id].timers]
         return list(dict.fromkeys(opened + timed))
 
     def _judge(
         self,
         stream: Stream,
-        subject: _Subject,
+        subject: Subject,
         received: ReceivedFrame,
         seen: Observation,
         is_met: bool | None,
@@ -244,13 +179,13 @@ class AlertMonitor(LocalListener):
     def _begin(
         self,
         stream: Stream,
-        subject: _Subject,
+        subject: Subject,
         received: ReceivedFrame,
         seen: Observation,
         box: dict[str, Any] | None,
     ) -> None:
         moment = received.frame.moment
-        alert = _Alert(_start_of(seen, box), seen, asked_at=moment, confirmed_at=moment)
+        alert = Alert(_start_of(seen, box), seen, asked_at=moment, confirmed_at=moment)
         if rejected := self._open.get(stream.id, {}).get(subject):
             self._close(stream, subject, seen)
         self._open.setdefault(stream.id, {})[subject] = alert
@@ -261,8 +196,8 @@ class AlertMonitor(LocalListener):
     def _start(
         self,
         stream: Stream,
-        watched: _WatchedRule,
-        alert: _Alert,
+        watched: WatchedRule,
+        alert: Alert,
         received: ReceivedFrame,
         rejected_at: float | None = None,
     ) -> None:
@@ -280,7 +215,7 @@ class AlertMonitor(LocalListener):
         self._announcer.start(stream, event, picture_of(received.kept_image), rule)
 
     def _on_later_verdict(
-        self, stream: Stream, subject: _Subject, alert: _Alert, seen: Observation, verdict: bool | None
+        self, stream: Stream, subject: Subject, alert: Alert, seen: Observation, verdict: bool | None
     ) -> None:
         """Ends an alert that only its rule keeps open, so that the next visitor gets another."""
         alert.is_asked_again = False
@@ -294,7 +229,7 @@ class AlertMonitor(LocalListener):
             self._end(stream, alert, lambda: {**ended(), "reason": "verifier"})
             alert.candidate = Candidate(alert.event, is_pending=False, is_rejected=True)
 
-    def _announce_crossings(self, sighting: Sighting, watched: _WatchedRule) -> None:
+    def _announce_crossings(self, sighting: Sighting, watched: WatchedRule) -> None:
         stream, query, received, rule = sighting.stream, sighting.query, sighting.received, watched.rule
         for crossing in (each for each in sighting.crossings if rule.crossing in ("any", each["direction"])):
             if self._announcer.is_full:
@@ -302,7 +237,7 @@ class AlertMonitor(LocalListener):
                 continue
             box = next(box for box in sighting.event["value"] if box["id"] == crossing["id"])
             seen = events.observation(stream.id, query, received.frame, [box], None)
-            alert = _Alert(_start_of(seen, box), seen)
+            alert = Alert(_start_of(seen, box), seen)
             alert.event["direction"] = crossing["direction"]
             self._start(stream, watched, alert, received)
             self._end(stream, alert, partial(events.alert_end, alert.event, seen))
@@ -326,12 +261,12 @@ class AlertMonitor(LocalListener):
                 end = partial(self._end_in_gap, stream, subject, alert)
                 alert.gap_timer = asyncio.get_running_loop().call_later(gap_s - max(unseen_s, 0), end)
 
-    def _end_in_gap(self, stream: Stream, subject: _Subject, alert: _Alert) -> None:
+    def _end_in_gap(self, stream: Stream, subject: Subject, alert: Alert) -> None:
         self._rules[stream.id][subject.query].timers.pop(subject.track, None)
         self._close(stream, subject, alert.last_sight, "gap")
 
     def _close(
-        self, stream: Stream, subject: _Subject, last: Observation | str, reason: Literal["gap"] | None = None
+        self, stream: Stream, subject: Subject, last: Observation | str, reason: Literal["gap"] | None = None
     ) -> None:
         alert = self._open[stream.id].pop(subject)
         if not self._open[stream.id]:
@@ -340,7 +275,7 @@ class AlertMonitor(LocalListener):
             alert.gap_timer.cancel()
         self._end(stream, alert, partial(events.alert_end, alert.event, last, reason))
 
-    def _end(self, stream: Stream, alert: _Alert, build: Callable[[], AlertEvent]) -> None:
+    def _end(self, stream: Stream, alert: Alert, build: Callable[[], AlertEvent]) -> None:
         """Announces an end, once the start has been. A rejected alert has neither."""
         if alert.candidate and alert.is_pending:
             alert.candidate.end = build

@@ -181,9 +181,15 @@ class Verifier:
         """Asks once. `deadline` stands still while the model loads, so a recording's verdicts repeat."""
         branch = to_branch(opinion.query, self._limits)
         with closing(self._new_call()) as call:
-            with _stopped(deadline) if deadline else nullcontext():
-                await questions.ask(call, jpeg, branch, opinion.verify.model, opinion.crop)
-            return opinion.confirms(await questions.answer(call))
+            try:
+                with _stopped(deadline) if deadline else nullcontext():
+                    await questions.ask(call, jpeg, branch, opinion.verify.model, opinion.crop)
+                return opinion.confirms(await questions.answer(call))
+            except InputError:
+                raise
+            except Exception:  # it must not cost the alert
+                log.exception("the verifier %r could not be asked", opinion.verify.model)
+                return None
 
 
 @contextmanager
