@@ -103,7 +103,8 @@ def _encoded(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits)
     pictures = _pictures(pieces, start, rotate, limits)
     if not (first := next(pictures, None)):
         raise InputError("bad_frame", "no video from that time could be read")
-    first_moment, (height, width) = first[0], first[1].shape[:2]
+    first_moment = first[0]
+    height, width = max([first[1].shape[:2], *_sizes(pieces, start, rotate, limits)], key=math.prod)
     with _open(file := io.BytesIO(), len(pieces)) as container:
         stream = _add_x264(container, width, height)
         for moment, pixels in chain([first], pictures):
@@ -128,6 +129,13 @@ def _pictures(
             start = moment + 0.75 / _MOST_FPS
 
 
+def _sizes(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -> Iterator[tuple[int, ...]]:
+    """Yields the height and width of a few keyframes, since a WebRTC sender changes its size as it goes."""
+    keys = [piece for piece in pieces if piece.is_key and piece.moment >= start]
+    for key in keys[:: -max(len(keys) // 4, 1)]:
+        yield from (pixels.shape[:2] for _, pixels in _pictures([key], -math.inf, rotate, limits))
+
+
 def _add_x264(container: OutputContainer, width: int, height: int) -> av.VideoStream:
     stream = container.add_stream("libx264", _MOST_FPS, options=_X264)
     scale = min(_LONGEST_SIDE / max(width, height), 1)
@@ -140,7 +148,7 @@ def _add_x264(container: OutputContainer, width: int, height: int) -> av.VideoSt
 
 
 def _fitted(pixels: Pixels, width: int, height: int, shape: float) -> av.VideoFrame:
-    """Returns the encoder's frame. Pixels of another `shape` than the clip's first get black bars."""
+    """Returns the encoder's frame. Pixels of another `shape` than the clip's get black bars."""
     if abs(pixels.shape[1] / pixels.shape[0] / shape - 1) > 0.02:
         pixels = np.asarray(ImageOps.pad(Image.fromarray(pixels), (width, height)))
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")

@@ -23,13 +23,15 @@ class Timeline:
         self._context = stream.codec_context
         self._seconds, self._last_stamp = -self.interval, Fraction(10**12)
         self._rising: deque[Fraction] | None = deque()  # the stamps that no frame has taken yet
+        self._last_added: Fraction | None = None
 
     def add(self, packet: "av.Packet[Any]") -> None:
         rising = self._rising
         if rising is None or packet.pts is None or not (depth := self._context.reorder_depth):
             return
         stamp = packet.pts * packet.time_base
-        if rising and 0 < rising[-1] - stamp < _LONGEST_REORDERING_S and not packet.is_keyframe:
+        last, self._last_added = self._last_added, stamp
+        if last is not None and 0 < last - stamp < _LONGEST_REORDERING_S and not packet.is_keyframe:
             self._rising = None
             return
         rising.append(stamp)
@@ -38,6 +40,7 @@ class Timeline:
 
     def skip(self) -> None:
         """Forgets the packets whose frames the decoder held back, since those were discarded."""
+        self._last_added = None
         if self._rising:
             self._rising.clear()
 

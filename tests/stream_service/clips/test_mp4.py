@@ -152,3 +152,9 @@ def test_pictures_of_odd_sizes_and_bad_ones():
 def test_no_video_is_an_error(pieces):
     with pytest.raises(InputError, match="no video"):
         clip(pieces)
+
+
+def test_a_sender_that_starts_small_gives_a_clip_of_its_full_size():
+    jpegs = [encode(QUARTERS[::step, ::step], "JPEG") for step in (4, 2, 1, 1, 1, 2)]
+    shown = played(clip([Piece(jpeg, float(second)) for second, jpeg in enumerate(jpegs)]))
+    assert len(shown) == 6 and looks_like(shown[3][1], QUARTERS, tolerance=12)
