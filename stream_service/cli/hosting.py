@@ -54,5 +54,7 @@ async def follow_loading(model: str, health: Callable[[], Health]) -> EngineInfo
             inform(f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
         await asyncio.sleep(0.05)
     weights = ", with random weights: answers mean nothing" if info.random_weights else ""
-    inform(f"Ready on {info.device} in {info.dtype}{weights}")
+    is_remote = info.runner == "remote"
+    where = "a remote server, which frames are sent to" if is_remote else f"{info.device} in {info.dtype}"
+    inform(f"Ready on {where}{weights}")
     return info
