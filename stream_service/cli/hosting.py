@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from engine import EngineInfo
+from engine.config import ModelInfo
 from engine.process.parent import EngineProcess
 from stream_service.alerts.sink import AlertSink
 from stream_service.app.backend import Health
@@ -39,11 +39,11 @@ async def until_signal(exit_code: int | None = None) -> int:
     return code if exit_code is None else exit_code
 
 
-async def wait_until_ready(engine: EngineProcess) -> EngineInfo:
+async def wait_until_ready(engine: EngineProcess) -> ModelInfo:
     return await follow_loading(engine.config.model, partial(Health.of, engine))
 
 
-async def follow_loading(model: str, health: Callable[[], Health]) -> EngineInfo:
+async def follow_loading(model: str, health: Callable[[], Health]) -> ModelInfo:
     """Waits until the model is ready, and prints a line for each tenth of its download."""
     inform(f"Loading {model}")
     tenths_shown = -1
