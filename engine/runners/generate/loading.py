@@ -42,10 +42,10 @@ def load_chat_model(
     config: TransformersConfig, device: torch.device, dtype: torch.dtype, report: OnProgress
 ) -> ChatModel:
     """Loads `config.model`, or raises LoadError."""
-    transformers.logging.disable_progress_bar()
     try:
         folder = _find_files(config, report)
         report(Progress("loading"))
+        transformers.logging.disable_progress_bar()  # only now, since it also stops the download's reports
         return _build(folder, config, device, dtype)
     except Exception as error:  # each model's code fails in its own ways
         why = str(error) if isinstance(error, LoadError) else cause(error)
@@ -74,7 +74,7 @@ def _model_class(folder: Path, trust_remote_code: bool) -> Any:
         if loader.__name__ in own_classes:
             raise LoadError(
                 f"its type, {model_type!r}, runs only with the code that comes with it; if you trust that, "
-                "give it `runner: transformers` and `trust_remote_code: true` under `models`"
+                "use --runner transformers --trust-remote-code, or the settings of those names"
             )
     raise LoadError(
         f"its type is {model_type!r}, which transformers {transformers.__version__} does not know as an "

@@ -17,7 +17,7 @@ class _NoVideo(dict[str, Any]):
 def load_processor(folder: Path, *, trust_remote_code: bool = False) -> Any:
     """Returns transformers' processor for text and pictures. A window of frames is sent as pictures."""
     no_video = _NoVideo()
-    check = ProcessorMixin.check_argument_for_proper_class
+    check: Any = ProcessorMixin.check_argument_for_proper_class
 
     def check_all_but_video(processor: Any, name: str, part: object) -> object:
         return None if part is no_video else check(processor, name, part)

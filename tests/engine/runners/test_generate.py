@@ -258,7 +258,7 @@ def test_no_remote_code_runs_unless_it_is_trusted(folder_of, tmp_path, monkeypat
     (folder / "config.json").write_text(json.dumps(written | {"auto_map": classes}))
     load(folder)  # transformers has its own code for this type
     (folder / "config.json").write_text(json.dumps(written | {"auto_map": classes, "model_type": "own"}))
-    with pytest.raises(LoadError, match="trust_remote_code: true"):
+    with pytest.raises(LoadError, match="--trust-remote-code"):
         load(folder)
     assert not mark.exists()
     trusting = load(folder, trust_remote_code=True, random_weights=True)
