@@ -5,15 +5,19 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import av
+import numpy as np
 
-from engine import LoadError, checkup
+from engine import Branch, LoadError, Request, YesNo, checkup
 from engine.config import DEFAULT_DETECTOR
+from engine.runners.remote.config import RemoteConfig
+from engine.runners.remote.runner import RemoteRunner
 from engine.system import SHARED_MEMORY_CURE, free_shared_memory
 from stream_service.cli.outcome import Exit
 from stream_service.errors import InputError
+from stream_service.limits import DEFAULT
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
@@ -26,14 +30,19 @@ _FIRST_FRAME_S = 60.0
 
 
 def doctor(settings: Settings, source: str | None) -> int:
-    checks: dict[str, Callable[[], str]] = {
-        "device": partial(checkup.check_device, settings.device),
+    configs = settings.model_configs
+    of_engine = {
         "dtype": partial(checkup.check_dtype, settings.engine),
         "kernels": partial(checkup.check_kernels, settings.device, settings.engine),
+    }
+    checks: dict[str, Callable[[], str]] = {
+        "device": partial(checkup.check_device, settings.device),
+        **(of_engine if configs[DEFAULT].runner == "engine" else {}),
         "codecs": _check_codecs,
         "shared memory": _check_shared_memory,
-        "model": partial(checkup.check_model, settings.engine),
+        "model": partial(_check_model, configs[DEFAULT]),
         "detector": partial(_check_detector, settings),
+        **{f"model {name}": partial(_check_model, configs[name]) for name in settings.models},
     }
     specs = {"source": parse_stream({"source": source}, settings)} if source else {}
     for name, spec in (specs or {f"stream {name}": spec for name, spec in settings.streams.items()}).items():
@@ -47,6 +56,19 @@ def doctor(settings: Settings, source: str | None) -> int:
             print(f"FAILED  {name}: {error}", flush=True)
             outcome = Exit.FAILED
     return outcome
+
+
+def _check_model(config: Any) -> str:
+    """Loads a local model, or asks a remote one about a blank picture."""
+    if not isinstance(config, RemoteConfig):
+        return checkup.check_model(config)
+    blank, question = np.zeros((64, 64, 3), np.uint8), Branch("Is this picture dark?", constraint=YesNo())
+    with closing(RemoteRunner(config)) as runner:
+        (result,) = runner.generate(Request([blank], [question]))
+    if result.error:
+        raise LoadError(f"{config.model}: {result.error}")
+    how = "without" if result.probability is None else "with"
+    return f"{config.model}: its server answers about a picture, {how} probabilities"
 
 
 def _check_detector(settings: Settings) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from engine import EngineInfo
 from engine.process.parent import EngineProcess
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, inform
@@ -38,7 +39,7 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
         notes = [
             info.model,
             info.dtype,
-            *((info.shortcuts or ["exact"]) if info.runner == "engine" else [info.runner]),
+            *((info.shortcuts or ["exact"]) if isinstance(info, EngineInfo) else [info.runner]),
         ]
         notes += ["random weights"] * info.random_weights
         print(f"{correct} of {len(questions)} right ({', '.join(notes)})")

@@ -15,6 +15,7 @@ from engine import LoadError
 from stream_service.cli.options import with_settings
 from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
+from stream_service.limits import DEFAULT
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.load import load_queries
 from stream_service.settings.model import Settings
@@ -143,6 +144,8 @@ def bench(
     of_host: Annotated[bool, Option("--host", help="Instead, time the host's work for a frame.")] = False,
 ) -> int:
     """Time the pipelined loop, the blocking loop and transformers."""
+    if settings.model_configs[DEFAULT].runner != "engine":
+        raise InputError("bad_settings", "bench times the engine; time another runner with `vlmstream soak`")
     if of_host:
         if timeline:
             raise InputError(

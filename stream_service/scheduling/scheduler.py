@@ -128,7 +128,7 @@ class Scheduler:
         return event.features
 
     def _call_queue(self, model: str | None, locates: bool, *, can_wait: bool = True) -> CallQueue:
-        """Returns a model's queue. Clients wait only for the detector's load, or they would fill `max_calls`."""
+        """Returns a model's queue. Clients wait only for a detector, or they would fill `max_calls`."""
         lane = self._lane(model, locates)
         if lane.link.failure:
             raise InputError("model_failed", lane.link.failure)

@@ -158,6 +158,9 @@ def test_tracks_and_counts_come_from_a_replica_and_outlive_it(server, cluster):
             lambda: states(server) == ["ready", "ready"] and server.stream("gate")["replica"] is not None
         )
         assert server.stream("gate")["counts"] == {"q": counts}
+        history = server.http.get("/v1/streams/gate/results/summary?query=q").json()
+        assert history["crossings"] == counts
+        assert {state["type"] for state in history["states"]} == {"count", "gap"}
 
 
 def open_alerts(server):
