@@ -34,7 +34,8 @@ class ChatPrompts:
         if not processor.chat_template:
             raise LoadError("it has no chat template; use the model's instruction-tuned version")
         tokenizer.padding_side = "left"
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        first_added = next((token.content for token in tokenizer.added_tokens_decoder.values()), None)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or first_added  # it is masked
         controls = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         controls.update(getattr(processor, "all_special_multimodal_tokens", ()))
         self._control = re.compile(f"(?={'|'.join(map(re.escape, controls))})(.)")

@@ -5,7 +5,6 @@ import base64
 import io
 import time
 from dataclasses import replace
-from functools import partial
 
 from PIL import Image
 
@@ -62,7 +61,6 @@ class RemoteRunner:
                 continue
             question = Question(self._config, self._server, answer, turns, is_live)
             self._calls[answer] = self._loop.create_task(self._answer(question, time.monotonic()))
-            self._calls[answer].add_done_callback(partial(self._calls.pop, answer))
 
     def cancel(self, request: str, branch: int | None = None) -> None:
         """Ends one branch, or all, and closes their connections, which is how a server is told to stop."""
@@ -84,6 +82,7 @@ class RemoteRunner:
             wait_s = 0.0 if self._outbox.events else _WAIT_S
             first = asyncio.wait(self._calls.values(), timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
             self._loop.run_until_complete(first)
+            self._calls = {answer: call for answer, call in self._calls.items() if not call.done()}
         if (sentences := tuple(self._server.dialect.sentences.values())) != self.info.fallbacks:
             self.info = replace(self.info, fallbacks=sentences)
         return self._outbox.take()

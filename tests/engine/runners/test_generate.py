@@ -163,8 +163,6 @@ def test_smolvlm2_answers_as_in_the_engine(tmp_path, tiles):
     pictures = json.loads((file := tmp_path / "preprocessor_config.json").read_text())
     file.write_text(json.dumps(pictures | {"max_image_size": {"longest_edge": 32}}))
     (tmp_path / "processor_config.json").write_text('{"image_seq_len": 4}')
-    words = json.loads((file := tmp_path / "tokenizer_config.json").read_text())
-    file.write_text(json.dumps(words | {"eos_token": "<end_of_utterance>"}))
     prefix = [Role("system"), "Be brief.", Role("user"), noise(0, 90)[:40], "Is it?"]
     prefix += [Role("assistant"), "No", Role("user"), noise(1, 50)]
     sampled = Branch("This?", max_tokens=8, temperature=1.5, top_p=0.9, seed=3)

@@ -333,6 +333,19 @@ def test_a_live_frame_is_not_sent_after_it_has_waited_for_a_timeout(connect):
     assert len(server.calls) <= 1
 
 
+@pytest.mark.parametrize("turns", range(8))
+def test_a_call_may_end_in_any_turn_of_a_ticks_loop(connect, monkeypatch, turns):
+    async def ask_for_some_turns(_):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return "stop"
+
+    monkeypatch.setattr("engine.runners.remote.runner._WAIT_S", 0.0)
+    monkeypatch.setattr("engine.runners.remote.question.Question.ask", ask_for_some_turns)
+    runner, _ = connect(HOLD)
+    assert ask(runner, TEXT).finish == "stop" and runner.credits == 2
+
+
 def test_an_endless_reply_is_cut_off(connect, monkeypatch):
     monkeypatch.setattr(client, "MOST_REPLY_BYTES", 1 << 20)
     assert "is over 1 MB" in ask(connect([b"x" * (2 << 20)])[0], TEXT).error
