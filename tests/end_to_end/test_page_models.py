@@ -78,7 +78,7 @@ def test_rejected_alerts_are_listed_apart(page, several):
 
 
 def test_a_test_notification_says_how_it_fared_or_how_to_set_one_up(page, fake_server, several):
-    for server, words in [(fake_server, "notify: [ntfy://"), (several, "the test reached 0 of 1")]:
+    for server, words in [(fake_server, "Add an Apprise URL"), (several, "the test reached 0 of 1")]:
         page.goto(f"{server.url}/#alerts")
         page.get_by_role("button", name="Send a test notification").click()
         expect(page.locator("#notify-note")).to_contain_text(words)

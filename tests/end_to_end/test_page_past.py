@@ -50,7 +50,7 @@ def test_stored_pictures_are_asked_a_new_question_until_stop(page, fake_server):
             set_queries(socket, PERSON | {"id": f"at{level}", "alert": {"equals": level > 128}})
             socket.send(encode(flat(level)))
             next_event(socket, "alert")
-    answers = page.locator("#past-answers .new-answer:visible")
+    answers = page.locator("#past-answers .answer:visible")
     page.goto(f"{fake_server.url}/#alerts?stream=shed")
     expect(page.locator(".snapshot img")).to_have_count(3)
     page.get_by_label("A yes/no for the stored pictures").fill("Is it day?")

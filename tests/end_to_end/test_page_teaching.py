@@ -45,6 +45,11 @@ def test_two_corrections_turn_a_cameras_answers_round(page, fake_server):
             with page.expect_event("dialog") as asked:
                 page.get_by_role("button", name="Remove: Is there").click()
             assert "its 2 examples" in asked.value.message
+
+            press(page, "This is wrong")  # of the same picture, so the answer becomes doubtful
+            expect(page.locator("#teaching-warnings")).to_contain_text("Examples 2 and 3")
+            press(page.locator("#suggestions li").first, "No")
+            expect(page.locator("#examples .answer")).to_have_text(["1. No", "2. Yes", "3. No", "4. No"])
             page.get_by_role("button", name="Remove example 2").click()
             expect(page.locator("#answer")).to_contain_text("No")
             expect(page.locator("#teaching-progress")).to_contain_text("it needs an example of “Yes”")

@@ -5,7 +5,7 @@ import { request } from "../service/api.js";
 import { plainly } from "../service/errors.js";
 
 const DEADLINE_MS = 90e3; // the service waits for the slowest receiver
-const NONE = "No notification service is set. Add an Apprise URL to the settings file, such as notify: [ntfy://my-topic], and restart the service.";
+const NONE = "No notification service is set. Add an Apprise URL to the settings file, as in notify: [ntfys://your-server/your-topic], and restart the service.";
 
 export function offerNotifyTest() {
   const [button, note, list] = ["notify-test", "notify-note", "notify-results"].map(element);

@@ -70,7 +70,7 @@ export class Past {
       tally.done++;
       tally.yes += line.answer === true;
       tally.failed += typeof line.answer !== "boolean";
-      element("past-answers").append(rowOf(line));
+      element("past-answers").append(rowOf(line, prompt));
       this.#showProgress(tally);
     }
   }
@@ -89,13 +89,13 @@ export class Past {
 
 const errorOf = ({ error }) => new Error(error?.message ?? error ?? "The service sent something else than an answer.");
 
-function rowOf(alert) {
+function rowOf(alert, prompt) {
   const row = new Row();
   row.show(alert, {});
   const isAnswered = typeof alert.answer === "boolean";
   const words = isAnswered ? answerText({ kind: "yes_no", value: alert.answer, probability: alert.probability }) : "No answer";
   const why = alert.error ? `: ${plainly(errorOf(alert))}` : "";
-  row.element.prepend(make("p", { className: "answer new-answer" }, words + why));
+  row.element.prepend(make("p", { className: "new-answer" }, `${prompt} `, make("span", { className: "answer" }, words + why)));
   row.element.classList.toggle("no", alert.answer === false);
   return row.element;
 }

@@ -11,13 +11,13 @@ export const sourceName = (id, name) => name ?? ownStreamName(id) ?? id;
 /** Only its text is drawn anew when the alert changes, so that a clip plays on and the focus stays. */
 export class Row {
   #picture = make("span", { className: "snapshot" });
-  #text = make("div");
+  #text = make("div", { className: "about" });
   #clip = new Clip();
   #verdict = new Verdict();
   #drawnFrom;
   deleteButton = quietButton("Delete");
   #actions = make("div", { className: "row actions" }, this.#clip.button, this.#verdict.element, this.deleteButton);
-  element = make("li", {}, this.#picture, make("div", { className: "about" }, this.#text, this.#actions), this.#clip.element);
+  element = make("li", {}, this.#picture, this.#text, this.#actions, this.#clip.element);
 
   /** Without `onDelete`, the row has no such button. */
   constructor(onDelete) {

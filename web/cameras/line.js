@@ -20,7 +20,7 @@ export class AnswerLine {
     this.element.className = answer && !answer.isCurrent(isLive) ? "stale" : "";
     setText(this.#question, questionText(query));
     setText(this.#alarm, isLive && stream.alerting.includes(query.id) ? "Alert" : "");
-    setText(this.#answer, (answer?.text(isLive) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
+    setText(this.#answer, (answer?.text(isLive) ?? models.silenceText(query) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
     setText(this.#age, answer?.ageText ?? "");
     this.#origin.show(answer?.result);
     this.#verdict.show(takesExamples(query) && models.canBeTaught(query) ? shownAnswer(stream.id, query, answer, isLive) : null);

@@ -158,9 +158,10 @@ export class Live {
 
   #waitText({ accepted, isBlank, failure }) {
     if (!accepted) return isBlank ? "Type a question." : "This question is not running yet.";
-    if (failure) return "No answer.";
     const { models } = this.#health;
-    return `${models.waitText(models.nameFor(accepted)) ?? "Looking"}…`;
+    const wait = models.waitText(models.nameFor(accepted));
+    if (wait) return `${wait}…`;
+    return failure ? "No answer." : (models.silenceText(accepted) ?? "Looking…");
   }
 }
 

@@ -53,6 +53,13 @@ export class Models {
     return doing && `${doing} the ${name === "detector" ? name : `model “${name}”`}`;
   }
 
+  /** Returns why a query gets no answer, if its model is the cause. */
+  silenceText(query) {
+    const name = this.nameFor(query);
+    if (query.model && this.#byName.size && !this.#byName.has(name)) return `The model “${name}” is not in the settings`;
+    return this.#byName.get(name)?.state === "failed" ? `The model “${name}” has failed` : this.waitText(name);
+  }
+
   /** What the first model that is on its way is doing, or undefined. */
   get anyWaitText() {
     return [...this.#byName.keys()].map((name) => this.waitText(name)).find(Boolean);
