@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -23,6 +24,18 @@ def check_id(text: str) -> str:
     return text
 
 
+def _restore_plus(time: object) -> str:
+    """Puts back the + of a time zone, which arrives as a space if it was typed into an address."""
+    if not isinstance(time, str):
+        raise ValueError("must be an RFC 3339 time, as text")
+    return re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", time)
+
+
+def _with_zone(time: datetime) -> datetime:
+    return time.replace(tzinfo=time.tzinfo or UTC)
+
+
+Time = Annotated[datetime, BeforeValidator(_restore_plus), AfterValidator(_with_zone)]
 Id = Annotated[str, AfterValidator(check_id)]
 Integer = Annotated[int, BeforeValidator(_refuse_bool)]
 Number = Annotated[float, BeforeValidator(_refuse_bool)]

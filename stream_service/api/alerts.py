@@ -2,18 +2,17 @@
 
 import hmac
 import re
-from datetime import UTC, datetime
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field, field_validator
+from pydantic import Field
 from starlette.requests import HTTPConnection
 
 from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import Search
-from stream_service.validation import Document, Id, Integer, validate
+from stream_service.validation import Document, Id, Integer, Time, validate
 
 _SIGNED_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/(snapshot\.jpg|clip)")
 
@@ -23,27 +22,16 @@ class Filters(Document):
 
     stream: Id | None = None
     query: Id | None = None
-    since: datetime | None = None
-    until: datetime | None = None
+    since: Time | None = None
+    until: Time | None = None
     q: str = Field(default="", max_length=200)
     search: str = Field(default="", max_length=200)
     rejected: bool = False
     limit: Integer = Field(default=50, ge=1, le=500)
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$")
 
-    @field_validator("since", "until", mode="before")
-    @classmethod
-    def _restore_plus(cls, time: object) -> str:
-        """Puts back the + of a time zone, which arrives as a space if it was typed into an address."""
-        if not isinstance(time, str):
-            raise ValueError("must be an RFC 3339 time, as text")
-        return re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", time)
-
     def to_search(self) -> Search:
-        since, until = (
-            time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else None
-            for time in (self.since, self.until)
-        )
+        since, until = (time.timestamp() if time else None for time in (self.since, self.until))
         time, _, number = (self.cursor or "").partition("_")
         return Search(
             stream=self.stream,

@@ -1,7 +1,6 @@
 """`/v1/streams/{id}/results`: the history of a stream's answers, as JSON, as CSV, and summed for a chart."""
 
 import math
-import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from stream_service.app.front import Front
 from stream_service.errors import InputError
@@ -20,7 +19,7 @@ from stream_service.storage.results.listing import Cursor, Selection
 from stream_service.storage.results.rows import SECOND_US, to_microseconds
 from stream_service.storage.results.summary import Chart, summarize
 from stream_service.streams.manager import no_such_stream
-from stream_service.validation import Document, Id, Integer, validate
+from stream_service.validation import Document, Id, Integer, Time, validate
 
 D = TypeVar("D", bound=Document)
 
@@ -28,26 +27,21 @@ _PAGE_ROWS, _MOST_PAGE_ROWS, _CSV_CHUNK_ROWS = 100, 1000, 500
 _LONGEST_CHART = timedelta(days=93)
 
 
-def _restore_plus(time: str) -> str:
-    """Puts back the + of a time zone, which arrives as a space if it was typed into an address."""
-    return re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d:?\d\d$)", r"\1+", time)
-
-
-def _with_zone(time: datetime) -> datetime:
+def _check_year(time: datetime) -> datetime:
     if not 1 < time.year < 9999:  # so that a day more or less is still a date
         raise ValueError("the year must be between 2 and 9998")
-    return time.replace(tzinfo=time.tzinfo or UTC)
+    return time
 
 
-Time = Annotated[datetime, BeforeValidator(_restore_plus), AfterValidator(_with_zone)]
+_Time = Annotated[Time, AfterValidator(_check_year)]
 
 
 class _Listing(Document):
     """The parameters of the list."""
 
     query: Id | None = None
-    since: Time | None = None
-    until: Time | None = None
+    since: _Time | None = None
+    until: _Time | None = None
     limit: Integer | None = Field(default=None, ge=1)
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,18}_[0-9]{1,18}$")
     order: Literal["newest", "oldest"] = "newest"
@@ -72,8 +66,8 @@ class _Summary(Document):
     """The parameters of the summary."""
 
     query: Id
-    since: Time | None = None
-    until: Time | None = None
+    since: _Time | None = None
+    until: _Time | None = None
     buckets: Integer = Field(default=Chart.most_buckets, ge=1, le=1000)
 
     def to_chart(self, stream_id: str) -> Chart:

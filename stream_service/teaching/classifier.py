@@ -13,10 +13,10 @@ Matrix = NDArray[np.float64]
 
 _RIDGE = 0.02  # about what noise adds to the distance between two frames of a still scene
 _SHARPNESS = 5.0  # turns scores, which are 1 for an example's own value and 0 for the others, into logits
-# While something moves in a scene, its most alike quarter keeps a cosine of 0.8 or more with some example.
-# Darkness or a turned camera changes every cell, which leaves that quarter under 0.75.
-_FAMILIAR = 0.75
-_VARIED_SLACK, _ENOUGH_TO_JUDGE = 0.1, 4  # examples that are unlike each other lower that bound
+# The cosines with some example that half, and a quarter, of a familiar picture's cells reach. What moves in a
+# scene changes some cells, while darkness or a turned camera changes them all.
+_FAMILIAR = np.array([0.62, 0.76])
+_VARIED_SLACK, _ENOUGH_TO_JUDGE = 0.1, 4  # examples that are unlike each other lower those bounds
 _UNFAMILIAR_CONFIDENCE = 0.2  # what an unfamiliar picture keeps of its distance from even odds
 _IDENTICAL, _ALIKE = 0.98, 0.9  # mean cosines
 _MOST_NUMBERS_IN_A_CELL = 16_384  # of all examples together, which bounds a frame's cost
@@ -37,7 +37,7 @@ class Classifier:
         self._familiar = _FAMILIAR
         if len(examples) >= _ENOUGH_TO_JUDGE:
             among = [_familiarity(np.delete(cosines[:, i], i, 1)) for i in range(len(examples))]
-            self._familiar = min(_FAMILIAR, float(np.median(among)) - _VARIED_SLACK)
+            self._familiar = np.minimum(_FAMILIAR, np.median(among, 0) - _VARIED_SLACK)
 
     def predict(self, features: Features) -> tuple[dict[Value, float], bool]:
         """Returns each value's probability, and whether the picture is unlike all the examples."""
@@ -47,7 +47,7 @@ class Classifier:
         cosines = (self._cells @ self._unit(features)[:, :, None])[:, :, 0]  # [cells, examples]
         odds = np.exp(_SHARPNESS * (cosines.mean(0) @ self._weights + self._bias))
         shares = odds / odds.sum()
-        if is_unfamiliar := _familiarity(cosines) < self._familiar:
+        if is_unfamiliar := bool((_familiarity(cosines) < self._familiar).any()):
             shares = even + _UNFAMILIAR_CONFIDENCE * (shares - even)
         return dict(zip(self._values, shares.tolist(), strict=True)), is_unfamiliar
 
@@ -85,9 +85,9 @@ class Classifier:
         return cells
 
 
-def _familiarity(cosines: NDArray[np.float32]) -> float:
-    """Returns the cosine with some example that a quarter of the cells reach. It takes [cells, examples]."""
-    return float(np.sort(cosines.max(1))[3 * len(cosines) // 4])
+def _familiarity(cosines: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Returns the best cosines that half and a quarter of the cells reach. It takes [cells, examples]."""
+    return np.sort(cosines.max(1))[[len(cosines) // 2, 3 * len(cosines) // 4]]
 
 
 def _fit(kernel: Matrix, targets: Matrix) -> tuple[Matrix, Matrix]:

@@ -27,6 +27,7 @@ from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403
 from tests.stream_service.api.test_stream_edits import *  # noqa: F403
 from tests.support.cameras import MediaServer
+from tests.support.clips import played
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, write_clip
 from tests.support.service import next_event, read_until, serving, set_queries
@@ -104,6 +105,17 @@ def test_health_names_the_replicas_way_of_running(server):
 def test_replicas_and_their_engines_run_at_the_usual_priority(server, cluster):
     for actor in map(replica_on, cluster[1:]):
         assert {process.nice() for process in [actor, *actor.children()]} == {os.nice(0)}
+
+
+def test_a_replica_makes_a_clip_and_the_front_stores_it(server):
+    query = ALWAYS | {"alert": {"min_probability": 0, "clip": {"before_s": 1, "after_s": 0}}}
+    with server.socket("filmed") as socket:
+        set_queries(socket, query)
+        socket.send(encode(QUARTERS, "JPEG"))
+        link = next_event(socket, "alert")["clip"]
+    ((_, pixels),) = played(server.http.get(link).raise_for_status().content)
+    assert np.abs(pixels.astype(int) - QUARTERS).mean() < 12
+    wait_for(lambda: not open_alerts(server))
 
 
 def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_back(server, cluster):
