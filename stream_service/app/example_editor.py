@@ -3,7 +3,6 @@
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 from stream_service.app.backend import Backend
@@ -50,9 +49,13 @@ class ExampleEditor:
     async def add_alert(self, stream_id: str, query_id: str, value: Any, alert_id: str) -> dict[str, Any]:
         """Like `add`, with an alert's picture. The alert's own stream may be away, as a closed page's is."""
         alert, jpeg = await self._store.alert(alert_id)
+
+        async def picture() -> bytes:
+            return jpeg
+
         is_own = (alert["stream"], alert["query"]) == (stream_id, query_id) and "object" not in alert
         if stream_id in self._streams.summaries or not (is_own and alert["kind"] in ("yes_no", "choice")):
-            return await self.add(stream_id, query_id, value, partial(asyncio.sleep, 0, jpeg))
+            return await self.add(stream_id, query_id, value, picture)
         self._backend.limits.enforce("max_prompt_chars", len(str(value)), "characters in the value")
         choices = [str(value).strip()] if alert["kind"] == "choice" else None  # they are not known now
         return await self._add(stream_id, query_id, _checked(value, choices), jpeg, alert["prompt"])

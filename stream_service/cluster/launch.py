@@ -30,7 +30,8 @@ def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterat
         raise InputError("bad_settings", "--ray needs the extra `ray`: pip install '.[ray]'") from None
     from stream_service.cluster.replica import Replica
 
-    if any((model.device or "").startswith("cuda:") for model in (settings, *settings.models.values())):
+    devices = [settings.device, *(model.device or "" for model in settings.models.values())]
+    if any(device.startswith("cuda:") for device in devices):
         raise InputError(
             "bad_settings", "Ray gives each replica its GPU: use --device cuda, without a number"
         )

@@ -171,8 +171,8 @@ class Query(Document):
         """Raises InputError if the query or its rule names a model that the settings do not have."""
         limits.check_model(self.model, f"{path}.model")
         if rule := self.alert:
-            named = {"describe_model": rule.describe_model, "verify.model": rule.verify and rule.verify.model}
-            for field, name in named.items():
+            verifier = rule.verify.model if rule.verify else None
+            for field, name in (("describe_model", rule.describe_model), ("verify.model", verifier)):
                 limits.check_model(name, param := f"{path}.alert.{field}")
                 if name == DETECTOR:
                     raise InputError("bad_query", f"{param}: a detector answers no questions", param=param)

@@ -94,5 +94,6 @@ def _fit(kernel: Matrix, targets: Matrix) -> tuple[Matrix, Matrix]:
     """Returns the weights [examples, values] and the bias [values] of a centred ridge regression."""
     count = len(kernel)
     centring = np.eye(count) - 1 / count
-    weights = np.linalg.solve(centring @ kernel @ centring + _RIDGE * np.eye(count), centring @ targets)
+    ridged = centring @ kernel @ centring + _RIDGE * np.eye(count)
+    weights = np.linalg.solve(ridged, centring @ targets).astype(float)
     return weights, targets.mean(0) - kernel.mean(0) @ weights
