@@ -58,7 +58,7 @@ class Intake:
         outline = tuple(self._layout(part) if isinstance(part, Picture) else part for part in parts)
         turns = [self._loaded.prompts.encode(outline, self._worded(branch)) for branch in request.branches]
         shared = turns[0][: _shared_length(turns)]
-        images = self._images(pictures, shared)
+        images = self._images(pictures, [part for part in outline if isinstance(part, Layout)], shared)
         sees_ahead = images and self._loaded.model.shape.bidirectional_image
         open_end = images[-1].position + images[-1].length if sees_ahead else 0
         own_tokens = [turn[len(shared) :] for turn in turns]
@@ -136,12 +136,13 @@ class Intake:
             raise ValueError("a picture with a grid must come from this engine's `info.tiling.cut`")
         return picture
 
-    def _images(self, pictures: list[Picture], tokens: tuple[int, ...]) -> list[ImageSpan]:
+    def _images(
+        self, pictures: list[Picture], layouts: list[Layout], tokens: tuple[int, ...]
+    ) -> list[ImageSpan]:
         """Returns where the pictures go among the tokens. Some families merge a picture's tiles."""
         shape, image_token = self._loaded.model.shape, self._loaded.prompts.image_token
         images, end, merged = [], 0, shape.merged_tiles > 1
-        for picture in pictures:
-            layout = self._layout(picture)
+        for picture, layout in zip(pictures, layouts, strict=True):
             for number, tiles in enumerate(picture.pixels[None] if merged else picture.pixels[:, None]):
                 key = None if picture.key is None else (picture.key, number, layout.tokens)
                 stream = None if picture.stream is None else (picture.stream, number)

@@ -1,6 +1,5 @@
 """The loop's policy for pictures: which patches a step encodes, and which image tokens it prefills."""
 
-import math
 import time
 from typing import cast
 
@@ -121,7 +120,8 @@ class PicturePlanner:
 
     def _patches(self, image: ImageSpan) -> int:
         """Returns how many patches each of the image's tiles has."""
-        return math.prod(self._shape.vision.patch_grid(*image.tiles.shape[1:3]))
+        (_, height, width, _), side = image.tiles.shape, self._shape.vision.patch
+        return (height // side) * (width // side)
 
     def _place(self, step: Step, prefix: Prefix, image: ImageSpan, found: Embeddings, end: int) -> None:
         """Puts the image's embeddings among the step's tokens, but for those whose KV its stream has kept."""

@@ -42,7 +42,8 @@ class VisionShape:
         return Grid(height // self.patch, width // self.patch)
 
     def token_grid(self, height: int, width: int) -> Grid:
-        return Grid(*(patches // self.merge for patches in self.patch_grid(height, width)))
+        side = self.patch * self.merge
+        return Grid(height // side, width // side)
 
 
 @dataclass(frozen=True, kw_only=True)
