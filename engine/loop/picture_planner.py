@@ -121,7 +121,7 @@ class PicturePlanner:
     def _patches(self, image: ImageSpan) -> int:
         """Returns how many patches each of the image's tiles has."""
         (_, height, width, _), side = image.tiles.shape, self._shape.vision.patch
-        return (height // side) * (width // side)
+        return int((height // side) * (width // side))
 
     def _place(self, step: Step, prefix: Prefix, image: ImageSpan, found: Embeddings, end: int) -> None:
         """Puts the image's embeddings among the step's tokens, but for those whose KV its stream has kept."""

@@ -94,7 +94,7 @@ def rotary_frequencies(turned: int, theta: float) -> Tensor:
 def rotary_rows(angles: Tensor) -> Tensor:
     """Returns cosines, and then sines signed for a half-split rotation: [n, turned / 2] -> [n, 2, turned]"""
     cos, sin = angles.cos(), angles.sin()
-    return torch.cat([cos, cos, -sin, sin], 1).unflatten(1, (2, -1))
+    return torch.cat([cos, cos, -sin, sin], 1).view(len(angles), 2, -1)
 
 
 def rotary_table(context: int, turned: int, theta: float) -> Tensor:

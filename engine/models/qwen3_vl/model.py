@@ -87,7 +87,7 @@ class Qwen3VL(LlamaDecoder):
                 self._mergers, features.flatten(0, 1).split(vision.width, 1), strict=True
             )
         ]
-        return torch.cat(embeddings, 1).unflatten(0, corner.shape)
+        return torch.cat(embeddings, 1).view(*corner.shape, -1)
 
     def embed(self, tokens: Tensor) -> Tensor:
         return functional.pad(super().embed(tokens), (0, self.shape.embedding_width - self.shape.width))
