@@ -60,7 +60,7 @@ def each_view(page, server):
         expect(page.get_by_role("link", name="Edit its questions")).to_be_visible()
         yield
         page.get_by_role("link", name="Alerts").click()
-        expect(page.locator("#timeline img").first).to_have_js_property("naturalWidth", 64)
+        expect(page.locator(".snapshot img").first).to_have_js_property("naturalWidth", 64)
         yield
         page.get_by_label("A yes/no for the stored pictures").fill("Is it bright?")
         page.get_by_role("button", name="Ask the past").click()

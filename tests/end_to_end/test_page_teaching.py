@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -21,17 +22,23 @@ def examples(server, stream, query):
     ]
 
 
+def scene(level):
+    """Returns a pattern of its own for each brightness, since teaching does not go by the light."""
+    blocks = level + np.random.default_rng(level).integers(-25, 26, (8, 8, 3))
+    return blocks.astype(np.uint8).repeat(8, 0).repeat(8, 1)
+
+
 def press(place, name):
     place.get_by_role("button", name=name, exact=True).click()
 
 
 def test_two_corrections_turn_a_cameras_answers_round(page, fake_server):
     with fake_server.put("gate", queries=[PERSON | {"alert": {}}]):
-        with sending(fake_server, "gate", level=230):
+        with sending(fake_server, "gate", picture=scene(230)):
             page.goto(f"{fake_server.url}/#alerts?stream=gate")
             press(page, "This is wrong")
             expect(page.locator("#timeline")).to_contain_text("it needs an example of “Yes”")
-        with sending(fake_server, "gate", level=30):
+        with sending(fake_server, "gate", picture=scene(30)):
             wait_for(lambda: fake_server.stream("gate")["latest"]["person"]["value"] is False)
             page.get_by_role("link", name="Cameras").click()
             press(page, "This is wrong")

@@ -102,7 +102,7 @@ def test_from_an_rtsp_address_to_an_alert(page, fake_server, tmp_path):
         page.get_by_label("Search").fill("<B>CAT")
         page.get_by_label("From").select_option(label="Façade door")
         expect(page.locator("#timeline h3")).to_have_text([f"Find: {MARKUP} Now"])
-        expect(page.locator("#timeline img")).to_have_js_property("naturalWidth", QUARTERS.shape[1])
+        expect(page.locator(".snapshot img")).to_have_js_property("naturalWidth", QUARTERS.shape[1])
         assert has_no_sideways_scroll(page)
 
         page.get_by_role("link", name="Cameras").click()

@@ -46,6 +46,11 @@ export class Link {
     return this.#questions.acceptedQueries.some((query) => query.track || query.line || query.each);
   }
 
+  /** Whether the frames that are sent may become a clip. */
+  get isRecorded() {
+    return this.#questions.acceptedQueries.some((query) => query.alert?.clip);
+  }
+
   /** Sends an image, and returns the frame number that its results will carry. */
   sendImage(image) {
     this.socket.native.send(image);

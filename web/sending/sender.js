@@ -9,6 +9,7 @@ const RETRY_MS = 1000;
 const FRAMES_PER_ANSWER = 8; // the frame that the model takes is then a sixteenth of an answer old, on average
 const LONGEST_INTERVAL_MS = 500;
 const TRACKING_INTERVAL_MS = 25;
+const CLIP_INTERVAL_MS = 80; // every third frame of 30 a second, though they come unevenly
 const REMEMBERED_FRAMES = 1024;
 
 export class Sender {
@@ -41,8 +42,12 @@ export class Sender {
     return sentAt && performance.now() - sentAt;
   }
 
+  get #longestIntervalMs() {
+    return this.#link.isRecorded ? CLIP_INTERVAL_MS : LONGEST_INTERVAL_MS;
+  }
+
   #pace(intervalMs) {
-    this.#intervalMs = Math.min(intervalMs, LONGEST_INTERVAL_MS);
+    this.#intervalMs = Math.min(intervalMs, this.#longestIntervalMs);
     this.#peer?.pace(this.#intervalMs);
   }
 
@@ -94,7 +99,7 @@ export class Sender {
   /** Takes and sends an image if one is of use now. Behind a full socket it would only grow old. */
   async #offerImage() {
     const now = performance.now();
-    const isDue = now - this.#lastTakenAt >= this.#intervalMs;
+    const isDue = now - this.#lastTakenAt >= Math.min(this.#intervalMs, this.#longestIntervalMs);
     if (!isDue || this.#isEncoding || !this.#link.wantsImage || !this.#health.takesFrames) return;
     this.#lastTakenAt = now;
     this.#isEncoding = true;
