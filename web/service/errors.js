@@ -9,6 +9,7 @@ const REWORDED = [
   [/^String should have/, "This must have"],
   [/^equals must be/, "This must be"],
   [/^for the kind 'json', equals maps.*/, 'Name the fields and the values that set it off, such as {"main_object": "cat"}'],
+  [/^before_s and after_s.*/, "A clip needs some time before or after the start"],
   [/^span_s needs frames.*/, "Give the number of frames to spread over this time"],
   [/^the schema cannot be used: Unimplemented keys: \[(.*?)\]; /, "An answer cannot be held to $1. Instead, "],
   [/^the `\w+` of the query '(.*?)' names '(.*?)', (?:which the stream|whose kind).*/, "The question “$1” depends on “$2”. Change that first"],

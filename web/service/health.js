@@ -44,8 +44,8 @@ export class Health {
   }
 
   #show({ status, model, device, dtype, random_weights, storage, done_bytes, total_bytes }) {
-    const place = model && this.models.remote.includes("default") ? "remote: frames leave this service" : device;
-    setText(element("model"), [model, place, dtype, random_weights && "random weights"].filter(Boolean).join(" · "));
+    const runsOn = model && this.models.remote.includes("default") ? ["remote: frames leave this service"] : [device, dtype];
+    setText(element("model"), [model, ...runsOn, random_weights && "random weights"].filter(Boolean).join(" · "));
     setText(element("failed-models"), this.isReachable ? this.models.failures.join(" ") : "");
     setText(element("storage-notice"), storage ? `Trouble with the data folder: ${storage}` : "");
 

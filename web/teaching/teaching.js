@@ -13,7 +13,7 @@ export class Teaching {
   #verdict = new Verdict(() => this.#load());
   #gallery = new Gallery(element("examples"), ({ id, number, right }) => `${id} ${number} ${right}`);
   #suggestions = new Gallery(element("suggestions"), ({ frame, time }) => `${frame} ${time}`);
-  /** The question that is shown, as `{list, question, stream, wording, examples, listed, isCutOff}`, or null. */
+  /** The question that is shown, as `{list, question, stream, wording, examples, listed, isCutOff, isOffered}`, or null. */
   #topic = null;
   #requests = 0;
   #nextLoadAt = 0;
@@ -35,6 +35,7 @@ export class Teaching {
       this.#setTopic({ list, question, stream, wording: question.wording, examples: new Examples(stream, question.id) });
     }
     const isOffered = isTeachable && models.canBeTaught(question.accepted);
+    if (this.#topic) this.#topic.isOffered = isOffered;
     this.#verdict.show(isOffered ? shownAnswer(stream, question.accepted, question.answer, isLive) : null);
     if (isTeachable && performance.now() > this.#nextLoadAt) this.#load();
   }
@@ -63,10 +64,10 @@ export class Teaching {
   }
 
   #draw() {
-    const { listed, question, isCutOff } = this.#topic ?? {};
+    const { listed, question, isCutOff, isOffered } = this.#topic ?? {};
     const { examples = [], suggestions = [], warnings = [], unavailable } = listed ?? {};
-    const progress = listed && (unavailable ? plainly({ message: unavailable }) : progressText(listed));
-    setText(element("teaching-progress"), listed ? (isCutOff ? "Was: " : "") + progress : "");
+    const progress = listed && (unavailable ? plainly({ message: unavailable }) : isOffered && progressText(listed));
+    setText(element("teaching-progress"), progress ? (isCutOff ? "Was: " : "") + progress : "");
     setText(element("teaching-warnings"), warnings.map((message) => plainly({ message })).join(" "));
     const foreign = listed && this.#foreign();
     element("foreign").hidden = !foreign;
