@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from stream_service.errors import InputError
-from stream_service.events import ResultEvent, State, StreamEvent, TracksEvent
+from stream_service.events import ErrorEvent, ResultEvent, State, StreamEvent, TracksEvent
 from stream_service.queries.spec import tracked_ids
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.rotation import rotated
@@ -56,6 +56,7 @@ class Stream:
         self._next_index = 0
         self._latest: dict[str, ResultEvent] = {}  # by query
         self._tracks: dict[str, TracksEvent] = {}  # likewise
+        self._errors: dict[str, ErrorEvent] = {}  # likewise, until the query is answered again
         self._outboxes: list[Outbox] = []
         self._watchers: set[asyncio.Event] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -72,6 +73,7 @@ class Stream:
                 )
         self.config = replace(config, queries=tuple(kept.get(query.id, query) for query in config.queries))
         self._latest = {query_id: result for query_id, result in self._latest.items() if query_id in kept}
+        self._errors = {query_id: error for query_id, error in self._errors.items() if query_id in kept}
         if self._tracks:
             tracked = tracked_ids(self.config.queries) & kept.keys()
             self._tracks = {name: tracks for name, tracks in self._tracks.items() if name in tracked}
@@ -87,6 +89,7 @@ class Stream:
             "counters": asdict(self.counters),
             "lag_ms": round(self.lag_ms, 1),
             "latest": dict(self._latest),
+            "errors": dict(self._errors),
             "tracks": dict(self._tracks),
         }
 
@@ -216,6 +219,7 @@ class Stream:
 
     def publish_result(self, result: ResultEvent, about: ReceivedFrame) -> None:
         self._latest[result["query"]] = result
+        self._errors.pop(result["query"], None)
         self.counters.results += result["finish"] != "skipped"
         self.counters.results_reused += result["reused"]
         self.publish(result, about)
@@ -226,7 +230,10 @@ class Stream:
 
     def publish_error(self, error: InputError, query: str, about: ReceivedFrame | None = None) -> None:
         frame = about.frame.index if about else None
-        self.publish(events.error(self.id, error.code, str(error), query=query, frame=frame), about)
+        event = events.error(self.id, error.code, str(error), query=query, frame=frame)
+        if about:  # otherwise it is about an alert, and the query's answers go on
+            self._errors[query] = event
+        self.publish(event, about)
 
     def add_task(self, task: asyncio.Task[Any]) -> None:
         """Notes a listener's task that will publish an event, so that a recording can wait for it."""

@@ -53,6 +53,14 @@ def test_a_question_gets_a_model_and_its_rule_a_second_opinion_a_description_and
         assert "describe_prompt" not in save(lambda query: not query["alert"]["describe"])
 
 
+def test_the_wall_says_why_a_remote_model_gives_no_answer(page, several):
+    with several.put("door", queries=[PERSON | {"model": "far"}]), sending(several, "door"):
+        page.goto(f"{several.url}/#cameras")
+        expect(page.locator(".tile .answer")).to_contain_text("The connection to the model's server failed")
+        several.http.put(f"/v1/streams/door/queries/{PERSON['id']}", json=PERSON).raise_for_status()
+        expect(page.locator(".tile .answer")).to_contain_text("%")
+
+
 def test_a_verified_alerts_clip_plays_on_while_the_alert_ends(page, several):
     rule = {"verify": {"model": "big"}, "clip": {"before_s": 1, "after_s": 1}}
     row, video = page.locator("#timeline li").first, page.locator("#timeline video")

@@ -3,6 +3,7 @@
 import { AnswerBadges } from "../common/badges.js";
 import { make, setText } from "../common/dom.js";
 import { countsText, questionText, takesExamples } from "../common/words.js";
+import { plainly } from "../service/errors.js";
 import { shownAnswer, Verdict } from "../teaching/verdict.js";
 
 export class AnswerLine {
@@ -20,7 +21,8 @@ export class AnswerLine {
     this.element.className = answer && !answer.isCurrent(isLive) ? "stale" : "";
     setText(this.#question, questionText(query));
     setText(this.#alarm, isLive && stream.alerting.includes(query.id) ? "Alert" : "");
-    setText(this.#answer, (answer?.text(isLive) ?? models.silenceText(query) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
+    const failure = isLive && Object.hasOwn(stream.errors, query.id) ? plainly(stream.errors[query.id]) : undefined;
+    setText(this.#answer, (failure ?? answer?.text(isLive) ?? models.silenceText(query) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
     setText(this.#age, answer?.ageText ?? "");
     this.#origin.show(answer?.result);
     this.#verdict.show(takesExamples(query) && models.canBeTaught(query) ? shownAnswer(stream.id, query, answer, isLive) : null);
