@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +16,7 @@ from stream_service.ingest.messages import FOOTAGE_EACH_S
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule
 from stream_service.sources.footage import Piece
-from stream_service.streams.listeners import LocalListener, Onset
+from stream_service.streams.listeners import Answer, LocalListener, Onset
 from stream_service.streams.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 # An alert begins only when its frame is answered, so a ring holds this and two latencies beyond `before_s`.
 _SLACK_S = 20.0
 _FIRST_LATENCY_S = 60.0  # assumed until the stream has a result
-_LONGEST_RETRY_S = 60.0
+_LONGEST_REACH_S = 60.0  # by which a clip starts early, to show the arrival
 _MOST_A_STREAM, _MOST_BYTES = 32, 2**30  # of unfinished clips; beyond these, an alert gets none
 _LATE_S = FOOTAGE_EACH_S + 1.5  # after a cut's end, its stream is taken to have fallen silent
 _ANNOUNCED_WITHIN_S = 900.0  # beyond the time that its verifier may take
@@ -54,6 +55,7 @@ class Clipper(LocalListener):
     def __init__(self, sink: ClipSink | None, limits: Limits) -> None:
         self._sink, self._maker = sink, Maker(limits)
         self._rings: dict[Stream, Ring] = {}
+        self._answered: dict[Stream, dict[str, deque[float]]] = {}  # by query, its last two frames' moments
         self._jobs: dict[str, _Job] = {}  # by alert
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -66,7 +68,13 @@ class Clipper(LocalListener):
             stream.tap.connect(partial(_keep, stream, ring, max(before)))
         elif stream in self._rings and (stream.is_removed or not self._rings[stream].is_cutting):
             self._rings.pop(stream).end_cuts()
+            self._answered.pop(stream, None)
             stream.tap.connect(None)
+
+    def on_answer(self, answer: Answer) -> None:
+        if answer.stream in self._rings and answer.query.alert:
+            moments = self._answered.setdefault(answer.stream, {})
+            moments.setdefault(answer.query.id, deque(maxlen=2)).append(answer.received.frame.moment)
 
     def on_onset(self, onset: Onset) -> None:
         stream, alert, rule, moment, rejected_moment = onset
@@ -78,8 +86,13 @@ class Clipper(LocalListener):
         if is_crowded or sum(job.cut.size for job in self._jobs.values()) > _MOST_BYTES:
             log.warning("%s: an alert gets no clip, since too many wait to be made", stream.id)
             return
-        first = moment if rejected_moment is None else max(rejected_moment, moment - _LONGEST_RETRY_S)
-        cut = ring.cut(first - max(rule.clip.before_s, _MARGIN_S), moment + max(rule.clip.after_s, _MARGIN_S))
+        first = moment if rejected_moment is None else max(rejected_moment, moment - _LONGEST_REACH_S)
+        start = first - max(rule.clip.before_s, _MARGIN_S)
+        # Where answers are far apart, the arrival may lie anywhere since the frame that was answered before.
+        earlier = [each for each in self._answered.get(stream, {}).get(alert["query"], ()) if each < moment]
+        if earlier and rule.clip.before_s and not rule.crossing:
+            start = min(start, max(earlier[-1], moment - _LONGEST_REACH_S))
+        cut = ring.cut(start, moment + max(rule.clip.after_s, _MARGIN_S))
         within_s = _ANNOUNCED_WITHIN_S + (rule.verify.timeout_s if rule.verify else 0)
         job = _Job(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
         self._jobs[alert["id"]] = job
@@ -140,7 +153,7 @@ class Clipper(LocalListener):
 
 def _retry_s(rule: Rule) -> float:
     """Returns how much further back a clip may reach, to the frame that its verifier last rejected."""
-    return min(rule.verify.retry_s, _LONGEST_RETRY_S) if rule.verify else 0.0
+    return min(rule.verify.retry_s, _LONGEST_REACH_S) if rule.verify else 0.0
 
 
 def _keep(stream: Stream, ring: Ring, before_s: float, pieces: list[Piece]) -> None:

@@ -17,7 +17,7 @@ from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Frame
 from stream_service.sources.images import encoded_image
 from stream_service.streams.config import StreamConfig
-from stream_service.streams.listeners import Onset
+from stream_service.streams.listeners import Answer, Onset
 from stream_service.streams.stream import Stream
 from tests.support.alerts import alert
 from tests.support.clips import levels
@@ -156,3 +156,14 @@ async def test_a_ring_is_longer_where_answers_are_slow(rig, latency_s, kept_from
     rig.begin(1, 240)
     rig.begin(2, 279)
     assert min(moment for clip in await rig.stored(1, 2) for moment in clip) == kept_from
+
+
+async def test_where_answers_are_far_apart_a_clip_starts_at_the_frame_answered_before(rig):
+    (query,) = rig.stream.config.queries
+    for first, last in [(0, 3), (4, 10), (11, 20)]:
+        rig.play(first, last)
+        rig.clipper.on_answer(Answer(rig.stream, query, rig.stream.newest, {}, None))
+    rig.clipper.on_onset(Onset(rig.stream, alert(1, query=query.id), query.alert, 20))
+    rig.clipper.on_alert(alert(1))
+    rig.play(21, 30)
+    assert await rig.stored(1) == [list(range(10, 24))]
