@@ -245,9 +245,12 @@ def check_moondream(
     settings: Settings,
     photos: Annotated[list[Path], Argument(help="Pictures to compare the answers on.")],
     name: Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")] = "person",
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Agree to run the code that is published with the model.")
+    ] = False,
 ) -> int:
     """Compare Moondream's answers here with those of its makers' code."""
-    if not settings.trust_remote_code:
+    if not trust_remote_code:
         raise InputError(
             "bad_settings", "this runs the model's published code: agree with --trust-remote-code"
         )

@@ -42,6 +42,7 @@ _SHARED = [
 def with_settings(command: Callable[..., int]) -> Callable[..., None]:
     """Adds the shared flags, and passes `settings` in place of every flag that is a setting."""
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    parameters = [*own, *(p for p in _SHARED if p.name not in {p.name for p in own})]
 
     @wraps(command)
     def run(*, config: Path | None, no_pipeline: bool | None, no_draft: bool | None, **given: Any) -> None:
@@ -52,6 +53,6 @@ def with_settings(command: Callable[..., int]) -> Callable[..., None]:
         )
         raise typer.Exit(int(command(settings, **{p.name: given[p.name] for p in own})))
 
-    run.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in [*own, *_SHARED]}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

@@ -37,5 +37,6 @@ def test_from_the_webcam_to_an_alert_and_on_to_a_camera(fake_server, tmp_path):
         with fake_server.put("door", name="Door", queries=[PERSON]), sending(fake_server, "door"):
             page.click("nav [href='#cameras']")
             page.wait_for_text(".tile", r"Door\s+Live[\s\S]*Yes \(90%\)")
+            page.wait_until("document.querySelector('.tile canvas').width > 16")  # its preview is drawn
             page.click(".tile a")
             page.wait_for_text("#answer", r"^Yes \(90%\)")

@@ -22,6 +22,9 @@ _PREFERENCES = {
     "dom.ipc.processPrelaunch.enabled": False,
     "layout.frame_rate": 10,
 }
+# Firefox's own reports, and no faults of the page: it has no ICE on loopback, and it complains when a view
+# is left while its socket is still opening.
+_NETWORK_NOTICE = re.compile("ICE failed|establish a connection to the server at ws:|was interrupted while")
 ENTER = "\ue007"
 
 
@@ -39,6 +42,9 @@ class Firefox:
     def wait_for_text(self, selector, pattern):
         script = f"document.querySelector({json.dumps(selector)})?.innerText ?? ''"
         wait_for(lambda: re.search(pattern, self._evaluate(script)["value"]))
+
+    def wait_until(self, condition):
+        wait_for(lambda: self._evaluate(f"Boolean({condition})")["value"])
 
     def click(self, selector):
         script = f"""[...document.querySelectorAll({json.dumps(selector)})]
@@ -89,4 +95,4 @@ def firefox(folder):
     finally:
         process.terminate()
         process.wait(PATIENCE_S)
-    assert not [fault for fault in browser.faults if "ICE failed" not in fault], browser.faults
+    assert not [fault for fault in browser.faults if not _NETWORK_NOTICE.search(fault)], browser.faults

@@ -85,7 +85,7 @@ class ScriptedBackend:
     def call(self):
         events = iter(self._events)
 
-        async def ask(parts, branch):
+        async def ask(parts, branch, model=None):
             self.branch = branch
 
         async def next_event():

@@ -37,6 +37,7 @@ def test_a_frames_events(server, tiny_model):
         "query": "q",
         "kind": "ask",
         "prompt": "Hello",
+        "model": "default",
         "frame": 0,
         "pts": None,
         "value": text,

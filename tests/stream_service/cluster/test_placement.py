@@ -15,7 +15,8 @@ RECOVERING = Health(has_been_ready=True)
 
 @pytest.mark.parametrize(("second", "expected"), [(READY, [2, 2]), (STARTING, [2, 2]), (RECOVERING, [4, 0])])
 async def test_new_streams_spread_while_a_replica_starts(second, expected):
-    front = Mock(streams=Mock(summaries=dict.fromkeys("abcd")), alerts=Mock(open={}))
+    front = Mock(streams=Mock(summaries=dict.fromkeys("abcd")), alerts=Mock(unended=list))
+    front.examples.by_stream = {}
     cluster = ClusterBackend([None, None], front, Limits())
     for link, health in zip(cluster._links, [READY, second], strict=True):
         link.wire, link.health = Wire(), health
