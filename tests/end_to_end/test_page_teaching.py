@@ -62,6 +62,19 @@ def test_two_corrections_turn_a_cameras_answers_round(page, fake_server):
             expect(page.locator("#teaching-progress")).to_contain_text("it needs an example of “Yes”")
 
 
+def test_the_buttons_are_off_while_an_example_is_being_stored(page, fake_server):
+    held, right = [], page.get_by_role("button", name="This is right")
+    page.route("**/examples", lambda r: held.append(r) if r.request.method == "POST" else r.continue_())
+    with fake_server.put("shed", queries=[PERSON]), sending(fake_server, "shed"):
+        page.goto(f"{fake_server.url}/#camera/shed")
+        right.click()
+        until(page, lambda: held)
+        expect(right).to_be_disabled()
+        held[0].continue_()
+        expect(page.locator("#examples li")).to_have_count(1)
+        expect(right).to_be_enabled()
+
+
 def test_a_choice_is_picked_for_the_frame_that_was_seen_and_can_be_taken_back(page, fake_server):
     query = {"id": "sky", "kind": "choice", "prompt": "Sky?", "choices": ["clear", "<b>fog</b>", "night"]}
     with fake_server.put("roof", queries=[query]):

@@ -39,7 +39,12 @@ export class Verdict {
     this.#shown = shown;
     this.element.hidden = !shown;
     if (shown) this.element.ariaLabel = `Teach: ${questionText(shown.query)}`;
-    this.#right.ariaDisabled = this.#wrong.ariaDisabled = shown?.value === undefined; // unlike `disabled`, it keeps the focus
+    this.#updateButtons();
+  }
+
+  #updateButtons() {
+    const isOff = this.#isBusy || this.#shown?.value === undefined;
+    this.#right.ariaDisabled = this.#wrong.ariaDisabled = isOff; // unlike `disabled`, it keeps the focus
   }
 
   #judge(isRight) {
@@ -87,8 +92,12 @@ export class Verdict {
   async #work(seen, work) {
     if (this.#isBusy) return;
     this.#isBusy = true;
+    this.#updateButtons();
     this.#say("One moment…");
-    const reply = await work(new Examples(seen.stream, seen.query.id)).finally(() => (this.#isBusy = false));
+    const reply = await work(new Examples(seen.stream, seen.query.id)).finally(() => {
+      this.#isBusy = false;
+      this.#updateButtons();
+    });
     if (topicOf(seen) === topicOf(this.#shown)) this.#say(...reply);
     this.#onChange?.();
   }
