@@ -38,7 +38,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
         return await files.get_response("index.html", request.scope)
 
     key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
-    app.include_router(monitoring_routes(settings, backend, store))
+    app.include_router(monitoring_routes(settings, backend, front))
     app.include_router(session_routes(key))
     examples = front.example_editor(backend)
     app.include_router(result_routes(front))

@@ -9,8 +9,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_service.api.errors import error_body
 from stream_service.app.backend import Backend, ModelHealth
+from stream_service.app.front import Front
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import AlertStore
 
 _FACTS = (
     "model",
@@ -28,7 +28,7 @@ _FACTS = (
 )
 
 
-def monitoring_routes(settings: Settings, backend: Backend, store: AlertStore) -> APIRouter:
+def monitoring_routes(settings: Settings, backend: Backend, front: Front) -> APIRouter:
     router = APIRouter()
     ids = {name: config.model for name, config in settings.model_configs.items()}
 
@@ -40,7 +40,8 @@ def monitoring_routes(settings: Settings, backend: Backend, store: AlertStore) -
         if info := health.info:
             facts = {name: getattr(info, name, None) for name in _FACTS}  # other runners have only some
             facts["detector"] = None if info.locates else settings.detector
-            return JSONResponse(common | facts | {"target_ms": settings.target_ms, "storage": store.failure})
+            facts |= {"target_ms": settings.target_ms, "storage": front.storage_failure}
+            return JSONResponse(common | facts)
         progress = {"done_bytes": health.progress.done_bytes, "total_bytes": health.progress.total_bytes}
         error = error_body(
             503, health.status, f"the model is not ready: {health.last_fault or health.status}"

@@ -47,6 +47,11 @@ class Front:
             *([self._home] if self._home else []),
         )
 
+    @property
+    def storage_failure(self) -> str | None:
+        """What is wrong with the data folder, for `/healthz`."""
+        return self.alerts.failure or self.results.store.failure
+
     def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, None]]:
         """Returns what runs in the background for as long as the service does."""
         jobs = [self._end_unclaimed_alerts(backend), self.alerts.keep_within_limits(), self._live.run()]

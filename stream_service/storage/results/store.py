@@ -33,12 +33,18 @@ class ResultStore:
         self.former_running_at = 0  # when an earlier run last wrote
         self._limits = retention_s, most_bytes
         self._file: ResultFile | None = None
-        self._is_failing = False
+        self._write_failure: str | None = None
+        self._damage: str | None = None
         self._thread = ThreadPoolExecutor(1, "history")
 
     @property
     def is_open(self) -> bool:
         return self._file is not None
+
+    @property
+    def failure(self) -> str | None:
+        """What is wrong with the file, for `/healthz`."""
+        return self._write_failure or self._damage
 
     async def read(self, work: Callable[..., T], *arguments: Any) -> T:
         """Runs `work` with the file's connection and these arguments."""
@@ -56,13 +62,13 @@ class ResultStore:
         try:
             await self._run(work, *arguments)
         except InputError as error:
-            if not self._is_failing:
+            if not self._write_failure:
                 log.error("%s. Answers go on, and their changes wait in memory", error)
-            self._is_failing = True
+            self._write_failure = str(error)
             raise
-        if self._is_failing and work is ResultFile.append:
+        if self._write_failure and work is ResultFile.append:
             log.info("the history of answers is being stored again")
-            self._is_failing = False
+            self._write_failure = None
 
     async def aclose(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._close))
@@ -104,8 +110,7 @@ class ResultStore:
             if (part := Path(f"{self.path}{suffix}")).exists():
                 part.rename(f"{kept}{suffix}")
         self.replacements += 1
-        log.error(
-            "%s is damaged (%s). It is kept as %s. Answers go on", self.path, str(error)[:200], kept.name
-        )
+        self._damage = f"{self.path} is damaged ({str(error)[:200]}). It is kept as {kept.name}"
+        log.error("%s. Answers go on", self._damage)
         with closing(ResultFile(self.path, *self._limits)) as file:
             log.warning("%d changes of answers were copied from %s", salvage(kept, file.db), kept.name)

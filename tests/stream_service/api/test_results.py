@@ -100,3 +100,11 @@ def test_a_kill_leaves_the_history_and_a_gap(tmp_path):
         socket.send(encode(flat(200)))
         next_event(socket, "result")
         assert values(server, "door", "lit") == [False, True, "gap", True]
+
+
+def test_healthz_names_a_damaged_history(tmp_path):
+    (tmp_path / "vlmstream").mkdir()
+    (tmp_path / "vlmstream" / "results.sqlite3").write_bytes(b"x" * 8192)
+    with serving(tmp_path / "log", fake=True) as server:
+        cause = wait_for(lambda: server.http.get("/healthz").json()["storage"])
+    assert "is kept as results-damaged-1.sqlite3" in cause
