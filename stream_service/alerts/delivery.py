@@ -97,5 +97,6 @@ async def keep_sending(
             await asyncio.sleep(retry_s)
         else:
             with suppress(TimeoutError):
-                await asyncio.wait_for(has_unsent.wait(), retry_s if trouble else None)
+                async with asyncio.timeout(retry_s if trouble else None):
+                    await has_unsent.wait()
         retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if trouble else FIRST_RETRY_S

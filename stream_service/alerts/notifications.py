@@ -80,7 +80,8 @@ class Notifier:
         # A thread of its own, so that a service that hangs delays neither another nor the process's exit.
         threading.Thread(target=work, name=_THREAD, daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(outcome), TIMEOUT_S)
+            async with asyncio.timeout(TIMEOUT_S):
+                return await asyncio.wrap_future(outcome)
         except TimeoutError:
             raise Down(f"it did not answer within {TIMEOUT_S:g} s") from None
 

@@ -53,7 +53,8 @@ class SendingSink(FolderSink):
             with suppress(TimeoutError):
                 while self._unsent:
                     self._has_sent.clear()
-                    await asyncio.wait_for(self._has_sent.wait(), PATIENCE_S)
+                    async with asyncio.timeout(PATIENCE_S):
+                        await self._has_sent.wait()
         finally:
             for task in tasks:
                 task.cancel()

@@ -65,5 +65,6 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         self.conn.send_ping(b"")
         self.transport.write(b"".join(self.conn.data_to_send()))
         with suppress(TimeoutError):
-            await asyncio.wait_for(pong.wait(), within_s)
+            async with asyncio.timeout(within_s):
+                await pong.wait()
         return pong.is_set()

@@ -139,7 +139,8 @@ class Clipper(LocalListener):
     async def _make(self, job: _Job) -> bytes | None:
         """Returns the MP4, or None for an alert that is not announced. Raises InputError."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(job.cut.complete.wait(), None if job.can_wait else job.after_s + _LATE_S)
+            async with asyncio.timeout(None if job.can_wait else job.after_s + _LATE_S):
+                await job.cut.complete.wait()
         job.cut.complete.set()
         self.on_stream(job.stream)  # its ring may have been kept only for this cut
         await asyncio.wait([job.is_announced], timeout=job.announced_within_s)

@@ -225,7 +225,8 @@ class AlertStore:
                     log.warning("%d unsent events were given up, being older than retention_days", expired)
             await asyncio.sleep(_PRUNE_AT_MOST_EACH_S)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._grown.wait(), _PRUNE_EACH_S)
+                async with asyncio.timeout(_PRUNE_EACH_S):
+                    await self._grown.wait()
 
     def _prune(self) -> int:
         oldest = self.database.clock.now() - self._settings.retention_days * 86400

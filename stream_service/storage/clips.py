@@ -54,7 +54,8 @@ class ClipStore:
         """Returns a clip's file once it is finished. Raises InputError."""
         if expected := self._expected.get(alert_id):
             try:
-                await asyncio.wait_for(expected[0].wait(), LONGEST_WAIT_S)
+                async with asyncio.timeout(LONGEST_WAIT_S):
+                    await expected[0].wait()
             except TimeoutError:
                 raise InputError("not_ready", "the clip is still being made; try again") from None
         if alert_id not in self._files.sizes:

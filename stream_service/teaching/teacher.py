@@ -43,7 +43,8 @@ class Teacher(LocalListener):
         self.adopt(stream_id, {name: each for name, each in merged.items() if each})
         if lesson := self._lessons.get(stream_id, {}).get(query_id):
             with suppress(TimeoutError):
-                await asyncio.wait_for(lesson.settled(), _SETTLE_S)
+                async with asyncio.timeout(_SETTLE_S):
+                    await lesson.settled()
 
     def lessons(self, stream: Stream) -> dict[str, Lesson]:
         """Brings a stream's lessons up to date with its queries, and returns them. Raises InputError."""

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 from stream_service.alerts import delivery, sending_sink
-from stream_service.alerts.message import alert_message
-from stream_service.alerts.notifications import send_trials
+from stream_service.alerts.message import alert_message, trial_message
+from stream_service.alerts.notifications import Notifier, send_trials
 from stream_service.alerts.senders import senders
 from stream_service.alerts.sending_sink import SendingSink
 from stream_service.errors import InputError
@@ -110,6 +110,26 @@ async def test_filters_and_cooldowns(store):
             await whole(alerts, alert(4, stream="yard", query="cat"))
             await until(lambda: phone and phone[-1].title == "yard")
     assert [message.picture for message in phone] == [b"jpeg 1", b"jpeg 4"]
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_stop_is_not_lost_when_it_comes_as_a_message_is_accepted(monkeypatch, turns):
+    reply = asyncio.get_running_loop().create_future()
+    monkeypatch.setattr(asyncio, "wrap_future", lambda _: reply)
+    monkeypatch.setattr(Notifier, "_notify", lambda *_: None)
+
+    async def send_and_go_on():
+        await Notifier(Settings(notify=[PHONE]).notify[0]).send(trial_message())
+        await asyncio.sleep(1)
+
+    task = asyncio.create_task(send_and_go_on())
+    await asyncio.sleep(0)
+    reply.set_result(None)
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
 
 
 async def test_a_server_without_attachments_gets_the_text(store, log):

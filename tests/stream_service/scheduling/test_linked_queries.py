@@ -311,7 +311,8 @@ async def test_any_order_of_frames_edits_and_faults_settles(camera, engine, dete
     while engine.running or detector.running:
         answer_one()
         await prepared()
-    await asyncio.wait_for(camera.settled(), 5)
+    async with asyncio.timeout(5):
+        await camera.settled()
     assert [record for record in caplog.records if record.levelname == "ERROR"] == []
 
 
