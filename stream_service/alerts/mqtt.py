@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import aiomqtt
 
@@ -15,6 +15,7 @@ from stream_service.settings.targets import Mqtt
 from stream_service.tasks import first_to_end
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 ONLINE, OFFLINE = b"online", b"offline"
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.5, 10.0
@@ -23,6 +24,17 @@ _MOST_WAITING = 1000
 
 
 Publish = Callable[[str, bytes], Awaitable[None]]  # returns once the broker has the message
+
+
+class _Client(aiomqtt.Client):
+    """aiomqtt's client without `asyncio.wait_for`, which loses a cancellation that comes with a reply."""
+
+    async def _wait_for(self, fut: Awaitable[T], timeout: float | None) -> T:  # noqa: ASYNC109
+        try:
+            async with asyncio.timeout(timeout or self.timeout):
+                return await fut
+        except TimeoutError:
+            raise aiomqtt.MqttError("it did not reply in time") from None
 
 
 class Broker:
@@ -82,7 +94,7 @@ class Broker:
 
     def _client(self) -> aiomqtt.Client:
         settings = self._settings
-        return aiomqtt.Client(
+        return _Client(
             settings.host,
             settings.port,
             username=settings.username,
