@@ -10,7 +10,7 @@ import pytest
 from tests.support.cameras import MediaServer
 from tests.support.clips import is_copy, levels
 from tests.support.pictures import encode, flat, write_clip
-from tests.support.service import next_event, serving, set_queries, vlmstream
+from tests.support.service import next_event, next_start, serving, set_queries, vlmstream
 
 VISIT = [flat(20)] * 15 + [flat(230)] * 10  # at 10 fps
 PLAY = """async link => {
@@ -38,7 +38,7 @@ def arrive(socket):
         socket.send(encode(flat(level), "JPEG"))
         next_event(socket, "result")
         time.sleep(0.11)
-    return next_event(socket, "alert")
+    return next_start(socket)
 
 
 @pytest.mark.peers

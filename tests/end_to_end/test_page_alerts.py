@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.page import PERSON, open_live, sending
 from tests.support.pictures import encode, flat
-from tests.support.service import next_event, set_queries
+from tests.support.service import next_start, set_queries
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
@@ -18,7 +18,7 @@ def raise_alerts(server, stream, *prompts):
         set_queries(socket, *({"kind": "yes_no", "prompt": prompt, "alert": {}} for prompt in prompts))
         socket.send(encode(flat(230)))
         for _ in prompts:
-            next_event(socket, "alert")
+            next_start(socket)
 
 
 def stored(server, stream):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.page import PERSON, sending
 from tests.support.pictures import encode, flat
-from tests.support.service import next_event, set_queries
+from tests.support.service import next_start, set_queries
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
@@ -49,7 +49,8 @@ def test_stored_pictures_are_asked_a_new_question_until_stop(page, fake_server):
         with fake_server.socket("shed") as socket:
             set_queries(socket, PERSON | {"id": f"at{level}", "alert": {"equals": level > 128}})
             socket.send(encode(flat(level)))
-            next_event(socket, "alert")
+            next_start(socket)
+        wait_for(lambda: fake_server.http.get("/v1/streams/shed").status_code == 404)  # with its last frame
     answers = page.locator("#past-answers .answer:visible")
     page.goto(f"{fake_server.url}/#alerts?stream=shed")
     expect(page.locator(".snapshot img")).to_have_count(3)

@@ -65,8 +65,8 @@ def test_two_corrections_turn_a_cameras_answers_round(page, fake_server):
 def test_the_buttons_are_off_while_an_example_is_being_stored(page, fake_server):
     held, right = [], page.get_by_role("button", name="This is right")
     page.route("**/examples", lambda r: held.append(r) if r.request.method == "POST" else r.continue_())
-    with fake_server.put("shed", queries=[PERSON]), sending(fake_server, "shed"):
-        page.goto(f"{fake_server.url}/#camera/shed")
+    with fake_server.put("porch", queries=[PERSON]), sending(fake_server, "porch"):
+        page.goto(f"{fake_server.url}/#camera/porch")
         right.click()
         until(page, lambda: held)
         expect(right).to_be_disabled()

@@ -161,6 +161,13 @@ def next_event(socket, kind):
     return read_until(socket, kind)[-1]
 
 
+def next_start(socket):
+    """The next alert that starts. The end of an earlier connection's alert may come before it."""
+    while (event := next_event(socket, "alert"))["state"] != "started":
+        pass
+    return event
+
+
 def next_state(socket, state):
     while (event := next_event(socket, "status"))["state"] != state:
         pass
