@@ -110,7 +110,7 @@ class Scheduler:
         if not query.taught_values:
             return "only a yes_no or choice query can be taught, and not one with each or frames"
         if (info := self._lane_of(query).link.info) and not info.has_features:
-            return f"{info.model} has the {info.runner} runner, which gives no features; the engine does"
+            return f"this model cannot be taught, since the {info.runner} runner gives no image features"
         return None
 
     async def _features_of(self, query: Query, jpeg: bytes) -> Features:

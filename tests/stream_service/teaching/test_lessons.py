@@ -27,7 +27,7 @@ def test_examples_are_in_use_from_the_first_result_after_a_restart(tmp_path):
     remote = ["--model", "m", "--model-url", "http://127.0.0.1:1/v1"]
     with serving(tmp_path / "log", *remote, fake=True) as server:
         listed = server.http.get(EXAMPLES).json()
-        assert "gives no features" in listed["unavailable"] and len(listed["examples"]) == 2
+        assert "cannot be taught" in listed["unavailable"] and len(listed["examples"]) == 2
         refusal = server.http.post(EXAMPLES, json={"value": True, "image_url": data_url(yard(0))})
         assert refusal.json()["error"]["message"] == listed["unavailable"]
 
