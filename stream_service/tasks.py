@@ -1,7 +1,8 @@
-"""Runs coroutines side by side, and times the silence of a peer."""
+"""Runs coroutines side by side or for a limited time, and times the silence of a peer."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +20,13 @@ async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     return next(task for task in tasks if task in done).result()
+
+
+async def wait_at_most(seconds: float | None, awaited: Awaitable[object]) -> None:
+    """Returns when `awaited` ends or the time is up. None is no limit."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await awaited
 
 
 class SilenceTimer:

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.storage.database import OutboxRow
+from stream_service.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,5 @@ async def keep_sending(
         if is_down:
             await asyncio.sleep(retry_s)
         else:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(retry_s if trouble else None):
-                    await has_unsent.wait()
+            await wait_at_most(retry_s if trouble else None, has_unsent.wait())
         retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if trouble else FIRST_RETRY_S

@@ -1,7 +1,6 @@
 """Uvicorn's protocols, extended to notice clients that have stalled or vanished."""
 
 import asyncio
-from contextlib import suppress
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -9,6 +8,8 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import Frame
 from websockets.http11 import Request
 from websockets.protocol import State
+
+from stream_service.tasks import wait_at_most
 
 PROTOCOL = "vlmstream.protocol"  # the key of a socket's `SocketProtocol` in its scope's `state`
 
@@ -64,7 +65,5 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         pong = self._pong = self._pong or asyncio.Event()
         self.conn.send_ping(b"")
         self.transport.write(b"".join(self.conn.data_to_send()))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(within_s):
-                await pong.wait()
+        await wait_at_most(within_s, pong.wait())
         return pong.is_set()

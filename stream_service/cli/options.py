@@ -42,7 +42,8 @@ _SHARED = [
 def with_settings(command: Callable[..., int]) -> Callable[..., None]:
     """Adds the shared flags, and passes `settings` in place of every flag that is a setting."""
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
-    parameters = [*own, *(p for p in _SHARED if p.name not in {p.name for p in own})]
+    own_names = {p.name for p in own}
+    parameters = [*own, *(p for p in _SHARED if p.name not in own_names)]
 
     @wraps(command)
     def run(*, config: Path | None, no_pipeline: bool | None, no_draft: bool | None, **given: Any) -> None:
@@ -51,7 +52,7 @@ def with_settings(command: Callable[..., int]) -> Callable[..., None]:
         settings = load_settings(
             config, pipeline=False if no_pipeline else None, draft=False if no_draft else None, **flags
         )
-        raise typer.Exit(int(command(settings, **{p.name: given[p.name] for p in own})))
+        raise typer.Exit(int(command(settings, **{name: given[name] for name in own_names})))
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,6 +17,7 @@ from stream_service.queries.rule import Rule
 from stream_service.sources.footage import Piece
 from stream_service.streams.listeners import Answer, LocalListener, Onset
 from stream_service.streams.stream import Stream
+from stream_service.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -138,9 +138,7 @@ class Clipper(LocalListener):
 
     async def _make(self, job: _Job) -> bytes | None:
         """Returns the MP4, or None for an alert that is not announced. Raises InputError."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if job.can_wait else job.after_s + _LATE_S):
-                await job.cut.complete.wait()
+        await wait_at_most(None if job.can_wait else job.after_s + _LATE_S, job.cut.complete.wait())
         job.cut.complete.set()
         self.on_stream(job.stream)  # its ring may have been kept only for this cut
         await asyncio.wait([job.is_announced], timeout=job.announced_within_s)

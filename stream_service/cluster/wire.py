@@ -6,11 +6,11 @@ An async actor runs its calls in any order, and cannot call its driver. So one b
 import asyncio
 import logging
 from collections.abc import Coroutine
-from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
 from stream_service.errors import InputError
+from stream_service.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +52,7 @@ class Wire:
 
     async def outgoing(self) -> list[Message]:
         """Returns the next batch to send. An empty one is a heartbeat."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(HEARTBEAT_S):
-                await self._has_unsent.wait()
+        await wait_at_most(HEARTBEAT_S, self._has_unsent.wait())
         self._has_unsent.clear()
         batch, self.unsent = self.unsent, []
         return batch

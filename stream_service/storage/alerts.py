@@ -17,6 +17,7 @@ from stream_service.storage.clips import ClipStore
 from stream_service.storage.database import Database, OutboxRow, StreamLabel, Target
 from stream_service.storage.history import Cursor, ListedAlert, Search
 from stream_service.storage.recovery import is_damage
+from stream_service.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -224,9 +225,7 @@ class AlertStore:
                 if expired := await self.read(self._prune):
                     log.warning("%d unsent events were given up, being older than retention_days", expired)
             await asyncio.sleep(_PRUNE_AT_MOST_EACH_S)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PRUNE_EACH_S):
-                    await self._grown.wait()
+            await wait_at_most(_PRUNE_EACH_S, self._grown.wait())
 
     def _prune(self) -> int:
         oldest = self.database.clock.now() - self._settings.retention_days * 86400

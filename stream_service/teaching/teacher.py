@@ -1,8 +1,6 @@
 """A node's teaching: each stream's examples, lessons and kept frames."""
 
-import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from stream_service.events import ResultEvent
@@ -11,6 +9,7 @@ from stream_service.queries.examples import Example, Examples, read_examples
 from stream_service.sources.frame import LocalImage
 from stream_service.streams.listeners import Answer, LocalListener
 from stream_service.streams.stream import Stream
+from stream_service.tasks import wait_at_most
 from stream_service.teaching.frames import KeptFrames
 from stream_service.teaching.lesson import FeaturesOf, Lesson, LessonReport
 
@@ -42,9 +41,7 @@ class Teacher(LocalListener):
         merged = self._examples.get(stream_id, {}) | {query_id: examples}
         self.adopt(stream_id, {name: each for name, each in merged.items() if each})
         if lesson := self._lessons.get(stream_id, {}).get(query_id):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SETTLE_S):
-                    await lesson.settled()
+            await wait_at_most(_SETTLE_S, lesson.settled())
 
     def lessons(self, stream: Stream) -> dict[str, Lesson]:
         """Brings a stream's lessons up to date with its queries, and returns them. Raises InputError."""
