@@ -62,6 +62,11 @@ async def serve_on(server_socket: socket.socket, app: ASGIApp, settings: Setting
         ssl_keyfile=settings.tls_key,
         timeout_graceful_shutdown=_GRACE_S + 2,
     )
+    config.load()
+    if config.ssl:
+        # TLS 1.3 sends session tickets after its handshake. A client that reads them on one thread while it
+        # writes on another, as ours does, now and then stalls.
+        config.ssl.num_tickets = 0
     server = _Server(config)
     serving = asyncio.create_task(server.serve([server_socket]))
     try:

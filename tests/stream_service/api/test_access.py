@@ -162,6 +162,8 @@ def test_lan_makes_a_key_and_a_certificate_and_keeps_them(tmp_path):
             assert "Secure" in traded.headers["set-cookie"] and "█" in server.log.read_text()
             with server.socket("a", ssl=trust, additional_headers=bearer) as socket:
                 assert next_event(socket, "status")["state"] == "connecting"
+                # A session ticket would now and then stall this threaded client's handshake.
+                assert socket.socket.version() == "TLSv1.3" and not socket.socket.session.has_ticket
     assert starts[0] == starts[1]
     assert [file.stat().st_mode & 0o777 for file in (tmp_path / "lan").iterdir()] == [0o600] * 2
 
