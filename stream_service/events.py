@@ -52,6 +52,7 @@ class ResultEvent(Observation):
 
     type: Literal["result"]
     model: NotRequired[str]  # the name of the query's model
+    asked: NotRequired[str]  # the text that the model got, where that is not `prompt`
     frames: NotRequired[list[int]]
     probabilities: NotRequired[dict[str, float]]
     finish: Literal["stop", "length", "skipped"]

@@ -26,6 +26,10 @@ class Example:
     prompt: str  # the query's, when the example was given
     time: str | None = None  # when it was given. One from a file has none, and is not stored
 
+    def is_for(self, prompt: str | None) -> bool:
+        """Returns whether it teaches this wording. One that a file lists teaches its query's every wording."""
+        return self.time is None or self.prompt == prompt
+
 
 Examples = dict[str, tuple[Example, ...]]  # of one stream, by query
 

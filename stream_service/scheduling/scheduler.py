@@ -50,7 +50,7 @@ class Scheduler:
         self._has_loaded = asyncio.Event()
         self._on_model_change()
 
-    def check(self, queries: Sequence[Query]) -> None:
+    def check(self, stream_id: str, queries: Sequence[Query]) -> None:
         """Raises InputError for a query that its model is known to refuse."""
         for index, query in enumerate(queries):
             try:

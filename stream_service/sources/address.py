@@ -41,6 +41,7 @@ class Source:
     scheme: str  # of the URL, or "file" or "device"
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    verify_tls: bool | None = None  # None leaves it to the host's kind
 
     @property
     def is_network(self) -> bool:

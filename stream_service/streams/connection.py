@@ -18,7 +18,7 @@ from stream_service.streams.stream import Stream
 class QueryScheduler(Protocol):
     """What streams need of the scheduler. `scheduling/scheduler.py` describes each method."""
 
-    def check(self, queries: Sequence[Query]) -> None: ...
+    def check(self, stream_id: str, queries: Sequence[Query]) -> None: ...
 
     def update(self, stream: Stream) -> None: ...
 
@@ -104,7 +104,7 @@ class Connection:
         spec = (
             queries if isinstance(queries, StreamSpec) else parse_stream({"queries": queries}, self._limits)
         )
-        self._scheduler.check(spec.queries)
+        self._scheduler.check(self._stream.id, spec.queries)
         if not self._stream.is_removed:
             self._set_queries(spec.queries)
 

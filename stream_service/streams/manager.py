@@ -51,7 +51,7 @@ class StreamManager:
         if source and source != former.source and not (source.is_network or from_settings):
             message = f"through the API a source is a URL ({', '.join(PROTOCOLS)}), not a file or a device"
             raise InputError("bad_source", message, param="source")
-        self._scheduler.check(spec.queries)
+        self._scheduler.check(stream_id, spec.queries)
         origin: Origin = "settings" if from_settings or former.origin == "settings" else "api"
         name = former.name if spec.name is None else spec.name or None
         rotate = former.rotate if spec.rotate is None else spec.rotate
@@ -64,7 +64,7 @@ class StreamManager:
         stream = self._find(stream_id)
         queries = {each.id: each for each in stream.config.queries}
         if query:
-            self._scheduler.check([query])
+            self._scheduler.check(stream_id, [query])
             queries[query_id] = query
             self.limits.enforce("max_queries", len(queries), "queries on a stream")
         elif not queries.pop(query_id, None):

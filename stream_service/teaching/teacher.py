@@ -51,7 +51,8 @@ class Teacher(LocalListener):
             if query.examples and query.id not in self._examples.get(stream.id, {}):  # in `watch`
                 read = read_examples(query.examples, query.prompt or "", self._limits)
                 self._examples.setdefault(stream.id, {})[query.id] = read
-            if examples := self._examples.get(stream.id, {}).get(query.id):
+            given = self._examples.get(stream.id, {}).get(query.id, ())
+            if examples := tuple(each for each in given if each.is_for(query.prompt)):
                 is_kept = query.id in former and former[query.id].fits(query)
                 lessons[query.id] = (
                     former.pop(query.id)
