@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from stream_service.storage.results.file import Additions, ResultFile
+from stream_service.storage.results.file import ResultFile
 from stream_service.storage.results.rows import SECOND_US, Row, Series, microseconds_as_text
 from stream_service.storage.results.schema import FILE
 from tests.support.service import serving
@@ -37,7 +37,7 @@ def fill(folder, kind, days, end):
                 value, count = VALUES[kind](number)
                 moment = end - (CHANGES - number) * step
                 rows.append(Row(moment, number / 30, json.dumps(value), random.random(), count))
-            file.append({Series("door", "q"): Additions(kind, "Is it?", rows)}, end)
+            file.append({Series("door", "q", kind, "Is it?"): rows}, end)
 
 
 def timed(server, route, **parameters):

@@ -78,7 +78,7 @@ class Client:
         tracks: bool = False,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
-        """Connects to the service whose page is at `url`. Without `queries`, the stream keeps its own."""
+        """Connects to the service at `url`. On a stored stream, `queries` run beside its own."""
         base = url.rstrip("/").removesuffix("/v1").replace("http", "ws", url.startswith("http"))
         wanted = f"tokens={tokens}&tracks={tracks}".lower()
         self._frames = 0
@@ -101,7 +101,7 @@ class Client:
             self.set_queries(queries)
 
     def set_queries(self, queries: Sequence[Mapping[str, Any]]) -> None:
-        """Replaces the stream's queries. A wrong one comes back as an `error` event, and nothing changes."""
+        """Replaces this client's queries. A wrong one comes back as an `error` event, and nothing changes."""
         self._send(json.dumps({"type": "queries", "queries": [dict(query) for query in queries]}))
 
     def push(self, frame: _Frame, *, bgr: bool = False) -> int:
@@ -118,19 +118,22 @@ class Client:
     ) -> dict[str, ResultEvent]:
         """Pushes a frame, and returns its results by query id, without the queries that were held back.
 
-        Raises TimeoutError after `timeout` seconds in all. Other events are kept for `events`, which no other
-        thread may be reading.
+        If this client gave queries, only theirs are returned. Raises TimeoutError after `timeout` seconds in
+        all. Other events are kept for `events`, which no other thread may be reading.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
-        number, results = self.push(frame, bgr=bgr), dict[str, ResultEvent]()
+        number, answers = self.push(frame, bgr=bgr), list[Any]()
         self._send(json.dumps({"type": "flush"}))
         while event := self._receive(deadline and max(deadline - time.monotonic(), 0)):
             if event.get("frame", number) != number or event["type"] not in ("result", "error", "flushed"):
                 self._unread.append(event)
             elif event["type"] == "flushed":
-                return results
-            elif _is_result(event) and event["finish"] in _ANSWERED:
-                results[event["query"]] = event
+                own = (
+                    each for each in answers if "queries" not in event or each["query"] in event["queries"]
+                )
+                return {r["query"]: r for r in filter(_is_result, own) if r["finish"] in _ANSWERED}
+            elif "query" in event or _is_result(event):
+                answers.append(event)
         raise ClientError("connection", "the stream ended before the frame was answered")
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:

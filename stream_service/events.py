@@ -153,6 +153,7 @@ class FlushedEvent(TypedDict):
     type: Literal["flushed"]
     stream: str
     frame: int
+    queries: NotRequired[list[str]]  # the ids of the socket's own, on a stored stream
 
 
 class PreviewEvent(FrameFields):
@@ -176,7 +177,7 @@ PreviewMessage = StatusEvent | PreviewEvent | bytes
 
 
 def time_as_text(time: datetime) -> str:
-    """Returns a UTC time as events give it, in RFC 3339."""
+    """Returns a time as events give it, in RFC 3339."""
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -38,19 +38,20 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     async def page(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
-    key = Key(settings.api_key.get_secret_value(), settings.port) if settings.api_key else None
+    secret = settings.api_key
+    key = Key(secret.get_secret_value(), settings.port, front.signed_out) if secret else None
     app.include_router(monitoring_routes(settings, backend, front))
     app.include_router(session_routes(key))
-    examples = front.example_editor(backend)
+    editor, examples = front.editor(backend), front.example_editor(backend)
     app.include_router(result_routes(front))
-    app.include_router(stream_routes(backend, front.editor(backend), examples))
+    app.include_router(stream_routes(backend, editor, examples))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front))
     app.include_router(past_routes(backend, store))
     app.include_router(notify_routes(settings))
     app.include_router(clip_routes(store.clips))
-    app.include_router(whip_routes(backend, settings.public_url))
-    app.include_router(socket_routes(backend))
+    app.include_router(whip_routes(backend, editor, settings.public_url))
+    app.include_router(socket_routes(backend, editor))
     chatting = {name: model.model for name, model in settings.models.items() if model.runner != "detector"}
     opener = exchange_opener(backend, settings)
     app.include_router(openai_routes(backend, opener, settings.model, chatting))

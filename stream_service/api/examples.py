@@ -10,7 +10,7 @@ from stream_service.api.calls import image_in, read_json
 from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.queries.examples import PICTURE
-from stream_service.validation import Document, Id, Integer
+from stream_service.validation import Document, Id, Integer, validate
 
 _NO_STORE = {"Cache-Control": "no-store"}
 
@@ -30,6 +30,12 @@ class NewExample(Document):
         return self
 
 
+class _Clearing(Document):
+    """The parameters of `DELETE .../examples`."""
+
+    unused: bool = False
+
+
 def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
     router = APIRouter(prefix="/v1/streams/{stream_id}/queries/{query_id}")
 
@@ -45,7 +51,9 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         if new.alert:
             example = await editor.add_alert(stream_id, query_id, new.value, new.alert)
         else:
-            example = await editor.add(stream_id, query_id, new.value, picture)
+            example = await editor.add(
+                stream_id, query_id, new.value, picture, replaces=new.frame is not None
+            )
         return JSONResponse(example, 201, {"Location": example["picture"]})
 
     @router.get("/examples")
@@ -53,9 +61,15 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         return JSONResponse(await editor.describe(stream_id, query_id), headers=_NO_STORE)
 
     @router.delete("/examples")
-    async def clear_examples(stream_id: str, query_id: str) -> Response:
-        await editor.remove(stream_id, query_id)
+    async def clear_examples(stream_id: str, query_id: str, request: Request) -> Response:
+        only_unused = validate(_Clearing, dict(request.query_params), "bad_request").unused
+        await (editor.remove_unused if only_unused else editor.remove)(stream_id, query_id)
         return Response(status_code=204)
+
+    @router.post("/examples/keep")
+    async def keep_examples(stream_id: str, query_id: str) -> Response:
+        await editor.keep(stream_id, query_id)
+        return await list_examples(stream_id, query_id)
 
     @router.get("/examples/{example_id}")
     async def example_picture(stream_id: str, query_id: str, example_id: str) -> Response:
@@ -72,4 +86,11 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         jpeg = await backend.answered_frame(stream_id, query_id, frame, False)
         return Response(jpeg, headers=_NO_STORE, media_type="image/jpeg")
 
-    return router
+    everything = APIRouter()
+    everything.include_router(router)
+
+    @everything.get("/v1/examples")
+    async def list_taught_queries() -> Response:
+        return JSONResponse({"queries": editor.describe_all()}, headers=_NO_STORE)
+
+    return everything

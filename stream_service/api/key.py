@@ -1,6 +1,8 @@
 """The API key, and the cookie that the page trades it for."""
 
 import hmac
+import re
+import secrets
 import time
 from collections.abc import Callable
 
@@ -10,19 +12,28 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stream_service.api.errors import refuse
 from stream_service.errors import InputError
+from stream_service.storage.sessions import SignedOut
 
 COOKIE_LIFE_S = 30 * 24 * 3600
 
 
 class Key:
-    """The API key. A cookie is its expiry time, signed with the key, so it outlives a restart."""
+    """The API key. A cookie is its expiry time and a random part, signed with the key."""
 
-    def __init__(self, secret: str, port: int) -> None:
+    def __init__(self, secret: str, port: int, signed_out: SignedOut) -> None:
         self.cookie_name = f"vlmstream_{port}"  # browsers share cookies between ports
-        self._secret = secret.encode()
+        self._secret, self._signed_out = secret.encode(), signed_out
 
-    def cookie(self, expires: str) -> str:
-        return f"{expires}.{hmac.new(self._secret, f'cookie {expires}'.encode(), 'sha256').hexdigest()}"
+    def new_cookie(self) -> str:
+        return self._signed(f"{int(time.time()) + COOKIE_LIFE_S}-{secrets.token_hex(8)}")
+
+    async def sign_out(self, connection: HTTPConnection) -> None:
+        """Ends a request's cookie, and so every copy of it. Raises InputError."""
+        if self.is_in_cookie(connection):
+            await self._signed_out.add(cookie := connection.cookies[self.cookie_name], _expiry(cookie))
+
+    def _signed(self, text: str) -> str:
+        return f"{text}.{hmac.new(self._secret, f'cookie {text}'.encode(), 'sha256').hexdigest()}"
 
     def is_in_headers(self, connection: HTTPConnection) -> bool:
         scheme, _, token = connection.headers.get("authorization", "").partition(" ")
@@ -31,10 +42,12 @@ class Key:
 
     def is_in_cookie(self, connection: HTTPConnection) -> bool:
         cookie = connection.cookies.get(self.cookie_name, "")
-        expires = cookie.partition(".")[0]
-        return (
-            hmac.compare_digest(cookie.encode(), self.cookie(expires).encode()) and int(expires) > time.time()
-        )
+        is_ours = hmac.compare_digest(cookie.encode(), self._signed(cookie.partition(".")[0]).encode())
+        return is_ours and _expiry(cookie) > time.time() and cookie not in self._signed_out
+
+
+def _expiry(cookie: str) -> int:
+    return int(re.split("[-.]", cookie)[0])
 
 
 class KeyCheck:
@@ -67,7 +80,7 @@ def session_routes(key: Key | None) -> APIRouter:
         if key and key.is_in_headers(request):
             response.set_cookie(
                 key.cookie_name,
-                key.cookie(str(int(time.time()) + COOKIE_LIFE_S)),
+                key.new_cookie(),
                 max_age=COOKIE_LIFE_S,
                 httponly=True,
                 samesite="strict",
@@ -76,9 +89,10 @@ def session_routes(key: Key | None) -> APIRouter:
         return response
 
     @router.delete("/v1/session")
-    async def sign_out() -> Response:
+    async def sign_out(request: Request) -> Response:
         response = Response(status_code=204)
         if key:
+            await key.sign_out(request)
             response.delete_cookie(key.cookie_name, httponly=True, samesite="strict")
         return response
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, TypeVar
+from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -46,6 +47,7 @@ class _Listing(Document):
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,18}_[0-9]{1,18}$")
     order: Literal["newest", "oldest"] = "newest"
     format: Literal["json", "csv"] = "json"
+    timezone: ZoneInfo | None = None
 
     def to_selection(self, stream_id: str) -> Selection:
         if self.format == "json" and (self.limit or 0) > _MOST_PAGE_ROWS:
@@ -59,6 +61,7 @@ class _Listing(Document):
             oldest_first=self.order == "oldest",
             after=Cursor(*map(int, self.cursor.split("_"))) if self.cursor else None,
             limit=self.limit or _PAGE_ROWS,
+            zone=self.timezone or UTC,
         )
 
 
@@ -145,6 +148,8 @@ def result_routes(front: Front) -> APIRouter:
     async def summarize_results(stream_id: str, request: Request) -> Response:
         chart = _parameters(_Summary, request).to_chart(stream_id)
         await check_stream(stream_id)
-        return await json_reply(stream_id, summarize, chart)
+        return await json_reply(
+            stream_id, summarize, replace(chart, wording=recorder.wording(stream_id, chart.query))
+        )
 
     return router

@@ -10,10 +10,11 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from stream_service.api.protocols import PROTOCOL
 from stream_service.api.senders import Sender
 from stream_service.app.backend import Backend, SocketHandle
+from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.spec import parse_queries
 from stream_service.streams import events
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
@@ -23,7 +24,7 @@ _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 
 
-def socket_routes(backend: Backend) -> APIRouter:
+def socket_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     router = APIRouter()
     pushers: dict[str, list[Sender]] = {}
 
@@ -33,9 +34,11 @@ def socket_routes(backend: Backend) -> APIRouter:
             name: socket.query_params.get(name, "").lower() in ("true", "1") for name in ("tokens", "tracks")
         }
         with closing(Sender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
-            async with _accepted(socket, stream_id), backend.connect(stream_id, **wanted) as connection:
-                receiving = _receive(socket, sender, connection, backend.limits)
-                await first_to_end(receiving, _send_events(socket, connection))
+            async with _accepted(socket, stream_id):
+                editor.check_started(stream_id)
+                async with backend.connect(stream_id, **wanted) as connection:
+                    receiving = _receive(socket, sender, connection, backend.limits)
+                    await first_to_end(receiving, _send_events(socket, connection))
 
     @router.websocket("/v1/streams/{stream_id}/preview")
     async def preview_socket(socket: WebSocket, stream_id: str) -> None:
@@ -89,7 +92,7 @@ async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> N
         limits.enforce("max_json_bytes", len(text.encode()), "bytes in the message")
         match parse_json(text.removeprefix("\ufeff"), "bad_message"):
             case {"type": "queries", "queries": list(queries), **rest} if not rest:
-                connection.set_queries(await off_loop(parse_stream, {"queries": queries}, limits))
+                connection.set_queries(await off_loop(parse_queries, queries, limits))
             case {"type": "flush", **rest} if not rest:
                 connection.flush()
             case _:

@@ -10,7 +10,7 @@ from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
 from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
-from stream_service.queries.spec import parse_query, parse_stream
+from stream_service.queries.spec import parse_edit, parse_query
 from stream_service.validation import parse_json
 
 
@@ -24,8 +24,8 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
-        spec = await off_loop(parse_stream, written, backend.limits)
-        return _tagged(await editor.put(stream_id, spec, _when(request)))
+        edit = await off_loop(parse_edit, written, backend.limits)
+        return _tagged(await editor.put(stream_id, edit, _when(request)))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str) -> Response:

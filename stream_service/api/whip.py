@@ -6,11 +6,12 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from stream_service.api.streams import read_body
 from stream_service.app.backend import Backend
+from stream_service.app.stream_editor import StreamEditor
 
 _SDP = "application/sdp"
 
 
-def whip_routes(backend: Backend, public_url: str | None) -> APIRouter:
+def whip_routes(backend: Backend, editor: StreamEditor, public_url: str | None) -> APIRouter:
     router = APIRouter(prefix="/v1/streams/{stream_id}/whip")
 
     @router.post("")
@@ -19,6 +20,7 @@ def whip_routes(backend: Backend, public_url: str | None) -> APIRouter:
             raise HTTPException(415, f"the offer's Content-Type must be {_SDP}", {"Accept-Post": _SDP})
         offer = (await read_body(request, backend.limits)).decode(errors="replace")
         takes_over = request.query_params.get("takeover", "").lower() in ("true", "1")
+        editor.check_started(stream_id)
         answer, session = await backend.accept_peer(stream_id, offer, takes_over)
         location = f"{_prefix(request, public_url)}/v1/streams/{stream_id}/whip/{session}"
         return Response(answer, 201, {"Location": location}, _SDP)

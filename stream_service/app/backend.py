@@ -17,6 +17,7 @@ from stream_service.limits import Limits
 from stream_service.queries.examples import Example
 from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling.calls import Part
+from stream_service.streams.config import StreamConfig
 from stream_service.streams.outbox import Outbox
 from stream_service.teaching.lesson import LessonReport
 
@@ -93,6 +94,8 @@ class Backend(Protocol):
 
     async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]: ...
 
+    async def restore(self, stream_id: str, config: StreamConfig) -> None: ...
+
     async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]: ...
 
     async def remove(self, stream_id: str) -> None: ...
@@ -151,6 +154,9 @@ class LocalBackend:
 
     async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
         return self._streams.put(stream_id, spec, from_settings=from_settings)
+
+    async def restore(self, stream_id: str, config: StreamConfig) -> None:
+        self._streams.restore(stream_id, config)
 
     async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
         return self._streams.set_query(stream_id, query_id, query)

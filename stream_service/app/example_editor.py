@@ -13,6 +13,7 @@ from stream_service.queries.spec import Query, StreamSpec
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream
+from stream_service.teaching.lesson import LessonReport
 
 _SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar")
 
@@ -25,6 +26,11 @@ class ExampleEditor:
 
     async def start(self, from_settings: dict[str, StreamSpec]) -> None:
         """Reads the settings' examples, and hands all examples out. Call it before any stream starts."""
+        written = {stream_id: [q.written for q in spec.queries] for stream_id, spec in from_settings.items()}
+        written |= {stream_id: stored["queries"] for stream_id, stored in self._streams.stored.items()}
+        await self._store.bind_migrated(
+            {(stream, q["id"]): q.get("prompt", "") for stream, queries in written.items() for q in queries}
+        )
         for stream_id, spec in from_settings.items():
             for query in spec.queries:
                 if query.examples:
@@ -37,47 +43,79 @@ class ExampleEditor:
                 await self._hand_out(stream_id, query_id)
 
     async def add(
-        self, stream_id: str, query_id: str, value: Any, picture: Callable[[], Awaitable[bytes]]
+        self,
+        stream_id: str,
+        query_id: str,
+        value: Any,
+        picture: Callable[[], Awaitable[bytes]],
+        *,
+        replaces: bool = False,
     ) -> dict[str, Any]:
         """Stores an example, and returns it once it is in use. `picture` gives its JPEG."""
         query = self._query(stream_id, query_id)
         if cause := (await self._backend.lesson(stream_id, query)).unavailable:
             raise InputError("bad_query", cause)
         value = _checked(value, query.choices)
-        return await self._add(stream_id, query_id, value, await picture(), query.prompt)
+        return await self._add(stream_id, query_id, value, await picture(), query.prompt, replaces=replaces)
 
     async def add_alert(self, stream_id: str, query_id: str, value: Any, alert_id: str) -> dict[str, Any]:
-        """Like `add`, with an alert's picture. The alert's own stream may be away, as a closed page's is."""
+        """Like `add`, with an alert's picture. A second verdict on an alert replaces the first.
+
+        A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
+        """
         alert, jpeg = await self._store.alert(alert_id)
 
         async def picture() -> bytes:
             return jpeg
 
         is_own = (alert["stream"], alert["query"]) == (stream_id, query_id) and "object" not in alert
-        if stream_id in self._streams.summaries or not (is_own and alert["kind"] in ("yes_no", "choice")):
-            return await self.add(stream_id, query_id, value, picture)
+        is_about_the_past = alert["prompt"] != self._wording(stream_id, query_id)
+        if not (is_own and is_about_the_past and alert["kind"] in ("yes_no", "choice")):
+            return await self.add(stream_id, query_id, value, picture, replaces=True)
         self._backend.limits.enforce("max_prompt_chars", len(str(value)), "characters in the value")
         choices = [str(value).strip()] if alert["kind"] == "choice" else None  # they are not known now
-        return await self._add(stream_id, query_id, _checked(value, choices), jpeg, alert["prompt"])
+        value = _checked(value, choices)
+        return await self._add(stream_id, query_id, value, jpeg, alert["prompt"], replaces=True)
 
     async def _add(
-        self, stream_id: str, query_id: str, value: Value, jpeg: bytes, prompt: str | None
+        self, stream_id: str, query_id: str, value: Value, jpeg: bytes, prompt: str | None, *, replaces: bool
     ) -> dict[str, Any]:
         example = Example(uuid.uuid4().hex, value, jpeg, prompt or "", now_as_text())
-        await self._store.add(stream_id, query_id, example)
+        await self._store.add(stream_id, query_id, example, replaces=replaces)
         await self._hand_out(stream_id, query_id)
-        return _describe(example, _path(stream_id, query_id))
+        return self._describe(example, stream_id, query_id)
+
+    async def keep(self, stream_id: str, query_id: str) -> None:
+        """Makes the examples of a query's earlier wordings teach its present one."""
+        await self._store.bind(stream_id, query_id, self._query(stream_id, query_id).prompt or "")
+        await self._hand_out(stream_id, query_id)
+
+    def describe_all(self) -> list[dict[str, Any]]:
+        """Returns each query that has examples, also those that no stream runs any more."""
+        return [
+            {"stream": stream_id, "query": query_id, "prompt": examples[-1].prompt, "count": len(examples)}
+            | {"running": bool(self._running(stream_id, query_id))}
+            | {"examples": f"{_path(stream_id, query_id)}/examples"}
+            for stream_id, by_query in self._store.by_stream.items()
+            for query_id, examples in by_query.items()
+            if examples
+        ]
 
     async def describe(self, stream_id: str, query_id: str) -> dict[str, Any]:
-        query, path = self._query(stream_id, query_id), _path(stream_id, query_id)
-        unavailable, report, suggested = await self._backend.lesson(stream_id, query)
-        examples = self._store.of(stream_id, query_id)
+        examples, path = self._store.of(stream_id, query_id), _path(stream_id, query_id)
+        if query := self._running(stream_id, query_id) if examples else self._query(stream_id, query_id):
+            unavailable, report, suggested = await self._backend.lesson(stream_id, query)
+        else:
+            unavailable, report, suggested = "the query is not running", LessonReport(False, {}, []), []
+        listed = [self._describe(each, stream_id, query_id) for each in examples]
+        used = [each["value"] for each in listed if each["used"]]
         return {
-            "examples": [_describe(each, path) | {"right": report.right.get(each.id)} for each in examples],
+            "examples": [each | {"right": report.right.get(each["id"])} for each in listed],
+            "unused": len(listed) - len(used),
             "taught": report.is_taught,
             "right": sum(report.right.values()) if report.is_taught else None,
             "checked": len(report.right),
-            "needs": [v for v in query.taught_values if all(each.value != v for each in examples)],
+            "needs": [value for value in (query.taught_values if query else ()) if value not in used],
             "warnings": report.warnings,
             "unavailable": unavailable,
             "suggestions": [
@@ -97,24 +135,49 @@ class ExampleEditor:
         """Removes one example, or all of a query's that came from no file."""
         if example_id and not self.find(stream_id, query_id, example_id).time:
             raise InputError("bad_request", "this example is in the settings file; remove it there")
-        if self._store.of(stream_id, query_id):
-            await self._store.remove(stream_id, query_id, example_id)
-            await self._hand_out(stream_id, query_id)
+        await self._remove(stream_id, query_id, lambda each: example_id in (None, each.id))
+
+    async def remove_unused(self, stream_id: str, query_id: str) -> None:
+        """Removes the examples of a query's earlier wordings."""
+        wording = self._wording(stream_id, query_id)
+        await self._remove(stream_id, query_id, lambda each: not each.is_for(wording))
 
     async def remove_stream(self, stream_id: str) -> None:
         for query_id in list(self._store.by_stream.get(stream_id, {})):
             await self.remove(stream_id, query_id)
 
+    async def _remove(self, stream_id: str, query_id: str, is_chosen: Callable[[Example], bool]) -> None:
+        if self._store.of(stream_id, query_id):
+            await self._store.remove(stream_id, query_id, is_chosen)
+            await self._hand_out(stream_id, query_id)
+
     async def _hand_out(self, stream_id: str, query_id: str) -> None:
         await self._backend.teach(stream_id, query_id, self._store.of(stream_id, query_id))
 
+    def _running(self, stream_id: str, query_id: str) -> Query | None:
+        queries = summary.config.queries if (summary := self._streams.summaries.get(stream_id)) else ()
+        return next((query for query in queries if query.id == query_id), None)
+
+    def _wording(self, stream_id: str, query_id: str) -> str | None:
+        return query.prompt if (query := self._running(stream_id, query_id)) else None
+
     def _query(self, stream_id: str, query_id: str) -> Query:
-        if not (summary := self._streams.summaries.get(stream_id)):
+        if stream_id not in self._streams.summaries:
             raise no_such_stream(stream_id)
-        for query in summary.config.queries:
-            if query.id == query_id:
-                return query
-        raise InputError("not_found", f"the stream {stream_id!r} has no query {query_id[:80]!r}")
+        if not (query := self._running(stream_id, query_id)):
+            raise InputError("not_found", f"the stream {stream_id!r} has no query {query_id[:80]!r}")
+        return query
+
+    def _describe(self, example: Example, stream_id: str, query_id: str) -> dict[str, Any]:
+        return {
+            "id": example.id,
+            "value": example.value,
+            "time": example.time,
+            "prompt": example.prompt,
+            "picture": f"{_path(stream_id, query_id)}/examples/{example.id}",
+            "fixed": example.time is None,
+            "used": example.is_for(self._wording(stream_id, query_id)),
+        }
 
 
 def _checked(value: Any, choices: list[str] | None) -> Value:
@@ -126,8 +189,3 @@ def _checked(value: Any, choices: list[str] | None) -> Value:
 
 def _path(stream_id: str, query_id: str) -> str:
     return f"/v1/streams/{stream_id}/queries/{query_id}"
-
-
-def _describe(example: Example, path: str) -> dict[str, Any]:
-    given = {"id": example.id, "value": example.value, "time": example.time, "prompt": example.prompt}
-    return given | {"picture": f"{path}/examples/{example.id}", "fixed": example.time is None}

@@ -12,14 +12,14 @@ from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
-from stream_service.queries.schemas import off_loop
-from stream_service.queries.spec import StreamSpec, parse_stored
+from stream_service.queries.spec import StreamSpec
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.counts import CountStore
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.live_recorder import LiveRecorder
 from stream_service.storage.results.recorder import ResultRecorder
+from stream_service.storage.sessions import SignedOut
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.listeners import Listeners
 
@@ -33,7 +33,7 @@ class Front:
 
     def __init__(self, settings: Settings, alerts: AlertStore, url: str) -> None:
         self.alerts, self.streams, self.counts = alerts, StreamStore(alerts), CountStore(alerts)
-        self.examples = ExampleStore(alerts, settings)
+        self.examples, self.signed_out = ExampleStore(alerts, settings), SignedOut(alerts)
         self._former_origins = {key: label.origin for key, label in alerts.database.labels().items()}
         self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
         self._settings, self._live = settings, LiveRecorder(alerts)
@@ -63,17 +63,11 @@ class Front:
         return jobs
 
     async def start_streams(self, backend: Backend, from_settings: dict[str, StreamSpec]) -> None:
-        """Starts the settings' streams, and then the stored ones. One that cannot start stays stored."""
-        await self.example_editor(backend).start(from_settings)
+        """Starts the settings' streams and the stored ones, with their examples and their open alerts."""
         for stream_id, spec in from_settings.items():
-            await backend.put(stream_id, spec, from_settings=True)
-        for stream_id, stored in self.streams.stored.items():
-            try:
-                if stream_id in from_settings:
-                    raise InputError("bad_stream", "the settings have one of that name")
-                await backend.put(stream_id, await off_loop(parse_stored, stored, backend.limits))
-            except InputError as error:
-                log.warning("the stored stream %r is not started: %s", stream_id, error)
+            await self.streams.adopt_entry(stream_id, spec)
+        await self.example_editor(backend).start(from_settings)
+        await self.editor(backend).start(from_settings)
         with_alerts = {alert.event["stream"] for alert in self.alerts.unended()}
         for stream_id in with_alerts - self.streams.summaries.keys() - self.streams.stored.keys():
             if self._former_origins.get(stream_id) == "socket":
@@ -89,14 +83,12 @@ class Front:
             await self._home.show_last_picture(stream_id)
 
     def editor(self, backend: Backend) -> StreamEditor:
-        secret, follows = self.alerts.database.link_secret, self._settings.login_follows_host
-        return StreamEditor(backend, self.streams, secret, login_follows_host=follows)
+        return StreamEditor(backend, self.streams, self.results, self.alerts.database.link_secret)
 
     def example_editor(self, backend: Backend) -> ExampleEditor:
         return ExampleEditor(backend, self.examples, self.streams)
 
     async def aclose(self) -> None:
-        await self.streams.aclose()
         await self.counts.aclose()
         await self.results.aclose()
         if self._home:

@@ -24,6 +24,7 @@ from stream_service.limits import Limits
 from stream_service.queries.examples import Example
 from stream_service.queries.spec import Query, StreamSpec
 from stream_service.streams import events
+from stream_service.streams.config import StreamConfig
 from stream_service.streams.manager import check_new_stream, no_such_stream
 from stream_service.streams.stream import Stream
 from stream_service.tasks import first_to_end
@@ -89,6 +90,10 @@ class ClusterBackend:
                 **await place.wire.call("put", stream_id, spec, from_settings),
                 "replica": place.link.number,
             }
+
+    async def restore(self, stream_id: str, config: StreamConfig) -> None:
+        async with self._using(stream_id, make=True) as place:
+            await place.wire.call("restore", stream_id, config)
 
     async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
         async with self._using(stream_id) as place:
@@ -304,7 +309,7 @@ class ClusterBackend:
         place.link, place.wire = self._replica_for(stream_id)
         place.is_loss_published = False
         if summary := self._summaries.get(stream_id):
-            place.wire.cast("restore", stream_id, summary.config)
+            await place.wire.call("restore", stream_id, summary.config)
         # The front connects too, for a moment. When it leaves, a peer's stream ends, with its alerts.
         with closing(RemoteSocket(tokens=False)) as ours:
             await ours.open(stream_id, place.link, place.wire)

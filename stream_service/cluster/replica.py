@@ -123,7 +123,7 @@ class _Requests(LocalBackend):
 
     def __init__(self, node: Node, models: Models, wire: Wire) -> None:
         super().__init__(node, models.default)
-        self.adopt, self.restore = node.monitor.adopt, node.streams.restore
+        self.adopt = node.monitor.adopt
         self.adopt_counts, self.adopt_examples = node.counts.adopt, node.scheduler.teacher.adopt
         self._wire = wire
         self._tasks: dict[int, asyncio.Task[Any]] = {}
@@ -143,7 +143,7 @@ class _Requests(LocalBackend):
     async def open_socket(self, number: int, stream_id: str, tokens: bool, tracks: bool) -> None:
         self._closings[number] = closing = ExitStack()
         connection = self._sockets[number] = closing.enter_context(
-            self._streams.connect(stream_id, tokens=tokens, tracks=tracks)
+            self._streams.connect(stream_id, tokens=tokens, tracks=tracks, number=number)
         )
 
         async def relay() -> None:

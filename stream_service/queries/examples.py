@@ -27,7 +27,7 @@ class Example:
     time: str | None = None  # when it was given. One from a file has none, and is not stored
 
     def is_for(self, prompt: str | None) -> bool:
-        """Returns whether it teaches this wording. One that a file lists teaches its query's every wording."""
+        """Returns whether it teaches this wording. One that a file lists teaches any."""
         return self.time is None or self.prompt == prompt
 
 

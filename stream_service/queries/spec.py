@@ -1,10 +1,10 @@
 """A query and a stream, as users write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, TypeVar, get_args
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -22,7 +22,9 @@ from stream_service.validation import Document, Id, Integer, Number, suggest, va
 Kind = Literal["caption", "ask", "yes_no", "choice", "json", "detect", "point"]
 KINDS = get_args(Kind)
 _TEXT_KINDS, _LOCATING_KINDS = KINDS[:5], KINDS[5:]
-_LOGIN_KEYS = ("source", "username", "password")
+SOURCE_KEYS = {"source", "username", "password"}
+LOGIN_NEEDS_URL = "a username or password needs a source that is a URL"
+_NULLABLE = ("name", "source", "verify_tls")
 _KINDS_THAT_TAKE = {
     "max_tokens": ("caption", "ask", "json"),
     "choices": ("choice",),
@@ -167,6 +169,11 @@ class Query(Document):
             raise ValueError("a rule with crossing needs a line on its query")
         return self
 
+    def can_wait_for(self, others: Mapping[str, "Query"]) -> bool:
+        """Returns whether its `when` and its `each` name queries of a fitting kind among these."""
+        names = ((getattr(self, field), kinds) for field, kinds in _KINDS_NAMED_BY.items())
+        return all(name in others and others[name].kind in kinds for name, kinds in names if name)
+
     def check_models(self, limits: Limits, path: str) -> None:
         """Raises InputError if the query or its rule names a model that the settings do not have."""
         limits.check_model(self.model, f"{path}.model")
@@ -192,7 +199,9 @@ class Query(Document):
             ("examples", "max_examples", len(self.examples or []), "examples"),
             ("frames", "max_images", self.frames or 0, "frames"),
         ]:
-            limits.enforce(limit, amount, f"{what} of the query {self.id!r}", param=f"{path}.{field}")
+            limits.enforce(
+                limit, amount, f"{what} of the query {self.id or self.kind!r}", param=f"{path}.{field}"
+            )
         if self.json_schema is not None:
             check_user_schema(self.json_schema, limits, f"{path}.schema")
 
@@ -230,16 +239,52 @@ def _awaited(name: str, by_id: dict[str, Query]) -> list[str]:
     return found
 
 
-class StreamSpec(Document):
-    """A stream, as `PUT` and the settings file take it."""
+def with_ids(queries: Sequence[Query], taken: Collection[str] = ()) -> list[Query]:
+    """Returns the queries, with a free id for each that has none."""
+    taken = {*taken, *(query.id for query in queries)}
+    numbers = {kind: count(1) for kind in KINDS}
 
-    name: str | None = Field(default=None, max_length=100)  # None keeps the former name, and "" clears it
+    def free_id(kind: str) -> str:
+        names = (kind if number == 1 else f"{kind}-{number}" for number in numbers[kind])
+        return next(name for name in names if name not in taken)
+
+    return [q if q.id else q.model_copy(update={"id": free_id(q.kind)}) for q in queries]
+
+
+class QueryList(Document):
+    """Queries as a socket sends them. Some may have no id yet, or wait for a query of their stream."""
+
     queries: list[Query] = Field(default_factory=list, fail_fast=True)
+
+    @field_validator("queries")
+    @classmethod
+    def _check_ids(cls, queries: list[Query]) -> list[Query]:
+        taken: set[str] = set()
+        for query in queries:
+            if query.id and query.id in taken:
+                raise ValueError(f"two queries have the id {query.id!r}")
+            taken.add(query.id)
+        return queries
+
+    def check(self, limits: Limits, *, is_stored: bool = False) -> None:
+        """Raises InputError. In a stored stream, a model that has left the settings is no error."""
+        limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
+        for index, query in enumerate(self.queries):
+            query.check(limits, f"queries[{index}]")
+            if not is_stored:
+                query.check_models(limits, f"queries[{index}]")
+
+
+class StreamSpec(QueryList):
+    """A stream, as the settings file takes it."""
+
+    name: str | None = Field(default=None, max_length=100)
     change_gate: bool = False
-    rotate: Integer | None = None  # degrees clockwise; None keeps the former
+    rotate: Integer = 0  # degrees clockwise
     source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
     username: str | None = Field(default=None, max_length=256)
     password: SecretStr | None = Field(default=None, max_length=256)
+    verify_tls: bool | None = None
 
     @property
     def origin(self) -> Source | None:
@@ -248,13 +293,16 @@ class StreamSpec(Document):
             return None
         source = parse_source(self.source.get_secret_value())
         password = source.password if self.password is None else self.password.get_secret_value()
-        return replace(source, username=self.username or source.username, password=password)
+        username = self.username or source.username
+        return replace(source, username=username, password=password, verify_tls=self.verify_tls)
 
-    def with_source(self, source: Source) -> Self:
+    def with_source(self, source: Source | None) -> Self:
         """Returns a copy with this source, which is not checked again."""
+        if source is None:
+            return self.model_copy(update=dict.fromkeys([*SOURCE_KEYS, "verify_tls"]))
         password = None if source.password is None else SecretStr(source.password)
-        login = {"username": source.username, "password": password}
-        return self.model_copy(update={"source": SecretStr(source.location), **login})
+        beside = {"username": source.username, "password": password, "verify_tls": source.verify_tls}
+        return self.model_copy(update={"source": SecretStr(source.location), **beside})
 
     @field_validator("name")
     @classmethod
@@ -278,51 +326,57 @@ class StreamSpec(Document):
     @model_validator(mode="after")
     def _check_login(self) -> Self:
         if (self.username or self.password) and not (self.origin and self.origin.is_network):
-            raise ValueError("a username or password needs a source that is a URL")
+            raise ValueError(LOGIN_NEEDS_URL)
         return self
 
     @field_validator("queries")
     @classmethod
     def _name_queries(cls, queries: list[Query]) -> list[Query]:
-        taken: set[str] = set()
-        for query in queries:
-            if query.id in taken:
-                raise ValueError(f"two queries have the id {query.id!r}")
-            if query.id:
-                taken.add(query.id)
-        numbers = {kind: count(1) for kind in KINDS}
-
-        def free_name(kind: str) -> str:
-            names = (kind if number == 1 else f"{kind}-{number}" for number in numbers[kind])
-            return next(name for name in names if name not in taken)
-
-        return [q if q.id else q.model_copy(update={"id": free_name(q.kind)}) for q in queries]
+        return with_ids(queries)
 
     def check(self, limits: Limits, *, is_stored: bool = False) -> None:
-        """Raises InputError. In a stored stream, a model that has left the settings is no error."""
-        limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
-        for index, query in enumerate(self.queries):
-            query.check(limits, f"queries[{index}]")
-            if not is_stored:
-                query.check_models(limits, f"queries[{index}]")
+        super().check(limits, is_stored=is_stored)
         check_links(self.queries)
 
 
-def parse_stream(
-    written: object, limits: Limits, *, is_stored: bool = False, from_file: bool = False
-) -> StreamSpec:
+class StreamEdit(StreamSpec):
+    """The body of a `PUT`. Only the fields in `model_fields_set` change."""
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        return self  # the login may be for the stored source
+
+
+Q = TypeVar("Q", bound=QueryList)
+
+
+def parse_stream(written: object, limits: Limits, *, from_file: bool = False) -> StreamSpec:
     """Returns the stream that a user wrote, checked against the limits. Raises InputError."""
-    if isinstance(written, dict) and written.get("name", "") is None:  # as `GET` shows a stream without one
-        written = {**written, "name": ""}
+    return _parse(StreamSpec, written, limits, from_file=from_file)
+
+
+def parse_edit(written: object, limits: Limits) -> StreamEdit:
+    """Like `parse_stream`, for a `PUT`. A null clears the fields that `GET` shows as null when unset."""
+    edit = _parse(StreamEdit, written, limits)
+    assert isinstance(written, dict)
+    return edit.model_copy(update={key: None for key in _NULLABLE if written.get(key, "") is None})
+
+
+def parse_queries(written: object, limits: Limits) -> QueryList:
+    """Like `parse_stream`, for a socket's list of queries."""
+    return _parse(QueryList, {"queries": written}, limits)
+
+
+def _parse(model: type[Q], written: object, limits: Limits, *, from_file: bool = False) -> Q:
     if isinstance(written, dict) and isinstance(queries := written.get("queries"), list):
         limits.enforce("max_queries", len(queries), "queries on a stream", param="queries")
     try:
-        spec = validate(StreamSpec, written, "bad_stream")
+        spec = validate(model, written, "bad_stream")
     except InputError as error:
         field = (error.param or "").partition("[")[0]
         error.code = "bad_query" if field == "queries" else "bad_source" if field == "source" else error.code
         raise
-    spec.check(limits, is_stored=is_stored)
+    spec.check(limits)
     for index, query in enumerate(() if from_file else spec.queries):
         _refuse_paths(query, f"queries[{index}]")
     return spec
@@ -350,10 +404,9 @@ def _refuse_paths(query: Query, path: str) -> None:
         raise InputError("bad_query", f"{path}.examples: {message}", param=f"{path}.examples")
 
 
-def parse_stored(written: dict[str, Any], limits: Limits) -> StreamSpec:
-    """Returns a stored stream. Its source is not checked again: its parts may be over a limit."""
-    without_login = {key: value for key, value in written.items() if key not in _LOGIN_KEYS}
-    spec = parse_stream(without_login, limits, is_stored=True)
+def parse_stored(written: dict[str, Any]) -> StreamSpec:
+    """Returns a stored stream, unchecked against the limits. Its source is taken as it was stored."""
+    spec = validate(StreamSpec, {key: written[key] for key in written.keys() - SOURCE_KEYS}, "bad_stream")
     secrets = {
         name: SecretStr(written[name]) for name in ("source", "password") if written.get(name) is not None
     }

@@ -1,12 +1,18 @@
 """Keeps the examples of taught queries. Retention never deletes one."""
 
+import asyncio
 import json
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.queries.examples import Example, Examples
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
+
+_DELETE = "DELETE FROM examples WHERE id = ?"
 
 
 class ExampleStore:
@@ -15,9 +21,16 @@ class ExampleStore:
     def __init__(self, alerts: AlertStore, settings: Settings) -> None:
         self.by_stream: dict[str, Examples] = {}
         self._alerts, self._settings = alerts, settings  # the alerts' thread alone may use the database
-        statement = "SELECT stream, query, id, value, jpeg, prompt, time FROM examples ORDER BY rowid"
-        for stream_id, query_id, example_id, value, *rest in alerts.database.connection.execute(statement):
-            self.add_unstored(stream_id, query_id, Example(example_id, json.loads(value), *rest))
+        self._changing = asyncio.Lock()  # or examples that come together would each find room
+        self._unbound: set[str] = set()  # examples from before each belonged to a wording
+        statement = (
+            "SELECT is_bound, stream, query, id, value, jpeg, prompt, time FROM examples ORDER BY rowid"
+        )
+        for is_bound, stream, query, example_id, value, *rest in alerts.database.connection.execute(
+            statement
+        ):
+            self.add_unstored(stream, query, Example(example_id, json.loads(value), *rest))
+            self._unbound |= set() if is_bound else {example_id}
 
     def of(self, stream_id: str, query_id: str) -> tuple[Example, ...]:
         return self.by_stream.get(stream_id, {}).get(query_id, ())
@@ -25,30 +38,55 @@ class ExampleStore:
     def add_unstored(self, stream_id: str, query_id: str, *examples: Example) -> None:
         self.by_stream.setdefault(stream_id, {})[query_id] = (*self.of(stream_id, query_id), *examples)
 
-    async def add(self, stream_id: str, query_id: str, example: Example) -> None:
-        self._settings.enforce("max_examples", len(self.of(stream_id, query_id)) + 1, "examples of a query")
-        held = [each for stream in self.by_stream.values() for query in stream.values() for each in query]
-        if sum(len(each.jpeg) for each in (*held, example)) > 1e6 * self._settings.examples_mb:
-            message = (
-                f"the examples would take over {self._settings.examples_mb:g} MB (examples_mb); remove some"
-            )
-            raise InputError("limit_exceeded", message)
-        row = (example.id, stream_id, query_id, json.dumps(example.value), example.time, example.prompt)
-        statement = "INSERT INTO examples VALUES (?, ?, ?, ?, ?, ?, ?)"
-        await self._alerts.write(self._write, statement, [(*row, example.jpeg)])
-        self.add_unstored(stream_id, query_id, example)
+    async def add(self, stream_id: str, query_id: str, example: Example, *, replaces: bool = False) -> None:
+        """Stores an example. With `replaces`, it takes the place of those with its picture and wording."""
 
-    async def remove(self, stream_id: str, query_id: str, example_id: str | None = None) -> None:
-        """Removes one stored example, or all of a query's."""
-        ids = {
-            each.id for each in self.of(stream_id, query_id) if each.time and example_id in (None, each.id)
-        }
-        if not ids:
-            return
-        await self._alerts.write(self._write, "DELETE FROM examples WHERE id = ?", [(each,) for each in ids])
-        self.by_stream[stream_id][query_id] = tuple(
-            e for e in self.of(stream_id, query_id) if e.id not in ids
-        )
+        def is_replaced(each: Example) -> bool:
+            return replaces and bool(each.time) and (each.jpeg, each.prompt) == (example.jpeg, example.prompt)
+
+        async with self._changing:
+            replaced = {each.id for each in self.of(stream_id, query_id) if is_replaced(each)}
+            self._check_room(len(self.of(stream_id, query_id)) + 1 - len(replaced), example)
+            row = (example.id, stream_id, query_id, json.dumps(example.value), example.time, example.prompt)
+            insert = ("INSERT INTO examples VALUES (?, ?, ?, ?, ?, ?, ?, 1)", *row, example.jpeg)
+            await self._alerts.write(self._write, [*((_DELETE, each) for each in replaced), insert])
+            self._drop(stream_id, query_id, replaced)
+            self.add_unstored(stream_id, query_id, example)
+
+    async def remove(self, stream_id: str, query_id: str, is_chosen: Callable[[Example], bool]) -> None:
+        """Removes the chosen ones of a query's stored examples."""
+        async with self._changing:
+            if ids := {each.id for each in self.of(stream_id, query_id) if each.time and is_chosen(each)}:
+                await self._alerts.write(self._write, [(_DELETE, each) for each in ids])
+                self._drop(stream_id, query_id, ids)
+
+    async def bind(self, stream_id: str, query_id: str, prompt: str) -> None:
+        """Makes all of a query's examples teach this wording."""
+        async with self._changing:
+            statement = "UPDATE examples SET prompt = ?, is_bound = 1 WHERE stream = ? AND query = ?"
+            await self._alerts.write(self._write, [(statement, prompt, stream_id, query_id)])
+            bound = tuple(replace(each, prompt=prompt) for each in self.of(stream_id, query_id))
+            self.by_stream.setdefault(stream_id, {})[query_id] = bound
+
+    async def bind_migrated(self, wordings: Mapping[tuple[str, str], str]) -> None:
+        """Binds an earlier format's examples to their query's wording, or else to that of its newest one."""
+        for stream_id, by_query in self.by_stream.items():
+            for query_id, examples in by_query.items():
+                if any(each.id in self._unbound for each in examples):
+                    await self.bind(
+                        stream_id, query_id, wordings.get((stream_id, query_id), examples[-1].prompt)
+                    )
+
+    def _check_room(self, count: int, example: Example) -> None:
+        self._settings.enforce("max_examples", count, "examples of a query")
+        held = [each for stream in self.by_stream.values() for query in stream.values() for each in query]
+        if sum(len(each.jpeg) for each in (*held, example)) > 1e6 * (most_mb := self._settings.examples_mb):
+            message = f"the examples would take over {most_mb:g} MB (examples_mb); remove some"
+            raise InputError("limit_exceeded", message)
+
+    def _drop(self, stream_id: str, query_id: str, ids: Collection[str]) -> None:
+        kept = tuple(each for each in self.of(stream_id, query_id) if each.id not in ids)
+        self.by_stream.setdefault(stream_id, {})[query_id] = kept
 
     async def alert(self, alert_id: str) -> tuple[AlertEvent, bytes]:
         """Returns an alert's start, and its picture."""
@@ -61,6 +99,7 @@ class ExampleStore:
             raise InputError("not_found", "there is no such alert, or it has no picture", param="alert")
         return json.loads(row[0]), jpeg
 
-    def _write(self, statement: str, rows: list[tuple[object, ...]]) -> None:
+    def _write(self, statements: list[tuple[Any, ...]]) -> None:
         with self._alerts.database.connection as db:
-            db.executemany(statement, rows)
+            for statement, *values in statements:
+                db.execute(statement, values)

@@ -50,6 +50,18 @@ MIGRATIONS = [
         time TEXT NOT NULL, prompt TEXT NOT NULL, jpeg BLOB NOT NULL
     );
     """,
+    """
+    -- The fields of a settings' stream that the API changed, and a digest of the entry that it had then.
+    CREATE TABLE stream_edits (id TEXT PRIMARY KEY, entry TEXT NOT NULL, changes TEXT NOT NULL);
+    -- The streams that were removed, and whose records are still under their id.
+    CREATE TABLE removed_streams (id TEXT PRIMARY KEY);
+    INSERT INTO removed_streams
+        SELECT id FROM alert_streams WHERE origin = 'api' AND id NOT IN (SELECT id FROM streams);
+    -- The digests of the cookies that were signed out.
+    CREATE TABLE signed_out (cookie BLOB PRIMARY KEY, expires INTEGER NOT NULL);
+    -- Earlier formats used an example for any wording. The next start binds it to its query's present one.
+    ALTER TABLE examples ADD COLUMN is_bound INTEGER NOT NULL DEFAULT 0;
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 

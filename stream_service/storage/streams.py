@@ -1,46 +1,128 @@
-"""Keeps the streams that were made by `PUT` in the database, so that they outlast a restart."""
+"""Stores the streams that `PUT` made, and the edits to those of the settings, so they outlast a restart."""
 
-import asyncio
-from contextlib import suppress
+import hashlib
+import json
+import logging
+from typing import Any
 
 from stream_service.errors import InputError
+from stream_service.queries.spec import SOURCE_KEYS, StreamSpec
 from stream_service.storage.alerts import AlertStore
+from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary
+
+log = logging.getLogger(__name__)
+
+Written = dict[str, Any]  # a stream, as `StreamConfig.to_stored` gives it
 
 
 class StreamStore(Listener):
-    """Knows every stream's latest summary, and which streams are stored."""
+    """Knows every stream's latest summary, and what is stored. Its methods raise InputError."""
 
     def __init__(self, alerts: AlertStore) -> None:
+        self._alerts, self._db = alerts, alerts.database.connection
         self.summaries: dict[str, StreamSummary] = {}  # of the running streams
-        self.stored = alerts.database.streams()  # by id, as `StreamConfig.to_stored` gives them
-        self._alerts = alerts  # its thread is the only one that may use the database
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.stored: dict[str, Written] = alerts.database.streams()  # with the settings' edited streams
+        self.entries: dict[str, StreamSpec] = {}  # the settings' streams, as the settings have them
+        self.removed = {stream_id for (stream_id,) in self._db.execute("SELECT id FROM removed_streams")}
+        self._edits = {stream_id: rest for stream_id, *rest in self._db.execute("SELECT * FROM stream_edits")}
 
     def on_summary(self, summary: StreamSummary) -> None:
         self.summaries[summary.id] = summary
         if summary.is_removed:
             del self.summaries[summary.id]
-        if summary.is_socket_edit and summary.config.origin == "api":
-            self._tasks.add(task := asyncio.create_task(self._try_to_save(summary.id)))
-            task.add_done_callback(self._tasks.discard)
+
+    def is_edited(self, stream_id: str) -> bool:
+        return stream_id in self.entries and stream_id in self.stored
+
+    async def adopt_entry(self, stream_id: str, entry: StreamSpec) -> None:
+        """Takes a stream of the settings, and applies its stored edit unless the entry has changed since."""
+        self.entries[stream_id] = entry
+        if self.stored.pop(stream_id, None):
+            log.warning("the stored stream %r is not started: the settings have one of that name", stream_id)
+        if stream_id not in self._edits:
+            return
+        digest, changes = self._edits.pop(stream_id)
+        if digest == _digest(entry):
+            self.stored[stream_id] = _written(entry) | json.loads(changes)
+            _log_edit(stream_id)
+        else:
+            log.warning("%s has changed in the settings, so the edits that were made to it end", stream_id)
+            await self._write(("DELETE FROM stream_edits WHERE id = ?", stream_id))
 
     async def save(self, stream_id: str) -> None:
-        """Stores a stream as it is now, or deletes it if it is gone. Raises InputError."""
+        """Stores a running stream as it is now. A socket's own stream is never stored."""
         summary = self.summaries.get(stream_id)
-        stored = summary.config.to_stored() if summary and summary.config.origin == "api" else None
-        if stored:
-            self.stored[stream_id] = stored  # at once, so that a removal that follows knows of it
+        if not summary or summary.config.origin == "socket":
+            return
+        written, was_edited = summary.config.to_stored(), self.is_edited(stream_id)
+        self.stored[stream_id] = written
+        if not (entry := self.entries.get(stream_id)):
+            upsert = "INSERT INTO streams VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET written = ?"
+            await self._write((upsert, stream_id, text := json.dumps(written), text))
+        elif changes := _changes(_written(entry), written):
+            if not was_edited:
+                _log_edit(stream_id)
+            upsert = "INSERT OR REPLACE INTO stream_edits VALUES (?, ?, ?)"
+            await self._write((upsert, stream_id, _digest(entry), json.dumps(changes)))
+        else:
+            del self.stored[stream_id]
+            await self._write(("DELETE FROM stream_edits WHERE id = ?", stream_id))
+
+    async def delete(self, stream_id: str) -> None:
+        """Deletes what is stored of a stream. One of the settings comes back at the next start."""
+        statements = [f"DELETE FROM {table} WHERE id = ?" for table in ("streams", "stream_edits")]
+        if stream_id in self.stored and stream_id not in self.entries:
+            statements.append("INSERT OR IGNORE INTO removed_streams VALUES (?)")
+            self.removed.add(stream_id)
+        await self._write(*((statement, stream_id) for statement in statements))
+        self.stored.pop(stream_id, None)
+
+    async def retire(self, stream_id: str, new_id: str) -> None:
+        """Moves a removed stream's alerts to another id, under the name that they were listed by."""
+        await self._write(
+            (
+                "UPDATE alerts SET stream = ?, started = json_set(started, '$.stream', ?) WHERE stream = ?",
+                new_id,
+                new_id,
+                stream_id,
+            ),
+            ("UPDATE alert_streams SET id = ?, name = ifnull(name, id) WHERE id = ?", new_id, stream_id),
+            ("DELETE FROM removed_streams WHERE id = ?", stream_id),
+            is_done=False,
+        )
+        self.removed.discard(stream_id)
+
+    async def _write(self, *statements: tuple[Any, ...], is_done: bool = True) -> None:
+        def write() -> None:
+            with self._db:
+                for statement, *values in statements:
+                    self._db.execute(statement, values)
+
         try:
-            await self._alerts.write(self._alerts.database.put_stream, stream_id, stored)
+            await self._alerts.write(write)
         except InputError as error:
-            raise InputError(error.code, f"it is done, but only until a restart: {error}") from None
-        if not stored and stream_id not in self.summaries:
-            self.stored.pop(stream_id, None)
+            raise InputError(
+                error.code, "it is done, but only until a restart: " * is_done + str(error)
+            ) from None
 
-    async def aclose(self) -> None:
-        await asyncio.gather(*self._tasks)
 
-    async def _try_to_save(self, stream_id: str) -> None:
-        with suppress(InputError):  # `write` has logged it
-            await self.save(stream_id)
+def _log_edit(stream_id: str) -> None:
+    log.info("%s has been edited; the edits hold until its entry in the settings changes", stream_id)
+
+
+def _written(entry: StreamSpec) -> Written:
+    return StreamConfig.of(entry, "settings").to_stored()
+
+
+def _changes(before: Written, after: Written) -> Written:
+    """Returns the fields that differ, so that a new name copies no password out of the settings."""
+    keys = {key for key in after if after[key] != before[key]}
+    return {key: after[key] for key in after if key in keys or (key in SOURCE_KEYS and keys & SOURCE_KEYS)}
+
+
+def _digest(entry: StreamSpec) -> str:
+    """Returns what identifies an entry. It covers only what the user wrote, so a new default is no change."""
+    written = entry.model_dump(mode="json", exclude_unset=True)
+    secrets = [secret.get_secret_value() for secret in (entry.source, entry.password) if secret]
+    return hashlib.sha256(json.dumps([written, secrets], sort_keys=True).encode()).hexdigest()

@@ -37,6 +37,7 @@ class _Followed:
     stream: Stream
     queries: dict[str, Query] = field(default_factory=dict)
     answers: dict[str, object] = field(default_factory=dict)  # by query; one in a gap has none
+    interrupted: set[str] = field(default_factory=set)  # the queries whose gap began with the present outage
     answered_at: str = ""  # the time of the newest frame that any query answered
 
 
@@ -51,7 +52,7 @@ class ChangeFilter(LocalListener):
         if stream.config.origin == "socket":
             return
         followed = self._streams.setdefault(stream.id, _Followed(stream))
-        queries = {query.id: query for query in stream.config.queries}
+        queries = {query.id: query for query in stream.config.own_queries}
         for query_id in list(followed.answers):
             if queries.get(query_id) is not followed.queries[query_id]:
                 self._begin_gap(followed, query_id, now_as_text())
@@ -65,6 +66,12 @@ class ChangeFilter(LocalListener):
         if not (query := followed.queries.get(event["query"])):
             return
         followed.answered_at = max(followed.answered_at, event["time"])
+        if event.get("unfamiliar"):
+            if query.id in followed.answers:
+                self._begin_gap(followed, query.id, event["time"])
+            return
+        if followed.stream.state != "live" and query.id in followed.interrupted:
+            return  # of a frame from before the outage, which it would cut in two
         answer = _compared(query, event)
         if query.id in followed.answers and followed.answers[query.id] == answer:
             return
@@ -77,7 +84,12 @@ class ChangeFilter(LocalListener):
         self.on_result(answer.event)  # only the first in a row is published, and a gap may have come since
 
     def on_status(self, event: StatusEvent) -> None:
-        if event["state"] != "live" and (followed := self._streams.get(event["stream"])):
+        if not (followed := self._streams.get(event["stream"])):
+            return
+        if event["state"] == "live":
+            followed.interrupted.clear()
+        else:
+            followed.interrupted |= followed.answers.keys()
             self._begin_outage(followed)
 
     def on_error(self, event: ErrorEvent) -> None:

@@ -1,9 +1,10 @@
 """What a stream was told to do, apart from how it is doing."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stream_service.queries.spec import Query
+from stream_service.queries.spec import Query, StreamSpec
 from stream_service.sources.address import Source
 
 Origin = Literal["socket", "api", "settings"]  # a stream that a socket made ends with its last connection
@@ -14,32 +15,47 @@ class StreamConfig:
     origin: Origin = "socket"
     source: Source | None = None  # without one, frames are pushed
     change_gate: bool = False
-    queries: tuple[Query, ...] = ()
+    queries: tuple[Query, ...] = ()  # all that run: its own, and then the sockets'
     name: str | None = None
     rotate: int = 0  # degrees clockwise
+    by_socket: Mapping[int, tuple[Query, ...]] = field(default_factory=dict)  # on a stored stream
+    socket_ids: frozenset[str] = frozenset()  # of the queries that only sockets have asked for
+
+    @classmethod
+    def of(cls, spec: StreamSpec, origin: Origin) -> "StreamConfig":
+        queries = tuple(spec.queries)
+        return cls(origin, spec.origin, spec.change_gate, queries, spec.name or None, spec.rotate)
+
+    @property
+    def own_queries(self) -> list[Query]:
+        return [query for query in self.queries if query.id not in self.socket_ids]
+
+    def to_spec(self) -> StreamSpec:
+        """Returns the stream as a `PUT` that gives every field."""
+        plain: dict[str, Any] = {"name": self.name, "rotate": self.rotate, "change_gate": self.change_gate}
+        return StreamSpec.model_construct(**plain, queries=self.own_queries).with_source(self.source)
 
     def to_stored(self) -> dict[str, Any]:
         """Returns the JSON from which `parse_stored` makes the stream again. It includes the secrets."""
         source = self.source
-        login = (
-            {"source": source.location, "username": source.username, "password": source.password}
-            if source
-            else {}
-        )
-        queries = [query.written for query in self.queries]
-        plain = {"name": self.name, "rotate": self.rotate, "change_gate": self.change_gate}
-        return {**login, **plain, "queries": queries}
+        return self._plain() | {"source": source and source.location, "password": source and source.password}
 
     def describe(self) -> dict[str, Any]:
         """Returns the JSON that the API shows, which has no secrets."""
         source = self.source
+        return self._plain() | {
+            "source": source and source.shown,
+            "has_password": bool(source and source.password),
+            "socket_queries": [query.written for query in self.queries if query.id in self.socket_ids],
+            "origin": self.origin,
+        }
+
+    def _plain(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "source": source and source.shown,
-            "username": source and source.username,
-            "has_password": bool(source and source.password),
-            "queries": [query.written for query in self.queries],
+            "username": self.source and self.source.username,
+            "verify_tls": self.source and self.source.verify_tls,
+            "queries": [query.written for query in self.own_queries],
             "change_gate": self.change_gate,
             "rotate": self.rotate,
-            "origin": self.origin,
         }

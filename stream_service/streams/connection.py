@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from stream_service.errors import InputError
+from stream_service.events import FlushedEvent
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, StreamSpec, parse_stream
+from stream_service.queries.spec import Query, QueryList, parse_queries
 from stream_service.sources.frame import Frame, LocalImage, Status
 from stream_service.sources.images import encoded_image
 from stream_service.streams import events
@@ -44,6 +45,7 @@ class Connection:
     def __init__(
         self,
         stream: Stream,
+        number: int,
         outbox: Outbox,
         scheduler: QueryScheduler,
         limits: Limits,
@@ -51,7 +53,7 @@ class Connection:
     ) -> None:
         self.events = outbox
         self._stream, self._scheduler, self._limits = stream, scheduler, limits
-        self._set_queries = set_queries
+        self._number, self._set_queries = number, set_queries
         self._next_index = 0
         self._flushing: asyncio.Task[None] | None = None
         self._last: tuple[bytes, LocalImage] | None = None  # the last bytes that were pushed, and their image
@@ -97,16 +99,13 @@ class Connection:
             self._stream.set_source_status(Status("offline", reason))
 
     def set_queries(self, queries: object) -> None:
-        """Replaces the stream's queries. Raises InputError, and then the former queries stand.
+        """Replaces this connection's queries. Raises InputError, and then the former queries stand.
 
-        `queries` is a `StreamSpec` that has been checked, or a list as written, whose check may block.
+        `queries` is a `QueryList` that has been checked, or a list as written, whose check may block.
         """
-        spec = (
-            queries if isinstance(queries, StreamSpec) else parse_stream({"queries": queries}, self._limits)
-        )
-        self._scheduler.check(self._stream.id, spec.queries)
+        checked = queries if isinstance(queries, QueryList) else parse_queries(queries, self._limits)
         if not self._stream.is_removed:
-            self._set_queries(spec.queries)
+            self._set_queries(checked.queries)
 
     def report(self, error: InputError, *, frame: int | None = None) -> None:
         self.events.put(events.error(self._stream.id, error.code, str(error), frame=frame))
@@ -117,7 +116,10 @@ class Connection:
         async def flush(frame: int) -> None:
             if self._may_send:
                 await self._scheduler.wait_until_answered(self._stream)
-            self.events.put({"type": "flushed", "stream": self._stream.id, "frame": frame})
+            flushed: FlushedEvent = {"type": "flushed", "stream": self._stream.id, "frame": frame}
+            if own := self._stream.config.by_socket.get(self._number):
+                flushed["queries"] = [query.id for query in own]
+            self.events.put(flushed)
 
         if self._flushing:
             self._flushing.cancel()

@@ -41,7 +41,6 @@ class StreamSummary:
     alerting: frozenset[str]  # the queries that have an open alert
     is_live: bool
     is_removed: bool
-    is_socket_edit: bool = False  # a socket has just replaced its queries
     is_new: bool = False  # it has just been made, and has yet to get its configuration
 
 

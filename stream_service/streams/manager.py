@@ -4,16 +4,16 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, StreamSpec, check_links
-from stream_service.sources.address import PROTOCOLS
-from stream_service.streams import previews
-from stream_service.streams.config import Origin, StreamConfig
+from stream_service.queries.spec import Query, StreamSpec, check_links, with_ids
+from stream_service.streams import previews, socket_queries
+from stream_service.streams.config import StreamConfig
 from stream_service.streams.connection import Connection, QueryScheduler
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.feeds import Feeds
@@ -42,40 +42,47 @@ class StreamManager:
         self._scheduler, self._listeners, self._alerting = scheduler, listeners, alerting
         self._feeds = Feeds(ingest, scheduler, self._end_if_deserted)
         self._streams: dict[str, Stream] = {}
+        self._sockets: dict[int, Connection] = {}  # by number
+        self._socket_numbers = count()
         self._is_closed = False
 
     def put(self, stream_id: str, spec: StreamSpec, *, from_settings: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
         former = self._streams[stream_id].config if stream_id in self._streams else StreamConfig()
-        source = spec.origin
-        if source and source != former.source and not (source.is_network or from_settings):
-            message = f"through the API a source is a URL ({', '.join(PROTOCOLS)}), not a file or a device"
-            raise InputError("bad_source", message, param="source")
-        self._scheduler.check(stream_id, spec.queries)
-        origin: Origin = "settings" if from_settings or former.origin == "settings" else "api"
-        name = former.name if spec.name is None else spec.name or None
-        rotate = former.rotate if spec.rotate is None else spec.rotate
-        config = StreamConfig(origin, source, spec.change_gate, tuple(spec.queries), name, rotate)
-        self.restore(stream_id, config)
+        config = StreamConfig.of(spec, "settings" if from_settings else "api")
+        self._check_new(stream_id, former, config.queries)
+        self.restore(stream_id, socket_queries.combined(config, config.queries, former.by_socket))
         return self.describe(stream_id)
 
     def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
         """Adds, replaces or with None removes one query. The others run on undisturbed."""
         stream = self._find(stream_id)
-        queries = {each.id: each for each in stream.config.queries}
+        config, queries = stream.config, {each.id: each for each in stream.config.own_queries}
         if query:
-            self._scheduler.check(stream_id, [query])
+            self._check_new(stream_id, config, [query])
             queries[query_id] = query
             self.limits.enforce("max_queries", len(queries), "queries on a stream")
         elif not queries.pop(query_id, None):
             raise InputError("not_found", f"the stream {stream_id!r} has no query {query_id[:80]!r}")
-        check_links(list(queries.values()))
-        self._configure(stream, replace(stream.config, queries=tuple(queries.values())))
+        check_links(own := list(queries.values()))
+        self._report_ousted(config, changed := socket_queries.combined(config, own, config.by_socket))
+        self._configure(stream, changed)
         return self.describe(stream_id)
 
+    def _check_new(self, stream_id: str, former: StreamConfig, queries: Sequence[Query]) -> None:
+        """Checks new and changed queries. One that stands already must not block an edit of the others."""
+        standing = [query.written for query in former.queries]
+        for index, query in enumerate(queries):
+            try:
+                if query.written not in standing:
+                    self._scheduler.check(stream_id, [query])
+            except InputError as error:
+                raise InputError(error.code, str(error), param=f"queries[{index}]") from None
+
     def restore(self, stream_id: str, config: StreamConfig) -> None:
-        """Like `put`, but checks nothing: a stream that comes from a lost replica must not be refused."""
+        """Like `put`, but checks nothing: a stored stream, or a lost replica's, must not be refused."""
         stream, source = self._find_or_make(stream_id), config.source
+        self._report_ousted(stream.config, config)
         if source != stream.config.source or (source and stream.state == "ended"):
             self._stop(stream, config)  # what is running is about the former source
             stream.set_state("connecting", None if source else NOTHING_SENT)
@@ -123,16 +130,28 @@ class StreamManager:
         return previews.preview(self._find(stream_id))
 
     @contextmanager
-    def connect(self, stream_id: str, *, tokens: bool = False, tracks: bool = False) -> Iterator[Connection]:
-        """Connects to a stream. An unknown id makes a stream that ends with its last connection."""
-        stream = self._find_or_make(stream_id)
+    def connect(
+        self, stream_id: str, *, tokens: bool = False, tracks: bool = False, number: int | None = None
+    ) -> Iterator[Connection]:
+        """Connects to a stream. An unknown id makes a stream that ends with its last connection.
+
+        On Ray the front gives each socket its `number`, by which it finds its queries again after a move.
+        """
+        stream, number = (
+            self._find_or_make(stream_id),
+            next(self._socket_numbers) if number is None else number,
+        )
         stream.subscribe(outbox := Outbox(tokens=tokens, tracks=tracks))
         if tokens:
             self._scheduler.want_tokens(stream)
+        set_queries = partial(self._set_socket_queries, stream, number)
+        self._sockets[number] = Connection(stream, number, outbox, self._scheduler, self.limits, set_queries)
         try:
-            yield Connection(stream, outbox, self._scheduler, self.limits, partial(self._edit, stream))
+            yield self._sockets[number]
         finally:
+            del self._sockets[number]
             stream.unsubscribe(outbox)
+            self._end_socket_queries(stream)
             self._end_if_deserted(stream)
 
     async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]:
@@ -154,21 +173,44 @@ class StreamManager:
         stream.configure(replace(config, queries=()))
         self._scheduler.update(stream)
 
-    def _edit(self, stream: Stream, queries: Sequence[Query]) -> None:
-        self._configure(stream, replace(stream.config, queries=tuple(queries)), is_socket_edit=True)
+    def _set_socket_queries(self, stream: Stream, socket: int, queries: Sequence[Query]) -> None:
+        """Replaces a temporary stream's queries, or those that this socket runs beside a stored stream's."""
+        if (former := stream.config).origin == "socket":
+            config = replace(former, queries=(named := tuple(with_ids(queries))))
+            check_links(named)
+        else:
+            config = socket_queries.with_socket(former, socket, queries)
+            named = config.by_socket.get(socket, ())
+            self.limits.enforce("max_queries", len(config.queries), "queries on a stream", param="queries")
+        self._check_new(stream.id, former, named)
+        self._configure(stream, config)
 
-    def _configure(self, stream: Stream, config: StreamConfig, *, is_socket_edit: bool = False) -> None:
+    def _end_socket_queries(self, stream: Stream) -> None:
+        """Ends the queries of the sockets that have left."""
+        config = stream.config
+        staying = {number: theirs for number, theirs in config.by_socket.items() if number in self._sockets}
+        if staying != config.by_socket and not (stream.is_removed or self._is_closed):
+            self._configure(stream, socket_queries.combined(config, config.own_queries, staying))
+
+    def _report_ousted(self, former: StreamConfig, config: StreamConfig) -> None:
+        """Tells each socket which of its queries an edit of the stream ends."""
+        for number, queries in former.by_socket.items():
+            for query in queries:
+                if query not in config.by_socket.get(number, ()) and number in self._sockets:
+                    cause = "an edit of the stream took its id, or the query that it waits for"
+                    error = InputError("bad_query", f"the query {query.id!r} has ended: {cause}")
+                    self._sockets[number].report(error)
+
+    def _configure(self, stream: Stream, config: StreamConfig) -> None:
         stream.configure(config)
         self._scheduler.update(stream)
         self._listeners.stream(stream)
-        self._summarize(stream, is_socket_edit=is_socket_edit)
+        self._summarize(stream)
 
-    def _summarize(self, stream: Stream, *, is_socket_edit: bool = False, is_new: bool = False) -> None:
+    def _summarize(self, stream: Stream, *, is_new: bool = False) -> None:
         alerting, is_live = self._alerting(stream.id), stream.state == "live"
         self._listeners.summary(
-            StreamSummary(
-                stream.id, stream.config, alerting, is_live, stream.is_removed, is_socket_edit, is_new
-            )
+            StreamSummary(stream.id, stream.config, alerting, is_live, stream.is_removed, is_new)
         )
 
     def _end_if_deserted(self, stream: Stream) -> None:

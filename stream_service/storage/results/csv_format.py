@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-COLUMNS = ("time", "pts", "stream", "query", "value", "probability", "count")
+COLUMNS = ("time", "pts", "stream", "query", "value", "probability", "count", "prompt")
 HEADER = ",".join(COLUMNS).encode() + b"\r\n"
 
 # Spreadsheets pass over white space before a formula, and East Asian ones take the wide signs too.

@@ -5,26 +5,17 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.results import retention
+from stream_service.storage.results.listing import find_series
 from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, Span
 from stream_service.storage.results.schema import PAGE_BYTES, SLOT_US, prepare
 
 _MOST_LOG_BYTES = 4e6  # of SQLite's write-ahead log, which counts towards the budget
 _LEAST_BYTES = 8 * PAGE_BYTES  # the tables need six pages when they are empty
 _EXPIRE_EACH_S = 600.0
-
-
-@dataclass
-class Additions:
-    """The new rows of one series, in order, and its query as it now is."""
-
-    kind: str | None = None
-    prompt: str | None = None
-    rows: list[Row] = field(default_factory=list)
 
 
 class ResultFile:
@@ -54,21 +45,25 @@ class ResultFile:
     def close(self) -> None:
         self.db.close()
 
-    def append(self, batch: Mapping[Series, Additions], now: int) -> None:
+    def append(self, batch: Mapping[Series, list[Row]], now: int) -> None:
         """Stores the rows, all or none, and notes that the service is running."""
         with self.db:
             for series_id, open_since in self._left_open:  # not on opening, so that a full disk can be read
                 self._append(series_id, [Row(max(open_since, self.former_running_at), mark=GAP)])
-            for series, additions in batch.items():
-                [(series_id,)] = self.db.execute(
-                    "INSERT INTO series VALUES (NULL, ?, ?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE "
-                    "SET (kind, prompt) = (excluded.kind, excluded.prompt) RETURNING id",
-                    (*series, additions.kind, additions.prompt),
+            for series, rows in batch.items():
+                statement = (
+                    "INSERT INTO series (stream, query, kind, prompt, is_crossings) VALUES (?, ?, ?, ?, ?)"
                 )
-                self._append(series_id, additions.rows, stays_open=not series.is_crossings)
+                series_id = find_series(self.db, series) or self.db.execute(statement, series).lastrowid
+                assert series_id
+                self._append(series_id, rows, stays_open=not series.is_crossings)
             clock = (self.clock.now(), self.clock.doubted_s, now)
             self.db.execute("UPDATE clock SET (trusted_time, doubted_s, running_at) = (?, ?, ?)", clock)
         self._left_open = []
+
+    def rename(self, stream_id: str, new_id: str) -> None:
+        with self.db:
+            self.db.execute("UPDATE series SET stream = ? WHERE stream = ?", (new_id, stream_id))
 
     def keep_within_limits(self) -> None:
         """Deletes what is too old or too much."""

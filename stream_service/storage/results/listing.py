@@ -6,9 +6,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 from typing import Any, NamedTuple, TypedDict
 
-from stream_service.storage.results.rows import GAP, SKIPPED, Row, microseconds_as_text
+from stream_service.storage.results.rows import GAP, SKIPPED, Row, Series, microseconds_as_text
 
 _PAGE_BYTES = 500_000  # a page ends early at this size, since one value may be a thousand boxes
 _NEVER = 2**62
@@ -31,6 +32,7 @@ class ListedChange(TypedDict):
     count: int | None
     gap: bool
     skipped: bool
+    prompt: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,18 +46,26 @@ class Selection:
     oldest_first: bool = False
     after: Cursor | None = None
     limit: int = 100
+    zone: tzinfo = UTC  # in which times are given
 
 
 def has_stream(db: sqlite3.Connection, stream_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM series WHERE stream = ?", (stream_id,)).fetchone())
 
 
+def find_series(db: sqlite3.Connection, series: Series) -> int | None:
+    test = "stream = ? AND query = ? AND kind IS ? AND prompt IS ? AND is_crossings = ?"
+    found = db.execute(f"SELECT id FROM series WHERE {test}", series).fetchone()
+    return int(found[0]) if found else None
+
+
 def find(db: sqlite3.Connection, selection: Selection) -> tuple[list[ListedChange], Cursor | None]:
     """Returns a page of changes, and where the next page begins if there is one."""
     statement = (
-        "SELECT id, query FROM series WHERE stream = ? AND query = ifnull(?, query) AND NOT is_crossings"
+        "SELECT id, query, prompt, worded_since FROM series "
+        "WHERE stream = ? AND query = ifnull(?, query) AND NOT is_crossings"
     )
-    queries = dict(db.execute(statement, (selection.stream, selection.query)))
+    queries = {key: rest for key, *rest in db.execute(statement, (selection.stream, selection.query))}
     page: list[ListedChange] = []
     size, last = 0, None
     with ExitStack() as stack:
@@ -68,7 +78,7 @@ def find(db: sqlite3.Connection, selection: Selection) -> tuple[list[ListedChang
             if len(page) == selection.limit or size > _PAGE_BYTES:
                 return page, last
             row = Row(*fields)
-            page.append(_listed(selection.stream, queries[series_id], row))
+            page.append(_listed(selection, row, *queries[series_id]))
             size, last = size + row.size, Cursor(row.time, series_id)
     return page, None
 
@@ -84,15 +94,16 @@ def _rows_of(db: sqlite3.Connection, series_id: int, selection: Selection) -> sq
     return db.execute(statement if selection.oldest_first else f"{statement} DESC", (series_id, since, until))
 
 
-def _listed(stream_id: str, query_id: str, row: Row) -> ListedChange:
+def _listed(selection: Selection, row: Row, query_id: str, prompt: str | None, since: int) -> ListedChange:
     return {
-        "time": microseconds_as_text(row.time),
+        "time": microseconds_as_text(row.time, selection.zone),
         "pts": row.pts,
-        "stream": stream_id,
+        "stream": selection.stream,
         "query": query_id,
         "value": row.value and json.loads(row.value),
         "probability": row.probability,
         "count": row.objects,
         "gap": row.mark == GAP,
         "skipped": row.mark == SKIPPED,
+        "prompt": prompt if row.time >= since else None,
     }

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from stream_service.errors import InputError
 from stream_service.events import ChangeEvent, CrossingEvent, StatusEvent
+from stream_service.queries.spec import Query
 from stream_service.settings.model import Settings
-from stream_service.storage.results.file import Additions
 from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, to_microseconds
 from stream_service.storage.results.schema import FILE
 from stream_service.storage.results.store import ResultStore
@@ -41,9 +41,10 @@ class ResultRecorder(Listener):
         self.store = ResultStore(folder / FILE, settings.retention_days * 86400, settings.history_mb * 1e6)
         self._is_on = settings.history_mb > 0
         self._had_file = self.store.path.exists()  # a service without stored streams makes none
-        self._streams: set[str] = set()  # those that are recorded
-        self._present: dict[Series, Additions] = {}  # each series' newest row, with its query
-        self._waiting: dict[Series, Additions] = {}
+        self._streams: dict[str, dict[str, Query]] = {}  # those that are recorded, with their own queries
+        self._present: dict[Series, Row] = {}  # each series' newest row
+        self._changed_at: dict[tuple[str, str], int] = {}  # by stream and query, whatever its wording
+        self._waiting: dict[Series, list[Row]] = {}
         self._waiting_bytes = 0
         self._dropped: set[Series] = set()  # those that lost rows for want of memory, and are in a gap
         self._writing = asyncio.Lock()
@@ -57,15 +58,22 @@ class ResultRecorder(Listener):
     def is_recording(self, stream_id: str) -> bool:
         return stream_id in self._streams
 
+    def wording(self, stream_id: str, query_id: str) -> tuple[str, str | None] | None:
+        """Returns the kind and the prompt under which a query is being recorded, if it is."""
+        query = self._streams.get(stream_id, {}).get(query_id)
+        return query and (query.kind, query.prompt)
+
     def on_summary(self, summary: StreamSummary) -> None:
         if summary.is_removed:
-            self._streams.discard(summary.id)
+            self._streams.pop(summary.id, None)
         elif self._is_on and summary.config.origin != "socket":
-            self._streams.add(summary.id)
-        running = {query.id for query in summary.config.queries}
-        for series, present in list(self._present.items()):
-            if series.stream == summary.id and series.query not in running and present.rows[0].mark == GAP:
+            self._streams[summary.id] = {query.id: query for query in summary.config.own_queries}
+        for series, row in list(self._present.items()):
+            is_asked = self.wording(series.stream, series.query) == (series.kind, series.prompt)
+            if series.stream == summary.id and row.mark == GAP and not is_asked:
                 del self._present[series]
+                if not self.wording(series.stream, series.query):
+                    self._changed_at.pop((series.stream, series.query), None)
 
     def on_change(self, event: ChangeEvent) -> None:
         if event["stream"] not in self._streams:
@@ -75,13 +83,14 @@ class ResultRecorder(Listener):
         moment = min(to_microseconds(datetime.fromisoformat(event["time"])), self._follow_clock())
         row = Row(moment, event["pts"], value, event["probability"], event["count"], event["mark"])
         prompt = event["prompt"] and _encodable(event["prompt"])
-        self._record(Series(event["stream"], event["query"]), Additions(event["kind"], prompt, [row]))
+        self._record(Series(event["stream"], event["query"], event["kind"], prompt), row)
 
     def on_crossing(self, event: CrossingEvent) -> None:
-        if event["stream"] in self._streams and self._waiting_bytes < _MOST_WAITING_BYTES:
+        wording = self.wording(event["stream"], event["query"])
+        if wording and self._waiting_bytes < _MOST_WAITING_BYTES:
             moment = min(to_microseconds(datetime.fromisoformat(event["time"])), _now())
             row = Row(moment, event["pts"], json.dumps(event["direction"]))
-            self._queue(Series(event["stream"], event["query"], is_crossings=True), Additions(), row)
+            self._queue(Series(event["stream"], event["query"], *wording, is_crossings=True), row)
 
     def on_status(self, event: StatusEvent) -> None:
         """Begins the gaps of a stream whose replica is lost. Any other outage comes as changes."""
@@ -107,46 +116,50 @@ class ResultRecorder(Listener):
         """Writes what is waiting, so that a read finds it. After a failure it goes on waiting."""
         await self._write(even_if_empty=False)
 
+    async def rename(self, stream_id: str, new_id: str) -> None:
+        """Moves a removed stream's history to another id. A fault of the file must not block a new stream."""
+        if self._waiting or self.store.path.exists():
+            await self.flush()
+            with suppress(InputError):
+                await self.store.rename(stream_id, new_id)
+
     async def aclose(self) -> None:
         self._begin_gaps(list(self._present), self._follow_clock())
         if self._waiting:
             await self.flush()
         await self.store.aclose()
 
-    def _record(self, series: Series, change: Additions) -> None:
-        """Makes a change's one row the series' newest, and queues it."""
-        row, former = change.rows[0], self._present.get(series)
-        if row.mark == GAP and (not former or former.rows[0].mark == GAP):
+    def _record(self, series: Series, row: Row) -> None:
+        """Makes a row the series' newest, and queues it."""
+        former, query = self._present.get(series), (series.stream, series.query)
+        if row.mark == GAP and (not former or former.mark == GAP):
             return
-        if former and row.time < former.rows[0].time:  # its frame is older than the gap before it
-            row = change.rows[0] = row._replace(time=former.rows[0].time)
-        self._present[series] = change
+        # Its frame may be older than the gap before it, which may be another wording's.
+        row = row._replace(time=max(row.time, former.time if former else self._changed_at.get(query, 0) + 2))
+        self._present[series], self._changed_at[query] = row, row.time
         if self._waiting_bytes < _MOST_WAITING_BYTES and series not in self._dropped:
-            self._queue(series, change, row)
+            self._queue(series, row)
         elif series not in self._dropped:
             if not self._dropped:
                 log.warning("too many changes of answers wait to be stored, so the history will have a gap")
             self._dropped.add(series)
-            self._queue(series, change, Row(row.time, mark=GAP))
+            self._queue(series, Row(row.time, mark=GAP))
 
-    def _queue(self, series: Series, about: Additions, row: Row) -> None:
-        waiting = self._waiting.setdefault(series, Additions())
-        waiting.kind, waiting.prompt = about.kind, about.prompt
-        waiting.rows.append(row)
+    def _queue(self, series: Series, row: Row) -> None:
+        self._waiting.setdefault(series, []).append(row)
         self._waiting_bytes += row.size
 
     def _begin_gaps(self, several: list[Series], moment: int) -> None:
         for series in several:
-            present = self._present[series]
-            self._record(series, Additions(present.kind, present.prompt, [Row(moment, mark=GAP)]))
+            self._record(series, Row(moment, mark=GAP))
 
     def _repeat(self, several: list[Series], moment: int) -> None:
         """Stores these series' present answers again at this time, where the file would not show them."""
         for series in several:
             if present := self._present.get(series):
-                present.rows[0] = row = present.rows[0]._replace(time=moment)
+                self._present[series] = row = present._replace(time=moment)
                 if row.mark != GAP:
-                    self._queue(series, present, row)
+                    self._queue(series, row)
 
     def _follow_clock(self) -> int:
         """Returns the time. If the clock was set, or the machine slept, the answers go on at the new time."""
@@ -155,8 +168,8 @@ class ResultRecorder(Listener):
         step, self._boot_time, self._checked_at = boot_time - self._boot_time, boot_time, now
         if abs(step) > _CLOCK_STEP_US:
             for series, present in self._present.items():
-                if present.rows[0].mark != GAP:
-                    self._queue(series, present, Row(max(before, present.rows[0].time), mark=GAP))
+                if present.mark != GAP:
+                    self._queue(series, Row(max(before, present.time), mark=GAP))
             self._repeat(list(self._present), now)
             self._overlap_ends = before if step < 0 else self._overlap_ends
         elif self._overlap_ends and now > self._overlap_ends:
@@ -177,7 +190,7 @@ class ResultRecorder(Listener):
                 await self.store.append(batch)
             except InputError:  # the store has logged it
                 for series, later in self._waiting.items():
-                    later.rows[:0] = batch[series].rows if series in batch else []
+                    later[:0] = batch.get(series, [])
                 self._waiting = batch | self._waiting
                 return
             self._waiting_bytes -= size

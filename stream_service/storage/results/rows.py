@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 from stream_service.events import time_as_text
@@ -21,15 +21,17 @@ def to_microseconds(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
 
 
-def microseconds_as_text(time: int) -> str:
-    return time_as_text(_EPOCH + time * _MICROSECOND)
+def microseconds_as_text(time: int, zone: tzinfo = UTC) -> str:
+    return time_as_text((_EPOCH + time * _MICROSECOND).astimezone(zone))
 
 
 class Series(NamedTuple):
-    """One query's answers on one stream, or the crossings of its line."""
+    """The answers to one wording of a stream's query, or the crossings of its line."""
 
     stream: str
     query: str
+    kind: str | None
+    prompt: str | None
     is_crossings: bool = False
 
 

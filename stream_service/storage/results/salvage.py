@@ -20,8 +20,11 @@ def salvage(damaged: Path, db: sqlite3.Connection) -> int:
             rows = _readable(old, statement, values)
             found = list(dict.fromkeys([*rows, *_readable(old, f"{statement} DESC", values)]))
             if found:
+                columns = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+                columns = columns[: len(found[0])]  # an earlier format has fewer
+                places = ",".join("?" * len(columns))
                 db.executemany(
-                    f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(found[0]))})", found
+                    f"INSERT OR IGNORE INTO {table} ({','.join(columns)}) VALUES ({places})", found
                 )
             return found
 

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from stream_service.errors import InputError
 from stream_service.storage.recovery import is_damage
-from stream_service.storage.results.file import Additions, ResultFile
-from stream_service.storage.results.rows import Series
+from stream_service.storage.results.file import ResultFile
+from stream_service.storage.results.rows import Row, Series
 from stream_service.storage.results.salvage import salvage
 
 log = logging.getLogger(__name__)
@@ -50,9 +50,12 @@ class ResultStore:
         """Runs `work` with the file's connection and these arguments."""
         return await self._run(lambda file: work(file.db, *arguments))
 
-    async def append(self, batch: Mapping[Series, Additions]) -> None:
+    async def append(self, batch: Mapping[Series, list[Row]]) -> None:
         """Stores the rows, all or none."""
         await self._write(ResultFile.append, batch, time.time_ns() // 1000)
+
+    async def rename(self, stream_id: str, new_id: str) -> None:
+        await self._run(ResultFile.rename, stream_id, new_id)
 
     async def keep_within_limits(self) -> None:
         await self._write(ResultFile.keep_within_limits)

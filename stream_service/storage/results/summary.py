@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from stream_service.storage.results.listing import find_series
 from stream_service.storage.results.rows import (
     COUNT,
     GAP,
@@ -17,6 +18,7 @@ from stream_service.storage.results.rows import (
     SKIPPED,
     TEXT,
     Row,
+    Series,
     Span,
     microseconds_as_text,
 )
@@ -41,6 +43,7 @@ class Chart:
     now: int
     offset: int = 0
     most_buckets: int = 300
+    wording: tuple[str, str | None] | None = None  # the query's kind and prompt, if it is running
 
     def floor(self, time: int, step: int) -> int:
         return time - (time + self.offset - self.offset % SLOT_US) % step
@@ -54,11 +57,11 @@ def summarize(db: sqlite3.Connection, chart: Chart) -> dict[str, Any]:
     fitting = (step for step in _BUCKETS_US if len(chart.starts(step)) <= chart.most_buckets)
     bucket = next(fitting, _BUCKETS_US[-1])
     step = min(bucket, _HOUR_US)  # both buckets and hours are whole numbers of these
-    statement = "SELECT id, kind, prompt FROM series WHERE stream = ? AND query = ? AND is_crossings = ?"
-    series_id, kind, prompt = db.execute(statement, (chart.stream, chart.query, 0)).fetchone() or (None,) * 3
-    line = db.execute(statement, (chart.stream, chart.query, 1)).fetchone()
-    answers = _cells(db, series_id, chart, step)
-    crossings = _cells(db, line[0], chart, step) if line else {}
+    kind, prompt = chart.wording or _last_wording(db, chart)
+    series = Series(chart.stream, chart.query, kind, prompt)
+    line = find_series(db, series._replace(is_crossings=True))
+    answers = _cells(db, find_series(db, series), chart, step)
+    crossings = _cells(db, line, chart, step) if line else {}
     states = _shown_states(_sum(answers.values()))
     places = {state: index for index, state in enumerate(states)}
     for totals in answers.values():  # so that free text is gone through only once more
@@ -112,6 +115,16 @@ def summarize(db: sqlite3.Connection, chart: Chart) -> dict[str, Any]:
         "buckets": hours if bucket == _HOUR_US else periods(bucket),
         "hours": hours,
     }
+
+
+def _last_wording(db: sqlite3.Connection, chart: Chart) -> tuple[str | None, str | None]:
+    """Returns the kind and the prompt that a query answered last."""
+    statement = (
+        "SELECT kind, prompt FROM series WHERE stream = ? AND query = ? AND NOT is_crossings "
+        "ORDER BY (SELECT max(last) FROM slots WHERE series = id) DESC"
+    )
+    kind, prompt = db.execute(statement, (chart.stream, chart.query)).fetchone() or (None, None)
+    return kind, prompt
 
 
 def _cells(db: sqlite3.Connection, series_id: int | None, chart: Chart, step: int) -> Cells:

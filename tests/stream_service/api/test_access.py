@@ -98,7 +98,7 @@ def test_the_cookie_stands_for_the_key_until_it_expires(locked):
     assert "HttpOnly; " in traded.headers["set-cookie"] and "SameSite=strict" in traded.headers["set-cookie"]
     assert "k3y" not in cookie and outcomes(cookie) == {200, 101}
     assert outcomes(cookie, Origin="https://other.example") == {403}
-    expired, foreign = Key(KEY, 0).cookie(str(int(time.time()) - 1)), Key("other", 0).cookie("9" * 10)
+    expired, foreign = Key(KEY, 0, ())._signed(str(int(time.time()) - 1)), Key("other", 0, ()).new_cookie()
     signed_out = locked.http.delete("/v1/session", headers={"Cookie": f"{name}={cookie}"})
     assert signed_out.status_code == 204 and f'{name}="";' in signed_out.headers["set-cookie"]
     assert all(outcomes(bad) == {401} for bad in [expired, foreign, f"9{cookie}", "", "."])

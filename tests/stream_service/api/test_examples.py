@@ -63,19 +63,20 @@ def test_an_example_of_each_answer_changes_the_next_result(server, change_gate):
         assert "taught" not in ask(socket, yard(1))
 
 
-def test_examples_outlast_a_rewording_and_a_crop_but_not_their_stream(server):
+def test_examples_outlast_a_rewording_that_keeps_them_and_a_crop_but_not_their_stream(server):
     choice = {"id": "gate", "kind": "choice", "prompt": "How is it?", "choices": ["open", "shut"]}
     with watching(server, choice) as socket:
         for value, state in [("open", 1), ("shut", 0)] * 2:
             teach(server, value, yard(state))
         changed = choice | {"prompt": "And now?", "crop": {"x_max": 0.5}}
         server.http.put("/v1/streams/yard/queries/gate", json=changed).raise_for_status()
+        assert server.http.post(f"{EXAMPLES}/keep").json()["taught"]
         results = [ask(socket, yard(state)) for state in (0, 1)]
         assert [(r["value"], r["unfamiliar"]) for r in results] == [("shut", False), ("open", False)]
         assert results[1]["probabilities"]["open"] == results[1]["probability"] > 0.5
         listed = server.http.get(EXAMPLES).json()
         assert (listed["right"], listed["checked"], listed["warnings"]) == (4, 4, [])
-        assert {example["prompt"] for example in listed["examples"]} == {"How is it?"}
+        assert {example["prompt"] for example in listed["examples"]} == {"And now?"}
         assert "examples" not in json.dumps(server.stream("yard")["queries"])
     with watching(server, choice):
         assert server.http.get(EXAMPLES).json()["examples"] == []

@@ -2,9 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.service import set_queries
-from tests.support.waiting import wait_for
-
 URL = "/v1/streams/edited"
 
 
@@ -39,17 +36,11 @@ def test_edits_of_different_queries_all_hold(server):
 
 
 def test_a_write_from_a_stale_copy_is_refused_however_the_stream_was_changed(server):
-    def over_a_socket():
-        with server.socket("edited") as socket:
-            set_queries(socket, question("Socket?") | {"id": "s"})
-            wait_for(lambda: "s" in prompts(server))
-
     camera = {"source": "rtsp://127.0.0.1:1/a", "username": "u"}
     with server.put("edited", **camera, password="one", queries=[]):
         for change in (
             lambda: server.http.put(URL, json=camera | {"password": "two"}),
             lambda: server.http.put(f"{URL}/queries/other", json=question("Other?")),
-            over_a_socket,
         ):
             read = server.http.get(URL)
             stale = {"If-Match": read.headers["ETag"]}

@@ -53,6 +53,6 @@ def test_a_compiler_that_was_killed_is_replaced():
 def test_stored_streams_and_settings_are_held_to_the_limit():
     stream = {"queries": [{"kind": "json", "prompt": "What?", "schema": all_of_any_ofs()}]}
     with pytest.raises(InputError, match="max_schema_ms"):
-        parse_stored(stream | {"change_gate": False}, Limits(max_schema_ms=50))
+        parse_stored(stream | {"change_gate": False}).check(Limits(max_schema_ms=50), is_stored=True)
     with pytest.raises(InputError, match="max_schema_ms"):
         load_settings(streams={"door": stream}, max_schema_ms=50)

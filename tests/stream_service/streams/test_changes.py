@@ -78,7 +78,7 @@ def test_an_outage_begins_at_the_last_answer_and_the_same_answer_ends_it(rig):
     rig.answer("open", False)  # of a frame from before the outage
     rig.stream.set_state("live", None)
     rig.answer("open", False)
-    assert [value for _, value in rig.taken()] == [True, "gap", False, "gap", False]
+    assert [value for _, value in rig.taken()] == [True, "gap", False]
 
 
 def test_a_failed_or_edited_query_has_a_gap_and_the_others_go_on(rig):

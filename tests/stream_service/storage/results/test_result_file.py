@@ -13,7 +13,7 @@ from datetime import datetime
 import pytest
 
 from stream_service.storage.results.csv_format import COLUMNS, to_csv
-from stream_service.storage.results.file import Additions, ResultFile
+from stream_service.storage.results.file import ResultFile
 from stream_service.storage.results.listing import Selection, find
 from stream_service.storage.results.rows import GAP, SKIPPED, Row, Series, to_microseconds
 from stream_service.storage.results.summary import Chart, summarize
@@ -29,7 +29,7 @@ def file(tmp_path):
 
 
 def add(file, rows, stream="door", query="q", is_crossings=False):
-    file.append({Series(stream, query, is_crossings): Additions("yes_no", "Is it?", rows)}, NOW)
+    file.append({Series(stream, query, "yes_no", "Is it?", is_crossings): rows}, NOW)
 
 
 def flicker(start, step, number):

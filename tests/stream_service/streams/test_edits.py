@@ -4,13 +4,11 @@ import pytest
 
 from stream_service.errors import InputError
 from stream_service.sources.address import parse_source
-from stream_service.streams.stored_secrets import with_stored_secrets
+from stream_service.streams.edits import with_stored_secrets
 
 
-def filled(typed, stored, follows=True):
-    return with_stored_secrets(
-        parse_source(typed), stored and parse_source(stored), login_follows_host=follows
-    )
+def filled(typed, stored):
+    return with_stored_secrets(parse_source(typed), stored and parse_source(stored))
 
 
 @pytest.mark.parametrize(
@@ -46,14 +44,14 @@ def test_any_source_that_is_read_and_written_back_is_unchanged():
         fields = rng.choices(["a=1", "a=2", "channel=3", "x", "b=", "c=d=e", "p=%40"], k=rng.randrange(5))
         path = rng.choice(["", "/live", "/pwd=s3_channel=1", "/token=t"])
         stored = parse_source(f"rtsp://u:pw@cam{path}{'?' * bool(fields)}{'&'.join(fields)}")
-        assert with_stored_secrets(parse_source(stored.shown), stored, login_follows_host=False) == stored
+        assert with_stored_secrets(parse_source(stored.shown), stored) == stored
 
 
-def test_a_setting_keeps_secrets_from_a_new_host():
+def test_secrets_are_kept_from_a_new_host():
     stored = "rtsp://u:pw@cam/a?key=k"
-    assert filled("rtsp://other/a", stored).password == filled("rtsp://CAM/b", stored, False).password == "pw"
+    assert filled("rtsp://CAM/b", stored).password == "pw"
     for typed in ("rtsp://other/a", "rtsp://cam:8554/a", "rtsp://u:new@other/a?key=***"):
         with pytest.raises(InputError, match="the host has changed"):
-            filled(typed, stored, False)
-    assert filled("rtsp://u:new@other/a", stored, False).password == "new"
-    assert filled("rtsp://other/a", "rtsp://cam/a", False).password is None
+            filled(typed, stored)
+    assert filled("rtsp://u:new@other/a", stored).password == "new"
+    assert filled("rtsp://other/a", "rtsp://cam/a").password is None

@@ -1,27 +1,43 @@
-"""Puts a camera's stored secrets back into a `PUT`. No reply holds them, so an edited copy comes without."""
+"""Applies a `PUT` to a stream. What it leaves out is kept, and so are the secrets, which no reply holds."""
 
 import re
 from collections import defaultdict, deque
 from dataclasses import replace
 
 from stream_service.errors import InputError
+from stream_service.queries.spec import LOGIN_NEEDS_URL, SOURCE_KEYS, StreamSpec
 from stream_service.sources.address import Source
 
 _MASK = re.compile(r"(?i)(?:\*|%2A){3}")  # a client may percent-encode what it was shown
 
 
-def with_stored_secrets(source: Source, stored: Source | None, *, login_follows_host: bool) -> Source:
-    """Returns the source with its masks filled in, and with the stored login if it has no password.
+def edited(former: StreamSpec, edit: StreamSpec) -> StreamSpec:
+    """Returns the stream with the edit's fields. Raises InputError."""
+    given = edit.model_fields_set
+    spec = former.model_copy(update={field: getattr(edit, field) for field in given - SOURCE_KEYS})
+    stored = former.origin
+    if "source" not in given:
+        edit = edit.model_copy(update={"source": former.source})
+    source = edit.origin
+    if (edit.username or edit.password) and not (source and source.is_network):
+        raise InputError("bad_stream", LOGIN_NEEDS_URL)
+    if source and source.is_network:
+        username = source.username or (stored.username if stored and "username" not in given else None)
+        source = with_stored_secrets(replace(source, username=username), stored)
+    return spec.with_source(source and replace(source, verify_tls=spec.verify_tls))
 
-    Raises InputError for a mask that stands for nothing, or if a secret must not go to a new host.
+
+def with_stored_secrets(source: Source, stored: Source | None) -> Source:
+    """Returns the source with its masks filled in, and with the stored password if it has none.
+
+    Raises InputError for a mask that stands for nothing, or if a secret would go to another server.
     """
-    if not source.is_network:
-        return source
-    filled = replace(source, location=_unmasked(source.location, stored))
+    is_unchanged = stored and source.location == stored.location
+    filled = source if is_unchanged else replace(source, location=_unmasked(source.location, stored))
     if stored and source.password is None:
-        filled = replace(filled, username=source.username or stored.username, password=stored.password)
+        filled = replace(filled, password=stored.password)
     uses_secrets = filled.location != source.location or (filled.password and source.password is None)
-    if stored and uses_secrets and not login_follows_host and _server(source) != _server(stored):
+    if stored and uses_secrets and _server(source) != _server(stored):
         message = 'the host has changed, so give the password and each *** again ("" for no password)'
         raise InputError("bad_source", message, param="password")
     return filled
