@@ -204,6 +204,9 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             next_event(sockets[name], "status")
             if name.startswith("pulled"):
                 stack.enter_context(server.put(name, source=cameras.url(), rotate=90, queries=[ALWAYS]))
+                set_queries(
+                    sockets[name], {"id": "beside", "kind": "yes_no", "prompt": "Is it?", "max_fps": 1}
+                )
             else:
                 set_queries(sockets[name], ALWAYS)
                 sockets[name].send(encode(QUARTERS))
@@ -236,7 +239,10 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
         heard = {name: heard[name] + until_answered(name) for name in sockets}
 
         for name, socket in sockets.items():
-            set_queries(socket, ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}})
+            if name.startswith("pulled"):
+                assert [query["id"] for query in server.stream(name)["socket_queries"]] == ["beside"]
+            never = ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}}
+            server.http.put(f"/v1/streams/{name}/queries/q", json=never).raise_for_status()
             (end,) = (
                 event for event in heard[name] + read_until(socket, "alert") if event["type"] == "alert"
             )

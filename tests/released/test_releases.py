@@ -9,8 +9,9 @@ import httpx
 import pytest
 
 from tests.released import home
+from tests.stream_service.api.test_examples import ask, yard
 from tests.support.receivers import webhook_receiver
-from tests.support.service import next_event, set_queries
+from tests.support.service import next_event
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.peers
@@ -66,6 +67,16 @@ def test_the_camera_logs_in_and_its_open_alert_ends_under_the_same_id(release):
     camera = wait_for(lambda: (found := release.server.stream("door"))["state"] != "connecting" and found)
     assert camera["state"] == "live", camera["reason"]
     with release.server.socket("door") as socket:
-        set_queries(socket)
+        release.server.http.put("/v1/streams/door", json={"queries": []})
         end = next_event(socket, "alert")
     assert (end["id"], end["state"]) == (alert["id"], "ended")
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], indirect=True, ids=lambda folder: folder.name)
+def test_the_history_is_whole_and_examples_of_an_earlier_wording_still_teach(release):
+    held = release.contents["results"]
+    listed = release.server.http.get("/v1/streams/yard/results?order=oldest").json()["results"]
+    assert listed[: len(held)] == [row | {"prompt": None} for row in held]
+    with release.server.socket("yard") as socket:
+        results = [ask(socket, yard(state)) for state in (1, 0)]
+    assert [(result["taught"], result["value"]) for result in results] == [(True, True), (True, False)]

@@ -29,7 +29,9 @@ def compiler_paused(server):
 
 def test_an_edit_holds_although_its_socket_closes_before_its_schema_is_compiled(server):
     before, after = (QUERY | {"id": "q", "schema": {"const": word}} for word in ("before", "after"))
-    with server.put("left", queries=[before]), server.socket("left") as sender:
+    with server.socket("left") as sender:
+        set_queries(sender, before)
+        wait_for(lambda: server.stream("left").get("queries"))
         with compiler_paused(server):
             with server.socket("left") as editor:
                 set_queries(editor, after)

@@ -49,7 +49,7 @@ def test_a_stored_stream_keeps_its_changes_and_gaps_also_once_it_is_removed(fake
     table = history(server, "kept", format="csv", query="sum", limit=3)
     assert table.headers["Content-Disposition"] == 'attachment; filename="kept-sum.csv"'
     rows = list(csv.DictReader(io.StringIO(table.text)))
-    assert list(rows[0]) == ["time", "pts", "stream", "query", "value", "probability", "count"]
+    assert list(rows[0]) == ["time", "pts", "stream", "query", "value", "probability", "count", "prompt"]
     assert [(row["value"], row["probability"]) for row in rows] == [
         ("", ""),
         ("two", "0.9"),

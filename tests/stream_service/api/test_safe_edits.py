@@ -69,30 +69,40 @@ def test_a_password_never_follows_to_another_server(server, other):
         assert put(server, "moved", source=other, password="").json()["has_password"] is False
 
 
-def test_stored_streams_outlast_a_socket_a_limit_and_the_settings_file(start):
+def test_a_socket_erases_no_stored_rule_or_count(start):
     line = {"id": "cars", "kind": "detect", "prompt": "car", "line": [[0.5, 0], [0.5, 1]]}
-    entry = {"streams": {"hall": CAMERA | {"password": "in-the-file", "queries": [GATE]}}}
-    with start(entry) as server:
+    with start() as server:
         put(server, "door", queries=[RULE, line])
-        put(server, "shed", **CAMERA, queries=[GATE, CAT, DOG])
-        put(server, "hall", name="Hall")
-        server.http.put("/v1/streams/hall/queries/cat", json=CAT)
         with server.socket("door") as socket:
             set_queries(socket, CAT)
-            socket.send(encode(DARK))
-            next_event(socket, "result")
-    assert b"in-the-file" not in next(server.log.parent.rglob("vlmstream.sqlite3")).read_bytes()
-    with start(entry | {"max_queries": 2}) as server:
-        door, hall = server.stream("door"), server.stream("hall")
+            ask(socket, DARK)
+    with start() as server:
+        door = server.stream("door")
         assert (ids(door["queries"]), list(door["counts"])) == (["gate", "cars"], ["cars"])
-        assert (hall["name"], ids(hall["queries"]), hall["has_password"]) == ("Hall", ["gate", "cat"], True)
-        assert (hall["origin"], hall["edited"]) == ("settings", True)
+
+
+def test_a_stream_that_did_not_start_keeps_its_password(start):
+    with start() as server:
+        put(server, "shed", **CAMERA, queries=[GATE, CAT, DOG])
+    with start({"max_queries": 2}) as server:
+        assert put(server, "shed", name="Shed").status_code == 400
         with server.socket("shed") as socket:
             assert "could not start" in next_event(socket, "error")["message"]
-        assert put(server, "shed", name="Shed").json()["error"]["code"] == "limit_exceeded"
         assert put(server, "shed", source=CAMERA["source"], queries=[GATE]).json()["has_password"]
-    entry["streams"]["hall"]["rotate"] = 90
-    with start(entry) as server:
+
+
+def test_an_edit_holds_until_its_entry_in_the_settings_changes(start):
+    settings = {"streams": {"hall": CAMERA | {"password": "in-the-file", "queries": [GATE]}}}
+    with start(settings) as server:
+        put(server, "hall", name="Hall")
+        server.http.put("/v1/streams/hall/queries/cat", json=CAT)
+    assert b"in-the-file" not in next(server.log.parent.rglob("vlmstream.sqlite3")).read_bytes()
+    with start(settings) as server:
+        hall = server.stream("hall")
+        assert (hall["name"], ids(hall["queries"]), hall["has_password"]) == ("Hall", ["gate", "cat"], True)
+        assert (hall["origin"], hall["edited"]) == ("settings", True)
+    settings["streams"]["hall"]["rotate"] = 90
+    with start(settings) as server:
         hall = server.stream("hall")
         assert (hall["name"], ids(hall["queries"]), hall["edited"]) == (None, ["gate"], False)
 

@@ -12,7 +12,7 @@ def test_watch_writes_a_row_for_each_result(tmp_path):
     run = vlmstream("watch", tmp_path, "--yes-no", "Is it?", "--detect", "cat", "--csv", table, fake=True)
     with table.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["time", "pts", "stream", "query", "value", "probability", "count"]
+    assert list(rows[0]) == ["time", "pts", "stream", "query", "value", "probability", "count", "prompt"]
     assert [(row["time"], float(row["pts"]), row["query"], json.loads(row["value"])) for row in rows] == [
         (result["time"], result["pts"], result["query"], result["value"])
         for result in map(json.loads, run.stdout.splitlines())

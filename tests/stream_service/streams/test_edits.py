@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_any_source_that_is_read_and_written_back_is_unchanged():
         fields = rng.choices(["a=1", "a=2", "channel=3", "x", "b=", "c=d=e", "p=%40"], k=rng.randrange(5))
         path = rng.choice(["", "/live", "/pwd=s3_channel=1", "/token=t"])
         stored = parse_source(f"rtsp://u:pw@cam{path}{'?' * bool(fields)}{'&'.join(fields)}")
-        assert with_stored_secrets(parse_source(stored.shown), stored) == stored
+        assert with_stored_secrets(replace(parse_source(stored.shown), username="u"), stored) == stored
 
 
 def test_secrets_are_kept_from_a_new_host():
