@@ -44,6 +44,7 @@ class ModelInfo(ABC):
     context: int = 0  # the most tokens in a prompt and its answer together, if that is known
     kv_tokens: int = 0  # positions in its KV pool, if it has one
     fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
+    outage: str | None = None  # why the server that runs it does not answer at present
 
     @abstractmethod
     def check_pictures(self, count: int) -> None:
