@@ -54,7 +54,7 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
     outgoing, received, sent_limit, sent_at = Outgoing(), 0, -1, 0.0
     info, shared_until = None, math.inf
     while True:
-        if runner.info is not info:  # at the start, and after a later fallback
+        if runner.info is not info:  # at the start, and after a fallback or an outage
             parent.send(info := runner.info)
         events, released = outgoing.sift(runner.tick())
         usage, limit, busy, now = runner.usage, received + runner.credits, runner.busy, time.monotonic()

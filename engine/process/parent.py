@@ -97,7 +97,7 @@ class ModelProcess(Generic[Info]):
     @property
     def status(self) -> ModelStatus:
         if self.info:
-            return ModelStatus(self._runner, "ready", self.info.device)
+            return ModelStatus(self._runner, "failed" if self.info.outage else "ready", self.info.device)
         is_idle = self._on_demand and not self._wanted.is_set()
         starting = "recovering" if self.has_been_ready else self.progress.stage
         return ModelStatus(self._runner, "failed" if self.failure else "idle" if is_idle else starting, None)
@@ -294,7 +294,7 @@ class ModelProcess(Generic[Info]):
         self.on_output(events)
 
     def _set_info(self, info: Info) -> None:
-        """Takes the child's info, which comes when it is ready, and again after a later fallback."""
+        """Takes the child's info, which comes when it is ready, and again whenever it changes."""
         if not self.info:
             if self.has_been_ready:
                 log.info("%s is ready again", self.config.model)

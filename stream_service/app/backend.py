@@ -140,7 +140,10 @@ class LocalBackend:
 
     def health(self) -> Health:
         links = self._node.links.items()
-        models = tuple(ModelHealth(name, link.status, link.info, link.failure) for name, link in links)
+        models = tuple(
+            ModelHealth(name, link.status, link.info, link.info.outage if link.info else link.failure)
+            for name, link in links
+        )
         return Health.of(self._process)._replace(models=models)
 
     def replicas(self) -> None:

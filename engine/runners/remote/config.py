@@ -67,6 +67,7 @@ class RemoteInfo(ModelInfo):
     model: str
     tiling: Tiling = field(default_factory=NoTiling)
     fallbacks: tuple[str, ...] = ()  # a sentence for each part of the API that the server has refused
+    outage: str | None = None
 
     def check_pictures(self, count: int) -> None:
         """Takes any number. A server that does not will fail that request alone."""

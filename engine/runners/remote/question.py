@@ -18,7 +18,7 @@ from engine.request import Choice, Json, YesNo
 from engine.runners.answers import Answer
 from engine.runners.remote.client import CallError, UnreadableError
 from engine.runners.remote.config import RemoteConfig
-from engine.runners.remote.options import option_masses, read_option
+from engine.runners.remote.options import YES_OR_NO, option_masses, read_option, starts_with_lone_word
 from engine.runners.remote.reply import Reply
 from engine.runners.remote.secret import KeyFilter, secret_key, without_key
 from engine.runners.remote.server import Server
@@ -26,6 +26,7 @@ from engine.runners.turns import Turn, with_prompt
 
 _LOGPROBS = {"logprobs": True, "top_logprobs": 20}  # the most that OpenAI and vLLM give
 _SPARE_TOKENS = 8  # for what a model writes around an option, as in "**Yes**."
+_UNSURE = "Cannot tell"  # offered beside yes and no, so that a schema forces neither
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
@@ -61,19 +62,26 @@ class Question:
 
     async def _write(self) -> Finish:
         """Streams free text. Stop strings apply here, since a server would apply them to thinking too."""
-        key_filter, most = KeyFilter(self._config.api_key), self._branch.max_tokens
+        key_filter, most, written = KeyFilter(self._config.api_key), self._branch.max_tokens, ""
 
-        def take(text: str, reply: Reply) -> bool:
-            if reply.pieces <= most:  # the server's limit has room for thinking
-                self.answer.write(key_filter.push(text))
-            return self.answer.is_stopped or reply.pieces > most
+        def take(reply: Reply) -> bool:
+            """Writes what is new. A reply that was asked for again first repeats what is written."""
+            nonlocal written
+            text = "".join(reply.content.pieces[:most])  # the server's limit has room for thinking
+            if len(text) > len(written) and text.startswith(written):
+                self.answer.write(key_filter.push(text[len(written) :]))
+                written = text
+            return self.answer.is_stopped or len(reply.content.pieces) > most
 
         body = self._body("", most) | {"stream": True, "stream_options": {"include_usage": True}}
         reply = self._count(await self._server.reply(body, is_live=self.is_live, on_text=take))
+        take(reply)
+        if not reply.text.startswith(written):
+            raise UnreadableError("the model has begun to think, which spoiled this answer; ask again")
         if not reply.text:
             raise UnreadableError("the model's answer is empty")
         self.answer.write(key_filter.held)
-        is_cut = reply.finish == "length" or reply.pieces > most
+        is_cut = reply.finish == "length" or len(reply.content.pieces) > most
         return "length" if is_cut and not self.answer.is_stopped else "stop"
 
     async def _yes_or_no(self, measure: bool) -> None:
@@ -81,9 +89,14 @@ class Question:
         reply = await self._call(
             self._body("" if is_told else "Answer yes or no.", _SPARE_TOKENS) | _LOGPROBS
         )
-        if not (word := read_option(reply.text, ("Yes", "No"))):
-            raise self._unreadable("is neither yes nor no", reply)
-        if masses := option_masses(reply.text, reply.positions, ("Yes", "No")):
+        text = reply.content.marked or reply.text
+        if not (word := YES_OR_NO.get(read_option(text, YES_OR_NO) or "")):
+            # Under a schema, "No image was sent" could become a no.
+            if starts_with_lone_word(text):
+                word = await self._choose_under_schema(("Yes", "No", _UNSURE))
+            if not word or word == _UNSURE:
+                raise self._unreadable("is neither yes nor no", reply)
+        elif masses := option_masses(text, reply.positions, YES_OR_NO):
             total = sum(masses.values())
             self.fields["probability"] = masses["Yes"] / total
             self.fields["answer_mass"] = min(total, 1.0) if measure else None
@@ -92,27 +105,31 @@ class Question:
 
     async def _choose(self, choices: Sequence[str]) -> None:
         """Asks in plain words, which gives probabilities. If the model strays, asks again under a schema."""
-        instruction = f"Answer with exactly one of these, and nothing else: {'; '.join(choices)}"
-        most = max(len(choice.encode()) for choice in choices) + _SPARE_TOKENS
-        reply = await self._call(self._body(instruction, most) | _LOGPROBS)
-        if not (choice := read_option(reply.text, choices)):
-            choice = await self._choose_under_schema(instruction, most, choices)
-        elif masses := option_masses(reply.text, reply.positions, choices):
+        reply = await self._call(self._choice_body(choices, _SPARE_TOKENS) | _LOGPROBS)
+        text = reply.content.marked or reply.text
+        if not (choice := read_option(text, choices)):
+            if not (choice := await self._choose_under_schema(choices)):
+                raise self._unreadable("is none of the choices", reply)
+        elif masses := option_masses(text, reply.positions, {each: each for each in choices}):
             shares = {name: mass / sum(masses.values()) for name, mass in masses.items()}
             choice = choice if self._branch.temperature else max(shares, key=shares.__getitem__)
             self.fields |= {"probability": shares[choice], "probabilities": shares}
         self.answer.write(choice)
 
-    async def _choose_under_schema(self, instruction: str, most: int, choices: Sequence[str]) -> str:
+    async def _choose_under_schema(self, choices: Sequence[str]) -> str | None:
         properties = {"answer": {"type": "string", "enum": list(choices)}}
         schema = {"type": "object", "properties": properties, "required": ["answer"]}
-        body = self._body(instruction, most + 2 * _SPARE_TOKENS)
+        body = self._choice_body(choices, 3 * _SPARE_TOKENS)
         reply = await self._call(body | _response_format(schema | {"additionalProperties": False}))
         with suppress(ValueError, RecursionError):
             match json.loads(reply.text):
                 case {"answer": str(choice)} if choice in choices:
                     return choice
-        raise self._unreadable("is none of the choices", reply)
+        return read_option(reply.content.marked or reply.text, choices)  # the server may ignore schemas
+
+    def _choice_body(self, choices: Sequence[str], spare_tokens: int) -> dict[str, Any]:
+        instruction = f"Answer with exactly one of these, and nothing else: {'; '.join(choices)}"
+        return self._body(instruction, max(len(choice.encode()) for choice in choices) + spare_tokens)
 
     async def _fill_in(self, schema: dict[str, Any]) -> Finish:
         # The model is shown the schema, since servers only hold it to one, and some ignore it.
@@ -139,7 +156,7 @@ class Question:
 
     def _count(self, reply: Reply) -> Reply:
         self.answer.prompt_tokens = reply.prompt_tokens
-        self.fields["tokens"] = (0,) * (reply.completion_tokens or reply.pieces)  # their ids are not known
+        self.fields["tokens"] = (0,) * (reply.completion_tokens or len(reply.content.pieces))  # ids unknown
         return reply
 
     def _body(self, instruction: str, max_tokens: int) -> dict[str, Any]:

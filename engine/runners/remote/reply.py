@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from engine.runners.remote.client import UnreadableError
+from engine.runners.remote.tags import TaggedText
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _MOST_TOKENS = 1 << 20  # that a server's count is believed up to
 
 
@@ -19,34 +19,39 @@ class Reply:
     """What a server has sent so far."""
 
     def __init__(self) -> None:
-        self.text = ""  # without thinking, or space at its start
+        self.content = TaggedText()
         self.finish: str | None = None
         self.has_thought = False
-        self.pieces = 0  # of the text, each of at least one token
         self.prompt_tokens = self.completion_tokens = 0
         self.positions: list[Position] = []  # those of the thinking too, from some servers
         self._has_content = False
-        self._start: str | None = ""  # the content, until it is known where the answer starts
+
+    @property
+    def text(self) -> str:
+        """The answer, without thinking, tags, or space at its start."""
+        return "".join(self.content.pieces)
 
     @property
     def ran_out_thinking(self) -> bool:
         """Whether thinking has used up the tokens. OpenAI's is hidden, and leaves only an empty reply."""
         return self.finish == "length" and (self.has_thought or not self._has_content)
 
-    def add(self, chunk: dict[str, Any]) -> str:
-        """Takes a chunk or a whole completion, and returns the answer's new text. Raises UnreadableError."""
+    def add(self, chunk: dict[str, Any]) -> None:
+        """Takes a chunk or a whole completion. Raises UnreadableError."""
         try:
-            return self._add(chunk)
+            self._add(chunk)
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
             raise UnreadableError("the reply of the model's server is not a chat completion") from None
 
-    def _add(self, chunk: dict[str, Any]) -> str:
+    def _add(self, chunk: dict[str, Any]) -> None:
         if usage := chunk.get("usage"):
-            counts = (int(usage.get(name) or 0) for name in ("prompt_tokens", "completion_tokens"))
-            self.prompt_tokens, self.completion_tokens = (min(max(n, 0), _MOST_TOKENS) for n in counts)
+            counts = (int(usage.get(f"{name}_tokens") or 0) for name in ("prompt", "completion", "total"))
+            self.prompt_tokens, self.completion_tokens, total = (min(max(n, 0), _MOST_TOKENS) for n in counts)
             self.has_thought |= bool((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+            # Gemini counts its thinking only in the total.
+            self.has_thought |= 0 < self.prompt_tokens + self.completion_tokens < total
         if not chunk.get("choices"):
-            return ""
+            return
         choice = chunk["choices"][0]
         is_whole = "message" in choice and "delta" not in choice
         message = choice["message"] if is_whole else choice.get("delta") or {}
@@ -60,25 +65,8 @@ class Reply:
             self.has_thought |= any(part["type"] == "thinking" for part in content)
             content = "".join(part["text"] for part in content if part["type"] == "text")
         self._has_content |= bool(content)
-        text = self._past_thinking(content.encode(errors="replace").decode())
-        text = text if self.text else text.lstrip()
-        self.text += text
-        self.pieces += bool(text)
-        return text
-
-    def _past_thinking(self, content: str) -> str:
-        if self._start is None:
-            return content
-        self._start = start = (self._start + content).lstrip()
-        if _CLOSE in start:  # the opening tag may have been part of the prompt
-            self.has_thought, start = True, start.partition(_CLOSE)[2]
-        elif start.startswith(_OPEN):
-            self.has_thought = True
-            return ""
-        elif _OPEN.startswith(start) and not self.finish:
-            return ""
-        self._start = None
-        return start
+        self.content.push(content.encode(errors="replace").decode(), is_last=bool(self.finish))
+        self.has_thought |= self.content.is_opened or self.content.is_closed
 
 
 def _positions(logprobs: Any) -> list[Position]:

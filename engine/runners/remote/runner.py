@@ -1,8 +1,6 @@
 """A model on an OpenAI-compatible server, behind the same calls as `Engine`."""
 
 import asyncio
-import base64
-import io
 import time
 from dataclasses import replace
 
@@ -14,17 +12,17 @@ from engine.request import Picture, Pixels, Request
 from engine.runners.answers import Answer, Outbox
 from engine.runners.remote.client import CallError
 from engine.runners.remote.config import RemoteConfig, RemoteInfo
+from engine.runners.remote.monitor import Monitor
 from engine.runners.remote.question import DataUrl, Question
-from engine.runners.remote.server import Server
+from engine.runners.remote.server import Server, data_url
 from engine.runners.turns import to_turns
 from engine.vision.tiling import NoTiling
 
-_JPEG_QUALITY = 90
 _WAIT_S = 0.01  # the longest that a tick waits for the server
 
 
 class RemoteRunner:
-    """Makes a call for each branch. It starts without contacting the server, which may be down.
+    """Makes a call for each branch. It starts even if the server is down, which `info.outage` then says.
 
     The calls run on an event loop of its own, which turns only within `tick`.
     """
@@ -36,6 +34,7 @@ class RemoteRunner:
         self._config = config
         self._server, self._outbox = Server(config), Outbox()
         self._loop = asyncio.new_event_loop()
+        self._monitor = Monitor(self._server, self._loop, config.timeout_s)
         self._calls: dict[Answer, asyncio.Task[None]] = {}
         self._in_flight = asyncio.Semaphore(config.max_calls)
 
@@ -79,12 +78,16 @@ class RemoteRunner:
         """Advances the calls for a moment, and returns what happened since the last tick."""
         self.usage = Usage()
         if self._calls:
+            self._monitor.postpone()
             wait_s = 0.0 if self._outbox.events else _WAIT_S
             first = asyncio.wait(self._calls.values(), timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
             self._loop.run_until_complete(first)
             self._calls = {answer: call for answer, call in self._calls.items() if not call.done()}
-        if (sentences := tuple(self._server.dialect.sentences.values())) != self.info.fallbacks:
-            self.info = replace(self.info, fallbacks=sentences)
+        elif not self._outbox.busy:
+            self._monitor.advance(_WAIT_S)
+        sentences, outage = tuple(self._server.dialect.sentences.values()), self._server.failure
+        if (sentences, outage) != (self.info.fallbacks, self.info.outage):
+            self.info = replace(self.info, fallbacks=sentences, outage=outage)
         return self._outbox.take()
 
     def generate(self, request: Request) -> list[Result]:
@@ -97,14 +100,13 @@ class RemoteRunner:
 
     def close(self) -> None:
         """Closes the connections of a runner that is not busy."""
+        self._monitor.postpone()
         self._loop.run_until_complete(self._server.client.close())
         self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         self._loop.close()
 
     def _to_data_url(self, pixels: Pixels) -> DataUrl:
-        jpeg = io.BytesIO()
-        Image.fromarray(self.info.tiling.cut(pixels).pixels).save(jpeg, "JPEG", quality=_JPEG_QUALITY)
-        return DataUrl(f"data:image/jpeg;base64,{base64.b64encode(jpeg.getbuffer()).decode()}")
+        return DataUrl(data_url(Image.fromarray(self.info.tiling.cut(pixels).pixels)))
 
     async def _answer(self, question: Question, submitted_at: float) -> None:
         answer, server, timeout_s = question.answer, self._server, self._config.timeout_s
@@ -118,8 +120,11 @@ class RemoteRunner:
                     finish = await question.ask()
             except TimeoutError:
                 server.timed_out_at = time.monotonic()
-                waited_for = f"; {server.last_failure}" if server.pause_left_s else ""
-                why = f"the model's server gave no answer within {timeout_s:g} s (timeout_s){waited_for}"
+                why = f"the model's server gave no answer within {timeout_s:g} s (timeout_s)"
+                if server.pause_left_s and server.failure:
+                    why += f"; {server.failure}"
+                else:
+                    server.failure = why
             except CallError as error:
                 why = str(error)
             except Exception as error:  # a traceback is not logged, since its message may quote the server

@@ -240,9 +240,10 @@ def test_a_schema_cannot_make_it_fetch_an_address(connect, monkeypatch):
     ],
 )
 def test_streamed_text(connect, reply, stop, text, finish):
-    runner, server = connect(reply)
+    runner, server = connect(completion("No"), reply)
+    ask(runner, YES_NO)  # which shows that its text is no thinking, and can be passed on at once
     result = ask(runner, Branch("What?", max_tokens=4, stop=stop))
-    assert (result.text, result.finish, len(server.calls)) == (text, finish, 1)
+    assert (result.text, result.finish, len(server.calls)) == (text, finish, 2)
 
 
 @pytest.mark.parametrize(
@@ -304,7 +305,9 @@ def test_no_frame_is_taken_or_kept_while_retry_after_lasts(connect, as_date):
 
 
 def test_calls_in_flight_are_bounded_and_a_cancel_closes_one(connect):
-    runner, server = connect(HOLD, [*chunks("A", finish=None), HOLD], HOLD)
+    runner, server = connect(completion("No"), HOLD, [*chunks("A", finish=None), HOLD], HOLD)
+    ask(runner, YES_NO)
+    server.calls.clear()
     first, second, events = Request([FRAME], [TEXT]), Request([FRAME], [TEXT, TEXT]), []
 
     def tick_until(condition):
@@ -398,7 +401,7 @@ async def test_in_its_process_it_starts_without_torch_or_a_server_and_recovers()
 
         try:
             assert "the connection to the model's server failed" in (await answer()).error
-            assert process.status == ("remote", "ready", "remote")
+            await until(lambda: process.status == ("remote", "failed", "remote"))
             placeholder.close()
             with chat_server(lambda _: completion("Yes"), port):
                 assert (await answer()).text == "Yes" and process.restarts == 0

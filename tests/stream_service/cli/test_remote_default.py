@@ -1,10 +1,12 @@
 """The commands, with a remote model as the default one."""
 
 import json
+from socket import socket as Socket
 
 from tests.support.chat_server import chat_server, completion, refusal
 from tests.support.pictures import QUARTERS, encode
 from tests.support.service import next_event, serving, set_queries, vlmstream
+from tests.support.waiting import wait_for
 
 KEY = "sk-not-to-be-shown"
 
@@ -26,6 +28,25 @@ def test_a_remote_models_answers_and_failures_reach_a_stream(tmp_path):
             assert health.json()["models"]["default"]["runner"] == "remote"
     assert remote.calls[0].headers["Authorization"] == f"Bearer {KEY}"
     assert KEY not in json.dumps(error) + health.text + server.log.read_text()
+
+
+def test_healthz_says_that_a_remote_models_server_is_down_until_it_is_back(tmp_path):
+    def model():
+        health = server.http.get("/healthz")
+        assert health.status_code == 200
+        return health.json()["models"]["default"]
+
+    with Socket() as placeholder:  # which refuses connections, and keeps the port ours
+        placeholder.bind(("127.0.0.1", 0))
+        port = placeholder.getsockname()[1]
+        flags = ["--model-url", f"http://127.0.0.1:{port}/v1?key={KEY}", "--model", "big"]
+        with serving(tmp_path / "log", *flags) as server:
+            wait_for(lambda: model()["state"] == "failed")
+            assert "connection" in (error := model()["error"]) and KEY not in error
+            placeholder.close()
+            with chat_server(lambda _: completion("OK"), port):
+                wait_for(lambda: model()["state"] == "ready")
+                assert model()["error"] is None
 
 
 def test_doctor_asks_each_remote_model(tmp_path):
