@@ -9,15 +9,20 @@ import shutil
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 SHARED_MEMORY_CURE = "give a container --shm-size 1g, or make /dev/shm larger"
 _PR_SET_PDEATHSIG = 1
 LOW_PRIORITY = 15  # as a niceness: a thirtieth of a usual thread's share of a busy core
+
+T = TypeVar("T")
 
 
 def end_with_parent() -> None:
@@ -42,18 +47,28 @@ def signal_at_parents_end(parent: int, number: signal.Signals) -> None:
         os._exit(1)
 
 
-def lower_priority(pid: int) -> None:
-    """Has a process give way to others on a busy core. Only root could undo that."""
-    with suppress(psutil.Error, OSError):  # it has ended, or is lower already
-        process = psutil.Process(pid)
-        if sys.platform == "win32":
-            process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
-        elif sys.platform == "linux":  # each thread has a niceness of its own, which its new threads take
-            for thread in process.threads():
-                with suppress(ProcessLookupError):
-                    os.setpriority(os.PRIO_PROCESS, thread.id, LOW_PRIORITY)
-        else:
-            process.nice(LOW_PRIORITY)
+def at_low_priority(work: Callable[[], T]) -> T:
+    """Runs `work` so that it gives way to others on a busy core. The caller's priority stays as it is.
+
+    Only root can lower a niceness again. On Linux each thread has its own, which its new threads take, so the
+    work runs on a thread that is kept for this. On macOS it is the whole process's, and is left alone.
+    """
+    if sys.platform == "linux":
+        return _low_priority_thread().submit(work).result()
+    if sys.platform == "win32":
+        process = psutil.Process()
+        usual = process.nice()
+        process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+        try:
+            return work()
+        finally:
+            process.nice(usual)
+    return work()
+
+
+@cache
+def _low_priority_thread() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "low priority", lambda: os.nice(max(LOW_PRIORITY - os.nice(0), 0)))
 
 
 def reserve_shared_memory(memory: SharedMemory, offset: int, size: int) -> None:

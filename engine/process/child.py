@@ -1,12 +1,12 @@
 """A model's own process: one thread that polls its socket, ticks, and writes one message for each tick."""
 
 import gc
-import math
 import select
 import socket
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from tqdm import tqdm
 
@@ -31,6 +31,7 @@ from engine.process.spawning import READ_BYTES, Decoder, encode
 from engine.request import Request
 from engine.runners.base import Runner
 from engine.runners.registry import StartRunner
+from engine.system import at_low_priority
 
 _QUIET_S = 0.25  # the longest that a busy child goes without sending a tick
 
@@ -52,11 +53,14 @@ def main(connection: socket.socket, config: ModelConfig, start: StartRunner) -> 
 
 def _serve(runner: Runner, parent: "_Parent") -> None:
     outgoing, received, sent_limit, sent_at = Outgoing(), 0, -1, 0.0
-    info, shared_until = None, math.inf
+    info, is_shared, shared_until = None, False, 0.0
     while True:
         if runner.info is not info:  # at the start, and after a fallback or an outage
             parent.send(info := runner.info)
-        events, released = outgoing.sift(runner.tick())
+        if is_shared != (time.monotonic() < shared_until):
+            is_shared = not is_shared
+            at_low_priority(partial(runner.share_cores, is_shared))  # each thread has its own count in torch
+        events, released = outgoing.sift(at_low_priority(runner.tick) if is_shared else runner.tick())
         usage, limit, busy, now = runner.usage, received + runner.credits, runner.busy, time.monotonic()
         if runner.fault:  # the parent fails what is in flight, as it does after a crash
             good = [event for event in events if not (isinstance(event, Result) and event.error)]
@@ -66,9 +70,6 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
         if events or released or usage.seconds or limit != sent_limit or not busy or now > sent_at + _QUIET_S:
             parent.send(Tick(events, limit, usage, released))
             sent_limit, sent_at = limit, now
-        if now > shared_until:
-            runner.share_cores(False)
-            shared_until = math.inf
         for message in parent.receive(wait=not busy):
             if isinstance(message, tuple):
                 request, parts, branches, owner, wants_tokens = message
@@ -83,7 +84,6 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
             elif isinstance(message, Forget):
                 runner.forget(message.stream)
             elif isinstance(message, ShareCores):
-                runner.share_cores(True)
                 shared_until = time.monotonic() + SHARING_S
             elif isinstance(message, Attach):
                 attach(message.memory)

@@ -30,7 +30,6 @@ from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from engine.process.watchdog import HANG_S, Watchdog
 from engine.request import Picture, Request, Role
 from engine.runners.registry import RUNNERS, StartRunner
-from engine.system import lower_priority
 
 log = logging.getLogger(__name__)
 
@@ -118,12 +117,11 @@ class ModelProcess(Generic[Info]):
     def give_way(self) -> None:
         """Has a model on the CPU leave room for urgent work. Call it again and again while that lasts.
 
-        The model takes its threads back soon after the last call. Its priority stays low until it restarts.
+        The model takes its threads and its priority back soon after the last call.
         """
         is_due = (now := time.monotonic()) > self._gave_way_at + SHARING_S / 3
-        if is_due and self.pid and self.info and self.info.device == "cpu":
+        if is_due and self.info and self.info.device == "cpu":
             self._gave_way_at = now
-            lower_priority(self.pid)
             self._send(ShareCores())
 
     def lease(self) -> Lease | None:

@@ -85,7 +85,7 @@ def test_a_turned_source_is_tracked_in_its_ingest_worker(tmp_path):
         usual = psutil.Process(server.process.pid).nice()
         assert {worker.nice() for worker in server.workers()} == {usual}
         threads = server.engine().threads()
-        assert {psutil.Process(thread.id).nice() for thread in threads} == {max(usual, LOW_PRIORITY)}
+        assert {psutil.Process(thread.id).nice() for thread in threads} == {usual, max(usual, LOW_PRIORITY)}
 
 
 def test_watch_prints_and_draws_tracks_and_gives_the_same_on_every_run(tmp_path):

@@ -12,7 +12,6 @@ import json
 import os
 import time
 from collections import deque
-from pathlib import Path
 
 from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, Point, Points, Result, YesNo
 from engine.config import LoadError
@@ -25,7 +24,7 @@ BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
 
 
 class FakeRunner:
-    fault = None
+    fault, is_shared = None, False
 
     def __init__(self, info):
         while os.path.exists(os.environ.get("FAKE_MODEL_HOLD", "")):  # noqa: PTH110 (Path("") exists)
@@ -67,9 +66,7 @@ class FakeRunner:
         pass
 
     def share_cores(self, is_shared):
-        """The file that FAKE_MODEL_SHARING names exists meanwhile."""
-        if mark := os.environ.get("FAKE_MODEL_SHARING"):
-            Path(mark).touch() if is_shared else Path(mark).unlink()
+        self.is_shared = is_shared
 
     def tick(self):
         events, self._events, self.usage = self._events, [], Usage()

@@ -94,6 +94,8 @@ class TransformersRunner:
     def share_cores(self, is_shared: bool) -> None:
         """Runs the next batches on half of torch's threads, or on all of them again."""
         self._threads = max(self._all_threads // 2, 1) if is_shared else self._all_threads
+        self._worker.shutdown(wait=False)  # a new one takes the priority of the thread that ticks
+        self._worker = ThreadPoolExecutor(1, "generate")
 
     def tick(self) -> list[Event]:
         """Starts a batch if none runs, and returns what happened since the last tick."""

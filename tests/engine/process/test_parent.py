@@ -11,12 +11,14 @@ import pytest
 import torch
 
 from engine import Branch, DetectorConfig, Engine, EngineConfig, LoadError, Request, Result, Token
-from engine.process.messages import Cancel
+from engine.process.messages import SHARING_S, Cancel
 from engine.process.parent import EngineProcess, ModelProcess
 from engine.process.spawning import Decoder, encode
 from engine.process.watchdog import Watchdog
+from engine.system import LOW_PRIORITY
 from tests.support.fake_models import start_detector
 from tests.support.hand_driven import INFO
+from tests.support.niceness import start_as_user
 from tests.support.oracle import noise
 from tests.support.waiting import until
 
@@ -124,17 +126,23 @@ async def test_a_detectors_death_is_logged_as_the_detectors(caplog):
     )
 
 
-async def test_a_model_that_gives_way_shares_the_cores_for_a_while(tmp_path, monkeypatch):
-    monkeypatch.setenv("FAKE_MODEL_SHARING", str(mark := tmp_path / "sharing"))
-    process = ModelProcess(DetectorConfig(), start=start_detector)
+async def test_a_model_that_gives_way_shares_the_cores_at_a_low_priority_only_for_a_while():
+    async def niceness():
+        await until(lambda: process.credits)
+        process.submit(Request([], [Branch("How nice?")]), tokens=False)
+        await until(lambda: results)
+        return results.pop().text
+
+    process, results = ModelProcess(DetectorConfig(), start=start_as_user), []
+    process.on_output = results.extend
     process.give_way()  # there is no child yet
     running = asyncio.create_task(process.run())
     try:
-        await until(lambda: process.info)
-        assert not mark.exists()
+        assert await niceness() == (usual := f"{os.nice(0)} False")
         process.give_way()
-        await until(mark.exists)
-        await until(lambda: not mark.exists())
+        assert await niceness() == f"{max(os.nice(0), LOW_PRIORITY)} True"
+        await asyncio.sleep(SHARING_S)
+        assert await niceness() == usual
     finally:
         running.cancel()
         await asyncio.wait([running])
