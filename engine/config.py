@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
-from engine.models.smolvlm.tiling import SmolTiling
 from engine.request import Branch, Locate
 from engine.vision.tiling import NoTiling, Tiling
 
@@ -40,7 +39,6 @@ class ModelInfo(ABC):
     locates: bool  # it gives boxes and points
     counts_work: bool = False  # its results say how many patches and tokens they cost
     has_features: bool = False  # it honours `Branch.features`
-    gives_probability: bool = True  # its yes/no and choice results have probabilities
     context: int = 0  # the most tokens in a prompt and its answer together, if that is known
     kv_tokens: int = 0  # positions in its KV pool, if it has one
     fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
@@ -107,9 +105,8 @@ class EngineInfo(ModelInfo):
     pipeline: bool
     random_weights: bool
     tile: int  # the side of the square tile that the model sees, or of one as large, in pixels
-    exact_resize_edge: int | None  # when exact: the longest edge of the model's own first resize
     tiles: bool = False
-    tiling: Tiling = field(default_factory=SmolTiling)
+    tiling: Tiling
     context: int = 0
     kv_tokens: int = 0
     draft: bool = False

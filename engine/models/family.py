@@ -32,7 +32,6 @@ class LoadedModel:
     tiling: Tiling
     sizes: dict[str, int]  # the number of values in each of its tensors, by name
     products: Products
-    exact_resize_edge: int | None = None  # as `EngineInfo` has it
     region_format: RegionFormat | None = None
     is_measured: bool = False  # as its family has it
     # What makes transformers' image processor cut a picture as `tiling` does; None if it lacks the family.

@@ -60,7 +60,6 @@ class Engine:
             pipeline=config.pipeline,
             random_weights=config.random_weights,
             tile=shape.tile,
-            exact_resize_edge=loaded.exact_resize_edge,
             tiles=config.tiles,
             tiling=tiling,
             context=shape.context,

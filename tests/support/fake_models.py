@@ -110,7 +110,7 @@ def start_engine(config, on_progress):
         raise LoadError("broken cannot be loaded")
     while config.model == "endless":
         time.sleep(0.02)
-    kind = {"kernels": "none", "shortcuts": (), "pipeline": True, "exact_resize_edge": None}
+    kind = {"kernels": "none", "shortcuts": (), "pipeline": True}
     return FakeRunner(
         EngineInfo(
             **_facts(config), **kind, tile=32, tiling=SmolTiling(side=32), context=8192, kv_tokens=16384

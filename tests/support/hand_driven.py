@@ -19,7 +19,6 @@ INFO = EngineInfo(
     pipeline=True,
     random_weights=False,
     tile=4,
-    exact_resize_edge=None,
     tiling=SmolTiling(side=4),
     kv_tokens=8192,
 )

@@ -48,7 +48,6 @@ def _build(
     tiling = SmolTiling(
         side=model.shape.tile, longest_edge=longest_edge, exact=config.exact, detail=config.tiles
     )
-    edge = longest_edge if config.exact else None
     return LoadedModel(
         folder,
         model,
@@ -58,7 +57,6 @@ def _build(
         tiling,
         weights.sizes,
         products,
-        edge,
         processor_options={"do_image_splitting": config.tiles},
     )
 

@@ -33,7 +33,6 @@ class TransformersInfo(ModelInfo):
     runner = "transformers"
     locates = False
     has_features = False
-    gives_probability = True
 
     model: str
     device: str

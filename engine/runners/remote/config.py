@@ -62,7 +62,6 @@ class RemoteInfo(ModelInfo):
     random_weights = False
     locates = False
     has_features = False
-    gives_probability = False  # a result has one only if the server sent logprobs
 
     model: str
     tiling: Tiling = field(default_factory=NoTiling)
