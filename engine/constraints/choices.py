@@ -8,12 +8,12 @@ its tokens gives the probability of the next, and the last that of an ending. So
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.constraints.base import OVERFLOW
+from engine.constraints.base import MAX_PROBES, OVERFLOW
 
 
 class Spelling(NamedTuple):
@@ -22,6 +22,26 @@ class Spelling(NamedTuple):
     choice: str
     tokens: tuple[int, ...]
     endings: tuple[int, ...]
+
+
+def spell(
+    choices: Sequence[str],
+    encode: Callable[[str], tuple[int, ...]],
+    starts: Sequence[str],
+    end_tokens: Collection[int],
+) -> list[Spelling]:
+    """Returns each choice as typed and with a capital, after each text with which an answer may start.
+
+    A full stop may end a choice, unless that makes it another one.
+    """
+    ends, spellings = tuple(sorted(end_tokens))[: MAX_PROBES - 1], []
+    full_stop = encode("a.")[-1]  # alone, some tokenizers would give it a space
+    for choice in choices:
+        capitalised = choice[0].upper() + choice[1:]
+        for form in [choice] if capitalised in choices else [choice, capitalised]:
+            endings = ends if f"{form}." in choices else (*ends, full_stop)
+            spellings += [Spelling(choice, encode(start + form), endings) for start in starts]
+    return spellings
 
 
 class ChoiceScorer:

@@ -9,8 +9,8 @@ from itertools import islice, takewhile
 from typing import Any, cast
 
 from engine.config import EngineInfo
-from engine.constraints.base import MAX_PROBES, Constraint
-from engine.constraints.choices import ChoiceScorer, Spelling
+from engine.constraints.base import Constraint
+from engine.constraints.choices import ChoiceScorer, spell
 from engine.constraints.masks import mask_of
 from engine.constraints.regions import RegionConstraint, region_masks
 from engine.constraints.stops import StopStrings
@@ -77,7 +77,10 @@ class Intake:
         constraint, scorer, max_tokens = self._constraint(branch), None, branch.max_tokens
         regions, to_text = None, loaded.vocabulary.text_stream()
         if isinstance(branch.constraint, Choice):
-            scorer = ChoiceScorer(self._spell(branch.constraint), tokens[-1])
+            choices, starts = branch.constraint.choices, loaded.prompts.answer_starts
+            scorer = ChoiceScorer(
+                spell(choices, loaded.vocabulary.encode, starts, loaded.end_tokens), tokens[-1]
+            )
             tokens, max_tokens = (*tokens[:-1], *scorer.tokens), 1
         elif isinstance(branch.constraint, Locate) and (wording := loaded.region_format):
             regions = WrittenRegions(branch.constraint, wording.scale, to_text)
@@ -188,19 +191,6 @@ class Intake:
             case Locate() if self._region_masks:
                 return RegionConstraint(self._region_masks, boxes=isinstance(branch.constraint, Boxes))
         return None
-
-    def _spell(self, choice: Choice) -> list[Spelling]:
-        """Returns each choice's spellings: a model may start with a capital, and end with a full stop."""
-        vocabulary, choices = self._loaded.vocabulary, choice.choices
-        ends = tuple(sorted(self._loaded.end_tokens))[: MAX_PROBES - 1]
-        full_stop, spellings = vocabulary.encode("."), []
-        for text in choices:
-            capitalised = text[0].upper() + text[1:]
-            for form in [text] if capitalised in choices else [text, capitalised]:
-                endings = ends if f"{form}." in choices else (*ends, *full_stop[:1])
-                spaced = (space + form for space in self._loaded.prompts.answer_starts)
-                spellings += [Spelling(text, vocabulary.encode(answer), endings) for answer in spaced]
-        return spellings
 
 
 def _shared_length(turns: list[tuple[int, ...]]) -> int:

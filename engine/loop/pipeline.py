@@ -3,8 +3,10 @@
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
+from engine.constraints.accepting import accept
 from engine.constraints.base import SampleOutput, masks_along
 from engine.constraints.choices import ChoiceScorer, pick
 from engine.constraints.masks import Mask
@@ -172,22 +174,20 @@ class Pipeline:
 
     def _accept(self, sequence: Sequence, sampled: SampleOutput) -> None:
         """Adds a committed token to its sequence, and finishes the sequence if the token ends it."""
-        token, constraint, stops = int(sampled.token), sequence.constraint, sequence.stops
-        sequence.output.append(token)
+        sequence.output.append(int(sampled.token))
         sequence.first_token_at = sequence.first_token_at or self._last_commit
         if sequence.verifying:
             sequence.check_draft()
-        if token in sequence.end_tokens:
-            return self._finish(sequence, "stop")
-        if constraint:
-            constraint.advance(token, sampled)
-        text = sequence.to_text(token)
-        self._emit(sequence, stops.push(text) if stops else text)
-        if (constraint and constraint.complete) or (stops and stops.found):
-            self._finish(sequence, "stop")
-        elif len(sequence.output) == sequence.max_tokens or (sequence.regions and sequence.regions.is_full):
+        if finish := accept(sequence, sampled, partial(self._write, sequence)):
+            self._finish(sequence, finish)
+        elif sequence.regions and sequence.regions.is_full:
             self._finish(sequence, "length")
-        return None
+
+    def _write(self, sequence: Sequence, text: str) -> bool:
+        """Emits text up to a stop string, and returns whether one is reached."""
+        stops = sequence.stops
+        self._emit(sequence, stops.push(text) if stops else text)
+        return bool(stops and stops.found)
 
     def _score_choice(self, sequence: Sequence, scorer: ChoiceScorer, sampled: SampleOutput) -> None:
         scorer.log_probabilities.append(sampled.log_probability)

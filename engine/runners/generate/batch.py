@@ -38,7 +38,7 @@ class Batch:
         except Exception as error:  # a template, a processor or the memory refuses one of the rows
             why = str(error) if type(error) is ValueError else cause(error)
             for row in self._rows:
-                if len(self._rows) == 1 or row.tokens:
+                if len(self._rows) == 1 or row.output:
                     row.end("error", why[:500])
         for row in self._rows:  # out here, the failed attempt's tensors have been freed
             Batch(self._loaded, [row], self._on_step).run()

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from engine.constraints.base import MAX_PROBES
-from engine.constraints.choices import ChoiceScorer, Spelling
+from engine.constraints.choices import ChoiceScorer, spell
 from engine.runners.generate.loading import ChatModel
 
 _MOST_SPELLINGS = 8  # in one pass, where each has its own copy of the prompt's keys and values
@@ -16,7 +15,8 @@ _MOST_SPELLINGS = 8  # in one pass, where each has its own copy of the prompt's 
 
 def score_choices(loaded: ChatModel, inputs: Any, choices: Sequence[str]) -> Iterator[ChoiceScorer]:
     """Yields the scorer after each pass, so that the caller may stop. It is complete after the last."""
-    model, spellings = loaded.model, _spell(loaded, choices)
+    model = loaded.model
+    spellings = spell(choices, loaded.vocabulary.encode, [loaded.prompts.answer_start], loaded.end_tokens)
     scorer = ChoiceScorer(spellings, last_prompt_token=0)  # only its sums are used, and not its tokens
     prefill = model.generate(**inputs, max_new_tokens=1, return_dict_in_generate=True, output_logits=True)
     first = prefill.logits[0][0].log_softmax(0)  # [vocab]
@@ -38,16 +38,3 @@ def score_choices(loaded: ChatModel, inputs: Any, choices: Sequence[str]) -> Ite
             scorer.log_probabilities += scores[range(len(tokens)), list(tokens)].tolist()
             scorer.log_probabilities.append(float(scores[-1, list(endings)].logsumexp(0)))
     yield scorer
-
-
-def _spell(loaded: ChatModel, choices: Sequence[str]) -> list[Spelling]:
-    """Returns each choice as typed and with a capital. A full stop may end it, unless that makes another."""
-    encode, ends = loaded.vocabulary.encode, tuple(sorted(loaded.end_tokens))[: MAX_PROBES - 1]
-    full_stop = encode("a.")[-1]  # alone, some tokenizers would give it a space
-    spellings = []
-    for choice in choices:
-        forms = {choice, choice[0].upper() + choice[1:]} - (set(choices) - {choice})
-        for form in sorted(forms):
-            endings = ends if f"{form}." in choices else (*ends, full_stop)
-            spellings.append(Spelling(choice, encode(loaded.prompts.answer_start + form), endings))
-    return spellings

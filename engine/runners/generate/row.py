@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from engine.constraints.accepting import accept
 from engine.constraints.base import OVERFLOW, Constraint, SampleOutput
 from engine.constraints.masks import mask_of
 from engine.constraints.yes_no import YesNoConstraint
@@ -25,12 +26,12 @@ class Row:
         self.answer, self.turns = answer, turns
         self.pictures = sum(not isinstance(part, str) for turn in turns for part in turn.parts)
         self.max_tokens = 1 if isinstance(branch.constraint, YesNo | Choice) else branch.max_tokens
-        self.tokens: list[int] = []
+        self.output: list[int] = []
         self.rng = random.Random(branch.seed) if branch.temperature else None
         self._model = model
-        self._ends = frozenset() if branch.ignore_eos and not branch.constraint else model.end_tokens
-        self._to_text = model.vocabulary.text_stream()
-        self._constraint: Constraint | None = None
+        self.end_tokens = frozenset() if branch.ignore_eos and not branch.constraint else model.end_tokens
+        self.to_text = model.vocabulary.text_stream()
+        self.constraint: Constraint | None = None
 
     def fits_with(self, other: "Row") -> bool:
         """Returns whether two rows may share a batch.
@@ -54,44 +55,41 @@ class Row:
                 f"do not fit in the model's context of {context:,}"
             )
         if isinstance(branch.constraint, Json):
-            self._constraint = self._model.grammars.constraint(branch.constraint.schema)
+            self.constraint = self._model.grammars.constraint(branch.constraint.schema)
         elif isinstance(branch.constraint, YesNo):
             vocabulary = self._model.vocabulary
             if not (vocabulary.spellings("yes") and vocabulary.spellings("no")):
                 raise ValueError("the model has no single tokens for yes and no; ask it as a choice")
             mask = mask_of(vocabulary.yes_and_no(), self._model.vocab)
             yes = sorted(set(vocabulary.spellings("yes")))
-            self._constraint = YesNoConstraint(yes, mask, branch.constraint.measure)
+            self.constraint = YesNoConstraint(yes, mask, branch.constraint.measure)
 
     def advance(self, logits: Tensor) -> int:
         """Chooses the next token from logits [vocab], and ends the answer if due. Raises ValueError."""
-        constraint, allowed = self._constraint, logits
+        constraint, allowed = self.constraint, logits
         if not logits.max().isfinite():
             raise ValueError(OVERFLOW)
         if constraint:
             bits = np.unpackbits(constraint.mask(), count=len(logits), bitorder="little")
             allowed = logits.masked_fill(torch.from_numpy(bits == 0).to(logits.device), -torch.inf)
         token = self._sample(allowed)
-        self.tokens.append(token)
-        if token in self._ends:
-            self.end("stop")
-            return token
+        self.output.append(token)
+        probed = mass = 0.0
         if constraint:
             total = allowed.logsumexp(0)
-            probed = allowed[list(constraint.probes)].logsumexp(0) - total
-            constraint.advance(
-                token, SampleOutput(token, float(probed), 0, 0, float(total - logits.logsumexp(0)))
-            )
-        self.answer.write(self._to_text(token))
-        if (constraint and constraint.complete) or self.answer.is_stopped:
-            self.end("stop")
-        elif len(self.tokens) == self.max_tokens:
-            self.end("length")
+            probed = float(allowed[list(constraint.probes)].logsumexp(0) - total)
+            mass = float(total - logits.logsumexp(0))
+        if finish := accept(self, SampleOutput(token, probed, 0, 0, mass), self._write):
+            self.end(finish)
         return token
 
     def end(self, finish: Finish, error: str | None = None) -> None:
-        findings = self._constraint.findings() if self._constraint else {}
-        self.answer.end(finish, error=error, tokens=tuple(self.tokens), **findings)
+        findings = self.constraint.findings() if self.constraint else {}
+        self.answer.end(finish, error=error, tokens=tuple(self.output), **findings)
+
+    def _write(self, text: str) -> bool:
+        self.answer.write(text)
+        return self.answer.is_stopped
 
     def _sample(self, logits: Tensor) -> int:
         if self.rng is None:
