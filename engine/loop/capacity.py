@@ -35,14 +35,15 @@ def choose_capacity(
     memory_share: float = 1.0,
     divisor: int = 1,
     patch_dtype: torch.dtype | None = None,
+    free_bytes: int | None = None,
 ) -> Capacity:
     """Returns the sizes that suit a device.
 
     `divisor` shrinks a GPU's steps and their scratch memory. `patch_dtype` is that of the encoder's keys and
-    values, if it is not the model's.
+    values, if it is not the model's. A GPU's `free_bytes` are measured unless they are given.
     """
     if device.type != "cpu":
-        free_bytes = _free_bytes(device, memory_share)
+        free_bytes = free_bytes or _free_bytes(device, memory_share)
         rows, tiles = (512, min(32, 12_000 // shape.image_tokens)) if device.type == "cuda" else (128, 8)
         # Scratch memory gets a quarter, and is needed twice: by the graphs, and by steps that run directly.
         row_scratch, tile_scratch = _scratch_bytes(shape)

@@ -21,7 +21,7 @@ from engine.models.moondream.loading import MOONDREAM_2
 from engine.models.products import Products
 from engine.models.qwen3_vl.loading import QWEN3_VL
 from engine.models.smolvlm.loading import SMOLVLM
-from engine.models.weights import CheckpointWeights, RandomWeights, Weights
+from engine.models.weights import CheckpointWeights, Weights
 
 __all__ = ["FAMILIES", "UnknownFamily", "load_model"]
 
@@ -36,6 +36,7 @@ def load_model(
     choose_products: Callable[[bool], Products],
     ops: Ops,
     report: OnProgress,
+    random_weights: Callable[[torch.device, torch.dtype], Weights],
 ) -> LoadedModel:
     """Loads `config.model`, or raises LoadError. `choose_products` takes the family's `is_measured`."""
     try:
@@ -45,7 +46,7 @@ def load_model(
             products = choose_products(family.is_measured)
             weights: Weights
             if config.random_weights:
-                weights = RandomWeights(device, products.dtype)
+                weights = random_weights(device, products.dtype)
             else:
                 weights = CheckpointWeights(weight_files(folder), device, products.dtype)
             loaded = family.build(folder, settings, weights, ops, products, config)

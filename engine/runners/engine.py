@@ -9,13 +9,14 @@ import torch
 
 from engine.config import EngineConfig, EngineInfo, Progress
 from engine.devices.arithmetic import choose_products
-from engine.devices.choose import choose_device, unused_gpu
+from engine.devices.choose import unused_gpu
 from engine.events import Event, Result, Usage
 from engine.kernels.fused import SwitchableOps
 from engine.loop.compiling import CompilingRequests
 from engine.loop.intake import Intake
 from engine.models.loading import load_model
 from engine.request import Request
+from engine.runners.hardware import Hardware
 from engine.runners.ladder import start_pipeline
 
 log = logging.getLogger(__name__)
@@ -28,18 +29,23 @@ class Engine:
     """
 
     def __init__(
-        self, config: EngineConfig | None = None, *, on_progress: Callable[[Progress], None] | None = None
+        self,
+        config: EngineConfig | None = None,
+        *,
+        on_progress: Callable[[Progress], None] | None = None,
+        hardware: Hardware | None = None,
     ) -> None:
-        config = config or EngineConfig()
-        device = choose_device(config.device)
+        config, hardware = config or EngineConfig(), hardware or Hardware()
+        device = hardware.device(config.device)
         place = device.torch_device
         self._fallbacks: list[str] = []
         if sentence := unused_gpu(config.device):
             self._fall_back(sentence)
         ops, products_for = SwitchableOps(), partial(choose_products, config, place, self._fall_back)
-        loaded = load_model(config, place, products_for, ops, on_progress or (lambda _: None))
+        report = on_progress or (lambda _: None)
+        loaded = load_model(config, place, products_for, ops, report, hardware.random_weights)
         shape, tiling = loaded.model.shape, loaded.tiling
-        self._pipeline = start_pipeline(config, loaded, ops, device, self._fall_back)
+        self._pipeline = start_pipeline(config, loaded, ops, hardware, device, self._fall_back)
         capacity = self._pipeline.capacity
         shortcuts = {
             "fast_resize": not config.exact,

@@ -8,14 +8,14 @@ import torch
 
 from engine.config import EngineConfig, LoadError
 from engine.devices.base import Device, is_out_of_memory
-from engine.devices.choose import KernelChoice, choose_kernels
+from engine.devices.choose import KernelChoice
 from engine.errors import cause
 from engine.kernels.fused import SwitchableOps, TorchOps
-from engine.kernels.probe import ProbedOps, probe_attention
-from engine.loop.capacity import choose_capacity
+from engine.kernels.probe import ProbedOps
 from engine.loop.pipeline import Pipeline
 from engine.models.base import Model
 from engine.models.family import LoadedModel
+from engine.runners.hardware import Hardware
 
 _DIVISORS = (1, 4, 16)  # of a step's largest size, tried in turn while the device's memory runs out
 
@@ -24,6 +24,7 @@ def start_pipeline(
     config: EngineConfig,
     loaded: LoadedModel,
     ops: SwitchableOps,
+    hardware: Hardware,
     device: Device,
     report: Callable[[str], None],
 ) -> Pipeline:
@@ -34,12 +35,12 @@ def start_pipeline(
     """
     if config.exact or (config.reused_tiles is None and not loaded.is_measured):
         config = replace(config, reused_tiles=0)
-    choices = choose_kernels(device.torch_device, loaded.products, eager=config.eager)
+    choices = hardware.kernels(device.torch_device, loaded.products, eager=config.eager)
     for choice in choices:
         for divisor in _DIVISORS:
             device.release_memory()  # what the loading or a failed try has left would count as in use
             try:
-                return _start(config, loaded.model, ops, device, choice, divisor, report)
+                return _start(config, loaded.model, ops, hardware, device, choice, divisor, report)
             except Exception as error:  # a compiler, a driver and an allocator each fail in their own way
                 reason, is_memory = cause(error), is_out_of_memory(error)
             gc.collect()  # the failed pipeline's tensors are held by cycles
@@ -55,27 +56,24 @@ def _start(
     config: EngineConfig,
     model: Model,
     ops: SwitchableOps,
+    hardware: Hardware,
     device: Device,
     choice: KernelChoice,
     divisor: int,
     report: Callable[[str], None],
 ) -> Pipeline:
     """Builds the loop on one choice of kernels, checks them against torch's own, and captures graphs."""
-    place, shape, vision = device.torch_device, model.shape, model.shape.vision
+    place, shape = device.torch_device, model.shape
     kernels = choice.make(shape)
     is_reference = place.type == "cpu" and not device.has_graphs and kernels.attention.name == "torch"
     is_reference &= type(kernels.ops) is TorchOps
     if not is_reference:
-        probe_attention(kernels.attention, shape.heads, shape.kv_heads, shape.head_dim, place, shape.dtype)
-        sizes = (vision.heads, vision.heads, vision.head_dim)
-        probe_attention(kernels.patch_attention, *sizes, place, shape.dtype, rounded=kernels.rounded)
+        hardware.probe(kernels, shape, place)
     pipeline = Pipeline(
         model,
         replace(kernels, ops=ops),
         device,
-        choose_capacity(
-            place, shape, config.kv_tokens, config.reused_tiles, config.memory_share, divisor, kernels.rounded
-        ),
+        hardware.capacity(place, shape, config, divisor, kernels),
         overlap=config.pipeline,
         target_ms=config.target_ms,
         graphs=choice.graphs,

@@ -7,8 +7,6 @@ as on a large GPU, needs no weights, and answers yes to everything.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -21,7 +19,9 @@ from engine.kernels.attention import TorchAttention
 from engine.kernels.fused import TorchOps
 from engine.loop.capacity import Capacity, choose_capacity
 from engine.models.base import ModelShape
+from engine.models.products import Products
 from engine.runners.engine import Engine
+from engine.runners.hardware import Hardware
 
 _GPU_BYTES = 80 << 30
 
@@ -86,11 +86,6 @@ class _EmptyWeights:
         """Does nothing, since tensors are made only when they are asked for."""
 
 
-def _gpu_capacity(_: torch.device, *arguments: Any, **options: Any) -> Capacity:
-    with patch("torch.cuda.mem_get_info", return_value=(_GPU_BYTES, _GPU_BYTES)):
-        return choose_capacity(torch.device("cuda"), *arguments, **options)
-
-
 def _gpu_kernels(shape: ModelShape) -> Kernels:
     """Returns kernels that never run, but for which the host writes as many blocks as for Triton's."""
     attention, patch_attention = TorchAttention(), TorchAttention()
@@ -99,20 +94,33 @@ def _gpu_kernels(shape: ModelShape) -> Kernels:
     return Kernels(TorchOps(), attention, patch_attention)
 
 
-def null_engine(config: EngineConfig, on_progress: Callable[[Progress], None]) -> Engine:
+class NullHardware(Hardware):
+    """A `NullDevice` with a large GPU's capacity."""
+
+    random_weights = _EmptyWeights
+
+    def device(self, name: str) -> NullDevice:
+        return NullDevice()
+
+    def kernels(self, place: torch.device, products: Products, *, eager: bool) -> list[KernelChoice]:
+        return [KernelChoice("no kernels", _gpu_kernels, True)]
+
+    def probe(self, kernels: Kernels, shape: ModelShape, place: torch.device) -> None:
+        """Its kernels give no values to compare."""
+
+    def capacity(
+        self, place: torch.device, shape: ModelShape, config: EngineConfig, divisor: int, kernels: Kernels
+    ) -> Capacity:
+        gpu = torch.device("cuda")
+        return choose_capacity(gpu, shape, config.kv_tokens, config.reused_tiles, free_bytes=_GPU_BYTES)
+
+
+def null_engine(
+    config: EngineConfig, on_progress: Callable[[Progress], None], hardware: NullHardware | None = None
+) -> Engine:
     """Returns an `Engine` that runs on a `NullDevice`."""
-    with (
-        patch("engine.runners.engine.choose_device", return_value=NullDevice()),
-        patch("engine.models.loading.RandomWeights", _EmptyWeights),
-        patch("engine.runners.ladder.choose_capacity", _gpu_capacity),
-        patch(
-            "engine.runners.ladder.choose_kernels",
-            return_value=[KernelChoice("no kernels", _gpu_kernels, True)],
-        ),
-        patch("engine.runners.ladder.probe_attention"),
-    ):
-        config = replace(config, device="cpu", dtype="bfloat16", random_weights=True)
-        engine = Engine(config, on_progress=on_progress)
+    config = replace(config, device="cpu", dtype="bfloat16", random_weights=True)
+    engine = Engine(config, on_progress=on_progress, hardware=hardware or NullHardware())
     yes = engine._loaded.vocabulary.spellings("yes")[0]
     for slot in engine._pipeline.slots:
         slot.host.results[:, 0] = yes  # no download ever overwrites it

@@ -5,13 +5,12 @@ import json
 import shutil
 from collections import Counter, defaultdict
 from itertools import count, pairwise
-from unittest.mock import patch
 
 import torch
 
 from engine import Branch, EngineConfig, Result
 from engine.loop.capacity import choose_capacity
-from engine.runners.null_engine import null_engine
+from engine.runners.null_engine import NullHardware, null_engine
 from tests.support.hand_driven import frame, node_over, prepared
 
 TOKEN_TILES = 1 / 700  # a token's cost in encoded tiles, as in SmolVLM-256M
@@ -28,6 +27,11 @@ def write_shapes(tiny_model, folder):
     return str(folder)
 
 
+class CpuSized(NullHardware):
+    def capacity(self, place, shape, config, *_):
+        return choose_capacity(torch.device("cpu"), shape, config.kv_tokens, config.reused_tiles)
+
+
 class CountedLink:
     """An engine with a CPU's capacity, as its lane sees it. Every answer runs to its `max_tokens`.
 
@@ -37,11 +41,8 @@ class CountedLink:
     pid, restarts, pictures_held, failure = None, 0, 0, None
 
     def __init__(self, model, tile_s, kv_tokens=None):
-        def cpu_capacity(_, *arguments):
-            return choose_capacity(torch.device("cpu"), *arguments)
-
-        with patch("engine.runners.null_engine._gpu_capacity", cpu_capacity):
-            self.engine = null_engine(EngineConfig(model=model, kv_tokens=kv_tokens, reused_tiles=0), id)
+        config = EngineConfig(model=model, kv_tokens=kv_tokens, reused_tiles=0)
+        self.engine = null_engine(config, id, CpuSized())
         self.info, self.loop = self.engine.info, self.engine._pipeline
         self.now, self.tile_s = 0.0, tile_s
         self.prompts = {}  # by request: its branches'

@@ -81,10 +81,10 @@ def engine_in_order(model, order):
 
 def engine_with(model, device, choices, capacity=CAPACITY, **options):
     with (
-        patch("engine.runners.engine.choose_device", return_value=device),
-        patch("engine.runners.ladder.choose_kernels", return_value=choices),
+        patch("engine.runners.hardware.choose_device", return_value=device),
+        patch("engine.runners.hardware.choose_kernels", return_value=choices),
         patch(
-            "engine.runners.ladder.choose_capacity",
+            "engine.runners.hardware.choose_capacity",
             side_effect=capacity if callable(capacity) else lambda *_: capacity,
         ),
     ):

@@ -43,7 +43,7 @@ def test_probabilities_stay_close(request, family, dtype, device, step):
         request.getfixturevalue(family),
         choose_kernels(torch.device("cuda"), Products(getattr(torch, dtype)), eager=False)[STEPS[step]],
     )
-    with patch("engine.runners.ladder.choose_kernels", return_value=[choice]):
+    with patch("engine.runners.hardware.choose_kernels", return_value=[choice]):
         engine = Engine(EngineConfig(model=model, device=device, dtype=dtype))
     for _ in range(2):  # directly, and then in graphs
         np.testing.assert_allclose(probabilities(engine), expected(model), atol=TOLERANCES[dtype])

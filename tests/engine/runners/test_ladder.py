@@ -259,7 +259,7 @@ def test_doctor_tells_the_fallbacks(tiny_model):
     choices = [TRITON._replace(make=failing("no compiler")), EAGER]
     with (
         patch("engine.checkup.choose_kernels", return_value=choices),
-        patch("engine.runners.ladder.choose_kernels", return_value=choices),
+        patch("engine.runners.hardware.choose_kernels", return_value=choices),
     ):
         said = checkup.check_kernels("cpu", EngineConfig(model=tiny_model))
     assert said.startswith("torch, without graphs") and said.endswith("RuntimeError: no compiler")
