@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import os
 import shutil
 import threading
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,6 +36,7 @@ from engine.runners.generate import runner as runner_module
 from engine.runners.generate.config import TransformersConfig
 from engine.runners.generate.processor import load_processor
 from engine.runners.generate.runner import TransformersRunner
+from engine.system import LOW_PRIORITY, at_low_priority
 from tests.support.oracle import check_choice, noise
 from tests.support.tiny_families import CONTEXT, END, FAMILIES, write_family
 from tests.support.tiny_model import write_tiny_model
@@ -311,3 +313,15 @@ async def test_a_model_of_no_family_runs_here_in_its_process_but_not_in_the_engi
         running.cancel()
         await asyncio.wait([running])
     assert [result.tokens for result in results_of(events, request)] == [r.tokens for r in expected]
+
+
+def test_batches_have_a_low_priority_only_while_the_cores_are_shared(folder_of):
+    runner, seen = load(folder_of("qwen2_vl")), []
+    runner._loaded.model.register_forward_hook(lambda *_: seen.append(os.nice(0)))
+    answer = partial(runner.generate, Request([], [Branch("Hi", max_tokens=1)]))
+    answer()
+    runner.share_cores(True)
+    at_low_priority(answer)
+    runner.share_cores(False)
+    answer()
+    assert seen == [os.nice(0), max(os.nice(0), LOW_PRIORITY), os.nice(0)]
