@@ -14,7 +14,9 @@ class Decoding(Protocol):
     max_tokens: int
     end_tokens: frozenset[int]
     constraint: Constraint | None
-    to_text: Callable[[int], str]
+
+    @property
+    def to_text(self) -> Callable[[int], str]: ...
 
 
 def accept(answer: Decoding, sampled: SampleOutput, write: Callable[[str], bool]) -> Finish | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
+from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES  # type: ignore[attr-defined]
 from transformers.models.smolvlm import processing_smolvlm
 
 _CONFIGS = ("processor_config.json", "preprocessor_config.json", "tokenizer_config.json", "config.json")

@@ -71,7 +71,7 @@ class Dialect:
         names_limit = re.search(r"top.?logprobs|\d", error.details, re.I)
         if name == "logprobs" and names_limit and sent["top_logprobs"] > _FEWEST_LOGPROBS:
             return _FEWER_LOGPROBS
-        if name == "max_tokens" and sent.get(_RENAMED, sent.get(name)) < _LEAST_TOKENS:
+        if name == "max_tokens" and sent[_RENAMED if _RENAMED in sent else name] < _LEAST_TOKENS:
             return _MORE_TOKENS
         return name
 

@@ -78,7 +78,7 @@ def _fitting(written: str, options: Mapping[str, str]) -> list[str]:
     """Returns the options that a reply may still turn out to be, once it has begun like this."""
     text = _plain(written)
     unfinished = [option for option in options if _plain(option).startswith(text)]
-    return list({options[each] for each in unfinished or [read_option(written, options)] if each})
+    return list({options[each] for each in unfinished or filter(None, [read_option(written, options)])})
 
 
 def _starts_with(text: str, option: str) -> bool:
