@@ -62,11 +62,11 @@ class RemoteInfo(ModelInfo):
     random_weights = False
     locates = False
     has_features = False
-    gives_probability = False  # a result has one only if the server sent logprobs
 
     model: str
     tiling: Tiling = field(default_factory=NoTiling)
     fallbacks: tuple[str, ...] = ()  # a sentence for each part of the API that the server has refused
+    outage: str | None = None
 
     def check_pictures(self, count: int) -> None:
         """Takes any number. A server that does not will fail that request alone."""
