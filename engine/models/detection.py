@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -21,15 +21,25 @@ from engine.models.files import gated_advice
 from engine.models.owl_encoder import OwlEncoder
 from engine.models.products import Products
 from engine.request import Pixels
-
-Search = tuple[str, float]  # an object's name, and the lowest score to report
+from engine.vision.boxes import SAME_OBJECT_OVERLAP, area, overlap, score_of
 
 _OWLS = ("owlvit", "owlv2")
 _OWL_MIN_SCORE, _ZERO_SHOT_MIN_SCORE, _FIXED_CLASS_MIN_SCORE = 0.1, 0.25, 0.5
-_SAME_OBJECT_OVERLAP = 0.4
 _TRUNKS = ("encoder", "backbone")  # as transformers names those modules
 _LEAST_ROUNDED_WIDTH = 256  # a narrower product gains no time from rounding
 _MOST_KEPT_NAMES = 1024
+# An OWL always has a box for the whole scene, which many names fit about as well as they fit someone close to
+# the camera. So a box that fills the picture counts only if its name fits it far better than these words do.
+_SCENE_WORDS = ("background", "room", "scene", "wall")
+_FILLING_SHARE, _LEAD_OVER_SCENE = 0.8, 2.0
+
+
+class Search(NamedTuple):
+    """What to find in some pixels."""
+
+    name: str
+    min_score: float
+    picture_area: float = 1.0  # the share of the pixels that the picture covers, or each strip of it
 
 
 class FixedClassModel:
@@ -38,7 +48,7 @@ class FixedClassModel:
     min_score = _FIXED_CLASS_MIN_SCORE
 
     def __init__(self, model: Any, processor: Any) -> None:
-        self._model, self._processor = model, processor
+        self._model, self._processor, self.stretches = model, processor, _stretches(processor)
         self._names = {number: object_name(label) for number, label in model.config.id2label.items()}
         self.classes: tuple[str, ...] | None = tuple(sorted(set(self._names.values()) - {"n/a"}))
 
@@ -49,11 +59,11 @@ class FixedClassModel:
         """Returns the boxes for each search, the best first."""
         outputs = _run(self._model, self._processor(images=Image.fromarray(pixels), return_tensors="pt"))
         (found,) = self._processor.post_process_object_detection(
-            outputs, threshold=min(score for _, score in searches), target_sizes=[pixels.shape[:2]]
+            outputs, threshold=min(s.min_score for s in searches), target_sizes=[pixels.shape[:2]]
         )
         names = [self._names[number] for number in found["labels"].tolist()]
         named = list(zip(names, _boxes(found, pixels), strict=True))
-        return [_ranked([box for of, box in named if of == name], score) for name, score in searches]
+        return [_ranked([box for of, box in named if of == name], score) for name, score, _ in searches]
 
 
 class ZeroShotModel:
@@ -64,6 +74,7 @@ class ZeroShotModel:
 
     def __init__(self, model: Any, processor: Any) -> None:
         self._model, self._processor = model, processor
+        self.stretches = _stretches(processor.image_processor)
 
     def check_name(self, name: str) -> None:
         name.encode()  # a lone surrogate gets a clear error here
@@ -79,7 +90,7 @@ class ZeroShotModel:
 
     def _found(self, outputs: Iterator[Any], searches: list[Search], pixels: Pixels) -> list[list[Box]]:
         results = []
-        for (name, score), output in zip(searches, outputs, strict=True):
+        for (name, score, _), output in zip(searches, outputs, strict=True):
             (found,) = self._processor.post_process_grounded_object_detection(
                 output, threshold=score, target_sizes=[pixels.shape[:2]], text_labels=[[name]]
             )
@@ -89,7 +100,7 @@ class ZeroShotModel:
     def _outputs(self, pixels: Pixels, searches: list[Search]) -> Iterator[Any]:
         """Yields the model's outputs for each search."""
         image = Image.fromarray(pixels)
-        for name, _ in searches:
+        for name, *_ in searches:
             yield _run(
                 self._model, self._processor(images=image, text=[[_worded(name)]], return_tensors="pt")
             )
@@ -136,15 +147,24 @@ class OwlModel(ZeroShotModel):
         return self._predict(grid.flatten(0, 2), searches)
 
     def _predict(self, patches: Tensor, searches: list[Search]) -> Iterator[Any]:
-        """Yields each search's outputs for [patches, width]. Only patches that score enough get a box."""
+        """Yields each search's outputs for [patches, width]. A patch without an object gets an empty box."""
         model = self._model
-        logits, _ = model.class_predictor(
-            patches[None], torch.cat([self._embedding(n) for n, _ in searches], 1)
-        )
-        for own, (_, score) in zip(logits.split(1, 2), searches, strict=True):
-            scoring, boxes = own[0, :, 0].sigmoid() >= score, patches.new_zeros(len(patches), 4)
+        names = [*_SCENE_WORDS, *(search.name for search in searches)]
+        logits, _ = model.class_predictor(patches[None], torch.cat(list(map(self._embedding, names)), 1))
+        scores = logits[0].sigmoid()
+        for column, (name, min_score, picture_area) in enumerate(searches, len(_SCENE_WORDS)):
+            scoring, boxes = scores[:, column] >= min_score, patches.new_zeros(len(patches), 4)
             boxes[scoring] = (model.box_head(patches[scoring]) + model.box_bias[scoring]).sigmoid()
-            yield SimpleNamespace(logits=own, pred_boxes=boxes[None])
+            if name not in _SCENE_WORDS:
+                is_filling = boxes[:, 2:].prod(1) > _FILLING_SHARE * picture_area
+                is_scene = scores[:, column] < _LEAD_OVER_SCENE * scores[:, : len(_SCENE_WORDS)].amax(1)
+                boxes[is_filling & is_scene] = 0
+            yield SimpleNamespace(logits=logits[..., column, None], pred_boxes=boxes[None])
+
+
+def _stretches(image_processor: Any) -> bool:
+    """Returns whether the processor gives every picture the same shape."""
+    return bool(image_processor.size.get("height"))
 
 
 def _worded(name: str) -> str:
@@ -188,28 +208,17 @@ def _boxes(found: dict[str, Any], pixels: Pixels) -> list[Box]:
 
 
 def _ranked(boxes: list[Box], min_score: float) -> list[Box]:
-    kept = (box for box in boxes if (box.score or 0) >= min_score and _area(box))
-    return sorted(kept, key=lambda box: box.score or 0, reverse=True)
+    kept = (box for box in boxes if score_of(box) >= min_score and area(box))
+    return sorted(kept, key=score_of, reverse=True)
 
 
 def _distinct(ranked: list[Box]) -> list[Box]:
     """Drops each box that mostly repeats a better one."""
     kept: list[Box] = []
     for box in ranked:
-        if all(_overlap(box, better) < _SAME_OBJECT_OVERLAP for better in kept):
+        if all(overlap(box, better) < SAME_OBJECT_OVERLAP for better in kept):
             kept.append(box)
     return kept
-
-
-def _overlap(a: Box, b: Box) -> float:
-    shared = _area(
-        Box(max(a.x_min, b.x_min), max(a.y_min, b.y_min), min(a.x_max, b.x_max), min(a.y_max, b.y_max))
-    )
-    return shared / (_area(a) + _area(b) - shared)
-
-
-def _area(box: Box) -> float:
-    return max(box.x_max - box.x_min, 0) * max(box.y_max - box.y_min, 0)
 
 
 def load_detection_model(

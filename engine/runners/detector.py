@@ -11,12 +11,13 @@ from engine.config import DetectorConfig, DetectorInfo, EngineConfig, object_nam
 from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_dtype, unused_gpu
 from engine.events import Box, Event, Finish, Point, Result, Reuse, Timing, Usage
-from engine.models.detection import OwlModel, load_detection_model
+from engine.models.detection import OwlModel, Search, load_detection_model
 from engine.models.products import Products
 from engine.request import Boxes, Branch, Locate, Picture, Request, Role
 from engine.runners.patch_detector import PatchDetector
 from engine.vision.images import to_pixels
-from engine.vision.tiling import NoTiling
+from engine.vision.letterbox import Letterbox
+from engine.vision.tiling import NoTiling, resize
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ _WEAK_SHARE = 0.5  # of the lowest score that is reported: a weak box has at lea
 # Shortcuts move a score by about 3.5% of itself. Where `min_share` keeps phantoms out, the default threshold
 # is lowered by twice that, so that they lose no object.
 _ROUNDING_MARGIN = 0.07
+_LETTERBOX_SIDE = 1024  # for a model whose own processor then resizes the square
 
 
 @dataclass
@@ -143,16 +145,13 @@ class Detector:
         started = time.perf_counter()
         asked = {index: cast(Locate, branch.constraint) for index, branch in job.branches.items()}
         searches = [
-            (
+            Search(
                 object_name(job.branches[index].prompt),
                 self._least(locate) * (_WEAK_SHARE if locate.weak else 1),
             )
             for index, locate in asked.items()
         ]
-        if self._patches:
-            found, reuse = self._patches.find(job.picture, searches)
-        else:
-            found, reuse = self._model.find(job.picture.pixels, searches), Reuse()
+        found, reuse = self._find(job.picture, searches)
         ms = (time.perf_counter() - started) * 1e3
         self.usage = Usage(rows=len(asked), pictures=1, seconds=ms / 1e3)
         device_ms = 0.0 if reuse.patches and not reuse.patches_encoded else ms / len(asked)
@@ -171,6 +170,19 @@ class Detector:
                 self._end(
                     request, index, finish, timing=timing, reuse=reuse, points=tuple(map(_centre, kept))
                 )
+
+    def _find(self, picture: Picture, searches: list[Search]) -> tuple[list[list[Box]], Reuse]:
+        """Returns each search's boxes in a picture of any shape, the best first, and the work they took."""
+        side = self._patches.tiling.side if self._patches else _LETTERBOX_SIDE
+        if letterbox := Letterbox.fit(picture.pixels, side, stretches=self._model.stretches):
+            square = letterbox.draw(resize(picture.pixels, *letterbox.size, exact=self._is_exact))
+            picture = replace(picture, pixels=square)
+            searches = [search._replace(picture_area=letterbox.strip_area) for search in searches]
+        if self._patches:
+            found, reuse = self._patches.find(picture, searches)
+        else:
+            found, reuse = self._model.find(picture.pixels, searches), Reuse()
+        return list(map(letterbox.in_picture, found)) if letterbox else found, reuse
 
     def _least(self, locate: Locate) -> float:
         if locate.min_score is not None:

@@ -12,7 +12,7 @@ from engine.models.products import Products
 from engine.request import Picture
 from engine.vision.cost import ReuseCost
 from engine.vision.exposure import corrected
-from engine.vision.tiling import SquareTiling
+from engine.vision.tiling import SquareTiling, resize
 from engine.vision.tracker import PatchTracker
 
 _REUSED_TILES = 16  # by default. Each takes 23 MB, once a stream uses it
@@ -36,7 +36,8 @@ class PatchDetector:
 
     def find(self, picture: Picture, searches: list[Search]) -> tuple[list[list[Box]], Reuse]:
         """Returns the boxes for each search, the best first, and the work that they took."""
-        tile, shape = self.tiling.cut(picture.pixels).pixels, self._encoder.shape
+        side, shape = self.tiling.side, self._encoder.shape
+        tile = resize(picture.pixels, side, side, exact=False)
         entry, chosen, exposure = 0, np.ones((shape.side, shape.side), np.bool_), None
         if picture.stream is not None and self._entries:
             pace = self._cost.pace(picture.moment, picture.live)

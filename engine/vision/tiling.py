@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from engine.request import Grid, Picture, Pixels
+from engine.vision.letterbox import Letterbox
 
 _LOBES = 3  # of Pillow's Lanczos
 _HALVED_FROM = 3  # times the wanted size
@@ -52,7 +53,7 @@ class NoTiling:
 
 @dataclass(frozen=True)
 class SquareTiling:
-    """Stretches a picture to one square."""
+    """Stretches a picture to one square. A long one keeps its shape, at its size in a `Letterbox`."""
 
     side: int
 
@@ -65,7 +66,9 @@ class SquareTiling:
         return self.side
 
     def cut(self, pixels: Pixels) -> Picture:
-        return Picture(resize(pixels, self.side, self.side, exact=False))
+        letterbox = Letterbox.fit(pixels, self.side)
+        height, width = letterbox.size if letterbox else (self.side, self.side)
+        return Picture(resize(pixels, height, width, exact=False))
 
 
 def squares(whole: Pixels, grid: Grid, side: int, stride: int) -> list[Pixels]:

@@ -1,5 +1,7 @@
 import json
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 
 import av
 import numpy as np
@@ -129,6 +131,27 @@ def test_reuse_is_a_shortcut(tiny_detector, options):
     assert "patch_reuse" not in detector.info.shortcuts and results[1].timing.device_ms > 0
 
 
+@pytest.mark.parametrize("shape", [(40, 143), (143, 40), (20, 200), (1, 1500), (1500, 1)], ids=str)
+def test_every_detector_takes_any_shape_cut_or_not(detector, tiny_detector, tmp_path, shape):
+    pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    others = [{"model": tiny_detector, "exact": True}, {"model": str(write_yolos(tmp_path))}]
+    for each in [detector, *(Detector(DetectorConfig(device="cpu", **other)) for other in others)]:
+        whole, cut = (
+            find(each, picture, "person", min_score=0.01)[0]
+            for picture in (pixels, each.info.tiling.cut(pixels))
+        )
+        assert whole.error is None and whole.boxes == cut.boxes
+
+
+def test_a_long_picture_is_reused_too(detector):
+    scene = noise(0, 32)[:8]
+    changed = scene.copy()
+    changed[:2, :2] = 255
+    results = [find(detector, Picture(each, stream="long"), "cat")[0] for each in (scene, scene, changed)]
+    first, again, after = (result.reuse.patches_encoded for result in results)
+    assert (first, again) == (16, 0) and 0 < after < 16
+
+
 def test_points_are_centres_and_limits_keep_the_best(detector):
     (boxes,), (points,) = (find(detector, PICTURE, "cat", kind=kind) for kind in (Boxes, Points))
     assert points.points == tuple(((b.x_min + b.x_max) / 2, (b.y_min + b.y_max) / 2) for b in boxes.boxes)
@@ -175,18 +198,85 @@ def test_what_is_no_detector_is_refused(tiny_model, tmp_path):
             Detector(DetectorConfig(model=str(model), device="cpu"))
 
 
+REAL = {"OWL-ViT": {}, "exact OWL-ViT": {"exact": True}, "DETR": {"model": "facebook/detr-resnet-50"}}
+OWLS = ["OWL-ViT", "exact OWL-ViT"]
+
+
+@pytest.fixture(scope="module")
+def real(footage):
+    """Returns a real detector by its name in `REAL`. Each is loaded once."""
+    load = cache(lambda name: Detector(DetectorConfig(**REAL[name])))
+    yield load
+    load.cache_clear()
+
+
+@cache
+def frame_of(clip, number):
+    with av.open(clip) as video:
+        return next(islice(video.decode(video=0), number, None)).to_ndarray(format="rgb24")
+
+
+def photo_of(footage, number):
+    return np.asarray(Image.open(footage / f"photos/coco_{number:012}.jpg"))
+
+
+def fills_the_picture(box):
+    return (box.x_max - box.x_min) * (box.y_max - box.y_min) > 0.8
+
+
+def as_served(detector, pixels, name, **options):
+    """The result for a picture that is cut first, as a stream's or a call's is."""
+    return find(detector, detector.info.tiling.cut(pixels), name, **options)[0]
+
+
 @pytest.mark.real_model
-@pytest.mark.parametrize("model", [DetectorConfig.model, "facebook/detr-resnet-50"])
-def test_real_detectors_find_the_three_people(footage, model):
-    photo = np.asarray(Image.open(footage / "photos/coco_000000252219.jpg"))
-    people, cats = find(Detector(DetectorConfig(model=model)), photo, "person", "cat", kind=Points)
+@pytest.mark.parametrize("model", ["OWL-ViT", "DETR"])
+def test_real_detectors_find_the_three_people(footage, real, model):
+    people, cats = find(real(model), photo_of(footage, 252219), "person", "cat", kind=Points)
     np.testing.assert_allclose(sorted(people.points), [(0.11, 0.65), (0.56, 0.62), (0.89, 0.65)], atol=0.06)
     assert cats.points == ()
 
 
 @pytest.mark.real_model
-def test_each_of_the_six_visitors_is_boxed_and_the_empty_room_is_not(footage):
-    detector, visits, empty = Detector(), (10, 30, 60, 80, 100, 130), (20, 90)
+@pytest.mark.parametrize(
+    ("model", "across", "down"),
+    [("OWL-ViT", 2, 1), ("exact OWL-ViT", 2, 1), ("OWL-ViT", 8, 1), ("OWL-ViT", 1, 10), ("DETR", 16, 1)],
+)
+def test_the_visitor_is_found_in_a_picture_of_any_shape(footage, real, model, across, down):
+    """Her room is the first of several, and the others are empty."""
+    clip = footage / "clips/one-by-one-person-detection.mp4"
+    rooms = [frame_of(clip, 100), *[frame_of(clip, 200)[:, ::-1]] * (across * down - 1)]
+    (box,) = as_served(real(model), np.concatenate(rooms, int(across > 1)), "person", min_share=0.4).boxes
+    np.testing.assert_allclose(np.multiply(box[:4], [across, down] * 2), (0.5, 0.03, 0.67, 0.91), atol=0.08)
+
+
+@pytest.mark.real_model
+def test_the_people_in_a_narrow_crop_of_a_street_are_pointed_at(footage, real):
+    street = frame_of(footage / "crossing/crossing.avi", 300)[140:290]
+    points = as_served(real("OWL-ViT"), street, "person", kind=Points, min_share=0.4).points
+    np.testing.assert_allclose(sorted(x for x, _ in points), [0.26, 0.33, 0.4, 0.43, 0.78, 0.82], atol=0.02)
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("model", OWLS)
+def test_a_scene_without_the_object_gets_no_box_for_its_whole(footage, real, model):
+    wall = frame_of(footage / "crossing/crossing.avi", 300)[:110, 300:500]
+    for scene, name in [(photo_of(footage, 397133), "refrigerator"), (wall, "door")]:
+        result = as_served(real(model), scene, name, weak=True)  # a weak box would keep a track going
+        assert not any(map(fills_the_picture, result.boxes + result.weak_boxes))
+
+
+@pytest.mark.real_model
+def test_someone_who_fills_the_picture_is_found(footage, real):
+    webcam = frame_of(footage / "clips/thanks.mkv", 30)
+    for crop in (webcam[20:240, 200:440], webcam[30:, 230:430]):
+        (box,) = as_served(real("OWL-ViT"), crop, "person").boxes
+        assert fills_the_picture(box)
+
+
+@pytest.mark.real_model
+def test_each_of_the_six_visitors_is_boxed_and_the_empty_room_is_not(footage, real):
+    detector, visits, empty = real("OWL-ViT"), (10, 30, 60, 80, 100, 130), (20, 90)
     with av.open(footage / "clips/one-by-one-person-detection.mp4") as clip:
         chosen = (frame for frame in clip.decode(video=0) if round(frame.time, 2) in visits + empty)
         boxes = {
