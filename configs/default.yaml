@@ -29,15 +29,15 @@ lan: false             # true serves the local network, and makes a certificate 
 tls_cert:              # The path of your own PEM certificate.
 tls_key:               # The path of its private key, unless that is in the same file.
 data_dir:              # Empty means the user's data folder, such as ~/.local/share/vlmstream.
-public_url:            # The service's address as seen through a proxy.
+public_url:            # The service's address as seen through a proxy. It needs api_key, or no_auth.
 request_timeout_s: 20  # A request is dropped if its headers take longer, or its body stops for this long.
 allowed_hosts: []      # Further host names by which the service may be reached, such as a proxy's.
 allowed_origins: []    # The origins of other web pages that may call the service.
-login_follows_host: true  # With false, a PUT that changes a camera's host must give its password again.
 
 # docs/commands.md describes these limits.
 max_image_bytes: 33554432
 max_image_pixels: 64000000
+max_image_side: 32768
 max_prompt_chars:      # empty: 4000 for a query; once set, it also replaces max_call_chars, for each message
 max_tokens: 1024
 max_choices: 64

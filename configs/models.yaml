@@ -3,7 +3,7 @@
 models:
   big: {model: HuggingFaceTB/SmolVLM2-500M-Video-Instruct}
   # Frames that this one is asked about leave the service. Add `api_key: ${KEY}` if the server wants one.
-  ollama: {url: "http://127.0.0.1:11434/v1", model: "qwen3-vl:8b", timeout_s: 60}
+  ollama: {url: "http://127.0.0.1:11434/v1", model: "qwen3-vl:8b-instruct", timeout_s: 60}
 
 streams:
   webcam:

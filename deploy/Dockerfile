@@ -18,4 +18,4 @@ VOLUME /data
 EXPOSE 8000
 
 ENTRYPOINT ["vlmstream"]
-CMD ["serve", "--host", "0.0.0.0"]
+CMD ["serve", "--lan"]

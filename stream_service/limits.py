@@ -18,6 +18,7 @@ class Limits(Document):
 
     max_image_bytes: Integer = Field(default=32 * 2**20, ge=1)
     max_image_pixels: Integer = Field(default=64_000_000, ge=1)
+    max_image_side: Integer = Field(default=32_768, ge=1)
     max_prompt_chars: Integer = Field(default=4000, ge=1)
     max_tokens: Integer = Field(default=1024, ge=1)
     max_choices: Integer = Field(default=64, ge=2)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -45,6 +45,7 @@ class Document(BaseModel):
     """A mapping that a user wrote. Numbers may come as text, and a null is as good as left out."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    unknown_key_advice: ClassVar[str] = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -55,7 +56,7 @@ class Document(BaseModel):
         for key in data:
             if key not in known and cls.model_config.get("extra") != "ignore":
                 word = re.split(r"[:=]", str(key))[0][:80]  # `password:secret`, typed without its space
-                raise ValueError(f"unknown key {word!r}; {suggest(word, known)}")
+                raise ValueError(f"unknown key {word!r}; {suggest(word, known)}{cls.unknown_key_advice}")
         return {key: value for key, value in data.items() if value is not None}
 
 

@@ -89,8 +89,7 @@ class Front:
             await self._home.show_last_picture(stream_id)
 
     def editor(self, backend: Backend) -> StreamEditor:
-        secret, follows = self.alerts.database.link_secret, self._settings.login_follows_host
-        return StreamEditor(backend, self.streams, secret, login_follows_host=follows)
+        return StreamEditor(backend, self.streams, self.alerts.database.link_secret, login_follows_host=False)
 
     def example_editor(self, backend: Backend) -> ExampleEditor:
         return ExampleEditor(backend, self.examples, self.streams)

@@ -22,6 +22,10 @@ from stream_service.settings.model import Settings
 from stream_service.validation import validate
 
 _PERSON = "Is there a person in this image?"
+_VerifyTls = Annotated[
+    bool | None,
+    Option("--verify-tls/--no-verify-tls", help="Check the source's certificate. Default: unless it is local."),
+]
 
 app = typer.Typer(
     help="A real-time video service for vision-language models.",
@@ -31,6 +35,10 @@ app = typer.Typer(
 )
 
 
+def _source(address: str, verify_tls: bool | None) -> dict[str, object]:
+    return {"source": address} if verify_tls is None else {"source": address, "verify_tls": verify_tls}
+
+
 @app.command()
 @with_settings
 def serve(
@@ -38,6 +46,7 @@ def serve(
     source: Annotated[
         list[str] | None, Option(metavar="URL", help="A camera, device or file to caption. May be repeated.")
     ] = None,
+    verify_tls: _VerifyTls = None,
     host: Annotated[str | None, Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000. 0 takes any free port.")] = None,
     target_ms: Annotated[float | None, Option(help="The latency to size steps for. Default: 33.")] = None,
@@ -54,7 +63,7 @@ def serve(
     """Run the service and its page."""
     from stream_service.cli.serve import serve
 
-    return serve(settings, source or [])
+    return serve(settings, [_source(address, verify_tls) for address in source or []])
 
 
 def _rate(text: str) -> Fraction:
@@ -99,6 +108,7 @@ def watch(
     ] = None,
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
     rotate: Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")] = 0,
+    verify_tls: _VerifyTls = None,
     change_gate: Annotated[
         bool, Option("--change-gate", help="Repeat answers while nothing changes.")
     ] = False,
@@ -127,8 +137,8 @@ def watch(
         raise InputError("bad_query", f"{queries} holds no queries")
     if min_score is not None:
         written = _with_min_score(written, min_score)
-    stream = {"source": source, "change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
-    spec = parse_stream(stream | {"rotate": rotate}, settings, from_file=True)
+    stream = {"change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
+    spec = parse_stream(_source(source, verify_tls) | stream | {"rotate": rotate}, settings, from_file=True)
     return watch(settings, spec, fps, out, snapshots, live=live, csv=csv)
 
 

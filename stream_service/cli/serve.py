@@ -7,7 +7,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing, closing, nullcontext
+from contextlib import ExitStack, aclosing, closing, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -38,24 +38,25 @@ from stream_service.tasks import first_to_end
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
 
 
-def serve(settings: Settings, sources: list[str]) -> int:
+def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
     streams = _streams(settings, sources)
     _check_access(settings)
     if settings.replicas and not settings.ray:
         raise InputError("bad_settings", "--replicas needs --ray; `--ray local` starts Ray on this machine")
     log_as_a_service()
 
-    with bind(settings) as server_socket:
+    with bind(settings) as server_socket, ExitStack() as stack:
         bound, port = server_socket.getsockname()[:2]
         address = bound
         if is_everywhere := ipaddress.ip_address(bound).is_unspecified:
             address = lan_address() if settings.lan else "::1" if ":" in bound else "127.0.0.1"
         given_key = settings.api_key
-        settings = (with_lan_files(settings, address) if settings.lan else settings).model_copy(
-            update={"port": port}
-        )
+        settings = settings.model_copy(update={"port": port})
+        database = stack.enter_context(open_store(settings))
+        if settings.lan:
+            settings = with_lan_files(settings, address)
         links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
-        with open_store(settings) as database, closing(AlertStore(database, settings, links)) as alerts:
+        with closing(AlertStore(database, settings, links)) as alerts:
             front = Front(settings, alerts, links)
             run = partial(_run, settings, streams, server_socket, front)
             # Alerts need no relay: the front announces those itself.
@@ -110,11 +111,11 @@ async def _run(
     return Exit.DONE
 
 
-def _streams(settings: Settings, sources: list[str]) -> dict[str, StreamSpec]:
+def _streams(settings: Settings, sources: list[dict[str, object]]) -> dict[str, StreamSpec]:
     streams = dict(settings.streams)
     free_ids = (name for number in count(1) if (name := f"source-{number}") not in streams)
     for source in sources:
-        streams[next(free_ids)] = parse_stream({"source": source, "queries": [{"kind": "caption"}]}, settings)
+        streams[next(free_ids)] = parse_stream(source | {"queries": [{"kind": "caption"}]}, settings)
     settings.enforce("max_streams", len(streams), "streams")
     for stream_id, spec in streams.items():
         if (origin := spec.origin) and origin.scheme == "file" and not Path(origin.location).exists():
@@ -122,13 +123,22 @@ def _streams(settings: Settings, sources: list[str]) -> dict[str, StreamSpec]:
     return streams
 
 
+def _way_in(settings: Settings) -> str | None:
+    """Returns what lets other machines reach the service, if anything does."""
+    if not is_loopback(settings.bind_host):
+        return settings.bind_host
+    if settings.public_url:
+        return "the proxy at public_url"
+    if names := [name for name in settings.allowed_hosts if not is_loopback(name)]:
+        return f"the proxy at {names[0]} (allowed_hosts)"
+    return None
+
+
 def _check_access(settings: Settings) -> None:
     if settings.no_auth and settings.api_key:
         raise InputError("bad_settings", "--no-auth and an API key exclude each other: drop one")
-    if not (is_loopback(settings.bind_host) or settings.api_key or settings.lan or settings.no_auth):
-        message = (
-            f"{settings.bind_host} is open to a network: set VLMSTREAM_API_KEY, or use --lan or --no-auth"
-        )
+    if (way_in := _way_in(settings)) and not (settings.api_key or settings.lan or settings.no_auth):
+        message = f"{way_in} is open to a network: set VLMSTREAM_API_KEY, or use --lan or --no-auth"
         raise InputError("bad_settings", message)
     if settings.tls_key and not settings.tls_cert:
         raise InputError("bad_settings", "--tls-key needs --tls-cert")
@@ -157,7 +167,5 @@ def _announce(settings: Settings, address: str, *, show_key: bool) -> None:
         inform(
             "Scan this with a phone on the same network. A browser warns once of a self-signed certificate."
         )
-    if settings.no_auth and not is_loopback(settings.bind_host):
-        inform(
-            f"warning: with --no-auth, anyone who reaches {settings.bind_host} can see and use every stream"
-        )
+    if settings.no_auth and (way_in := _way_in(settings)):
+        inform(f"warning: with --no-auth, anyone who reaches {way_in} can see and use every stream")

@@ -30,6 +30,8 @@ _TAKEN_NAMES = {
 
 
 class Settings(Limits):
+    unknown_key_advice = " (if an earlier release had this setting, delete the line, and see CHANGELOG.md)"
+
     model: str = EngineConfig.model
     model_url: SecretStr | None = None
     model_api_key: SecretStr | None = None
@@ -62,7 +64,6 @@ class Settings(Limits):
     request_timeout_s: Number = Field(default=20.0, ge=0.5, le=3600)
     allowed_hosts: list[str] = Field(default_factory=list)
     allowed_origins: list[str] = Field(default_factory=list)
-    login_follows_host: bool = True
 
     retention_days: Number = Field(default=30.0, gt=0)
     retention_mb: Number = Field(default=1000.0, gt=0)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import secrets
 import shutil
 import socket
 import tempfile
@@ -84,14 +85,15 @@ class Cameras:
             (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
         ) as s:
             place = f"{f'[{address}]' if ':' in address else address}:{s.getsockname()[1]}"
+        login = {"user": "soak", "pass": secrets.token_hex(16)}
         settings = {
             **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),
             "rtspAddress": place,
             "rtspTransports": ["tcp"],
             "readTimeout": "1h",  # a publisher is silent until the service has connected
             "authInternalUsers": [
-                {"user": "any", "ips": [address], "permissions": [{"action": "publish"}]},
-                {"user": "any", "permissions": [{"action": "read"}]},
+                login | {"ips": [address], "permissions": [{"action": "publish"}]},
+                login | {"permissions": [{"action": "read"}]},
             ],
             "paths": {"all_others": None},
         }
@@ -100,7 +102,7 @@ class Cameras:
         await self._cleanup.enter_async_context(
             running([self._program, str(file)], r"\[RTSP\]", self._on_log_line)
         )
-        return f"rtsp://{place}"
+        return f"rtsp://{login['user']}:{login['pass']}@{place}"
 
     def _on_log_line(self, line: str) -> None:
         if found := re.search(r"is reading from path '([\w-]+)'", line):

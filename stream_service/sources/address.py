@@ -1,5 +1,6 @@
 """Parses a source's address, and keeps its secrets apart from the part that may be shown."""
 
+import ipaddress
 import os.path
 import re
 from dataclasses import dataclass, field
@@ -23,7 +24,14 @@ _HOST = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\])(?::(\d{1,5}))?(
 _LOGIN = re.compile(r"[^/?]*@")
 # Cameras have many names for a password, so a query's values are hidden unless known to be harmless.
 _HARMLESS = {"action", "camera", "channel", "chn", "cmd", "fps", "profile", "resolution", "stream", "subtype"}
+_HARMLESS |= {"enablesrtp"}
 _SECRET_IN_PATH = re.compile(r"(?i)((?:password|passwd|pass|pwd|token)=).*?(?=[&_]channel=|$)")
+_NAME_IN_PATH = re.compile(r"([\w.~+%-]+?)(\.\w{2,4})?(?![\w.~+%-])")  # with its extension apart
+_WORD = re.compile(r"[a-z]*\d{0,4}(?:[A-Z][a-z]{2,})*(?:[A-Z]{2,4})?\d{0,4}")  # such as h264Preview
+_SHORTEST_TOKEN, _LONGEST_WORD = 10, 15
+_UNIFI_PORTS = (":7441", ":7447")  # where the whole path is the login
+_LOCAL_DOMAINS = (".local", ".localhost", ".localdomain", ".lan", ".home", ".internal", ".home.arpa", ".fritz.box")
+_AMBIGUOUS = "the source's URL is ambiguous: write each @ but the one before its host as %40, or use `password`"
 _LOGIN_FIELD = re.compile(r"(?i)(?:auth|key|login|pas|pwd|secret|token|user)\w*=[^&]*")  # may hold an @
 _LOGIN_IN_TEXT = re.compile(r":.*@|\?.*=")
 _PASSWORD_FIELD = "{password}"
@@ -52,13 +60,32 @@ class Source:
         return self.scheme in ("http", "https")
 
     @property
+    def server(self) -> tuple[str, int | None]:
+        """A URL's host, and its port if it names one."""
+        found = _HOST.match(self.location.partition("://")[2])
+        assert found
+        port = found[1]
+        return found[0].removesuffix(f":{port}").strip("[]").lower(), int(port) if port else None
+
+    @property
+    def checks_certificates(self) -> bool:
+        """Whether certificates must be valid. By default they need not be where cameras sign their own."""
+        return not _is_local(self.server[0]) if self.verify_tls is None else self.verify_tls
+
+    @property
     def shown(self) -> str:
         """The location with its secrets replaced by `***`, for logs and replies."""
         if not self.is_network:
             return self.location
-        path, mark, query = self.location.partition("?")
+        address, mark, query = self.location.partition("?")
+        host, slash, path = address.partition("://")[2].partition("/")
+        if path and _PASSWORD_FIELD not in path and (host.endswith(_UNIFI_PORTS) or "enableSrtp" in query):
+            path = "***"
+        elif self.scheme.startswith("rtmp") and _PASSWORD_FIELD not in path:
+            path = re.sub("/.+", "/***", path)  # the stream key follows the application's name
+        path = _NAME_IN_PATH.sub(_hide_token, _SECRET_IN_PATH.sub(r"\1***", path))
         fields = "&".join(map(_hide_value, query.split("&"))) if query else ""
-        return _SECRET_IN_PATH.sub(r"\1***", path) + mark + fields
+        return f"{self.scheme}://{host}{slash}{path}{mark}{fields}"
 
     @property
     def login(self) -> tuple[str, str] | None:
@@ -84,6 +111,21 @@ class Source:
         elif re.search("[/?#]", login := ":".join(self.login)):  # FFmpeg decodes no escapes in an RTMP login
             raise InputError("bad_source", _RTMP_LOGIN)
         return self.secret_location.replace("://", f"://{login}@", 1)
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        is_bare_name = "." not in host and not re.fullmatch(r"\d+|0x\w+", host)  # a number is an address
+        return is_bare_name or host.removesuffix(".").endswith(_LOCAL_DOMAINS)
+
+
+def _hide_token(name: re.Match[str]) -> str:
+    """Hides a name in a path unless it is short, or is made of words."""
+    stem, extension = name.groups("")
+    is_words = all(len(part) <= _LONGEST_WORD and _WORD.fullmatch(part) for part in re.split(r"[._-]|%20", stem))
+    return name[0] if is_words or len(stem) < _SHORTEST_TOKEN else f"***{extension}"
 
 
 def _hide_value(pair: str) -> str:
@@ -119,10 +161,12 @@ def _split_login(rest: str) -> tuple[str, str]:
     login = _LOGIN.match(rest)
     start = login.end() if login else 0
     if not _HOST.match(rest, start):
+        if sum(bool(_HOST.match(rest, at.end())) for at in re.finditer("@", rest)) > 1:
+            raise ValueError(_AMBIGUOUS)
         typed_raw, _, after = rest.rpartition("@")
         return typed_raw, after
     if "@" in _LOGIN_FIELD.sub("", rest[start:]) and ":" in rest.rpartition("@")[0]:
-        raise ValueError("the source's URL has an @ after its host: write it as %40, or use `password`")
+        raise ValueError(_AMBIGUOUS)
     return rest[: max(start - 1, 0)], rest[start:]
 
 

@@ -82,6 +82,7 @@ def is_still(path: Path) -> bool:
 
 def check_size(width: int, height: int, limits: Limits) -> None:
     limits.enforce("max_image_pixels", width * height, f"pixels in the {width}x{height} image")
+    limits.enforce("max_image_side", max(width, height), f"pixels along the {width}x{height} image")
 
 
 @contextmanager

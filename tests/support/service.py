@@ -19,6 +19,7 @@ from tests.support.waiting import PATIENCE_S, wait_for
 
 COMMAND = [sys.executable, "-m", "stream_service"]
 FAKE_COMMAND = [sys.executable, "-m", "tests.support.fake_models"]
+_homes_in_use = set()
 
 
 def vlmstream(*arguments, fake=False, **options):
@@ -121,12 +122,15 @@ def serving(
 ):
     """`within` is a command that executes the service, such as `unshare`."""
     port = port or free_port()
+    # A service refuses a data folder that a running one has.
+    home = log.parent / f"beside-{port}" if log.parent in _homes_in_use else log.parent
     with log.open("w") as file:
         process = subprocess.Popen(
             [*within, *(FAKE_COMMAND if fake else COMMAND), "serve", "--port", str(port), *map(str, flags)],
             stderr=file,
-            env=os.environ | {"XDG_DATA_HOME": str(log.parent)} | (env or {}),
+            env=os.environ | {"XDG_DATA_HOME": str(home)} | (env or {}),
         )
+    _homes_in_use.add(home)
     try:
         wait_for(lambda: "Loading" in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
@@ -140,6 +144,7 @@ def serving(
                 server.wait_until_ready()
             yield server
     finally:
+        _homes_in_use.remove(home)
         process.terminate()
         process.wait(PATIENCE_S)
     assert faults_expected or "Traceback" not in log.read_text(), log.read_text()
