@@ -1,7 +1,9 @@
-"""What the service does differently on each system: its event loop, signals, programs and lock."""
+"""What the service does differently on each system: its event loop, signals, programs, memory and lock."""
 
 import asyncio
+import ctypes
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -14,6 +16,8 @@ from typing import Any, TypeVar
 from engine.system import signal_at_parents_end
 
 T = TypeVar("T")
+_IS_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+_M_ARENA_MAX = -8
 
 if sys.platform == "win32":
     import filelock
@@ -56,6 +60,18 @@ def background_options() -> dict[str, Any]:
     else:
         options = {"process_group": 0}
     return options
+
+
+def share_one_heap() -> None:
+    """Has new threads use one heap. With one each, as glibc has it, every thread keeps a few frames' worth."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def release_free_memory() -> None:
+    """Returns the heap's free pages to the system."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def lock_folder(folder: Path, stack: ExitStack) -> bool:

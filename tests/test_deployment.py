@@ -2,6 +2,8 @@ import re
 import tomllib
 from pathlib import Path
 
+import yaml
+
 from engine.devices.nvidia import TORCH_RELEASE
 
 ROOT = Path(__file__).parents[1]
@@ -27,3 +29,9 @@ def test_every_dependency_is_pinned_and_the_advised_torch_is_the_tested_one():
     pinned = {name.lower().replace("_", "-"): version for name, version in pins}
     assert {re.match(r"[\w-]+", need)[0].lower().replace("_", "-") for need in needs} <= pinned.keys()
     assert pinned["torch"] == TORCH_RELEASE
+
+
+def test_the_container_serves_https():
+    service = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]["vlmstream"]
+    assert "--lan" in service.get("command", []) and "https://" in service["healthcheck"]["test"][-1]
+    assert 'CMD ["serve", "--lan"]' in (ROOT / "deploy/Dockerfile").read_text()

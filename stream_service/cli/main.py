@@ -24,7 +24,9 @@ from stream_service.validation import validate
 _PERSON = "Is there a person in this image?"
 _VerifyTls = Annotated[
     bool | None,
-    Option("--verify-tls/--no-verify-tls", help="Check the source's certificate. Default: unless it is local."),
+    Option(
+        "--verify-tls/--no-verify-tls", help="Check the source's certificate. Default: unless it is local."
+    ),
 ]
 
 app = typer.Typer(

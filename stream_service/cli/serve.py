@@ -32,13 +32,14 @@ from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.folder import open_store
-from stream_service.system import run_service
+from stream_service.system import release_free_memory, run_service, share_one_heap
 from stream_service.tasks import first_to_end
 
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
 
 
 def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
+    share_one_heap()
     streams = _streams(settings, sources)
     _check_access(settings)
     if settings.replicas and not settings.ray:
@@ -104,11 +105,20 @@ async def _run(
     app = create_app(settings, backend, front)
     async with asyncio.TaskGroup() as group:
         group.create_task(follow_loading(settings.model, backend.health))
+        group.create_task(_release_memory_of_removed_streams(front))
         for job in front.jobs(backend):
             group.create_task(job)
         gc.freeze()  # a full collection over all that was imported would show in the latency's tail
         await serve_on(server_socket, app, settings)
     return Exit.DONE
+
+
+async def _release_memory_of_removed_streams(front: Front) -> None:
+    while True:
+        before = set(front.streams.summaries)
+        await asyncio.sleep(1)
+        if before - front.streams.summaries.keys():
+            await asyncio.to_thread(release_free_memory)
 
 
 def _streams(settings: Settings, sources: list[dict[str, object]]) -> dict[str, StreamSpec]:
@@ -127,11 +137,7 @@ def _way_in(settings: Settings) -> str | None:
     """Returns what lets other machines reach the service, if anything does."""
     if not is_loopback(settings.bind_host):
         return settings.bind_host
-    if settings.public_url:
-        return "the proxy at public_url"
-    if names := [name for name in settings.allowed_hosts if not is_loopback(name)]:
-        return f"the proxy at {names[0]} (allowed_hosts)"
-    return None
+    return "the proxy at public_url" if settings.public_url else None
 
 
 def _check_access(settings: Settings) -> None:

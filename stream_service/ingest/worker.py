@@ -20,7 +20,7 @@ from stream_service.ingest import messages as m
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.footage import Piece
-from stream_service.sources.frame import Frame, Status
+from stream_service.sources.frame import Frame, FrameImage, Status
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.reader import follow
 from stream_service.sources.tap import Tap
@@ -97,7 +97,7 @@ class _Worker:
     def __init__(self, limits: Limits, host: str) -> None:
         self._limits, self._host = limits, host
         self._feeds: dict[int, _Feed] = {}
-        self._kept: dict[tuple[int, int], Frame] = {}  # by feed and serial
+        self._kept: dict[tuple[int, int], FrameImage] = {}  # by feed and serial
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, connection: socket.socket) -> None:
@@ -136,7 +136,7 @@ class _Worker:
             case m.Seen(number, serial):
                 self._feeds[number].see(serial)
             case m.Render(number, serial, _, view, _):
-                image = (self._kept.get((number, serial)) or self._feeds[number].held[serial]).image
+                image = self._kept.get((number, serial)) or self._feeds[number].held[serial].image
                 making: asyncio.Future[Any]
                 if isinstance(view, MotionView):  # a kept frame may have outlived its feed
                     making = image.motion(
@@ -146,7 +146,7 @@ class _Worker:
                     making = image.tile(view) if isinstance(view, TileView) else image.jpeg(view)
                 making.add_done_callback(partial(self._deliver, message))
             case m.Keep(number, serial):
-                self._kept[number, serial] = self._feeds[number].held[serial]
+                self._kept[number, serial] = self._feeds[number].held[serial].image.keep()
             case m.Drop(number, serial):
                 del self._kept[number, serial]
             case m.Close(number):

@@ -30,8 +30,19 @@ _NAME_IN_PATH = re.compile(r"([\w.~+%-]+?)(\.\w{2,4})?(?![\w.~+%-])")  # with it
 _WORD = re.compile(r"[a-z]*\d{0,4}(?:[A-Z][a-z]{2,})*(?:[A-Z]{2,4})?\d{0,4}")  # such as h264Preview
 _SHORTEST_TOKEN, _LONGEST_WORD = 10, 15
 _UNIFI_PORTS = (":7441", ":7447")  # where the whole path is the login
-_LOCAL_DOMAINS = (".local", ".localhost", ".localdomain", ".lan", ".home", ".internal", ".home.arpa", ".fritz.box")
-_AMBIGUOUS = "the source's URL is ambiguous: write each @ but the one before its host as %40, or use `password`"
+_LOCAL_DOMAINS = (
+    ".local",
+    ".localhost",
+    ".localdomain",
+    ".lan",
+    ".home",
+    ".internal",
+    ".home.arpa",
+    ".fritz.box",
+)
+_AMBIGUOUS = (
+    "the source's URL is ambiguous: write each @ but the one before its host as %40, or use `password`"
+)
 _LOGIN_FIELD = re.compile(r"(?i)(?:auth|key|login|pas|pwd|secret|token|user)\w*=[^&]*")  # may hold an @
 _LOGIN_IN_TEXT = re.compile(r":.*@|\?.*=")
 _PASSWORD_FIELD = "{password}"
@@ -124,7 +135,9 @@ def _is_local(host: str) -> bool:
 def _hide_token(name: re.Match[str]) -> str:
     """Hides a name in a path unless it is short, or is made of words."""
     stem, extension = name.groups("")
-    is_words = all(len(part) <= _LONGEST_WORD and _WORD.fullmatch(part) for part in re.split(r"[._-]|%20", stem))
+    is_words = all(
+        len(part) <= _LONGEST_WORD and _WORD.fullmatch(part) for part in re.split(r"[._-]|%20", stem)
+    )
     return name[0] if is_words or len(stem) < _SHORTEST_TOKEN else f"***{extension}"
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 import engine
 from engine.process.arena import Lease
@@ -49,7 +49,7 @@ class LocalImage:
 
     `load` returns its upright pixels. It is slow, so it is never called on the event loop. `load_smaller(n)`
     may return them at a half, a quarter or an eighth, if that leaves `n` pixels of `shortest_side`.
-    `jpeg_data` is the JPEG that they decode, if it is one.
+    `jpeg_data` is the JPEG that they decode, if it is one, and `encoded_bytes` the size of any format.
     """
 
     def __init__(
@@ -58,8 +58,9 @@ class LocalImage:
         load_smaller: Callable[[float], Pixels] | None = None,
         shortest_side: int = 0,
         jpeg_data: bytes | None = None,
+        encoded_bytes: int = 0,
     ) -> None:
-        self.load, self.jpeg_data = load, jpeg_data
+        self.load, self.jpeg_data, self.encoded_bytes = load, jpeg_data, encoded_bytes
         self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
         self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
@@ -89,10 +90,17 @@ class LocalImage:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles the image for a replica, without its lock and what it has loaded."""
-        return LocalImage, (self.load, self._load_smaller, self._shortest_side, self.jpeg_data)
+        return LocalImage, self._arguments
+
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.load, self._load_smaller, self._shortest_side, self.jpeg_data, self.encoded_bytes
 
     def keep(self) -> "LocalImage":
-        return self
+        """Returns a copy that holds no decoded pixels, which may be a hundred times a JPEG's size."""
+        kept = LocalImage(*self._arguments)
+        kept._lock = self._lock
+        return kept
 
     def pixels(self, enough: float = math.inf, *, keep: bool = False) -> Pixels:
         """Returns the pixels, reduced if that leaves `enough` along each side. `keep` caches them."""

@@ -14,6 +14,8 @@ import httpx
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
+from stream_service.sources.certificates import refusal_in
+from stream_service.sources.http_client import client_for, send
 from stream_service.sources.mjpeg import split_jpegs
 from stream_service.sources.opening import CLOSED, STALLED
 
@@ -37,11 +39,12 @@ def fetch_images(source: Source, limits: Limits, *, was_refused: bool) -> Genera
 
     Raises NoImages, or InputError where the cause is known.
     """
-    # Cameras sign their own certificates.
-    with httpx.Client(verify=False, follow_redirects=True, trust_env=False, timeout=limits.stall_s) as client:
+    with client_for(source, limits) as client:
         try:
-            response = _request(client, source)
-        except (httpx.HTTPError, httpx.InvalidURL):
+            response = send(client, client.build_request("GET", source.secret_location), source.login)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if refusal := refusal_in(error):
+                raise InputError("bad_source", refusal) from None
             raise NoImages from None
         try:
             with closing(response):
@@ -49,27 +52,6 @@ def fetch_images(source: Source, limits: Limits, *, was_refused: bool) -> Genera
         except httpx.HTTPError as error:
             reason = STALLED if isinstance(error, httpx.TimeoutException) else CLOSED
             raise InputError("bad_source", reason) from None
-
-
-def _request(client: httpx.Client, source: Source) -> httpx.Response:
-    """Returns the response with its body unread, after a login if the camera asks for one."""
-    request = client.build_request("GET", source.secret_location, headers={"Accept-Encoding": "identity"})
-    response = client.send(request, stream=True)
-    challenges = response.headers.get_list("WWW-Authenticate")
-    if response.status_code != httpx.codes.UNAUTHORIZED or not (challenges and source.login):
-        return response
-    response.close()
-    methods = [challenge.partition(" ")[0].lower() for challenge in challenges]
-    try:
-        if "digest" in methods:
-            return client.send(request, stream=True, auth=httpx.DigestAuth(*source.login))
-        if "basic" in methods:
-            return client.send(request, stream=True, auth=source.login)
-    except (KeyError, NotImplementedError):  # an algorithm or a `qop` that httpx lacks
-        pass
-    method = " ".join([challenges[0].partition(" ")[0], *re.findall(r'algorithm="?([\w-]+)', challenges[0])])
-    message = f"it asks for a login by {method[:40]}, which is not supported: let it take Basic or Digest"
-    raise InputError("bad_source", message)
 
 
 def _images(response: httpx.Response, limits: Limits, was_refused: bool) -> Iterator[bytes]:

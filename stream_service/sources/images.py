@@ -39,7 +39,9 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
             size = image.size
     check_size(*size, limits)
     decode = partial(_decode, data)
-    return LocalImage(decode, decode, min(size), data if data.startswith(_START_OF_IMAGE) else None)
+    return LocalImage(
+        decode, decode, min(size), data if data.startswith(_START_OF_IMAGE) else None, len(data)
+    )
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:

@@ -2,7 +2,8 @@
 
 import errno
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import av
 from av.container import InputContainer
@@ -10,6 +11,7 @@ from av.container import InputContainer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import PROTOCOLS, Source
+from stream_service.sources.certificates import authorities_file, refusal_of
 from stream_service.sources.devices import open_device
 from stream_service.sources.video import decoder_options
 
@@ -18,6 +20,8 @@ CLOSED = "the connection was closed: check the camera and its server"
 
 _HEIF_BRANDS = ("hei", "mif", "avif")
 _SEGMENT_WAIT_S = 20.0  # a live playlist is silent between segments
+# The others open further addresses, without checking their certificates.
+_SINGLE_FILE_FORMATS = ",".join(av.formats_available - {"hls", "concat", "dash", "imf"})
 
 _RTSP_OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # UDP only for a camera that refuses TCP
@@ -80,24 +84,40 @@ def explained(source: Source) -> Iterator[None]:
         raise InputError("bad_source", explain(error, source)) from None
 
 
-def open_container(source: Source, limits: Limits) -> InputContainer:
+@contextmanager
+def open_container(source: Source, limits: Limits) -> Iterator[InputContainer]:
     """Opens a source. The same thread must read and close it, since a close during a read crashes FFmpeg."""
-    container = open_device(source.location) if source.scheme == "device" else _open(source, limits)
-    if container.metadata.get("major_brand", "").startswith(_HEIF_BRANDS):
-        container.close()
-        raise av.error.InvalidDataError(errno.EINVAL, "FFmpeg would give one part of this image")
-    return container
+    with ExitStack() as stack:
+        opened = open_device(source.location) if source.scheme == "device" else _open(source, limits, stack)
+        with opened as container:
+            if container.metadata.get("major_brand", "").startswith(_HEIF_BRANDS):
+                raise av.error.InvalidDataError(errno.EINVAL, "FFmpeg would give one part of this image")
+            yield container
 
 
-def _open(source: Source, limits: Limits) -> InputContainer:
+def _open(source: Source, limits: Limits, stack: ExitStack) -> InputContainer:
     stall_s, options = limits.stall_s, decoder_options(limits)  # opening decodes too
     if source.scheme == "file":  # the prefix keeps "12:30.mp4" from naming a protocol
         options["protocol_whitelist"] = "file"
         return av.open(f"file:{source.location}", options=options, metadata_errors="replace")
     is_rtsp = source.scheme.startswith("rtsp")
-    # Cameras sign their own certificates.
     options |= {"protocol_whitelist": PROTOCOLS[source.scheme], "tls_verify": "0"}
     options |= _RTSP_OPTIONS if is_rtsp else _OTHER_OPTIONS
     # FFmpeg gives up on an RTSP read only at the second timeout.
     read_s = stall_s / 2 if is_rtsp else stall_s + _SEGMENT_WAIT_S * (".m3u" in source.location)
-    return av.open(source.secret_url, options=options, timeout=(stall_s, read_s), metadata_errors="replace")
+    connect = partial(av.open, mode="r", timeout=(stall_s, read_s), metadata_errors="replace")
+    if not source.checks_certificates:
+        return connect(source.secret_url, options=options)
+    checks = {"tls_verify": "1", "ca_file": authorities_file(), "format_whitelist": _SINGLE_FILE_FORMATS}
+    try:
+        return connect(source.secret_url, options=options | checks)
+    except av.FFmpegError as error:
+        if error.errno == errno.EIO and (refusal := refusal_of(source, stall_s)):
+            raise InputError("bad_source", refusal) from None
+        if not (source.is_http and isinstance(error, av.error.ArgumentError)):  # as for a format left out
+            raise
+    from stream_service.sources.playlists import PlaylistFiles  # few workers need httpx
+
+    files = stack.enter_context(closing(PlaylistFiles(source, limits)))
+    options |= {"http_persistent": "0", "http_multiple": "0"}  # those need FFmpeg's own connections
+    return connect(source.secret_location, format="hls", options=options, io_open=files.open)

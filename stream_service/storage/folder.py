@@ -31,7 +31,9 @@ def open_store(settings: Settings) -> Iterator[Database]:
             tempfile.TemporaryFile(dir=folder).close()  # SQLite would notice only at its first write
             store = _open_or_recover(folder, settings)
         except (OSError, sqlite3.Error) as error:
-            message = f"cannot use {folder / FILE}: {error}; mend that, or name another folder with --data-dir"
+            message = (
+                f"cannot use {folder / FILE}: {error}; mend that, or name another folder with --data-dir"
+            )
             raise InputError("bad_settings", message) from None
         with closing(store):
             yield store

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.queries.examples import PICTURE
-from stream_service.sources.frame import FrameImage, ImageLost
+from stream_service.sources.frame import FrameImage, ImageLost, LocalImage
 from stream_service.streams.received import ReceivedFrame
 
 _SURE = 0.75  # the probability from which an answer is not doubtful
 _MOST_SUGGESTIONS = 4  # of one query
 _SUGGESTIONS_APART_S = 10.0
+_MOST_RECENT_BYTES = 64 * 2**20  # of pushed images, beyond the newest two
 
 
 class Suggestion(NamedTuple):
@@ -41,7 +42,7 @@ class KeptFrames:
                 self._suggestions.clear()
             self._serial, self._index = received.serial, index
             self._recent.append((index, image))
-            while len(self._recent) > most:
+            while len(self._recent) > most or (len(self._recent) > 2 and self._is_over_size()):
                 self._recent.popleft()
         self._newest[event["query"]] = (index, image)
         if event.get("taught") and _is_doubtful(event):
@@ -49,6 +50,10 @@ class KeptFrames:
             if not kept or received.frame.moment - kept[-1].moment >= _SUGGESTIONS_APART_S:
                 kept.append(Suggestion(event, received.frame.moment, jpeg := image.jpeg(PICTURE)))
                 jpeg.add_done_callback(lambda made: made.cancelled() or made.exception())
+
+    def _is_over_size(self) -> bool:
+        pushed = (image for _, image in self._recent if isinstance(image, LocalImage))
+        return sum(image.encoded_bytes for image in pushed) > _MOST_RECENT_BYTES
 
     def keep_only(self, query_ids: set[str]) -> None:
         self._newest = {name: kept for name, kept in self._newest.items() if name in query_ids}

@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.cameras import mediamtx
+from tests.support.cameras import mediamtx, take
 from tests.support.network import free_port
 from tests.support.pictures import flat, write_clip
 from tests.support.service import COMMAND, is_gone, serving, vlmstream
@@ -42,6 +42,19 @@ def test_each_transport_delivers(server, transport, with_mediamtx, tmp_path):
     assert figures["latency_ms"]["sender"]["p50"] >= figures["latency_ms"]["server"]["p50"] > 0
     assert figures["timeline"][0]["memory_mb"] > 100 and figures["load"]["device_busy"]["engine"] > 0
     wait_for(lambda: not any("soak" in s["id"] for s in server.http.get("/v1/streams").json()["streams"]))
+
+
+def test_its_rtsp_video_needs_a_login(server, with_mediamtx):
+    flags = ["--url", server.url, "--transport", "rtsp", "--fps", "5", "--size", "32x32"]
+    with psutil.Popen([*COMMAND, "soak", *flags], stderr=subprocess.DEVNULL, env=with_mediamtx) as soak:
+        try:
+            (stream,) = wait_for(
+                lambda: [s for s in server.streams() if s["source"] and s["state"] == "live"]
+            )
+            (status,) = take(stream["source"], 1)
+        finally:
+            soak.terminate()
+    assert "the login was refused" in (getattr(status, "reason", None) or "it was read")
 
 
 def test_its_own_service_and_mediamtx_end_when_it_is_killed(tiny_model, with_mediamtx, tmp_path):

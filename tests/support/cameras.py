@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -65,7 +66,7 @@ def _end(process):
 class MediaServer:
     """Anyone may publish. With a password, only the user `cam` may read."""
 
-    def __init__(self, folder, *, password=None, login="basic", transports=("tcp", "udp")):
+    def __init__(self, folder, *, password=None, login="basic", transports=("tcp", "udp"), certificate=None):
         self._program = mediamtx()
         self.port, self.rtmp_port, rtp_port = free_port(), free_port(), free_port(socket.SOCK_DGRAM)
         if password and login == "basic":  # as plain text, mediamtx takes little punctuation
@@ -86,6 +87,12 @@ class MediaServer:
             "readTimeout": "1h",  # so that a stalled publisher is ours to notice
             "paths": {"all_others": None},
         }
+        if certificate:
+            self.tls_ports = {"rtsps": free_port(), "rtmps": free_port()}
+            for name in ("rtsp", "rtmp"):
+                settings[f"{name}Encryption"] = "optional"
+                settings[f"{name}sAddress"] = f"127.0.0.1:{self.tls_ports[f'{name}s']}"
+                settings[f"{name}ServerCert"] = settings[f"{name}ServerKey"] = str(certificate)
         self._settings, self.log = folder / "mediamtx.yml", folder / "mediamtx.log"
         self._settings.write_text(json.dumps(settings))
         self._processes = []
@@ -121,8 +128,8 @@ class MediaServer:
 
 
 @contextmanager
-def http_camera(respond, port=0, challenge='Basic realm="camera"'):
-    """Yields its address. `respond(request)` gives a status, or (content type, bytes or chunks).
+def http_camera(respond, port=0, challenge='Basic realm="camera"', certificate=None):
+    """Yields its address. `respond(request)` gives a status, a redirect's address, or (content type, bytes or chunks).
 
     A 401 comes with `challenge`. Chunks have no stated length, and end as the connection closes.
     """
@@ -130,6 +137,11 @@ def http_camera(respond, port=0, challenge='Basic realm="camera"'):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             reply = respond(self)
+            if isinstance(reply, str):
+                self.send_response(302)
+                self.send_header("Location", reply)
+                self.send_header("Content-Length", 0)
+                return self.end_headers()
             kind, body = ("text/plain", b"") if isinstance(reply, int) else reply
             self.send_response(reply if isinstance(reply, int) else 200)
             self.send_header("Content-Type", kind)
@@ -138,7 +150,7 @@ def http_camera(respond, port=0, challenge='Basic realm="camera"'):
             if isinstance(body, bytes):
                 self.send_header("Content-Length", len(body))
             self.end_headers()
-            with suppress(ConnectionError):
+            with suppress(OSError):
                 for chunk in [body] if isinstance(body, bytes) else body:
                     self.wfile.write(chunk)
 
@@ -146,8 +158,11 @@ def http_camera(respond, port=0, challenge='Basic realm="camera"'):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        if certificate:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

@@ -59,6 +59,43 @@ def test_secrets_elsewhere_are_sent_and_not_shown(url, shown):
     assert (source.shown, unquote(source.secret_url)) == (shown, url) and "Q" not in repr(source)
 
 
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsps://c:7441/TOKEN?enableSrtp", "rtsps://c:7441/***?enableSrtp"),
+        ("rtsp://c:7447/abcdefgh", "rtsp://c:7447/***"),
+        ("rtsps://c/abcdefgh?enableSrtp", "rtsps://c/***?enableSrtp"),
+        ("rtmps://c/live2/abcd-efgh/x?channel=1", "rtmps://c/live2/***?channel=1"),
+        ("https://c/3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f6a/index.m3u8", "https://c/***/index.m3u8"),
+        ("https://c/hls/x7Kq2mZp9w.m3u8?a=1", "https://c/hls/***.m3u8?a=***"),
+        ("http://c/qwhdkzmxnvbrtyua/mjpeg/eyJhbGciOi.eyJzdWIi.SflKxwRJSMeK", "http://c/***/mjpeg/***"),
+    ],
+)
+def test_a_token_in_the_path_is_sent_hidden_and_restored(url, shown):
+    source = parse_source(url)
+    assert (source.shown, source.secret_url) == (shown, url)
+    assert with_stored_secrets(parse_source(shown), source, login_follows_host=False) == source
+
+
+def test_random_tokens_are_hidden_and_cameras_usual_paths_are_not():
+    rng, letters = random.Random(0), "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+    for _ in range(1000):
+        token = "".join(rng.choices(letters[: rng.choice([26, 62])], k=rng.randint(16, 64)))
+        assert parse_source(f"rtsp://c/live/{token}").shown == "rtsp://c/live/***"
+    paths = "h264Preview_01_main Streaming/Channels/101 axis-media/media.amp cgi-bin/videostream.cgi"
+    paths += (
+        " nphMotionJpeg SnapshotJPEG MediaInput/h264 front_door_camera_sub Front%20Door%20Left/index.m3u8"
+    )
+    for path in paths.split():
+        assert parse_source(f"http://c/{path}").shown == f"http://c/{path}"
+
+
+@pytest.mark.parametrize("login", ["other:pa/ss@word", "other:pa?ss", "other:p#/x"])
+def test_a_url_with_two_possible_hosts_is_refused(login):
+    with pytest.raises(ValueError, match="ambiguous"):
+        parse_source(f"rtsp://{login}@127.0.0.1:554/a@b")
+
+
 def test_a_secret_in_the_path_can_be_given_as_the_password():
     source = replace(parse_source("rtsps://c.example:7441/{password}"), password="Q/Q")
     assert source.secret_url == "rtsps://c.example:7441/Q%2FQ" and "Q" not in source.shown

@@ -134,10 +134,10 @@ def test_each_format_opens_whole(tmp_path, dump):
 
 def test_the_folder_is_the_owners_and_one_services(tmp_path):
     settings = Settings(data_dir=tmp_path / "data", port=9000)
-    with open_store(settings) as first, open_store(settings) as second:
+    with open_store(settings) as first:
         first.put_stream("a", {})
-        assert second.streams() == {}
-    assert (tmp_path / "data/port-9000" / FILE).exists()
+        with pytest.raises(InputError, match=r"another service uses .* --data-dir$"), open_store(settings):
+            pass
     assert all(stat.S_IMODE(path.stat().st_mode) & 0o77 == 0 for path in tmp_path.rglob("*"))
 
 

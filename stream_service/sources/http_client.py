@@ -1,0 +1,42 @@
+"""Requests to an HTTP source that are made without FFmpeg."""
+
+import re
+
+import httpx
+
+from stream_service.errors import InputError
+from stream_service.limits import Limits
+from stream_service.sources.address import Source
+from stream_service.sources.certificates import checking_context
+
+
+def client_for(source: Source, limits: Limits) -> httpx.Client:
+    """Returns a client. It reaches a local camera directly, and others through the environment's proxy."""
+    is_checked = source.checks_certificates
+    return httpx.Client(
+        verify=is_checked and checking_context(),
+        headers={"Accept-Encoding": "identity"},
+        follow_redirects=True,
+        trust_env=is_checked,
+        timeout=limits.stall_s,
+    )
+
+
+def send(client: httpx.Client, request: httpx.Request, login: tuple[str, str] | None) -> httpx.Response:
+    """Returns the response with its body unread, after a login if the camera asks for one."""
+    response = client.send(request, stream=True)
+    challenges = response.headers.get_list("WWW-Authenticate")
+    if response.status_code != httpx.codes.UNAUTHORIZED or not (challenges and login):
+        return response
+    response.close()
+    methods = [challenge.partition(" ")[0].lower() for challenge in challenges]
+    try:
+        if "digest" in methods:
+            return client.send(request, stream=True, auth=httpx.DigestAuth(*login))
+        if "basic" in methods:
+            return client.send(request, stream=True, auth=login)
+    except (KeyError, NotImplementedError):  # an algorithm or a `qop` that httpx lacks
+        pass
+    method = " ".join([challenges[0].partition(" ")[0], *re.findall(r'algorithm="?([\w-]+)', challenges[0])])
+    message = f"it asks for a login by {method[:40]}, which is not supported: let it take Basic or Digest"
+    raise InputError("bad_source", message)
