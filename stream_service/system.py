@@ -63,7 +63,7 @@ def background_options() -> dict[str, Any]:
 
 
 def share_one_heap() -> None:
-    """Has new threads use one heap. With one each, as glibc has it, every thread keeps a few frames' worth."""
+    """Has new threads use one heap. With glibc's heap for each, every one keeps a few frames' worth."""
     if _IS_GLIBC:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -11,7 +11,6 @@ from stream_service.settings.yaml_schemas import type_schema
 _NULL, _MERGE, _TEXT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "str"))
 _QUOTE_IT = "put the value in single quotes"
 _SECRET_KEY = re.compile(r"(?i)(password|secret|key|token|authorization|username)$")
-_WORDS_KEY = re.compile(r"(prompt|name)$")
 _HASH = re.compile(r"[ \t]+#(\S.*)")  # a comment that may be meant as text, having no space after its #
 _BARE_FLOW_ENTRY = re.compile(r",[^:}\n]*[^:}\s][^:}\n]*\}|,[^:},\n]*,")  # what is left of {password: a,b}
 # The parts of PyYAML's errors that repeat a value, or one of its characters.
@@ -80,7 +79,10 @@ def _syntax_in(scalar: Any, key: str, *, in_flow: bool) -> str | None:
         return "a leading & as an anchor"
     if (comment := _HASH.match(end.buffer, end.pointer)) and not re.fullmatch(r"\$\{\w+\}", text):
         cuts_a_login = "://" in text and "@" in comment[1]
-        if not text or is_secret or _WORDS_KEY.match(key) or cuts_a_login:
+        cuts_words = key in ("prompt", "name") and (
+            comment[1][0].isdigit() or comment[1].rstrip().endswith("?")
+        )
+        if not text or is_secret or cuts_a_login or cuts_words:
             return "# as the start of a comment (write a real one with a space after the #)"
     if is_secret and in_flow and _BARE_FLOW_ENTRY.match(end.buffer, end.pointer):
         return "a comma as the end of a value"

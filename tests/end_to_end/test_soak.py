@@ -51,7 +51,7 @@ def test_its_rtsp_video_needs_a_login(server, with_mediamtx):
             (stream,) = wait_for(
                 lambda: [s for s in server.streams() if s["source"] and s["state"] == "live"]
             )
-            (status,) = take(stream["source"], 1)
+            (status,) = take(f"{stream['source'].rpartition('/')[0]}/{stream['id']}", 1)
         finally:
             soak.terminate()
     assert "the login was refused" in (getattr(status, "reason", None) or "it was read")

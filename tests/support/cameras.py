@@ -129,7 +129,7 @@ class MediaServer:
 
 @contextmanager
 def http_camera(respond, port=0, challenge='Basic realm="camera"', certificate=None):
-    """Yields its address. `respond(request)` gives a status, a redirect's address, or (content type, bytes or chunks).
+    """Yields its address. `respond(request)` gives a status, a redirect, or (content type, bytes or chunks).
 
     A 401 comes with `challenge`. Chunks have no stated length, and end as the connection closes.
     """
@@ -141,7 +141,8 @@ def http_camera(respond, port=0, challenge='Basic realm="camera"', certificate=N
                 self.send_response(302)
                 self.send_header("Location", reply)
                 self.send_header("Content-Length", 0)
-                return self.end_headers()
+                self.end_headers()
+                return
             kind, body = ("text/plain", b"") if isinstance(reply, int) else reply
             self.send_response(reply if isinstance(reply, int) else 200)
             self.send_header("Content-Type", kind)

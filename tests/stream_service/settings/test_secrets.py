@@ -70,6 +70,7 @@ def test_so_is_one_in_any_other_place(saved, text):
 def test_a_question_is_not_cut_at_a_hash(saved):
     with pytest.raises(InputError, match=r"line 2: .*in single quotes"):
         load_queries(saved("- kind: yes_no\n  prompt: Is door #2 open?"))
+    assert load_queries(saved("- kind: yes_no\n  prompt: Is it open? #door"))[0]["prompt"] == "Is it open?"
 
 
 def test_any_unquoted_password_is_taken_whole_or_refused(saved):
