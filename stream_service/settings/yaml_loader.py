@@ -39,7 +39,7 @@ class _TextLoader(yaml.SafeLoader):
             raise _misread("a leading & as an anchor", event)
         return document
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if isinstance(event, yaml.AliasEvent):
             self._unused_anchors.pop(event.anchor, None)

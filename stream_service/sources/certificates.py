@@ -29,7 +29,7 @@ def refusal_in(error: BaseException | None) -> str | None:
     """Returns why a certificate was refused, if that is what led to this error."""
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
-    if not error:
+    if not isinstance(error, ssl.SSLCertVerificationError):
         return None
     return (
         f"its certificate was refused ({error.verify_message.rstrip('.')}): if the camera signs its own, "
