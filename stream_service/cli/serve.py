@@ -7,7 +7,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing, closing, nullcontext
+from contextlib import ExitStack, aclosing, closing, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -32,30 +32,32 @@ from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.folder import open_store
-from stream_service.system import run_service
+from stream_service.system import release_free_memory, run_service, share_one_heap
 from stream_service.tasks import first_to_end
 
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
 
 
-def serve(settings: Settings, sources: list[str]) -> int:
+def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
+    share_one_heap()
     streams = _streams(settings, sources)
     _check_access(settings)
     if settings.replicas and not settings.ray:
         raise InputError("bad_settings", "--replicas needs --ray; `--ray local` starts Ray on this machine")
     log_as_a_service()
 
-    with bind(settings) as server_socket:
+    with bind(settings) as server_socket, ExitStack() as stack:
         bound, port = server_socket.getsockname()[:2]
         address = bound
         if is_everywhere := ipaddress.ip_address(bound).is_unspecified:
             address = lan_address() if settings.lan else "::1" if ":" in bound else "127.0.0.1"
         given_key = settings.api_key
-        settings = (with_lan_files(settings, address) if settings.lan else settings).model_copy(
-            update={"port": port}
-        )
+        settings = settings.model_copy(update={"port": port})
+        database = stack.enter_context(open_store(settings))
+        if settings.lan:
+            settings = with_lan_files(settings, address)
         links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
-        with open_store(settings) as database, closing(AlertStore(database, settings, links)) as alerts:
+        with closing(AlertStore(database, settings, links)) as alerts:
             front = Front(settings, alerts, links)
             run = partial(_run, settings, streams, server_socket, front)
             # Alerts need no relay: the front announces those itself.
@@ -103,6 +105,7 @@ async def _run(
     app = create_app(settings, backend, front)
     async with asyncio.TaskGroup() as group:
         group.create_task(follow_loading(settings.model, backend.health))
+        group.create_task(_release_memory_of_removed_streams(front))
         for job in front.jobs(backend):
             group.create_task(job)
         gc.freeze()  # a full collection over all that was imported would show in the latency's tail
@@ -110,11 +113,19 @@ async def _run(
     return Exit.DONE
 
 
-def _streams(settings: Settings, sources: list[str]) -> dict[str, StreamSpec]:
+async def _release_memory_of_removed_streams(front: Front) -> None:
+    while True:
+        before = set(front.streams.summaries)
+        await asyncio.sleep(1)
+        if before - front.streams.summaries.keys():
+            await asyncio.to_thread(release_free_memory)
+
+
+def _streams(settings: Settings, sources: list[dict[str, object]]) -> dict[str, StreamSpec]:
     streams = dict(settings.streams)
     free_ids = (name for number in count(1) if (name := f"source-{number}") not in streams)
     for source in sources:
-        streams[next(free_ids)] = parse_stream({"source": source, "queries": [{"kind": "caption"}]}, settings)
+        streams[next(free_ids)] = parse_stream(source | {"queries": [{"kind": "caption"}]}, settings)
     settings.enforce("max_streams", len(streams), "streams")
     for stream_id, spec in streams.items():
         if (origin := spec.origin) and origin.scheme == "file" and not Path(origin.location).exists():
@@ -122,13 +133,18 @@ def _streams(settings: Settings, sources: list[str]) -> dict[str, StreamSpec]:
     return streams
 
 
+def _way_in(settings: Settings) -> str | None:
+    """Returns what lets other machines reach the service, if anything does."""
+    if not is_loopback(settings.bind_host):
+        return settings.bind_host
+    return "the proxy at public_url" if settings.public_url else None
+
+
 def _check_access(settings: Settings) -> None:
     if settings.no_auth and settings.api_key:
         raise InputError("bad_settings", "--no-auth and an API key exclude each other: drop one")
-    if not (is_loopback(settings.bind_host) or settings.api_key or settings.lan or settings.no_auth):
-        message = (
-            f"{settings.bind_host} is open to a network: set VLMSTREAM_API_KEY, or use --lan or --no-auth"
-        )
+    if (way_in := _way_in(settings)) and not (settings.api_key or settings.lan or settings.no_auth):
+        message = f"{way_in} is open to a network: set VLMSTREAM_API_KEY, or use --lan or --no-auth"
         raise InputError("bad_settings", message)
     if settings.tls_key and not settings.tls_cert:
         raise InputError("bad_settings", "--tls-key needs --tls-cert")
@@ -157,7 +173,5 @@ def _announce(settings: Settings, address: str, *, show_key: bool) -> None:
         inform(
             "Scan this with a phone on the same network. A browser warns once of a self-signed certificate."
         )
-    if settings.no_auth and not is_loopback(settings.bind_host):
-        inform(
-            f"warning: with --no-auth, anyone who reaches {settings.bind_host} can see and use every stream"
-        )
+    if settings.no_auth and (way_in := _way_in(settings)):
+        inform(f"warning: with --no-auth, anyone who reaches {way_in} can see and use every stream")

@@ -39,7 +39,9 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
             size = image.size
     check_size(*size, limits)
     decode = partial(_decode, data)
-    return LocalImage(decode, decode, min(size), data if data.startswith(_START_OF_IMAGE) else None)
+    return LocalImage(
+        decode, decode, min(size), data if data.startswith(_START_OF_IMAGE) else None, len(data)
+    )
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
@@ -82,6 +84,7 @@ def is_still(path: Path) -> bool:
 
 def check_size(width: int, height: int, limits: Limits) -> None:
     limits.enforce("max_image_pixels", width * height, f"pixels in the {width}x{height} image")
+    limits.enforce("max_image_side", max(width, height), f"pixels along the {width}x{height} image")
 
 
 @contextmanager

@@ -20,6 +20,9 @@ _TABLES = {
     "alert_streams": [],
     "counts": ["tallies"],
     "examples": [],
+    "stream_edits": ["changes"],
+    "removed_streams": [],
+    "signed_out": [],
 }
 _MOST_BAD_ROWS = 100_000  # in a row, after which the rest of a table is given up
 

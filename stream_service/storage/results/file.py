@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from stream_service.storage.backup import copy_before_migration
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.results import retention
 from stream_service.storage.results.listing import find_series
 from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, Span
-from stream_service.storage.results.schema import PAGE_BYTES, SLOT_US, prepare
+from stream_service.storage.results.schema import FORMAT, PAGE_BYTES, SLOT_US, prepare
 
 _MOST_LOG_BYTES = 4e6  # of SQLite's write-ahead log, which counts towards the budget
 _LEAST_BYTES = 8 * PAGE_BYTES  # the tables need six pages when they are empty
@@ -27,6 +28,7 @@ class ResultFile:
         self._most_log_bytes = min(most_bytes / 10, _MOST_LOG_BYTES)
         self._most_bytes = most_bytes and max(most_bytes - self._most_log_bytes, _LEAST_BYTES)
         self._expire_at = 0.0
+        copy_before_migration(path, FORMAT)
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         self.db = db = sqlite3.connect(path, timeout=1)
         try:
