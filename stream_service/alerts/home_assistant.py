@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from stream_service.alerts.delivery import send_unsent
-from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish
+from stream_service.alerts.delivery import ready_rows, unsent_event
+from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish, with_client
+from stream_service.alerts.mqtt_prefix import Prefix
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, CrossingEvent, ResultEvent, StatusEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.targets import Mqtt
-from stream_service.storage.alerts import BROKER, AlertStore
+from stream_service.storage.alerts import BROKER, AlertStore, Failure
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listener, StreamSummary
@@ -29,6 +30,8 @@ _QUERY_TOPICS = ("alert", "value", "result", *_DIRECTIONS)
 
 @dataclass
 class _Device:
+    config: StreamConfig = field(default_factory=StreamConfig)
+    is_live: bool = False
     queries: dict[str, Query] = field(default_factory=dict)
     topics: set[str] = field(default_factory=set)
     alerting: set[str] = field(default_factory=set)
@@ -41,17 +44,16 @@ class HomeAssistant(Listener):
     def __init__(self, settings: Mqtt, url: str, store: AlertStore, counts: LineCounts) -> None:
         self._store, self._counts = store, counts
         self._tasks: set[asyncio.Task[None]] = set()
-        self._prefix, self._discovery, self._url = settings.prefix, settings.discovery_prefix, url
-        filters = [f"{self._prefix}/+/{name}" for name in _STREAM_TOPICS]
-        filters += [f"{self._prefix}/+/+/{name}" for name in _QUERY_TOPICS]
-        self.broker = Broker(settings, [self._config_topic("+", "+"), *filters], self._is_in_use)
+        self._settings, self._discovery, self._url = settings, settings.discovery_prefix, url
+        self._claim = Prefix(settings, store)
         self._devices: dict[str, _Device] = {}
         self._origin = {"name": "vlmstream", "sw_version": version("vlmstream")}
+        self._take_prefix()
 
     def on_summary(self, summary: StreamSummary) -> None:
         if summary.is_removed:
             for topic in self._devices.pop(summary.id, _Device()).topics:
-                self.broker.retain(topic, b"")
+                self.broker.remove(topic)
         elif summary.config.origin != "socket":
             if summary.id not in self._devices:
                 self._tasks.add(task := asyncio.create_task(self.show_last_picture(summary.id)))
@@ -104,26 +106,47 @@ class HomeAssistant(Listener):
             self.on_alert_picture(stream, await self._store.last_picture(stream) or b"")
 
     async def run(self, is_ready: Callable[[], bool]) -> NoReturn:
-        await self.broker.run(is_ready, self._send_alerts)
+        if not self._claim.is_settled:
+            await with_client(self._settings, self._claim.own, None, self._report, self._claim.claim)
+            if self._claim.name != self._prefix:
+                self._take_prefix()
+                await asyncio.gather(*map(self.show_last_picture, self._devices))
+        await self.broker.run(is_ready, self._send_alerts, self._report)
 
     async def aclose(self) -> None:
         await asyncio.gather(*self._tasks)
 
     async def _send_alerts(self, publish: Publish) -> None:
         """Sends the stored outbox to the `alerts` topics, also for streams that have no device."""
-
-        async def send(event: AlertEvent) -> bool:
-            await publish(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
-            return True
-
         has_unsent = self._store.has_unsent[BROKER]
         while True:
             has_unsent.clear()
             try:
-                await send_unsent(self._store, BROKER, send)
+                for number in await ready_rows(self._store, BROKER):
+                    if event := await unsent_event(self._store, BROKER, number):
+                        await publish(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
+                        await self._store.discard_unsent(number)
                 await has_unsent.wait()
             except InputError:  # the store has logged it
                 await asyncio.sleep(_RETRY_S)
+
+    def _take_prefix(self) -> None:
+        """Sets all topics up under the present prefix. Nothing has been published under a former one."""
+        self._prefix = prefix = self._claim.name
+        filters = [self._config_topic("+", "+"), *(f"{prefix}/+/{name}" for name in _STREAM_TOPICS)]
+        filters += [f"{prefix}/+/+/{name}" for name in _QUERY_TOPICS]
+        self.broker = Broker(self._settings.model_copy(update={"prefix": prefix}), filters, self._is_in_use)
+        self.broker.retain(self._claim.topic, self._claim.owner.encode())
+        for stream, device in self._devices.items():
+            device.topics = set()
+            self._show(stream, device.config, device.alerting)
+            self._set_availability(stream, is_live=device.is_live)
+
+    def _report(self, trouble: str | None) -> None:
+        if trouble:
+            self._store.failures[BROKER] = Failure("MQTT broker", trouble)
+        else:
+            self._store.failures.pop(BROKER, None)
 
     def _is_in_use(self, topic: str) -> bool:
         return any(topic in device.topics for device in self._devices.values())
@@ -137,8 +160,9 @@ class HomeAssistant(Listener):
             names = ["value", "result", *["alert"] * bool(query.alert), *_DIRECTIONS * bool(query.line)]
             topics |= {f"{base}/{query.id}/{name}" for name in names}
         for topic in device.topics - topics:
-            self.broker.retain(topic, b"")
+            self.broker.remove(topic)
         device.queries, device.topics, device.alerting = {q.id: q for q in queries}, topics, alerting
+        device.config = config
         device.states.clear()
         for topic, entity in configs.items():
             self.broker.retain(topic, json.dumps(entity).encode())
@@ -152,6 +176,7 @@ class HomeAssistant(Listener):
                 self.broker.retain(f"{self._prefix}/{stream}/{query_id}/{direction}", str(count).encode())
 
     def _set_availability(self, stream: str, *, is_live: bool) -> None:
+        self._devices[stream].is_live = is_live
         self.broker.retain(
             f"{self._prefix}/{stream}/availability", ONLINE if is_live else OFFLINE, each_change=True
         )

@@ -20,24 +20,39 @@ class Message(NamedTuple):
     title: str
     body: str
     jpeg: bytes | None
+    plain_body: str | None = None  # in place of `body`, if the message goes without its picture
+
+    def without_picture(self) -> "Message":
+        return Message(self.title, self.plain_body or self.body, None)
 
 
 def alert_message(alert: AlertEvent, stream_name: str, jpeg: bytes | None) -> Message:
     """Returns the camera's name, the question with its answer, the description and the time."""
-    time = datetime.fromisoformat(alert["time"]).astimezone()  # it may arrive long after, behind an outage
     lines = [_finding(alert), _line(alert["description"] or "")]
     if alert.get("verified", True) is None:
         lines.append("Not verified: the second model gave no answer.")
-    lines.append(f"{time:%Y-%m-%d %H:%M:%S %Z}")
+    lines.append(_local_time(alert))  # it may arrive long after, behind an outage
     return Message(_line(stream_name), "\n".join(filter(None, lines)), jpeg)
+
+
+def count_message(count: int, first: AlertEvent, last: AlertEvent) -> Message:
+    """Returns the one message that stands for the older alerts of an outage."""
+    if count == 1:
+        what, when = "1 earlier alert", _local_time(first)
+    else:
+        what, when = f"{count} earlier alerts", f"{_local_time(first)} to {_local_time(last)}"
+    return Message("vlmstream", f"{what} could not be sent in time, from {when}.", None)
 
 
 def trial_message() -> Message:
     """Returns a test, with a picture, since a service may take text and refuse attachments."""
     Image.linear_gradient("L").save(buffer := io.BytesIO(), "JPEG")
-    return Message(
-        "vlmstream", "This is a test. Alerts will arrive here, with their picture.", buffer.getvalue()
-    )
+    body = "This is a test. Alerts will arrive here, with their picture."
+    return Message("vlmstream", body, buffer.getvalue(), "This is a test. Alerts will arrive here, as text.")
+
+
+def _local_time(alert: AlertEvent) -> str:
+    return f"{datetime.fromisoformat(alert['time']).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _finding(alert: AlertEvent) -> str:

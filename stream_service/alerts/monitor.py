@@ -1,19 +1,19 @@
 """Applies rules to results and crossings, and decides when an alert starts and ends."""
 
-import asyncio
 import logging
+import math
 import uuid
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal
 
 from stream_service.alerts.announcer import Announcer, picture_of
+from stream_service.alerts.gaps import Gap, interval_s
 from stream_service.alerts.sink import AlertSink
 from stream_service.alerts.state import Alert, Subject, WatchedRule
 from stream_service.alerts.timer import SLACK_S, RuleTimer
 from stream_service.alerts.verifier import Candidate, Verifier
-from stream_service.events import AlertEvent, Observation, OpenAlert, StatusEvent, now_as_text
+from stream_service.events import AlertEvent, ErrorEvent, Observation, OpenAlert, StatusEvent, now_as_text
 from stream_service.limits import Limits
 from stream_service.scheduling.calls import Call
 from stream_service.streams import events
@@ -34,7 +34,7 @@ class AlertMonitor(LocalListener):
     ) -> None:
         self._announcer = Announcer(sink, new_call, limits, listeners)
         self._verifier = Verifier(sink, self._announcer, new_call, limits, listeners)
-        self._listeners = listeners
+        self._sink, self._listeners = sink, listeners
         self._rules: dict[str, dict[str, WatchedRule]] = {}  # by stream and query
         self._open: dict[str, dict[Subject, Alert]] = {}  # by stream
         self._inherited: dict[str, list[Alert]] = {}  # by stream, until it comes; oldest first
@@ -45,8 +45,7 @@ class AlertMonitor(LocalListener):
     def adopt(self, stream_id: str, alerts: list[OpenAlert]) -> None:
         """Takes over the open alerts of a stream that is about to come to this replica."""
         for former in self._open.pop(stream_id, {}).values():
-            if former.gap_timer:
-                former.gap_timer.cancel()
+            former.gap.stop_timer()
         self._inherited.pop(stream_id, None)
         for alert in alerts:
             self._inherit(alert)
@@ -72,19 +71,39 @@ class AlertMonitor(LocalListener):
         self._resume(stream, rules)
         for subject, alert in list(self._open.get(stream.id, {}).items()):
             if not (subject.query in rules and alert.fits(rules[subject.query])):
-                is_inherited = isinstance(alert.last_sight, str) and alert.unseen_since
+                is_inherited = isinstance(alert.last_sight, str) and alert.gap.since
                 self._close(stream, subject, alert.last_sight if is_inherited else now_as_text())
         self._time_gaps(stream)
 
     def on_status(self, event: StatusEvent) -> None:
-        if event["state"] == "offline":
+        if event["state"] in ("offline", "connecting"):
             self._pause(event["stream"])
         if stream := self._streams.get(event["stream"]):
             self._time_gaps(stream)
 
     def on_model_restart(self) -> None:
-        for stream_id in self._rules:
+        """Any model may be the one that failed, so a query's gap begins only when its answer is due."""
+        for stream_id, stream in self._streams.items():
             self._pause(stream_id)
+            for subject, alert in self._open.get(stream_id, {}).items():
+                alert.gap.miss(interval_s(stream, self._rules[stream_id][subject.query].query))
+            self._time_gaps(stream)
+
+    def on_error(self, event: ErrorEvent) -> None:
+        watched = self._rules.get(event["stream"], {}).get(event.get("query", ""))
+        if watched and event["code"] != "storage_failed":
+            for subject, alert in self._open.get(event["stream"], {}).items():
+                if subject.query == watched.query.id:
+                    alert.gap.miss()
+                    self._time_gap(self._streams[event["stream"]], subject, alert)
+            for timer in watched.timers.values():
+                timer.pause()
+
+    def on_alert(self, event: AlertEvent) -> None:
+        """Tells the sink of a gap that began before it had the alert."""
+        alert = self._open.get(event["stream"], {}).get(Subject.of(event))
+        if alert and alert.gap.since:
+            self._sink.note_gap(alert.event["id"], alert.gap.since)
 
     def on_answer(self, answer: Answer) -> None:
         stream, query, received, event, _ = answer
@@ -116,12 +135,12 @@ class AlertMonitor(LocalListener):
                     elif subject.track not in sighting.alive:
                         watched.timers.pop(subject.track, None)
                         if subject in self._open.get(stream.id, ()):
-                            self._close(stream, subject, unseen)
+                            self._close_cleared(stream, subject, unseen)
 
     async def aclose(self) -> None:
         for alerts in self._open.values():
-            for timer in filter(None, (alert.gap_timer for alert in alerts.values())):
-                timer.cancel()
+            for alert in alerts.values():
+                alert.gap.stop_timer()
         await self._verifier.aclose()
         await self._announcer.aclose()
 
@@ -159,22 +178,47 @@ class AlertMonitor(LocalListener):
         watched, alert = self._rules[stream.id][subject.query], self._open.get(stream.id, {}).get(subject)
         if not (timer := watched.timers.get(subject.track)):
             timer = watched.timers[subject.track] = RuleTimer(watched.rule)
-        if is_met and alert:
-            alert.last_sight = seen
+        if alert:
+            self._note_answer(stream, subject, alert, received, seen, is_met)
         if is_met is None or not self._announcer.has_room(stream, subject.query):
             timer.pause()
         elif timer.flips(alert is not None, is_met, received.frame.moment):
             if alert:
-                self._close(stream, subject, seen)
+                self._close_cleared(stream, subject, seen)
             else:
-                self._begin(stream, subject, received, seen, box)
+                self._begin(stream, subject, received, seen, box, timer.first_moment)
         elif is_met and alert and alert.is_due(watched.rule, received.frame.moment):
             if alert.is_rejected:  # or a misfire would hide the real visitor
-                self._begin(stream, subject, received, seen, box)
+                self._begin(stream, subject, received, seen, box, alert.asked_at)
             else:
                 alert.asked_at, alert.is_asked_again = received.frame.moment, True
                 on_verdict = partial(self._on_later_verdict, stream, subject, alert, seen)
                 self._verifier.ask_again(stream, watched.query, _start_of(seen, box), received, on_verdict)
+
+    def _note_answer(
+        self,
+        stream: Stream,
+        subject: Subject,
+        alert: Alert,
+        received: ReceivedFrame,
+        seen: Observation,
+        is_met: bool | None,
+    ) -> None:
+        """Begins a gap with an answer that says nothing, and ends it with any other."""
+        gap, frame = alert.gap, received.frame
+        if is_met is None and frame.can_wait:  # a recording's gaps are measured in its own time
+            gap.is_since_sight = True
+            gap.missing_moment = frame.moment if gap.missing_moment is None else gap.missing_moment
+            if frame.moment - gap.missing_moment + SLACK_S >= self._longest_gap_s(stream, subject):
+                self._end_in_gap(stream, subject, alert)
+            return
+        if is_met is None:
+            gap.miss()
+        else:
+            gap.missing_since, gap.missing_moment, gap.answered_at = None, None, seen["time"]
+        if is_met:
+            alert.last_sight, gap.is_since_sight = seen, False
+        self._time_gap(stream, subject, alert)
 
     def _begin(
         self,
@@ -183,15 +227,19 @@ class AlertMonitor(LocalListener):
         received: ReceivedFrame,
         seen: Observation,
         box: dict[str, Any] | None,
+        first_moment: float,
     ) -> None:
+        """Opens an alert. `first_moment` is when its rule was first met, or its verifier last said no."""
         moment = received.frame.moment
-        alert = Alert(_start_of(seen, box), seen, asked_at=moment, confirmed_at=moment)
-        if rejected := self._open.get(stream.id, {}).get(subject):
+        alert = Alert(
+            _start_of(seen, box), seen, Gap(answered_at=seen["time"]), asked_at=moment, confirmed_at=moment
+        )
+        if subject in self._open.get(stream.id, {}):  # a rejected one
             self._close(stream, subject, seen)
         self._open.setdefault(stream.id, {})[subject] = alert
-        self._time_gaps(stream)  # the answer may have come after its stream went dark
+        self._time_gap(stream, subject, alert)  # the answer may have come after its stream went dark
         watched = self._rules[stream.id][subject.query]
-        self._start(stream, watched, alert, received, rejected.asked_at if rejected else None)
+        self._start(stream, watched, alert, received, first_moment)
 
     def _start(
         self,
@@ -199,13 +247,13 @@ class AlertMonitor(LocalListener):
         watched: WatchedRule,
         alert: Alert,
         received: ReceivedFrame,
-        rejected_at: float | None = None,
+        first_moment: float | None = None,
     ) -> None:
         """Announces a new alert, or first has it verified."""
         event, rule = alert.event, watched.rule
         if rule.clip:
             event["clip"] = "wanted"  # the sink makes a link of it
-            self._listeners.onset(Onset(stream, event, rule, received.frame.moment, rejected_at))
+            self._listeners.onset(Onset(stream, event, rule, received.frame.moment, first_moment))
         if rule.verify:
             event["verified"] = None
             if self._verifier.has_room(stream, event["query"]):
@@ -248,18 +296,34 @@ class AlertMonitor(LocalListener):
                 timer.pause()
 
     def _time_gaps(self, stream: Stream) -> None:
-        """Sets the timers that end the stream's alerts after `gap_s`, or stops them if it is live."""
         for subject, alert in self._open.get(stream.id, {}).items():
-            if alert.gap_timer:
-                alert.gap_timer.cancel()
-            if stream.state == "live":
-                alert.unseen_since = None
-                continue
-            alert.unseen_since = alert.unseen_since or now_as_text()
-            if (gap_s := self._rules[stream.id][subject.query].rule.gap_s) is not None:
-                unseen_s = (datetime.now(UTC) - datetime.fromisoformat(alert.unseen_since)).total_seconds()
-                end = partial(self._end_in_gap, stream, subject, alert)
-                alert.gap_timer = asyncio.get_running_loop().call_later(gap_s - max(unseen_s, 0), end)
+            self._time_gap(stream, subject, alert)
+
+    def _time_gap(self, stream: Stream, subject: Subject, alert: Alert) -> None:
+        """Begins or ends an alert's gap, and sets the timer that ends the alert after `gap_s`."""
+        gap, former = alert.gap, alert.gap.since
+        gap.stop_timer()
+        gap.update(is_live=stream.state == "live")
+        if gap.since != former:
+            self._sink.note_gap(alert.event["id"], gap.since)
+        if not gap.since:
+            if gap.missing_since:
+                gap.call_after(gap.missing_since, 0, partial(self._time_gap, stream, subject, alert))
+        elif (gap_s := self._longest_gap_s(stream, subject)) < math.inf:
+            gap.call_after(
+                min(gap.since, now_as_text()), gap_s, partial(self._end_in_gap, stream, subject, alert)
+            )
+
+    def _longest_gap_s(self, stream: Stream, subject: Subject) -> float:
+        has_source = stream.config.source is not None or self._sink.reads_source
+        return self._rules[stream.id][subject.query].rule.longest_gap_s(has_source=has_source)
+
+    def _close_cleared(self, stream: Stream, subject: Subject, seen: Observation) -> None:
+        """Ends an alert whose subject has gone. If a gap lies in between, it ends when that was last seen."""
+        if (alert := self._open[stream.id][subject]).gap.is_since_sight:
+            self._close(stream, subject, alert.last_sight, "gap")
+        else:
+            self._close(stream, subject, seen)
 
     def _end_in_gap(self, stream: Stream, subject: Subject, alert: Alert) -> None:
         self._rules[stream.id][subject.query].timers.pop(subject.track, None)
@@ -271,8 +335,7 @@ class AlertMonitor(LocalListener):
         alert = self._open[stream.id].pop(subject)
         if not self._open[stream.id]:
             del self._open[stream.id]
-        if alert.gap_timer:
-            alert.gap_timer.cancel()
+        alert.gap.stop_timer()
         self._end(stream, alert, partial(events.alert_end, alert.event, last, reason))
 
     def _end(self, stream: Stream, alert: Alert, build: Callable[[], AlertEvent]) -> None:

@@ -37,6 +37,41 @@ class _Client(aiomqtt.Client):
             raise aiomqtt.MqttError("it did not reply in time") from None
 
 
+async def with_client(
+    settings: Mqtt,
+    identifier: str,
+    will: aiomqtt.Will | None,
+    on_trouble: Callable[[str | None], None],
+    work: Callable[[aiomqtt.Client], Awaitable[T]],
+) -> T:
+    """Connects again and again until `work` returns. `on_trouble` gets each failure, and then None."""
+    retry_s, trouble = _FIRST_RETRY_S, None
+    while True:
+        try:
+            async with _Client(
+                settings.host,
+                settings.port,
+                username=settings.username,
+                password=settings.password.get_secret_value() if settings.password else None,
+                identifier=identifier,
+                will=will,
+                keepalive=15,
+                timeout=5,
+                tls_context=ssl.create_default_context() if settings.tls else None,
+            ) as client:
+                retry_s, trouble = _FIRST_RETRY_S, None
+                on_trouble(None)
+                return await work(client)
+        except aiomqtt.MqttError as error:
+            if trouble != (trouble := str(error)):
+                log.warning(
+                    "the MQTT broker at %s port %d: %s; trying again", settings.host, settings.port, error
+                )
+            on_trouble(trouble)
+        await asyncio.sleep(retry_s)
+        retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+
+
 class Broker:
     """A connection to an MQTT broker.
 
@@ -52,59 +87,44 @@ class Broker:
         self._in_order: deque[tuple[str, bytes]] = deque(maxlen=_MOST_WAITING)
 
     def retain(self, topic: str, payload: bytes, *, each_change: bool = False) -> None:
-        """Sets a retained topic. An empty payload removes it, and `each_change` sends every state in turn."""
-        if self._retained.get(topic, b"") == payload:
+        """Sets a retained topic. An empty payload keeps it clear. `each_change` sends every state in turn."""
+        if self._retained.get(topic) == payload:
             return
-        if payload:
-            self._retained[topic] = payload
-        else:
-            del self._retained[topic]
+        self._retained[topic] = payload
         if each_change:
             self._in_order.append((topic, payload))
         else:
             self._changed[topic] = None
 
+    def remove(self, topic: str) -> None:
+        self._retained.pop(topic, None)
+        self._changed[topic] = None
+
     async def run(
-        self, is_ready: Callable[[], bool], while_connected: Callable[[Publish], Coroutine[Any, Any, None]]
+        self,
+        is_ready: Callable[[], bool],
+        while_connected: Callable[[Publish], Coroutine[Any, Any, None]],
+        on_trouble: Callable[[str | None], None] = lambda _: None,
     ) -> NoReturn:
         """Stays connected. `while_connected` runs during each connection, and sends what is not retained."""
-        settings, retry_s, trouble = self._settings, _FIRST_RETRY_S, None
-        while True:
-            try:
-                async with self._client() as client:
-                    log.info("connected to the MQTT broker at %s", settings.host)
-                    retry_s, trouble = _FIRST_RETRY_S, None
-                    try:
-                        await first_to_end(
-                            self._send(client, is_ready),
-                            self._remove_leftovers(client),
-                            while_connected(partial(client.publish, qos=1)),
-                        )
-                    except asyncio.CancelledError:  # after a clean end, a broker does not publish the will
-                        with suppress(aiomqtt.MqttError):
-                            await client.publish(self.status_topic, OFFLINE, qos=1, retain=True, timeout=1)
-                        raise
-            except aiomqtt.MqttError as error:
-                if trouble != (trouble := str(error)):
-                    log.warning(
-                        "the MQTT broker at %s port %d: %s; trying again", settings.host, settings.port, error
-                    )
-            await asyncio.sleep(retry_s)
-            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
 
-    def _client(self) -> aiomqtt.Client:
-        settings = self._settings
-        return _Client(
-            settings.host,
-            settings.port,
-            username=settings.username,
-            password=settings.password.get_secret_value() if settings.password else None,
-            identifier=settings.prefix,  # so that a former connection's will cannot come after our `online`
-            will=aiomqtt.Will(self.status_topic, OFFLINE, qos=1, retain=True),
-            keepalive=15,
-            timeout=5,
-            tls_context=ssl.create_default_context() if settings.tls else None,
-        )
+        async def work(client: aiomqtt.Client) -> None:
+            log.info("connected to the MQTT broker at %s", self._settings.host)
+            try:
+                await first_to_end(
+                    self._send(client, is_ready),
+                    self._remove_leftovers(client),
+                    while_connected(partial(client.publish, qos=1)),
+                )
+            except asyncio.CancelledError:  # after a clean end, a broker does not publish the will
+                with suppress(aiomqtt.MqttError):
+                    await client.publish(self.status_topic, OFFLINE, qos=1, retain=True, timeout=1)
+                raise
+
+        will = aiomqtt.Will(self.status_topic, OFFLINE, qos=1, retain=True)
+        while True:
+            # With the prefix as our id, a former connection's will cannot come after our `online`.
+            await with_client(self._settings, self._settings.prefix, will, on_trouble, work)
 
     async def _send(self, client: aiomqtt.Client, is_ready: Callable[[], bool]) -> None:
         # States that came and went while the broker was away are history, and would set automations off.

@@ -6,11 +6,12 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import NoReturn, TypedDict
+from typing import Any, TypedDict
 
-from stream_service.alerts.delivery import AlertOutbox, Down, Refused, failure_of, keep_sending
-from stream_service.alerts.message import Message, alert_message, trial_message
+from stream_service.alerts.delivery import AlertOutbox, Down, Item, Refused, Sender, failure_of, unsent_event
+from stream_service.alerts.message import Message, alert_message, count_message, trial_message
 from stream_service.events import AlertEvent
+from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.settings.targets import Notify
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ TIMEOUT_S = 60.0  # beyond Apprise's own limits, which are for each read of a so
 _THREAD = "notify"
 _STATUS = re.compile(r"error[=:] ?([3-5]\d\d)")  # ntfy's own codes begin with the status too
 _PICTURE_REFUSALS = (400, 413)
+_MOST_LATE = 5  # alerts that are sent one by one after an outage
+_OLD = "old"  # in place of an alert's id, for the message that counts the others
 
 
 class Trial(TypedDict):
@@ -27,47 +30,30 @@ class Trial(TypedDict):
     service: str
     ok: bool
     error: str | None
+    pictures: bool  # whether it takes them
 
 
 class Notifier:
-    """One service. Nothing that Apprise says of it is passed on, since that holds parts of its URL."""
+    """One recipient. Nothing that Apprise says of it is passed on, since that holds parts of its URL."""
 
-    def __init__(self, target: Notify) -> None:
-        import apprise  # only those who notify wait for it to load
+    def __init__(self, plugin: Any, key: str) -> None:
+        import apprise
 
-        logging.getLogger("urllib3.connection").addFilter(_is_of_another_thread)  # it warns with whole URLs
-        asset = apprise.AppriseAsset(
-            app_id="vlmstream",
-            app_desc="vlmstream",
-            image_url_mask="",  # or a phone would fetch Apprise's icon from GitHub
-            image_url_logo="",
-            image_path_mask=False,
-            async_mode=False,
-            service_timeout=0,  # with one, all services would share Apprise's threads
-        )
-        plugin = apprise.Apprise.instantiate(target.url.get_secret_value(), asset=asset)
-        assert plugin is not None  # the settings have checked it
-        self.service = str(plugin.service_name)
-        self._apprise, self._key = apprise.Apprise(plugin, asset=asset), target.key
-
-    async def run(self, outbox: AlertOutbox) -> NoReturn:
-        async def send(alert: AlertEvent) -> None:
-            name, jpeg = await outbox.stream_name(alert["stream"]), await outbox.picture(alert["id"])
-            if warning := await self.send(alert_message(alert, name, jpeg)):
-                log.warning("the notified service %s: %s", self.service, warning)
-
-        await keep_sending(outbox, self._key, f"the notified service {self.service}", send)
+        self.key, self.service = key, str(plugin.service_name)
+        self.takes_pictures = bool(plugin.attachment_support)
+        self._apprise = apprise.Apprise(plugin, asset=plugin.asset)
 
     async def send(self, message: Message) -> str | None:
-        """Returns a warning if the message had to go without its picture. Raises Down or Refused."""
+        """Returns a warning if the service refused the message's picture. Raises Down or Refused."""
+        message = message if self.takes_pictures else message.without_picture()
         status = await self._send(message)
         is_picture_refused = message.jpeg and status in _PICTURE_REFUSALS
-        if last := await self._send(message._replace(jpeg=None)) if is_picture_refused else status:
+        if last := await self._send(message.without_picture()) if is_picture_refused else status:
             raise failure_of(last)
         return f"it refused the picture with {status}, and got only the text" if status else None
 
     async def _send(self, message: Message) -> int | None:
-        """Returns the HTTP status of a failure, or None if the message was accepted. Raises Down."""
+        """Returns the HTTP status of a failure, or None if the message was accepted."""
         outcome: Future[int | None] = Future()
         outcome.set_running_or_notify_cancel()
 
@@ -75,7 +61,7 @@ class Notifier:
             try:
                 outcome.set_result(self._notify(message))
             except Exception as error:
-                outcome.set_exception(error if isinstance(error, Down) else Down(type(error).__name__))
+                outcome.set_exception(error if isinstance(error, Refused) else Down(type(error).__name__))
 
         # A thread of its own, so that a service that hangs delays neither another nor the process's exit.
         threading.Thread(target=work, name=_THREAD, daemon=True).start()
@@ -98,7 +84,55 @@ class Notifier:
             return None
         if status := _STATUS.search(" ".join(entry.message for entry in result.logs())):
             return int(status[1])
-        raise Down("it cannot be reached, or refused the login or the message")
+        raise Refused("it cannot be reached, or refused the login or the message")
+
+
+class NotifiedSender(Sender):
+    """Sends a recipient its alerts. After an outage the newest go first, and the old are only counted."""
+
+    def __init__(self, notifier: Notifier, outbox: AlertOutbox, name: str) -> None:
+        super().__init__(outbox, notifier.key, name, f"the notified service {name}")
+        self._notifier, self._has_planned = notifier, False
+        self._last_old = 0  # rows up to this number are only counted, however often the receiver fails again
+
+    def plan(self, waiting: dict[int, str]) -> list[Item]:
+        is_late, self._has_planned = self._key in self._outbox.failures or not self._has_planned, True
+        if not is_late:
+            return super().plan(waiting)
+        self._last_old = max([self._last_old, *list(waiting)[:-_MOST_LATE]])
+        newest = [Item(waiting[number], [number]) for number in reversed(waiting) if number > self._last_old]
+        old = [number for number in waiting if number <= self._last_old]
+        return newest + [Item(_OLD, old)] * bool(old)
+
+    async def send_item(self, item: Item) -> None:
+        if item.alert != _OLD:
+            await super().send_item(item)
+        elif last := await unsent_event(self._outbox, self._key, item.numbers[-1]):
+            first = await unsent_event(self._outbox, self._key, item.numbers[0]) or last
+            await self._notifier.send(count_message(len(item.numbers), first, last))
+
+    async def deliver(self, event: AlertEvent) -> None:
+        name, jpeg = await self._outbox.stream_name(event["stream"]), await self._outbox.picture(event["id"])
+        if warning := await self._notifier.send(alert_message(event, name, jpeg)):
+            log.warning("%s: %s", self._logged_name, warning)
+
+
+def notifiers(target: Notify) -> list[Notifier]:
+    """Returns a notifier for each of an address's recipients."""
+    import apprise  # only those who notify wait for it to load
+
+    logging.getLogger("urllib3.connection").addFilter(_is_of_another_thread)  # it warns with whole URLs
+    asset = apprise.AppriseAsset(
+        app_id="vlmstream",
+        app_desc="vlmstream",
+        image_url_mask="",  # or a phone would fetch Apprise's icon from GitHub
+        image_url_logo="",
+        image_path_mask=False,
+        async_mode=False,
+        service_timeout=0,  # with one, all services would share Apprise's threads
+    )
+    plugins = plugins_by_recipient(target.url.get_secret_value(), asset)
+    return [Notifier(plugin, target.key_of(recipient)) for recipient, plugin in plugins.items()]
 
 
 def distinct(targets: Sequence[Notify]) -> list[Notify]:
@@ -109,14 +143,21 @@ def distinct(targets: Sequence[Notify]) -> list[Notify]:
 async def send_trials(targets: Sequence[Notify]) -> list[Trial]:
     """Sends each service a test, all at once."""
 
-    async def send(notifier: Notifier) -> Trial:
+    async def send(notifier: Notifier) -> tuple[str | None, bool]:
         try:
-            error = await notifier.send(trial_message())
+            warning = await notifier.send(trial_message())
         except (Down, Refused) as failure:
-            error = str(failure)
-        return {"service": notifier.service, "ok": error is None, "error": error}
+            return str(failure), notifier.takes_pictures
+        return warning, notifier.takes_pictures and not warning
 
-    return await asyncio.gather(*(send(Notifier(target)) for target in distinct(targets)))
+    async def send_to_all(recipients: list[Notifier]) -> Trial:
+        errors, pictures = zip(*await asyncio.gather(*map(send, recipients)), strict=True)
+        error = next(filter(None, errors), None)
+        if error and len(recipients) > 1:
+            error = f"recipient {errors.index(error) + 1} of {len(recipients)}: {error}"
+        return {"service": recipients[0].service, "ok": not error, "error": error, "pictures": all(pictures)}
+
+    return await asyncio.gather(*(send_to_all(notifiers(target)) for target in distinct(targets)))
 
 
 def _is_of_another_thread(record: logging.LogRecord) -> bool:

@@ -13,7 +13,7 @@ from stream_service.alerts.senders import senders
 from stream_service.alerts.sink import FolderSink
 from stream_service.events import AlertEvent
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Links, targets_of
+from stream_service.storage.alerts import Failure, Links, targets_of
 from stream_service.storage.database import OutboxRow
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,14 @@ class _Unsent(NamedTuple):
 class SendingSink(FolderSink):
     """An `AlertSink` and an `AlertOutbox` in memory. On a recording, cooldowns count video time."""
 
+    reads_source = True
+
     def __init__(self, settings: Settings, folder: Path | None, name: str, *, is_recording: bool) -> None:
         super().__init__(folder)
         self._settings, self._name, self._is_recording = settings, name, is_recording
         self._targets = targets_of(settings)
         self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
+        self.failures: dict[str, Failure] = {}
         self.incomplete: set[str] = set()  # none is in the outbox before it is complete
         self._unsent: dict[int, _Unsent] = {}
         self._numbers = count(1)
@@ -81,14 +84,16 @@ class SendingSink(FolderSink):
         self._add(alert, None)
         self._muted.discard(alert["id"])
 
-    async def unsent(self, target: str, after: int) -> list[OutboxRow]:
-        rows = self._unsent.items()
-        return [
-            OutboxRow(number, row.event) for number, row in rows if row.target == target and number > after
-        ]
+    async def waiting(self, target: str) -> dict[int, str]:
+        return {number: row.event["id"] for number, row in self._unsent.items() if row.target == target}
 
-    async def discard_unsent(self, number: int) -> None:
-        self._unsent.pop(number, None)
+    async def unsent(self, target: str, after: int, limit: int = 100) -> list[OutboxRow]:
+        numbers = [number for number in await self.waiting(target) if number > after]
+        return [OutboxRow(number, self._unsent[number].event) for number in numbers[:limit]]
+
+    async def discard_unsent(self, *numbers: int) -> None:
+        for number in numbers:
+            self._unsent.pop(number, None)
         self._has_sent.set()
 
     async def picture(self, alert_id: str) -> bytes | None:

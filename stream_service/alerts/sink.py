@@ -14,6 +14,7 @@ class AlertSink(Protocol):
     """Records alerts. Its methods raise InputError."""
 
     retries: bool  # whether an alert that cannot be recorded waits until it can, or is dropped
+    reads_source: bool  # its command reads a source itself, so its stream has one although it names none
 
     @property
     def clips(self) -> ClipSink | None:
@@ -40,11 +41,14 @@ class AlertSink(Protocol):
     async def end(self, alert: AlertEvent) -> None:
         """Records an alert's end."""
 
+    def note_gap(self, alert_id: str, since: str | None) -> None:
+        """Notes that a started alert is in a gap since this time, or with None that it is in none."""
+
 
 class FolderSink:
     """The sink of a command that has no database. It saves pictures and clips, if it is given a folder."""
 
-    retries = False
+    retries = reads_source = False
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -77,4 +81,7 @@ class FolderSink:
         pass
 
     async def end(self, alert: AlertEvent) -> None:
+        pass
+
+    def note_gap(self, alert_id: str, since: str | None) -> None:
         pass

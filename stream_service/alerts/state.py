@@ -1,10 +1,10 @@
 """What the monitor keeps of each rule and of each alert."""
 
-import asyncio
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stream_service.alerts.gaps import Gap
 from stream_service.alerts.timer import SLACK_S, RuleTimer
 from stream_service.alerts.verifier import Candidate
 from stream_service.events import AlertEvent, Observation, OpenAlert, now_as_text
@@ -37,8 +37,7 @@ class Alert:
 
     event: AlertEvent  # its start
     last_sight: Observation | str  # the last that met its rule, or only a time if another run had that
-    unseen_since: str | None = None  # the time since which its stream has not been live
-    gap_timer: asyncio.TimerHandle | None = None
+    gap: Gap = field(default_factory=Gap)
     candidate: Candidate | None = None  # if it had to wait for a verifier
     asked_at: float = -math.inf  # the moment of the last frame that the verifier was asked about
     confirmed_at: float = -math.inf  # and of the last for which it did not say no
@@ -48,7 +47,7 @@ class Alert:
     def inherited(cls, alert: OpenAlert) -> "Alert":
         since = alert.unseen_since or now_as_text()
         candidate = Candidate(alert.event) if isinstance(alert, PendingAlert) else None
-        return cls(alert.event, since, since, candidate=candidate)
+        return cls(alert.event, since, Gap(since, since, is_since_sight=True), candidate=candidate)
 
     @property
     def is_pending(self) -> bool:

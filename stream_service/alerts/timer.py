@@ -10,6 +10,7 @@ class RuleTimer:
         self._rule = rule
         self._contrary_s: float | None = None  # for how long results have been against the present state
         self._last_moment: float | None = None
+        self.first_moment = 0.0  # of the first of those results
 
     def flips(self, is_active: bool, is_met: bool, moment: float) -> bool:
         """Takes one result, and returns whether the alert is to start or end with it."""
@@ -18,7 +19,10 @@ class RuleTimer:
         if is_met == is_active:
             self._contrary_s = None
             return False
-        self._contrary_s = 0.0 if self._contrary_s is None else self._contrary_s + passed
+        if self._contrary_s is None:
+            self._contrary_s, self.first_moment = 0.0, moment
+        else:
+            self._contrary_s += passed
         if self._contrary_s + SLACK_S < (self._rule.clear_s if is_active else self._rule.for_s):
             return False
         self._contrary_s = None

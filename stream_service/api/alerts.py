@@ -24,7 +24,6 @@ class Filters(Document):
     query: Id | None = None
     since: Time | None = None
     until: Time | None = None
-    q: str = Field(default="", max_length=200)
     search: str = Field(default="", max_length=200)
     rejected: bool = False
     limit: Integer = Field(default=50, ge=1, le=500)
@@ -38,7 +37,6 @@ class Filters(Document):
             query=self.query,
             since=since,
             until=until,
-            words=self.q.split(),
             text=self.search,
             rejected=self.rejected,
             after=(float(time), int(number)) if self.cursor else None,

@@ -37,6 +37,7 @@ def monitoring_routes(settings: Settings, backend: Backend, front: Front) -> API
         health, replicas = backend.health(), backend.replicas()
         common: dict[str, Any] = {"status": health.status} | ({"replicas": replicas} if replicas else {})
         common["models"] = {model.name: _describe(model, ids[model.name]) for model in health.models}
+        common["deliveries"] = await front.alerts.deliveries()
         if info := health.info:
             facts = {name: getattr(info, name, None) for name in _FACTS}  # other runners have only some
             facts["detector"] = None if info.locates else settings.detector

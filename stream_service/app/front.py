@@ -54,7 +54,8 @@ class Front:
 
     def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, None]]:
         """Returns what runs in the background for as long as the service does."""
-        jobs = [self._end_unclaimed_alerts(backend), self.alerts.keep_within_limits(), self._live.run()]
+        upkeep = self.alerts.keep_within_limits(self._home.show_last_picture if self._home else None)
+        jobs = [self._end_unclaimed_alerts(backend), upkeep, self._live.run()]
         jobs.append(self.counts.run())
         jobs.append(self.results.run())
         jobs += senders(self._settings, self.alerts)

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _SLACK_S = 20.0
 _FIRST_LATENCY_S = 60.0  # assumed until the stream has a result
 _LONGEST_REACH_S = 60.0  # by which a clip starts early, to show the arrival
+_LONGEST_FOR_S = 300.0  # of a rule's `for_s`, that a clip reaches back over besides
 _MOST_A_STREAM, _MOST_BYTES = 32, 2**30  # of unfinished clips; beyond these, an alert gets none
 _LATE_S = FOOTAGE_EACH_S + 1.5  # after a cut's end, its stream is taken to have fallen silent
 _ANNOUNCED_WITHIN_S = 900.0  # beyond the time that its verifier may take
@@ -55,14 +56,14 @@ class Clipper(LocalListener):
     def __init__(self, sink: ClipSink | None, limits: Limits) -> None:
         self._sink, self._maker = sink, Maker(limits)
         self._rings: dict[Stream, Ring] = {}
-        self._answered: dict[Stream, dict[str, deque[float]]] = {}  # by query, its last two frames' moments
+        self._answered: dict[Stream, dict[str, deque[float]]] = {}  # by query, its last frames' moments
         self._jobs: dict[str, _Job] = {}  # by alert
         self._tasks: set[asyncio.Task[None]] = set()
 
     def on_stream(self, stream: Stream) -> None:
         """Starts, resizes or ends the stream's ring. One that no rule needs first completes its cuts."""
         rules = [query.alert for query in stream.config.queries if query.alert]
-        before = [rule.clip.before_s + _retry_s(rule) for rule in rules if rule.clip]
+        before = [rule.clip.before_s + _retry_s(rule) + _for_s(rule) for rule in rules if rule.clip]
         if before and self._sink and not stream.is_removed:
             ring = self._rings.setdefault(stream, Ring(0))
             stream.tap.connect(partial(_keep, stream, ring, max(before)))
@@ -73,11 +74,13 @@ class Clipper(LocalListener):
 
     def on_answer(self, answer: Answer) -> None:
         if answer.stream in self._rings and answer.query.alert:
-            moments = self._answered.setdefault(answer.stream, {})
-            moments.setdefault(answer.query.id, deque(maxlen=2)).append(answer.received.frame.moment)
+            moments = self._answered.setdefault(answer.stream, {}).setdefault(answer.query.id, deque())
+            moments.append(moment := answer.received.frame.moment)
+            while len(moments) > 2 and not moment - _for_s(answer.query.alert) < moments[2] <= moment:
+                moments.popleft()
 
     def on_onset(self, onset: Onset) -> None:
-        stream, alert, rule, moment, rejected_moment = onset
+        stream, alert, rule, moment, first_moment = onset
         if not (rule.clip and self._sink and (ring := self._rings.get(stream))):
             return
         unfinished = sum(job.stream is stream for job in self._jobs.values())
@@ -86,12 +89,13 @@ class Clipper(LocalListener):
         if is_crowded or sum(job.cut.size for job in self._jobs.values()) > _MOST_BYTES:
             log.warning("%s: an alert gets no clip, since too many wait to be made", stream.id)
             return
-        first = moment if rejected_moment is None else max(rejected_moment, moment - _LONGEST_REACH_S)
+        earliest = moment - _for_s(rule) - _LONGEST_REACH_S
+        first = moment if first_moment is None else max(first_moment, earliest)
         start = first - max(rule.clip.before_s, _MARGIN_S)
         # Where answers are far apart, the arrival may lie anywhere since the frame that was answered before.
-        earlier = [each for each in self._answered.get(stream, {}).get(alert["query"], ()) if each < moment]
+        earlier = [each for each in self._answered.get(stream, {}).get(alert["query"], ()) if each < first]
         if earlier and rule.clip.before_s and not rule.crossing:
-            start = min(start, max(earlier[-1], moment - _LONGEST_REACH_S))
+            start = min(start, max(earlier[-1], earliest))
         cut = ring.cut(start, moment + max(rule.clip.after_s, _MARGIN_S))
         within_s = _ANNOUNCED_WITHIN_S + (rule.verify.timeout_s if rule.verify else 0)
         job = _Job(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
@@ -148,6 +152,11 @@ class Clipper(LocalListener):
         if job.can_wait:  # or a recording would be read faster than its clips are made
             job.stream.add_task(making)
         return await making
+
+
+def _for_s(rule: Rule) -> float:
+    """Returns how much further back a clip may reach, to the frame that first met its rule."""
+    return min(rule.for_s, _LONGEST_FOR_S)
 
 
 def _retry_s(rule: Rule) -> float:

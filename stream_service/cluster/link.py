@@ -53,7 +53,7 @@ class ReplicaLink:
             announce,
         )
         self.hold_alert, self.reject_alert = front.alerts.hold, front.alerts.reject
-        self.picture_of_alert = front.alerts.picture
+        self.picture_of_alert, self.note_gap = front.alerts.picture, front.alerts.note_gap
         self._on_removal = on_removal
         self._unannounced: dict[str, AlertEvent] = {}
         self._unmade_clips: set[str] = set()  # by alert

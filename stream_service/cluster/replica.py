@@ -73,7 +73,7 @@ class Replica:
 class _FrontSink:
     """An `AlertSink` that passes alerts to the front's."""
 
-    retries = True
+    retries, reads_source = True, False
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
@@ -101,6 +101,9 @@ class _FrontSink:
 
     async def end(self, alert: AlertEvent) -> None:
         await self._wire.call("end_alert", alert)
+
+    def note_gap(self, alert_id: str, since: str | None) -> None:
+        self._wire.cast("note_gap", alert_id, since)
 
 
 class _FrontClips:

@@ -1,9 +1,19 @@
 """A query's alert rule, and whether a result meets it."""
 
 import json
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from stream_service.events import Observation
 from stream_service.validation import Document, Id, Integer, Number
@@ -11,6 +21,8 @@ from stream_service.validation import Document, Id, Integer, Number
 _YEAR_S = 366 * 86400
 _LONGEST_EQUALS = 4000
 _LONGEST_CLIP_SIDE_S = 60
+_DEFAULT_GAP_S = 60.0
+_NEVER = object()  # a `gap_s` of null, on its way past `Document`, which drops nulls
 
 
 def _check_prompt(prompt: str) -> str:
@@ -52,7 +64,7 @@ class Rule(Document):
     for_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
     clear_s: Number = Field(default=2.0, ge=0, le=_YEAR_S)
     cooldown_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
-    gap_s: Number | None = Field(default=None, ge=0, le=_YEAR_S)
+    gap_s: Number | None = Field(default=None, ge=0, le=_YEAR_S)  # None if left out; a null is infinite
     describe: bool = False
     describe_prompt: _Prompt | None = None
     describe_model: Id | None = None
@@ -69,6 +81,21 @@ class Rule(Document):
             written.get("describe_prompt") or written.get("describe_model")
         )
         return {**written, "describe": True} if is_implied else written
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_null_gap(cls, written: Any) -> Any:
+        is_null = isinstance(written, dict) and written.get("gap_s", 0) is None
+        return {**written, "gap_s": _NEVER} if is_null else written
+
+    @field_validator("gap_s", mode="wrap")
+    @classmethod
+    def _read_gap(cls, gap_s: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        return math.inf if gap_s is _NEVER else check(gap_s)
+
+    @field_serializer("gap_s")
+    def _write_gap(self, gap_s: float | None) -> float | None:
+        return None if gap_s == math.inf else gap_s
 
     @field_validator("equals")
     @classmethod
@@ -106,6 +133,12 @@ class Rule(Document):
             raise ValueError(f"for the kind {kind!r}, equals is the text that sets it off; or use 'yes_no'")
         return self.model_copy(update={"equals": equals})
 
+    def longest_gap_s(self, *, has_source: bool) -> float:
+        """Returns how long a gap must be to end an alert, which may be infinite."""
+        if self.gap_s is None:
+            return _DEFAULT_GAP_S if has_source else math.inf
+        return self.gap_s
+
     def is_met(self, result: Observation) -> bool | None:
         """Returns whether a result meets the rule, or None if the result says nothing."""
         kind, value, probability = result["kind"], result["value"], result["probability"]
@@ -113,8 +146,9 @@ class Rule(Document):
         if value is None or result.get("unfamiliar"):
             return None
         if kind == "yes_no":
-            yes = float(value) if probability is None else probability
-            return (yes if self.equals else 1 - yes) >= least
+            if probability is None:
+                return bool(value == self.equals)
+            return (probability if self.equals else 1 - probability) >= least
         if kind == "choice":
             return bool(value == self.equals and (probability is None or probability >= least))
         if kind in ("detect", "point"):  # a detector's scores are far under 0.5 even when it is right

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import httpx
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.validation import Document, Id, Integer
 
 _HEADERS_OF_OURS = re.compile(r"content-length|transfer-encoding|x-vlmstream-.*", re.IGNORECASE)
@@ -61,8 +62,16 @@ class Notify(Document):
 
     @property
     def key(self) -> str:
-        """The name under which its unsent alerts are stored."""
-        return hashlib.sha256(f"notify {self.url.get_secret_value()}".encode()).hexdigest()
+        """The name of the whole address. Earlier releases stored all its unsent alerts under it."""
+        return self.key_of("")
+
+    @property
+    def recipient_keys(self) -> list[str]:
+        return [self.key_of(recipient) for recipient in plugins_by_recipient(self.url.get_secret_value())]
+
+    def key_of(self, recipient: str) -> str:
+        """Returns the name under which a recipient's unsent alerts are stored."""
+        return hashlib.sha256(f"notify {self.url.get_secret_value()}{recipient}".encode()).hexdigest()
 
     @model_validator(mode="before")
     @classmethod

@@ -4,17 +4,17 @@ import asyncio
 import hmac
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NoReturn, TypedDict, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypedDict, TypeVar
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert, now_as_text
 from stream_service.settings.model import Settings
 from stream_service.storage import history
 from stream_service.storage.clips import ClipStore
-from stream_service.storage.database import Database, OutboxRow, StreamLabel, Target
+from stream_service.storage.database import Database, OutboxRow, Pruned, StreamLabel, Target
 from stream_service.storage.history import Cursor, ListedAlert, Search
 from stream_service.storage.recovery import is_damage
 from stream_service.tasks import wait_at_most
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 BROKER = "mqtt"  # its key in the outbox
 _PRUNE_EACH_S, _PRUNE_AT_MOST_EACH_S = 600.0, 5.0
+_COUNT_S = 1.0  # so that a disk that hangs does not hang `/healthz`
 
 
 class Links(TypedDict):
@@ -33,27 +34,37 @@ class Links(TypedDict):
     clip: str | None
 
 
+class Failure(NamedTuple):
+    """A receiver that fails, and why. Neither has any part of its address."""
+
+    receiver: str
+    error: str
+
+
 class PendingAlert(OpenAlert):
     """A stored alert that awaits its verifier."""
 
 
 def targets_of(settings: Settings) -> list[Target]:
-    """Returns the webhooks and the notified services. A service may stand twice, with different filters."""
+    """Returns the webhooks and the notified recipients. One may stand twice, with different filters."""
     return [Target(webhook.key, on=webhook.on) for webhook in settings.webhooks] + [
-        Target(each.key, on="started", streams=each.streams, queries=each.queries) for each in settings.notify
+        Target(key, on="started", streams=each.streams, queries=each.queries)
+        for each in settings.notify
+        for key in each.recipient_keys
     ]
 
 
 class AlertStore:
     """The service's `AlertSink` and `AlertOutbox`. It owns the one thread that uses the database."""
 
-    retries = True
+    retries, reads_source = True, False
 
     def __init__(self, database: Database, settings: Settings, url: str) -> None:
         self.database = database
         self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
         self._targets = targets_of(settings) + [Target(BROKER, has_cooldown=False)] * bool(settings.mqtt)
         self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
+        self.failures: dict[str, Failure] = {}  # by receiver
         self.labels: dict[str, StreamLabel] = {}  # of the running streams; `LiveRecorder` keeps them
         self._settings, self._url = settings, url
         # By id. Nothing was seen while the service was down, so each starts in a gap.
@@ -67,6 +78,9 @@ class AlertStore:
         self._thread = ThreadPoolExecutor(1)  # one, so that writes keep their order
         self._grown = asyncio.Event()
         self.clips = ClipStore(self, settings.clips_mb)
+        for address in settings.notify:
+            if (keys := address.recipient_keys) != [address.key]:
+                self.write_later(database.divide_unsent, address.key, keys)
 
     @property
     def failure(self) -> str | None:
@@ -165,22 +179,38 @@ class AlertStore:
         self._grown.set()
         self._wake_senders()
 
-    def set_live(self, alert_id: str, *, is_live: bool) -> None:
-        """Notes whether an open alert's stream is live now, which starts or ends a gap."""
+    def note_gap(self, alert_id: str, since: str | None) -> None:
+        if alert_id not in self.open:
+            return
         alert, unseen_since = self.open[alert_id]
-        if is_live:
+        if since:
+            self.open[alert_id] = OpenAlert(alert, since := unseen_since or since)
+            self.write_later(self.database.open_gap, alert_id, since)
+        elif unseen_since:
             self.open[alert_id] = OpenAlert(alert)
             self.write_later(self.database.note_live, [alert_id], now_as_text())
-        else:
-            self.open[alert_id] = OpenAlert(alert, since := unseen_since or now_as_text())
-            self.write_later(self.database.open_gap, alert_id, since)
 
-    async def unsent(self, target: str, after: int) -> list[OutboxRow]:
-        rows = await self.read(self.database.unsent, target, after)
+    async def waiting(self, target: str) -> dict[int, str]:
+        return await self.read(self.database.waiting, target)
+
+    async def unsent(self, target: str, after: int, limit: int = 100) -> list[OutboxRow]:
+        rows = await self.read(self.database.unsent, target, after, limit)
         return [OutboxRow(number, self.linked(event)) for number, event in rows]
 
-    async def discard_unsent(self, number: int) -> None:
-        await self.write(self.database.discard_unsent, number)
+    async def discard_unsent(self, *numbers: int) -> None:
+        await self.write(self.database.discard_unsent, *numbers)
+
+    async def deliveries(self) -> list[dict[str, Any]]:
+        """Returns each failing receiver, for `/healthz`. `waiting` is None if the outbox cannot be read."""
+        counts = None
+        if self.failures:
+            with suppress(InputError, TimeoutError):
+                async with asyncio.timeout(_COUNT_S):
+                    counts = await self.read(self.database.count_unsent)
+        return [
+            failure._asdict() | {"waiting": None if counts is None else counts.get(key, 0)}
+            for key, failure in sorted(self.failures.items(), key=lambda item: item[1])
+        ]
 
     async def stream_name(self, stream_id: str) -> str:
         """Returns what a user calls a stream that has alerts, also after its removal."""
@@ -209,8 +239,11 @@ class AlertStore:
         alerts, _ = await self.find(Search(stream=stream_id, limit=1))
         return await self.picture(alerts[0]["id"]) if alerts else None
 
-    async def keep_within_limits(self) -> NoReturn:
-        """Removes what is too old or too much, now and whenever the history has grown."""
+    async def keep_within_limits(self, on_expiry: Callable[[str], Awaitable[None]] | None = None) -> NoReturn:
+        """Removes what is too old or too much, now and whenever the history has grown.
+
+        `on_expiry` gets each stream that has lost alerts.
+        """
         with suppress(InputError):
             if strays := await self.read(self.database.tidy_pictures):
                 log.warning(
@@ -222,12 +255,15 @@ class AlertStore:
         while True:
             self._grown.clear()
             with suppress(InputError):
-                if expired := await self.read(self._prune):
+                streams, expired = await self.read(self._prune)
+                if expired:
                     log.warning("%d unsent events were given up, being older than retention_days", expired)
+                if on_expiry:
+                    await asyncio.gather(*map(on_expiry, streams))
             await asyncio.sleep(_PRUNE_AT_MOST_EACH_S)
             await wait_at_most(_PRUNE_EACH_S, self._grown.wait())
 
-    def _prune(self) -> int:
+    def _prune(self) -> Pruned:
         oldest = self.database.clock.now() - self._settings.retention_days * 86400
         return self.database.prune(oldest, self._settings.retention_mb * 1e6)
 

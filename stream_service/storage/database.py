@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,9 +17,10 @@ from stream_service.storage.clip_files import ClipFiles
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.pictures import Pictures
 from stream_service.storage.schema import FORMAT, format_of, migrate
-from stream_service.storage.search import alert_tokens, answer_text
+from stream_service.storage.search import alert_tokens
 
 FILE = "vlmstream.sqlite3"
+_PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with the start of its device's id, or with "-file"
 _SHORTEST_GAP_S = 1.0
 _MOST_GAPS = 100  # of one alert; the oldest are forgotten
 _MOST_REJECTED = 100  # of one rule
@@ -57,6 +59,13 @@ class StreamLabel(NamedTuple):
     origin: str | None = None
 
 
+class Pruned(NamedTuple):
+    """What retention has removed."""
+
+    streams: set[str]  # those that lost alerts
+    unsent: int  # events that expired before they were sent
+
+
 class Database:
     """Reads and writes a data folder. It stores no links, since the service's address may change."""
 
@@ -76,6 +85,7 @@ class Database:
         if not (secret := self._one("SELECT value FROM secrets WHERE name = 'links'")):
             self._write("INSERT INTO secrets VALUES ('links', ?)", secret := secrets.token_bytes())
         self.link_secret: bytes = secret
+        self.mqtt_prefix: str | None = self._one("SELECT value FROM secrets WHERE name = 'mqtt_prefix'")
         if not self._one("SELECT 1 FROM clock"):
             self._write("INSERT INTO clock VALUES (?, 0)", written_at)
         trusted_time, doubted_s = self._db.execute("SELECT * FROM clock").fetchone()
@@ -86,6 +96,11 @@ class Database:
         with suppress(sqlite3.Error), self._db:
             self._save_clock()
         self._db.close()
+
+    def keep_mqtt_prefix(self, prefix: str) -> None:
+        """Stores the prefix that the service has moved to, since another had the default."""
+        self._write("INSERT OR REPLACE INTO secrets VALUES ('mqtt_prefix', ?)", prefix)
+        self.mqtt_prefix = prefix
 
     # Streams
 
@@ -99,7 +114,7 @@ class Database:
             self._write("DELETE FROM streams WHERE id = ?", stream_id)
         else:
             statement = (
-                "INSERT INTO streams VALUES (?, ?) ON CONFLICT DO UPDATE SET written = excluded.written"
+                "INSERT INTO streams VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET written = excluded.written"
             )
             self._write(statement, stream_id, json.dumps(written))
 
@@ -117,7 +132,9 @@ class Database:
 
     def labels(self) -> dict[str, StreamLabel]:
         rows = self._db.execute("SELECT * FROM alert_streams")
-        return {stream_id: StreamLabel(name, origin) for stream_id, name, origin in rows}
+        return {
+            stream_id: StreamLabel(name or _page_name(stream_id), origin) for stream_id, name, origin in rows
+        }
 
     def relabel(self, stream_id: str, label: StreamLabel) -> None:
         self._write("UPDATE alert_streams SET name = ?, origin = ? WHERE id = ?", *label, stream_id)
@@ -163,11 +180,9 @@ class Database:
         """Adds an alert in the block's transaction: as pending, and as muted, so it starts no cooldown."""
         moment, now = datetime.fromisoformat(alert["time"]).timestamp(), self.clock.now()
         trusted = now if self.clock.is_doubting else min(moment, now)
-        row = (alert["id"], alert["stream"], alert["query"], moment, _text(alert), _words(alert))
+        row = (alert["id"], alert["stream"], alert["query"], moment, _text(alert))
         with self.pictures.adding(alert["id"], jpeg) if jpeg else nullcontext(), self._db:
-            statement = (
-                "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, 1, ?, ?, '[]', ?, 'pending')"
-            )
+            statement = "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, 1, ?, ?, '[]', ?, 'pending')"
             self._db.execute(statement, (*row, len(jpeg or b""), trusted, alert["time"]))
             self._index(alert)
             statement = f"INSERT OR {'REPLACE' if label else 'IGNORE'} INTO alert_streams VALUES (?, ?, ?)"
@@ -177,8 +192,7 @@ class Database:
     def describe(self, alert: AlertEvent) -> None:
         """Stores a started alert again, now that it has its description."""
         with self._db:
-            values = (_text(alert), _words(alert), alert["id"])
-            self._db.execute("UPDATE alerts SET started = ?, words = ? WHERE id = ?", values)
+            self._db.execute("UPDATE alerts SET started = ? WHERE id = ?", (_text(alert), alert["id"]))
             self._db.execute("UPDATE outbox SET event = ? WHERE alert = ?", (_text(alert), alert["id"]))
             self._index(alert)
 
@@ -198,7 +212,7 @@ class Database:
         return str(stream_id) if stream_id else None
 
     def unended(self) -> list[tuple[AlertEvent, str | None]]:
-        """Returns each open alert, with when its stream was last live if that is known."""
+        """Returns each open alert, with when it was last in sight if that is known."""
         statement = "SELECT started, last_live FROM alerts WHERE ended IS NULL AND withheld IS NULL"
         rows = self._db.execute(f"{statement} ORDER BY number")
         return [(json.loads(started), last_live) for started, last_live in rows]
@@ -208,17 +222,17 @@ class Database:
         statement = "SELECT started FROM alerts WHERE ended IS NULL AND withheld = 'pending' ORDER BY number"
         return [json.loads(started) for (started,) in self._db.execute(statement)]
 
-    # Gaps: the times during an alert when its stream was not live
+    # Gaps: the times during an alert when nothing could be seen
 
     def note_live(self, alert_ids: Sequence[str], time: str) -> None:
-        """Notes that these open alerts' streams are live, which ends their gaps."""
+        """Notes that these open alerts are in sight, which ends their gaps."""
         with self._db:
             for alert_id in alert_ids:
                 self._close_gap(alert_id, time)
                 self._db.execute("UPDATE alerts SET last_live = ? WHERE id = ?", (time, alert_id))
 
     def open_gap(self, alert_id: str, time: str) -> None:
-        """Notes that an open alert's stream has not been live since this time."""
+        """Notes that nothing has been seen of an open alert since this time."""
         if not (gaps := self._gaps(alert_id)) or gaps[-1]["end"]:
             text = json.dumps([*gaps, {"start": time, "end": None}])
             self._write(
@@ -244,15 +258,28 @@ class Database:
 
     # The outbox
 
-    def unsent(self, target: str, after: int) -> list[OutboxRow]:
-        statement = (
-            "SELECT number, event FROM outbox WHERE target = ? AND number > ? ORDER BY number LIMIT 100"
-        )
-        rows = self._db.execute(statement, (target, after))
+    def waiting(self, target: str) -> dict[int, str]:
+        statement = "SELECT number, alert FROM outbox WHERE target = ? ORDER BY number"
+        return dict(self._db.execute(statement, (target,)))
+
+    def count_unsent(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT target, count(*) FROM outbox GROUP BY target"))
+
+    def unsent(self, target: str, after: int, limit: int = 100) -> list[OutboxRow]:
+        statement = "SELECT number, event FROM outbox WHERE target = ? AND number > ? ORDER BY number LIMIT ?"
+        rows = self._db.execute(statement, (target, after, limit))
         return [OutboxRow(number, json.loads(event)) for number, event in rows]
 
-    def discard_unsent(self, number: int) -> None:
-        self._write("DELETE FROM outbox WHERE number = ?", number)
+    def discard_unsent(self, *numbers: int) -> None:
+        with self._db:
+            self._db.executemany("DELETE FROM outbox WHERE number = ?", [(number,) for number in numbers])
+
+    def divide_unsent(self, target: str, recipients: Sequence[str]) -> None:
+        """Gives each recipient the events that are stored under their whole address."""
+        statement = "INSERT INTO outbox SELECT NULL, ?, alert, time, event FROM outbox WHERE target = ?"
+        with self._db:
+            self._db.executemany(f"{statement} ORDER BY number", [(each, target) for each in recipients])
+            self._db.execute("DELETE FROM outbox WHERE target = ?", (target,))
 
     def _add_to_outbox(self, alert: AlertEvent, targets: Sequence[Target], *, is_muted: bool) -> None:
         keys = dict.fromkeys(target.key for target in targets if target.wants(alert, is_muted=is_muted))
@@ -261,32 +288,34 @@ class Database:
 
     # Upkeep
 
-    def prune(self, oldest: float, most_bytes: float) -> int:
-        """Deletes the oldest ended alerts, by the trusted clock. Returns how many events expired unsent.
+    def prune(self, oldest: float, most_bytes: float) -> Pruned:
+        """Deletes the oldest ended alerts, by the trusted clock.
 
         Rejected alerts are counted apart, so that a rule that misfires pushes no real alert out.
         """
         statement = """
-            SELECT id FROM (
-                SELECT id, trusted_time, ended, withheld,
-                    sum(picture_bytes + length(started) + length(words) + ifnull(length(ended), 0))
+            SELECT id, stream FROM (
+                SELECT id, stream, trusted_time, ended, withheld,
+                    sum(picture_bytes + length(started) + ifnull(length(ended), 0))
                     OVER (PARTITION BY withheld ORDER BY trusted_time DESC, number DESC) AS bytes
                 FROM alerts
             ) WHERE ended IS NOT NULL AND (trusted_time < ? OR bytes > iif(withheld IS NULL, 1, ?) * ?)
-            UNION SELECT id FROM (
-                SELECT id, row_number() OVER (PARTITION BY stream, query ORDER BY number DESC) AS place
+            UNION SELECT id, stream FROM (
+                SELECT id, stream,
+                    row_number() OVER (PARTITION BY stream, query ORDER BY number DESC) AS place
                 FROM alerts WHERE withheld = 'rejected'
             ) WHERE place > ?"""
         values = (oldest, _REJECTED_SHARE, most_bytes, _MOST_REJECTED)
-        expired = self._db.execute(statement, values).fetchall()
-        for (alert_id,) in expired:  # first, since on a full disk even deleting a row needs room
+        expired = dict(self._db.execute(statement, values))
+        for alert_id in expired:  # first, since on a full disk even deleting a row needs room
             self.pictures.path(alert_id).unlink(missing_ok=True)
             self.clips.remove(alert_id)
         with self._db:
-            self._db.executemany("DELETE FROM alerts WHERE id = ?", expired)
+            self._db.executemany("DELETE FROM alerts WHERE id = ?", [(alert_id,) for alert_id in expired])
             self._db.execute("DELETE FROM alert_streams WHERE id NOT IN (SELECT stream FROM alerts)")
             self._save_clock()
-            return self._db.execute("DELETE FROM outbox WHERE time < ?", (oldest,)).rowcount
+            unsent = self._db.execute("DELETE FROM outbox WHERE time < ?", (oldest,)).rowcount
+        return Pruned(set(expired.values()), unsent)
 
     def tidy_pictures(self) -> int:
         """Clears up after a kill. Returns how many pictures have no alert; those are kept."""
@@ -328,7 +357,8 @@ def _text(alert: AlertEvent) -> str:
     return json.dumps({**alert, "snapshot": bool(alert["snapshot"]), "clip": bool(alert.get("clip"))})
 
 
-def _words(alert: AlertEvent) -> str:
-    """Returns the text in which `q` looks."""
-    parts = [alert["stream"], alert["query"], alert["prompt"], alert["description"], answer_text(alert)]
-    return "\n".join(part for part in parts if part is not None).casefold().encode(errors="replace").decode()
+def _page_name(stream_id: str) -> str | None:
+    """Returns what to call a stream that the web page made, or None for any other."""
+    if not (found := _PAGE_STREAM.fullmatch(stream_id)):
+        return None
+    return "Video file" if found[1] == "-file" else "Webcam"

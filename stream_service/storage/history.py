@@ -1,7 +1,6 @@
 """Lists stored alerts. Like `Database`, these functions block and belong to its one thread."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -13,7 +12,7 @@ Cursor = tuple[float, int]  # the time and the number of a page's last alert
 
 
 class Gap(TypedDict):
-    """A time during an alert when its stream was not live."""
+    """A time during an alert when nothing could be seen."""
 
     start: str
     end: str | None
@@ -35,8 +34,7 @@ class Search:
     query: str | None = None
     since: float | None = None
     until: float | None = None
-    words: Sequence[str] = ()  # each must be part of an id or of the text
-    text: str = ""  # each of its words must start a word that a user sees
+    text: str = ""  # each of its words must start a word of an id, or one that a user sees
     rejected: bool = False  # those that a verifier rejected, in place of those that were announced
     has_picture: bool = False  # only those that have one
     after: Cursor | None = None
@@ -48,17 +46,14 @@ def _condition(search: Search, labels: dict[str, StreamLabel]) -> tuple[str, lis
     simple: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
     simple += [("time >= ?", search.since), ("time < ?", search.until)]
     simple += [("picture_bytes > ?", 0)] * search.has_picture
-    simple += [("instr(words, ?)", word.casefold()) for word in search.words]
     tests = [(test, [value]) for test, value in simple if value is not None]
     tests.append(("withheld IS ?", ["rejected" if search.rejected else None]))
     tests.append(("(time, number) < (?, ?)", list(search.after or (float("inf"), 0))))
     for phrase in (wanted := phrases(search.text)):
-        named = [
-            stream_id for stream_id, label in labels.items() if has_phrase(label.name or stream_id, phrase)
-        ]
+        named = [stream_id for stream_id, label in labels.items() if has_phrase(label.name or "", phrase)]
         in_text = "number IN (SELECT rowid FROM alert_search WHERE alert_search MATCH ?)"
         in_name = "stream IN (SELECT value FROM json_each(?))"
-        tests.append((f"({in_text} OR {in_name})", [f'"{phrase}"*', json.dumps(named)]))
+        tests.append((f"({in_text} OR {in_name} OR id = ?)", [f'"{phrase}"*', json.dumps(named), phrase]))
     if search.text.strip() and not wanted:  # it is all punctuation, which is not indexed
         return "false", []
     return " AND ".join(test for test, _ in tests), [value for _, values in tests for value in values]

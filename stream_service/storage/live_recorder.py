@@ -3,7 +3,7 @@
 import asyncio
 from typing import NoReturn
 
-from stream_service.events import AlertEvent, StatusEvent, now_as_text
+from stream_service.events import StatusEvent, now_as_text
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import StreamLabel
 from stream_service.streams.listeners import Listener, StreamSummary
@@ -16,9 +16,8 @@ class LiveRecorder(Listener):
 
     def __init__(self, store: AlertStore) -> None:
         self._store = store
-        self._live: set[str] = set()  # streams
         for alert_id in store.open:
-            store.set_live(alert_id, is_live=False)
+            store.note_gap(alert_id, now_as_text())
 
     def on_summary(self, summary: StreamSummary) -> None:
         label, labels = StreamLabel(summary.config.name, summary.config.origin), self._store.labels
@@ -30,16 +29,11 @@ class LiveRecorder(Listener):
                 self._store.write_later(self._store.database.relabel, summary.id, label)
 
     def on_status(self, event: StatusEvent) -> None:
-        stream_id, is_live = event["stream"], event["state"] == "live"
-        if is_live != (stream_id in self._live):
-            (self._live.add if is_live else self._live.remove)(stream_id)
+        """Begins gaps, since a replica that is lost cannot. Only the alerts' monitor ends them."""
+        if event["state"] != "live":
             for alert_id, (alert, _) in self._store.open.items():
-                if alert["stream"] == stream_id:
-                    self._store.set_live(alert_id, is_live=is_live)
-
-    def on_alert(self, event: AlertEvent) -> None:
-        if event["id"] in self._store.open and event["stream"] not in self._live:
-            self._store.set_live(event["id"], is_live=False)  # it went dark while the alert was being stored
+                if alert["stream"] == event["stream"]:
+                    self._store.note_gap(alert_id, now_as_text())
 
     async def run(self) -> NoReturn:
         """Notes again and again which open alerts are in sight, since a kill leaves no time for that."""

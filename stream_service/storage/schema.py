@@ -50,6 +50,35 @@ MIGRATIONS = [
         time TEXT NOT NULL, prompt TEXT NOT NULL, jpeg BLOB NOT NULL
     );
     """,
+    """
+    -- The column `words` goes. SQLite before 3.35 cannot drop a column, so the table is made anew.
+    CREATE TABLE new_alerts (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
+        stream TEXT NOT NULL, query TEXT NOT NULL, time REAL NOT NULL, started TEXT NOT NULL, ended TEXT,
+        muted INTEGER NOT NULL, picture_bytes INTEGER NOT NULL, trusted_time REAL NOT NULL DEFAULT 0,
+        gaps TEXT NOT NULL DEFAULT '[]', last_live TEXT, withheld TEXT
+    );
+    INSERT INTO new_alerts SELECT
+        number, id, stream, query, time, started, ended, muted, picture_bytes, trusted_time, gaps, last_live,
+        withheld FROM alerts;
+    DROP TABLE alerts;
+    ALTER TABLE new_alerts RENAME TO alerts;
+    CREATE INDEX alerts_by_rule ON alerts (stream, query, muted, time);
+    CREATE INDEX alerts_by_time ON alerts (time, number);
+    CREATE INDEX open_alerts ON alerts (stream) WHERE ended IS NULL;
+    CREATE TRIGGER alert_deleted AFTER DELETE ON alerts BEGIN
+        DELETE FROM alert_search WHERE rowid = old.number;
+    END;
+    -- It is filled again on opening, now with the ids.
+    DELETE FROM alert_search;
+    CREATE INDEX outbox_by_target ON outbox (target, number, alert);
+    -- A rule without `gap_s` meant never, which is now written as null.
+    UPDATE streams SET written = json_set(written, '$.queries', json((
+        SELECT json_group_array(json(
+            iif(json_type(value, '$.alert') = 'object', json_insert(value, '$.alert.gap_s', NULL), value)
+        )) FROM json_each(streams.written, '$.queries')
+    ))) WHERE json_type(written, '$.queries') = 'array';
+    """,
 ]
 FORMAT = len(MIGRATIONS)
 

@@ -30,13 +30,12 @@ def _spaced(character: str) -> str:
 
 
 def alert_tokens(alert: AlertEvent) -> str:
-    """Returns the tokens of what a user sees of an alert, apart from its stream's name, which can change."""
-    return tokens(
-        " ".join(part for part in (alert["prompt"], alert["description"], answer_text(alert)) if part)
-    )
+    """Returns the tokens of an alert's ids and text. Its stream's name is left out, since it can change."""
+    parts = (alert["stream"], alert["query"], alert["prompt"], alert["description"], _answer_text(alert))
+    return tokens(" ".join(filter(None, parts)))
 
 
-def answer_text(alert: AlertEvent) -> str | None:
+def _answer_text(alert: AlertEvent) -> str | None:
     value = alert["value"]
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)

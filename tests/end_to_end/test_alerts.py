@@ -124,8 +124,10 @@ def test_a_late_broker_a_dark_camera_and_a_removed_one(home, tmp_path):
                 server.http.delete("/v1/streams/door")
                 wait_for(
                     lambda: (
-                        [t for t, payloads in heard.copy().items() if payloads[-1] and "alerts" not in t]
-                        == needs[:1]
+                        sorted(
+                            t for t, payloads in heard.copy().items() if payloads[-1] and "alerts" not in t
+                        )
+                        == ["vlmstream/owner", *needs[:1]]
                     )
                 )
                 assert json.loads(wait_for(lambda: newest(heard, "door/alerts")))["state"] == "ended"
@@ -168,7 +170,7 @@ def test_a_kill_during_an_alert_loses_nothing_and_repeats_nothing(home, tmp_path
             wait_for(lambda: newest(heard, "door/person/alert") == b"OFF")
             assert looks_like(decode(httpx.get(alert["snapshot"]).content), QUARTERS)
             (stored,) = server.http.get(
-                "/v1/alerts?stream=door&q=is+it&since=2020-01-01T00:00:00+02:00"
+                "/v1/alerts?stream=door&search=is+it&since=2020-01-01T00:00:00+02:00"
             ).json()["alerts"]
             assert server.http.get("/v1/alerts?until=2020-01-01").json() == {"alerts": [], "next": None}
             assert "did you mean 'stream'" in server.http.get("/v1/alerts?steam=a").text

@@ -12,11 +12,14 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
+from stream_service.sources.frame import Frame
+from stream_service.sources.images import encoded_image
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
 from stream_service.storage.history import Search
+from stream_service.streams import events as stream_events
 from tests.support.hand_driven import frame, heard, node_over
-from tests.support.pictures import decode
+from tests.support.pictures import decode, encode, flat
 from tests.support.waiting import until
 
 
@@ -93,8 +96,10 @@ async def test_timers_stand_still_through_an_outage_and_an_engines_restart(engin
         await show(camera, engine, {100: False, 101: False})
         engine.restarts += 1
         engine.on_output([])
-        await show(camera, engine, {200: False, 201: False})
-    assert turns(listener) == [("ended", 201)]
+        await show(camera, engine, {200: False})
+        assert turns(listener) == []
+        await show(camera, engine, {201: False})
+        assert turns(listener) == [("ended", 1)]  # when it was last seen
 
 
 async def test_an_alert_outlasts_new_numbers_but_not_a_new_question(engine, connect):
@@ -223,6 +228,153 @@ async def test_the_time_that_the_service_was_down_counts_towards_gap_s(engine, s
         await until(lambda: not later.open)
         (alert,) = await listed(later)
     assert (alert["reason"], alert["end_time"]) == ("gap", "2020-01-01T00:00:00.000Z")
+
+
+async def test_a_visitor_who_left_while_the_model_loaded_was_last_seen_before(engine, service, archive):
+    await service.put("a", parse_stream({"queries": [query(clear_s=0)]}, Limits()))
+    with service.node.streams.connect("a") as camera:
+        await show(camera, engine, {0: True})
+    await service.node.aclose()
+    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    info, engine.info = engine.info, None
+    with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
+        front = Front(Settings(), later, "http://us")
+        node = node_over(engine, None, None, later, front.listeners)
+        await front.start_streams(LocalBackend(node, engine), {})
+        with node.streams.connect("a") as camera:
+            camera.push(frame(0))
+            while_loading = (await listed(later))[0]["gaps"]
+            engine.info = info
+            engine.on_output([])
+            await until(lambda: engine.running)
+            engine.answer(probability=0.1)
+            await camera.settled()
+        (alert,) = await listed(later)
+    assert (alert["reason"], alert["end_time"]) == ("gap", "2020-01-01T00:00:00.000Z")
+    assert [gap["end"] for gap in while_loading] == [None]
+
+
+@pytest.fixture
+def unfamiliar(monkeypatch):
+    """The numbers of the frames whose results are marked as a taught query marks them."""
+    frames, result = set(), stream_events.result
+
+    def marked(*arguments, **options):
+        event = result(*arguments, **options)
+        return event | {"unfamiliar": event["frame"] in frames}
+
+    monkeypatch.setattr(stream_events, "result", marked)
+    return frames
+
+
+async def passed(camera):
+    """Lets the timers that are due run, and what they announce arrive."""
+    await asyncio.sleep(0.01)
+    await camera.settled()
+
+
+@pytest.mark.parametrize("cause", ["unfamiliar", "restart", "failure"])
+async def test_missing_answers_are_a_gap(engine, connect, unfamiliar, cause):
+    (camera := connect("a")).set_queries([query(gap_s=0)])
+    await show(camera, engine, {0: True, 1: True})
+    if cause == "unfamiliar":
+        unfamiliar.add(2)
+        await show(camera, engine, {2: True})
+    elif cause == "restart":
+        engine.restarts += 1
+        engine.on_output([])
+    else:
+        camera.push(frame(2))
+        await until(lambda: engine.running)
+        engine.answer(error="the server is down")
+    await passed(camera)
+    assert [(e["frame"], e["reason"]) for e in heard(camera, "alert")] == [(0, None), (1, "gap")]
+
+
+async def test_unfamiliar_frames_are_listed_as_a_gap(engine, connect, archive, unfamiliar, monkeypatch):
+    monkeypatch.setattr("stream_service.storage.database._SHORTEST_GAP_S", 0)
+    (camera := connect("a")).set_queries([query(clear_s=0)])
+    unfamiliar |= {1, 2}
+    await show(camera, engine, {0: True, 1: True, 2: False, 3: True, 4: False})
+    (alert,) = await listed(archive)
+    assert [bool(gap["end"]) for gap in alert["gaps"]] == [True] and alert["reason"] is None
+    assert turns(camera) == [("started", 0), ("ended", 4)]
+
+
+async def test_the_time_until_an_answer_is_due_is_no_gap(engine, detector, connect):
+    (camera := connect("a")).set_queries([query(gap_s=0) | {"max_fps": 0.001}])
+    await show(camera, engine, {0: True})
+    detector.restarts += 1
+    detector.on_output([])
+    await passed(camera)
+    assert turns(camera) == [("started", 0)]
+
+
+async def test_a_recordings_gap_is_measured_in_its_own_time(engine, connect, unfamiliar):
+    (camera := connect("a")).set_queries([query(gap_s=10)])
+    unfamiliar |= {1, 10, 12, 22}
+    for second in (0, 1, 10, 11, 12, 22):
+        camera.push(frame(second, pts=second, can_wait=True))
+        await until(lambda: engine.running)
+        engine.answer(probability=0.9)
+        await camera.settled()
+    assert turns(camera) == [("started", 0), ("ended", 11)]
+
+
+async def test_only_a_stream_with_a_source_has_gap_s_by_default(engine, service, start, archive, monkeypatch):
+    rules = {"camera": {}, "never": {"gap_s": None}, "pushed": {}}
+    for name, rule in rules.items():
+        await service.put(name, parse_stream({"queries": [query(**rule)]}, Limits()))
+        with service.node.streams.connect(name) as camera:
+            await show(camera, engine, {0: True})
+    monkeypatch.setattr("stream_service.streams.feeds.Feeds.start_source", lambda *_: None)
+    for name in ("camera", "never"):
+        written = {"source": "rtsp://127.0.0.1:1/", "queries": [query(**rules[name])]}
+        await service.put(name, parse_stream(written, Limits()))
+    await service.node.aclose()
+    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
+        front = Front(Settings(), later, "http://us")
+        node = node_over(engine, None, None, later, front.listeners)
+        await front.start_streams(LocalBackend(node, engine), {})
+        await asyncio.sleep(0.01)
+        shown = {name: node.streams.describe(name)["queries"] for name in rules}
+        await node.aclose()
+        ends = {alert["stream"]: alert["reason"] for alert in await listed(later)}
+    assert ends == {"camera": "gap", "never": None, "pushed": None}
+    assert [shown[name][0]["alert"].get("gap_s", "left out") for name in rules] == [
+        "left out",
+        None,
+        "left out",
+    ]
+
+
+async def test_a_threshold_does_not_apply_where_there_is_no_probability(engine, connect):
+    (camera := connect("a")).set_queries([query(min_probability=0)])
+    camera.push(frame(0))
+    await until(lambda: engine.running)
+    engine.answer(text="No", probability=None)
+    await camera.settled()
+    assert [(event["type"], event["value"]) for event in camera.events.take_all() if "value" in event] == [
+        ("result", False)
+    ]
+
+
+async def test_a_clip_starts_before_its_rule_was_first_met(engine, connect, monkeypatch):
+    async def make(_, stream_id, cut, rotate):
+        made.append([piece.moment for piece in cut.pieces])
+
+    made = []
+    monkeypatch.setattr("stream_service.clips.maker.Maker.make", make)
+    (camera := connect("a")).set_queries([query(for_s=40, clip={})])
+    jpeg = encode(flat(90), "JPEG")
+    for second in range(0, 70, 2):
+        camera.push(Frame(index=second, image=encoded_image(jpeg, Limits()), received=second))
+        await until(lambda: engine.running)
+        engine.answer(probability=0.9 if second >= 20 else 0.1)
+        await camera.settled()
+    await until(lambda: made)
+    assert made == [list(range(16, 66, 2))]
 
 
 async def test_a_sockets_alert_goes_on_after_a_restart_if_its_stream_comes_back(

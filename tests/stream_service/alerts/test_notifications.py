@@ -10,7 +10,7 @@ import pytest
 
 from stream_service.alerts import delivery, sending_sink
 from stream_service.alerts.message import alert_message, trial_message
-from stream_service.alerts.notifications import Notifier, send_trials
+from stream_service.alerts.notifications import Notifier, notifiers, send_trials
 from stream_service.alerts.senders import senders
 from stream_service.alerts.sending_sink import SendingSink
 from stream_service.errors import InputError
@@ -89,12 +89,14 @@ async def test_an_outage_loses_nothing_delays_no_other_and_shows_no_secret(store
             async with sending(store, notify=[stuck, PHONE, MAILBOX]) as alerts:
                 for number in (1, 2, 3):
                     await whole(alerts, alert(number))
-                await until(lambda: len(mails) == 3 and "ntfy: it cannot be reached" in log.getvalue())
+                await until(
+                    lambda: len(mails) == 3 and "ntfy (notify 2): it cannot be reached" in log.getvalue()
+                )
                 with ntfy_receiver(NTFY, lambda _: faults.pop() if faults else 200) as phone:
                     await until(lambda: "has all its alerts" in log.getvalue())
         finally:
             is_over.set()
-    assert [message.picture for message in phone] == [b"jpeg 1", b"jpeg 2", b"jpeg 3"]
+    assert [message.picture for message in phone] == [b"jpeg 3", b"jpeg 2", b"jpeg 1"]
     assert "it answered 503" in log.getvalue()
     for secret in ("hunter2", "secret-topic"):
         assert secret not in log.getvalue() and secret.encode() not in (tmp_path / FILE).read_bytes()
@@ -119,7 +121,7 @@ async def test_a_stop_is_not_lost_when_it_comes_as_a_message_is_accepted(monkeyp
     monkeypatch.setattr(Notifier, "_notify", lambda *_: None)
 
     async def send_and_go_on():
-        await Notifier(Settings(notify=[PHONE]).notify[0]).send(trial_message())
+        await notifiers(Settings(notify=[PHONE]).notify[0])[0].send(trial_message())
         await asyncio.sleep(1)
 
     task = asyncio.create_task(send_and_go_on())
@@ -145,9 +147,9 @@ async def test_a_test_says_how_each_service_fared():
     with ntfy_receiver(NTFY) as phone, ntfy_receiver(OTHER, lambda _: 403):
         trials = await send_trials(settings.notify)
     assert [tuple(trial.values()) for trial in trials] == [
-        ("ntfy", True, None),
-        ("ntfy", False, "it rejected an alert with 403"),
-        ("E-Mail", False, "it cannot be reached, or refused the login or the message"),
+        ("ntfy", True, None, True),
+        ("ntfy", False, "it rejected an alert with 403", True),
+        ("E-Mail", False, "it cannot be reached, or refused the login or the message", True),
     ]
     assert phone[0].picture.startswith(b"\xff\xd8")
 
@@ -215,7 +217,7 @@ async def test_a_command_sends_all_before_it_ends_and_counts_cooldowns_in_video_
         async with sink.sending():
             for number, pts in enumerate((0, 30, 60)):
                 await whole(sink, alert(number, pts=pts), 60)
-    assert [(m.title, m.picture) for m in phone] == [("hall.mp4", b"jpeg 0"), ("hall.mp4", b"jpeg 2")]
+    assert sorted((m.title, m.picture) for m in phone) == [("hall.mp4", b"jpeg 0"), ("hall.mp4", b"jpeg 2")]
     assert [call.event["pts"] for call in calls] == [0, 0, 60, 60]
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 import sqlite3
 import stat
@@ -7,14 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from stream_service.api.alerts import Filters
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import FILE, Database, Target
+from stream_service.storage.database import FILE, Database, StreamLabel, Target
 from stream_service.storage.folder import open_store
 from stream_service.storage.history import Search, find
+from stream_service.storage.schema import migrate
+from stream_service.validation import validate
 from tests.support.alerts import alert, ended
 from tests.support.waiting import until
 
@@ -41,14 +45,23 @@ def test_search(store):
     store.start(alert(2, stream="yard", value="100% wet"), None, 0, [])
     store.start(alert(3, query="p"), None, 0, [])
     store.describe(alert(3, query="p", description="A man in the CAFÉ with a package."))
-    assert numbers(store, words=["PACKAGE"]) == [3, 1] and numbers(store, words=["café", "man"]) == [3]
+    assert numbers(store, text="PACKAGE") == [3, 1] and numbers(store, text="café man") == [3]
     assert (
-        numbers(store, words=["%"])
+        numbers(store, text="100%")
         == numbers(store, stream="yard")
         == numbers(store, since=2, until=3)
         == [2]
     )
-    assert numbers(store, query="p") == [3] and numbers(store, words=["' OR 1=1 --"]) == []
+    assert numbers(store, query="p") == [3] and numbers(store, text="' OR 1=1 --") == []
+
+
+def test_search_matches_ids(store):
+    store.start(alert(1, stream="back-yard", query="parcel"), None, 0, [], StreamLabel("Garden"))
+    store.start(alert(2), None, 0, [])
+    for typed in ("back-yard", "PARCEL garden", alert(1)["id"]):
+        assert numbers(store, text=typed) == [1]
+    with pytest.raises(InputError, match="unknown key 'q'"):
+        validate(Filters, {"q": "parcel"}, "bad_request")
 
 
 def test_a_cooldown_mutes_both_ends_of_an_alert_and_keeps_it(store):
@@ -124,12 +137,28 @@ def test_each_format_opens_whole(tmp_path, dump):
         assert (door.origin.password, door.queries[0].alert.for_s, door.change_gate) == ("p@ss", 1, True)
         newer, older = find(store, Search())[0]
         assert (newer["state"], older["state"], older["description"]) == ("started", "ended", "A cat.")
-        assert [each["id"] for each, _ in store.unended()] == [newer["id"]] and numbers(
-            store, words=["cat"]
-        ) == [1]
+        assert [each["id"] for each, _ in store.unended()] == [newer["id"]]
         assert [event["state"] for _, event in store.unsent("hook", 0)] == ["started", "ended", "started"]
         assert numbers(store, text="door CAT") == [1]
         assert store.link_secret == b"not a secret"
+
+
+def test_a_stored_rule_without_gap_s_goes_on_meaning_never(tmp_path):
+    def door(**gap):
+        ruled = {"kind": "yes_no", "prompt": 'Is "é\\" 猫?', "crop": {"x_min": 0.1 + 0.2}}
+        queries = [
+            ruled | {"alert": {"for_s": 1.0, **gap}},
+            {"kind": "caption"},
+            ruled | {"alert": {"gap_s": 5}},
+        ]
+        return {"source": "rtsp://127.0.0.1:1/a", "name": None, "queries": queries}
+
+    with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
+        migrate(db, 4)
+        rows = [("door", json.dumps(door())), ("bare", '{"queries": []}')]
+        db.executemany("INSERT INTO streams VALUES (?, ?)", rows)
+    with closing(Database(tmp_path)) as store:
+        assert store.streams() == {"door": door(gap_s=None), "bare": {"queries": []}}
 
 
 def test_the_folder_is_the_owners_and_one_services(tmp_path):

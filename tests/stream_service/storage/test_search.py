@@ -26,7 +26,7 @@ def found(store, text):
 @pytest.fixture
 def filled(store):
     for number, text in enumerate(TEXTS):
-        about = {"stream": "hidden-id", "query": "carport", "prompt": None}
+        about = {"stream": "gate-2", "query": "porch", "prompt": None}
         store.start(alert(number, **about), None, 0, [], StreamLabel("Yard"))
         store.describe(alert(number, **about, description=text))
     return store
@@ -52,7 +52,7 @@ def filled(store):
         ("🚪", [7]),
         ("고양이", [8]),
         ("yard woman", [1]),
-        ("hidden", []),
+        ("gate-2 porch woman", [1]),
         ("???", []),
         ('car" OR "scarf', []),
     ],
