@@ -119,6 +119,23 @@ def test_a_replica_makes_a_clip_and_the_front_stores_it(server):
     wait_for(lambda: not open_alerts(server))
 
 
+def test_a_replica_tells_the_front_when_an_alerts_gap_is_over(server):
+    def is_in_gap():
+        (alert,) = server.http.get("/v1/alerts?stream=dark").json()["alerts"]
+        return any(gap["end"] is None for gap in alert["gaps"])
+
+    with server.put("dark", queries=[ALWAYS | {"alert": {"min_probability": 0, "gap_s": None}}]) as stream:
+        assert stream["queries"][0]["alert"]["gap_s"] is None
+        with server.socket("dark") as socket:
+            socket.send(encode(QUARTERS))
+            next_event(socket, "alert")
+        wait_for(is_in_gap)
+        with server.socket("dark") as socket:
+            socket.send(encode(QUARTERS))
+            wait_for(lambda: not is_in_gap())
+    wait_for(lambda: not open_alerts(server))
+
+
 def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_back(server, cluster):
     def places():
         return sorted(str(server.stream(name).get("replica")) for name in clients)
