@@ -38,7 +38,7 @@ def test_no_message_is_lost_to_a_kill_before_the_verdict_or_during_an_outage(tmp
     with start("org/big") as server:
         (alert,) = wait_for(lambda: server.http.get("/v1/alerts").json()["alerts"])
         assert alert["verified"] and server.stream("door")["alerting"] == ["person"]
-        wait_for(lambda: "ntfy: it cannot be reached" in server.log.read_text())
+        wait_for(lambda: "ntfy (notify 1): it cannot be reached" in server.log.read_text())
         trials = server.http.post("/v1/notify/test")
         assert [(each["service"], each["ok"]) for each in trials.json()["results"]] == [
             ("ntfy", False),
