@@ -1,4 +1,4 @@
-"""Runs coroutines side by side or for a limited time, and times the silence of a peer."""
+"""Tools for asyncio: sets of tasks, pauses between retries, time limits, and a timer for silence."""
 
 import asyncio
 from collections.abc import Awaitable, Coroutine
@@ -27,6 +27,53 @@ async def wait_at_most(seconds: float | None, awaited: Awaitable[object]) -> Non
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await awaited
+
+
+class Tasks:
+    """Holds background tasks until they end, since the event loop keeps only weak references to them."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        return self.add(asyncio.create_task(work))
+
+    def add(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def wait(self) -> None:
+        """Waits until no task is left, also for those that start meanwhile."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def cancel(self, after_s: float = 0) -> None:
+        """Gives the tasks this long to end, and then cancels the rest and waits for them."""
+        await wait_at_most(after_s, self.wait())
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class Backoff:
+    """The pauses between retries. Each is twice the one before, up to `longest_s`."""
+
+    def __init__(self, first_s: float, longest_s: float) -> None:
+        self._first_s, self._longest_s, self._next_s = first_s, longest_s, first_s
+
+    def next_s(self) -> float:
+        pause_s, self._next_s = self._next_s, min(2 * self._next_s, self._longest_s)
+        return pause_s
+
+    async def sleep(self) -> None:
+        await asyncio.sleep(self.next_s())
+
+    def reset(self) -> None:
+        self._next_s = self._first_s
 
 
 class SilenceTimer:

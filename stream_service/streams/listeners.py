@@ -73,7 +73,7 @@ class Onset(NamedTuple):
     alert: AlertEvent
     rule: Rule
     moment: float  # of its frame
-    rejected_moment: float | None = None  # of the frame that its verifier last rejected, if this is a retry
+    first_moment: float | None = None  # when its rule was first met, or the verifier last rejected it
 
 
 class Listener:

@@ -59,9 +59,9 @@ async def rig(monkeypatch):
         for second in range(first, last + 1):
             stream.receive(Frame(index=second, image=encoded_image(JPEG, Limits()), received=second), None)
 
-    def begin(number, moment, rejected_moment=None, *, announce=True):
+    def begin(number, moment, first_moment=None, *, announce=True):
         clipper.on_onset(
-            Onset(stream, alert(number), stream.config.queries[0].alert, moment, rejected_moment)
+            Onset(stream, alert(number), stream.config.queries[0].alert, moment, first_moment)
         )
         if announce:
             clipper.on_alert(alert(number))
@@ -93,7 +93,7 @@ async def test_a_clip_outlasts_the_ring_while_its_alert_is_verified_and_a_reject
     rig.clipper.on_unannounced(alert(1)["id"])
     assert await rig.stored(1) == [None]
     rig.play(11, 20)
-    rig.begin(2, 20, rejected_moment=10, announce=False)
+    rig.begin(2, 20, first_moment=10, announce=False)
     rig.play(21, 200)
     await asyncio.sleep(0)
     rig.clipper.on_alert(alert(2))
