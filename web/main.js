@@ -1,11 +1,13 @@
-// Shows the view that the address names. Only that view uses the camera or the service, and only after sign-in.
+// Shows the view that the address names. Nothing uses the camera or the service before sign-in.
 
 import { Timeline } from "./alerts/timeline.js";
 import { Wall } from "./cameras/wall.js";
 import { element } from "./common/dom.js";
-import { load, store } from "./common/stored.js";
+import { load, loadOwn, store, storeOwn } from "./common/stored.js";
+import { hasOwnVideo, showInCorner } from "./live/corner.js";
 import { Live } from "./live/live.js";
 import { Picker } from "./live/picker.js";
+import { cameras } from "./service/api.js";
 import { Health } from "./service/health.js";
 import { offerSignOut, session, signIn } from "./service/session.js";
 
@@ -15,12 +17,13 @@ const wall = new Wall(health);
 const timeline = new Timeline(health);
 const ownSources = [load("camera", {})]; // an entry of the history names its source by its place here
 let isSignedIn = false;
-let shown = { place: null, leaving: new AbortController() };
+let shown = { view: null, leaving: new AbortController() };
+let playing = { source: undefined, stopping: new AbortController() }; // the live view's source
 
 const picker = new Picker((source) => {
   if (!source.stream) ownSources.push(source);
   if (!source.stream && !source.file) store("camera", source);
-  const isRetry = !source.stream && JSON.stringify(source) === JSON.stringify(shown.source) && !source.file;
+  const isRetry = !source.stream && JSON.stringify(source) === JSON.stringify(playing.source) && !source.file;
   history[isRetry ? "replaceState" : "pushState"](null, "", source.stream ? `#camera/${source.stream}` : "#live");
   route();
 });
@@ -41,12 +44,13 @@ function route() {
     if (link.ariaCurrent) document.title = `${link.textContent} · vlmstream`;
   }
   const source = view === "live" ? (stream ? { stream } : ownSource()) : undefined;
-  const place = view === "live" ? (stream ? `camera/${stream}` : source) : view;
-  if (place !== shown.place) {
+  // This device's video goes on behind the other views, or its alerts and counts would end.
+  if (source || !view || (shown.view === "live" && !hasOwnVideo())) play(source);
+  showInCorner(Boolean(playing.source) && !source);
+  if (view !== shown.view) {
     shown.leaving.abort();
-    shown = { place, source, leaving: new AbortController() };
-    if (source) live.open(source, shown.leaving.signal);
-    else ({ cameras: wall, alerts: timeline })[view]?.open(shown.leaving.signal);
+    shown = { view, leaving: new AbortController() };
+    ({ cameras: wall, alerts: timeline })[view]?.open(shown.leaving.signal);
   }
   if (source) picker.show(source);
   if (source) live.showQuestion(wanted);
@@ -54,14 +58,37 @@ function route() {
   if (view === "alerts") timeline.showFilters(rest);
 }
 
-function setSignedIn(value) {
+/** Gives the live view a source, or with undefined none. */
+function play(source) {
+  if (source === playing.source || (source?.stream && source.stream === playing.source?.stream)) return;
+  playing.stopping.abort();
+  playing = { source, stopping: new AbortController() };
+  storeOwn("sending", Boolean(source) && !source.stream && !source.file);
+  if (source) live.open(source, playing.stopping.signal);
+}
+
+/** Opens the wall if there are cameras and the address names no view. A webcam that was on before a reload goes on. */
+async function begin() {
+  const hasCameras = !location.hash && (await cameras().catch(() => [])).some(({ origin }) => origin !== "socket");
+  if (!location.hash) history.replaceState(null, "", hasCameras ? "#cameras" : "#live");
+  if (isSignedIn && loadOwn("sending") && /^#(cameras|alerts)/.test(location.hash)) play(ownSources.at(-1));
+}
+
+async function setSignedIn(value) {
+  document.body.classList.toggle("locked", !value);
   if (value === isSignedIn) return;
   isSignedIn = value;
   if (isSignedIn) offerSignOut();
   else element("sign-out").hidden = true;
+  if (isSignedIn) await begin();
   route();
 }
 
+element("stop-sending").addEventListener("click", () => {
+  document.querySelector("nav [aria-current]").focus();
+  play(undefined);
+  route();
+});
 addEventListener("popstate", route);
 session.addEventListener("locked", () => setSignedIn(false));
 session.addEventListener("unlocked", () => setSignedIn(true));

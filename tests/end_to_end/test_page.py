@@ -72,7 +72,7 @@ def test_where_udp_is_blocked_the_page_answers_at_once_and_says_so_later(page, f
     with page.expect_response("**/whip?*"):
         without_candidates(until(page, lambda: offers)[0])
     transport = page.locator("#transport")
-    until(page, lambda: page.clock.fast_forward(2000) or "cannot connect" in transport.inner_text())
+    until(page, lambda: page.clock.fast_forward(2000) or "cannot connect" in transport.text_content())
     expect(transport).to_contain_text("WebSocket, since WebRTC cannot connect")
     choose_kind(page, "Yes or no")
     expect(page.locator("#answer")).to_contain_text("%")

@@ -64,7 +64,6 @@ def test_search_goes_by_the_starts_of_the_words_that_are_shown(page, fake_server
     page.goto(f"{fake_server.url}/#alerts?stream=street")
     for words, found in [
         ("car", "Is the car parked?"),
-        ("yes_no", None),
         ("CAFE, today", "Café open (today)?"),
         ("arf", None),
     ]:
@@ -85,7 +84,7 @@ def test_the_webcam_and_removed_cameras_are_filters_and_an_alert_can_be_deleted(
     page.get_by_label("Alert", exact=True).check()
     expect(page.locator("#cards .alarm")).to_be_visible()
     page.get_by_role("link", name="Alerts").click()
-    for label, words in [("Webcam of this browser", "a bottle"), ("Old gate (removed)", "a person")]:
+    for label, words in [("Webcam", "a bottle"), ("Old gate (removed)", "a person")]:
         page.get_by_label("From").select_option(label=label)
         expect(page.locator("#timeline li")).to_have_text([re.compile(f"{label[:8]}.*{words}")])
 

@@ -12,6 +12,7 @@ def test_from_the_webcam_to_an_alert_and_on_to_a_camera(fake_server, tmp_path):
     with firefox(tmp_path) as page:
         page.goto(fake_server.url)
         page.wait_for_text("#answer", r"^level \d+")
+        page.click("#figures summary")
         page.wait_for_text("#transport", "^Sending by WebSocket")
 
         page.click("#add-question")
@@ -32,7 +33,7 @@ def test_from_the_webcam_to_an_alert_and_on_to_a_camera(fake_server, tmp_path):
         page.click("[href='#alerts']")
         page.click("[name=search]")
         page.type("fox")
-        page.wait_for_text("#timeline li", r"Webcam of this browser[\s\S]*Fox\?")
+        page.wait_for_text("#timeline li", r"Webcam[\s\S]*Fox\?")
 
         with fake_server.put("door", name="Door", queries=[PERSON]), sending(fake_server, "door"):
             page.click("nav [href='#cameras']")

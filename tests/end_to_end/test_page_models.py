@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.network import free_port
-from tests.support.page import PERSON, card, sending, until
+from tests.support.page import PERSON, card, edit_replies, edit_results, sending, until
 from tests.support.service import serving
 
 pytestmark = pytest.mark.peers
@@ -56,7 +56,7 @@ def test_a_question_gets_a_model_and_its_rule_a_second_opinion_a_description_and
 def test_the_wall_says_why_a_remote_model_gives_no_answer(page, several):
     with several.put("door", queries=[PERSON | {"model": "far"}]), sending(several, "door"):
         page.goto(f"{several.url}/#cameras")
-        expect(page.locator(".tile .answer")).to_contain_text("The connection to the model's server failed")
+        expect(page.locator(".tile .answer")).to_have_text("The connection to the model's server failed.")
         several.http.put(f"/v1/streams/door/queries/{PERSON['id']}", json=PERSON).raise_for_status()
         expect(page.locator(".tile .answer")).to_contain_text("%")
 
@@ -91,3 +91,30 @@ def test_a_test_notification_says_how_it_fared_or_how_to_set_one_up(page, fake_s
         page.get_by_role("button", name="Send a test notification").click()
         expect(page.locator("#notify-note")).to_contain_text(words)
     expect(page.locator("#notify-results .trouble")).to_have_count(1)
+
+
+def test_a_test_notification_promises_pictures_only_where_they_are_taken(page, fake_server):
+    results = [{"service": name, "ok": True, "pictures": name == "ntfy"} for name in ("ntfy", "Gotify")]
+    page.route("**/notify/test", lambda route: route.fulfill(json={"results": results}))
+    page.goto(f"{fake_server.url}/#alerts")
+    page.get_by_role("button", name="Send a test notification").click()
+    expect(page.locator("#notify-results li")).to_contain_text(["with a picture", "takes no pictures"])
+
+
+def test_a_failing_receiver_is_named_for_as_long_as_it_fails(page, fake_server):
+    failing = [{"receiver": "<b>ntfy</b>", "error": "it answered 403", "waiting": 200}]
+    notice = page.get_by_text("Alerts do not reach <b>ntfy</b>: it answered 403. 200 messages are waiting.")
+    edit_replies(page, "**/healthz", lambda health: health | {"deliveries": failing})
+    page.goto(f"{fake_server.url}/#cameras")
+    expect(notice).to_be_visible()
+    failing.clear()
+    expect(notice).to_be_hidden()
+
+
+def test_a_threshold_is_said_not_to_apply_to_answers_without_a_probability(page, fake_server):
+    edit_results(page, probability=None)
+    query = PERSON | {"alert": {"min_probability": 0.9}}
+    with fake_server.put("door", queries=[query]), sending(fake_server, "door"):
+        page.goto(f"{fake_server.url}/#camera/door")
+        expect(page.get_by_text("the threshold does not apply")).to_be_visible()
+        expect(page.locator("#chart-now")).not_to_contain_text("threshold")

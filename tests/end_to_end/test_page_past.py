@@ -1,12 +1,13 @@
 """The past on the page: the history of a question's answers, and new questions to stored pictures."""
 
 import csv
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import PERSON, sending
+from tests.support.page import PERSON, sending, until
 from tests.support.pictures import encode, flat
 from tests.support.service import next_start, set_queries
 from tests.support.waiting import wait_for
@@ -24,6 +25,9 @@ def test_a_days_history_is_charted_in_the_browsers_time_zone_and_downloads(brows
             with sending(fake_server, "hall", level):
                 wait_for(lambda level=level: has_stored(level > 128))
         page.goto(f"{fake_server.url}/#camera/hall")
+        expect(page.get_by_label("Period").locator(":checked")).to_have_text("An hour")  # it has just begun
+        bars = page.locator("#history-states")
+        until(page, lambda: bars.evaluate("svg => svg.getBBox().width") > 0.08)
         page.get_by_label("Period").select_option("A week")  # the test may run at midnight
         for state in ("Yes", "No"):
             expect(
@@ -36,7 +40,8 @@ def test_a_days_history_is_charted_in_the_browsers_time_zone_and_downloads(brows
         expect(page.locator("#history-hour-rows tr")).to_have_text([re.compile(r":00\s[AP]M1$")])
         with page.expect_download() as download:
             page.get_by_role("link", name="Download CSV").click()
-        rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
+        rows = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
+        assert {row["time"][-6:] for row in rows} == {"+05:30"}
         assert {"true", "false"} <= {row["value"] for row in rows}
 
         page.get_by_role("button", name="Earlier").click()
@@ -68,3 +73,19 @@ def test_stored_pictures_are_asked_a_new_question_until_stop(page, fake_server):
         expect(page.locator("#past-outcome")).to_have_text("Stopped.")
     page.get_by_role("button", name="Back to the timeline").click()
     expect(page.locator("#timeline li").first).to_be_visible()
+
+
+def test_asking_the_past_shows_the_new_answer_and_the_alerts_own(page, fake_server):
+    with fake_server.socket("barn") as socket:
+        set_queries(socket, PERSON | {"alert": {}})
+        socket.send(encode(flat(230)))
+        next_start(socket)
+    (alert,) = wait_for(lambda: fake_server.http.get("/v1/alerts?stream=barn").json()["alerts"])
+    line = alert | {"answer": True, "probability": 0.6, "alert_probability": alert["probability"]}
+    reply = {"body": json.dumps(line) + "\n", "headers": {"X-Total-Count": "1"}}
+    page.route("**/alerts/ask", lambda route: route.fulfill(**reply))  # a fake model has one answer to all
+    page.goto(f"{fake_server.url}/#alerts?stream=barn")
+    page.get_by_label("A yes/no for the stored pictures").fill("Is it day?")
+    page.keyboard.press("Enter")
+    expect(page.locator("#past-answers .new-answer")).to_have_text("Is it day? Yes (60%)")
+    expect(page.locator("#past-answers .about")).to_contain_text("Yes (90%)")

@@ -10,7 +10,7 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.peers
 
 
-def test_the_picker_changes_the_camera_and_leaving_releases_it(fake_server, tmp_path):
+def test_the_picker_changes_the_camera_and_turning_it_off_releases_it(fake_server, tmp_path):
     def label():
         return page.evaluate("document.querySelector('video').srcObject?.getVideoTracks()[0].label")
 
@@ -24,4 +24,5 @@ def test_the_picker_changes_the_camera_and_leaving_releases_it(fake_server, tmp_
         wait_for(lambda: label() == first and own_stream(fake_server).get("id") == stream)
         page.get_by_role("link", name="Cameras").click()
         expect(page.get_by_text("No cameras yet")).to_be_visible()
+        page.get_by_role("button", name="Turn off").click()
         wait_for(lambda: label() is None and fake_server.http.get("/v1/streams").json() == {"streams": []})

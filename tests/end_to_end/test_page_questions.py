@@ -272,3 +272,67 @@ def test_removing_a_cameras_question_can_be_undone(page, fake_server):
         page.get_by_role("button", name="Undo").click()
         assert wait_for(lambda: fake_server.stream("door")["queries"]) == before["queries"]
         expect(page.locator("#cards .pending")).to_have_text([""])
+
+
+def test_a_question_from_a_closed_tab_is_kept_whatever_another_tab_does(page, fake_server):
+    open_live(page, fake_server)
+    open_live(second := page.context.new_page(), fake_server)
+    add_question(second, "Is it second?")
+    expect(card(second, "Is it second?")).to_contain_text("%")
+    second.close()
+    add_question(page, "Is it first?")
+    expect(card(page, "Is it first?")).to_contain_text("%")
+    page.get_by_role("button", name=f"Remove: {FIRST}").click()
+    expect(page.locator("#cards li")).to_have_count(1)
+
+    (third := page.context.new_page()).goto(page.url)
+    expect(third.locator("#cards .question")).to_have_text(["Is it second?", "Is it first?"])
+    page.reload()
+    expect(page.locator("#cards .question")).to_have_text(["Is it first?", "Is it second?"])
+
+
+def test_a_click_on_the_video_leaves_the_crop(page, fake_server):
+    open_live(page, fake_server)
+    page.get_by_label("Crop by dragging").check()
+    picture = page.locator("#picture")
+    picture.drag_to(picture, source_position={"x": 40, "y": 40}, target_position={"x": 240, "y": 200})
+    edge = page.locator("[name=x_max]")
+    expect(edge).not_to_have_value("")
+    before = edge.input_value()
+    picture.click(position={"x": 100, "y": 100})
+    assert edge.input_value() == before and page.locator("#crop").is_visible()
+
+
+def test_a_question_that_another_depends_on_is_not_removed_and_both_are_named_by_their_words(
+    page, fake_server
+):
+    with fake_server.put("door", queries=[PERSON, BOTTLE | {"when": "person"}]):
+        page.goto(f"{fake_server.url}/#camera/door")
+        page.get_by_role("button", name="Remove: Is there a person").click()
+        note = card(page, "a person").locator(".warning")
+        expect(note).to_contain_text(f"Not removed. “{BOTTLE['prompt']}” depends on “{PERSON['prompt']}”")
+        page.get_by_role("button", name="Remove: Is there a bottle").click()
+        expect(note).to_be_hidden()
+        expect(page.locator("#cards .pending")).to_have_text([""])
+
+
+def test_a_rule_that_never_ends_in_an_outage_stays_so_until_that_is_changed(page, fake_server):
+    def saved():
+        with page.expect_response(lambda response: response.request.method == "PUT") as reply:
+            save(page)
+        expect(page.locator("#unsaved")).to_be_hidden()
+        return reply.value.request.post_data_json["alert"].get("gap_s", "left out")
+
+    gap = page.get_by_label("Ends after outage")
+    with fake_server.put(
+        "door", source="rtsp://127.0.0.1:9/live", queries=[PERSON | {"alert": {"gap_s": None}}]
+    ):
+        page.goto(f"{fake_server.url}/#camera/door")
+        expect(gap).to_have_value("never")
+        page.locator("#question").fill("Is anyone there?")
+        assert saved() is None
+        gap.fill("")
+        expect(gap).to_have_attribute("placeholder", "60")
+        assert saved() == "left out"
+        gap.fill("Never")
+        assert saved() is None

@@ -1,11 +1,13 @@
 """The page never shows the past as the present. The browser's clock is moved on, in place of long waits."""
 
 import re
+import time
+from email.utils import formatdate
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import PERSON, open_live, sending, until
+from tests.support.page import PERSON, edit_replies, open_live, sending, until
 from tests.support.relay import relay
 
 pytestmark = pytest.mark.peers
@@ -110,3 +112,60 @@ def test_an_offline_cameras_last_answers_look_old(page, fake_server, view):
         expect(answer).to_have_text("Was: Yes (90%)")
         expect(answer).to_have_css("font-style", "italic")
         expect(page.locator(".age:visible")).to_have_text(re.compile(r"^[1-9][\d.]* s old"))
+
+
+@pytest.mark.parametrize("view", ["cameras", "camera/door"])
+def test_a_slow_questions_answer_stays_past_when_its_camera_is_back(page, fake_server, view):
+    """The page is kept from any newer answer, as if the model were slow."""
+
+    def with_first_answer(stream):
+        return stream | {"latest": first}
+
+    def without_results(socket):
+        socket.connect_to_server().on_message(lambda text: '"type":"result"' in text or socket.send(text))
+
+    answer = page.locator(".answer:visible")
+    with fake_server.put("door", queries=[PERSON | {"max_fps": 0.01}]):
+        with sending(fake_server, "door"):
+            first = until(page, lambda: fake_server.stream("door")["latest"])
+            page.route_web_socket(re.compile("/ws"), without_results)
+            edit_replies(page, "**/streams/door", with_first_answer)
+            edit_replies(
+                page, "**/streams", lambda all_: {"streams": [*map(with_first_answer, all_["streams"])]}
+            )
+            page.goto(f"{fake_server.url}/#{view}")
+            expect(answer).to_have_text("Yes (90%)")
+        expect(answer).to_have_text("Was: Yes (90%)")
+        with sending(fake_server, "door"):
+            expect(page.locator(".tile .badge.live, #overlay:visible")).to_have_count(1)
+            assert answer.inner_text() == "Was: Yes (90%)"
+
+
+def test_the_old_date_on_replies_after_a_hang_makes_no_answer_younger(page, fake_server):
+    """The server writes its Date once a second, so its first replies after a hang have the one from before."""
+    script = """async (dates) => {
+        const { compareClocks, sinceMs } = await import("./static/service/clock.js");
+        return dates.map((date) => {
+            compareClocks({ headers: new Headers({ date }) }, Date.now());
+            return sinceMs(new Date(Date.now() - 48e3).toJSON()) / 1000;
+        });
+    }"""
+    page.goto(f"{fake_server.url}/#alerts")
+    expect(page.locator("#alerts-view")).to_be_visible()
+    now = time.time()
+    assert min(page.evaluate(script, [formatdate(now - ago, usegmt=True) for ago in (40, 40, 40)])) > 45
+    set_back = page.evaluate(script, [formatdate(now - ago, usegmt=True) for ago in (3601, 3600)])
+    assert set_back[-1] < -3500  # a clock that really is behind is still followed
+
+
+def test_that_the_service_does_not_answer_is_said_only_while_it_does_not(page, fake_server):
+    page.on("dialog", lambda dialog: dialog.accept())
+    with fake_server.put("door"):
+        page.goto(f"{fake_server.url}/#cameras")
+        expect(remove := page.get_by_role("button", name="Remove door")).to_be_visible()
+        page.context.set_offline(True)
+        remove.click()
+        expect(page.locator("#wall-error")).to_contain_text("The service does not answer")
+        page.context.set_offline(False)
+        expect(page.locator("#wall-error")).to_have_text("door may not have been removed.")
+        expect(page.get_by_text("does not answer")).to_have_count(0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import PERSON, card, open_live, own_stream, sending, until
+from tests.support.page import PERSON, edit_results, open_live, sending, until
 from tests.support.pictures import decode
 from tests.support.waiting import wait_for
 
@@ -93,8 +93,18 @@ def test_a_choice_is_picked_for_the_frame_that_was_seen_and_can_be_taken_back(pa
             until(page, lambda: examples(fake_server, "roof", "sky") == [])
 
 
-def test_a_webcams_examples_outlast_a_reload_and_go_to_no_other_question_unawares(page, fake_server):
-    foreign = page.locator("#foreign")
+def test_a_frame_that_the_service_has_dropped_is_not_replaced_by_another(page, fake_server):
+    edit_results(page, frame=10**6)  # which the service does not have
+    with fake_server.put("shed", queries=[PERSON]), sending(fake_server, "shed"):
+        page.goto(f"{fake_server.url}/#camera/shed")
+        expect(page.locator("#chart-line")).to_have_attribute("d", re.compile("L"))  # an event has come
+        press(page, "This is right")
+        expect(page.locator(".reply")).to_contain_text("Not stored: the service no longer has the frame")
+        assert examples(fake_server, "shed", "person") == []
+
+
+def test_examples_outlast_a_reload_and_count_for_other_words_only_once_they_are_kept(page, fake_server):
+    unused, progress = page.locator("#unused"), page.locator("#teaching-progress")
     open_live(page, fake_server)
     press(page, "A person?")
     expect(page.locator("#answer")).to_contain_text("Yes")
@@ -102,25 +112,33 @@ def test_a_webcams_examples_outlast_a_reload_and_go_to_no_other_question_unaware
     expect(page.locator("#examples li")).to_have_count(1)
     page.reload()
     expect(page.locator("#examples li")).to_have_count(1)
-    expect(foreign).to_be_hidden()
+    expect(unused).to_be_hidden()
 
     press(page, "A bottle?")
-    expect(foreign).to_contain_text("1 example stored for other words: “Is there a person")
-    press(page, "Clear them")
+    expect(progress).to_contain_text("needs an example of “Yes” and “No”")
+    expect(unused).to_contain_text("Not used: 1 example given for other words, “Is there a person")
+    expect(page.locator("#examples li")).to_contain_text("Not used")
+    press(page, "Keep them")
+    expect(progress).to_contain_text("needs an example of “No”")
+    expect(unused).to_be_hidden()
+
+    press(page, "A person?")
+    expect(unused).to_contain_text("“Is there a bottle")
+    press(page, "Delete them")
     expect(page.locator("#examples li")).to_have_count(0)
 
-    # A query that is dropped from a whole list leaves its examples behind, until the page replaces the list.
-    stream = own_stream(fake_server)["id"]
-    path = f"/v1/streams/{stream}/queries/open"
-    fake_server.http.put(path, json={"kind": "yes_no", "prompt": "Open?"}).raise_for_status()
-    wait_for(lambda: fake_server.http.post(f"{path}/examples", json={"value": True}).is_success)
-    page.reload()
-    until(page, lambda: len(own_stream(fake_server)["queries"]) == 1)
-    page.get_by_role("button", name="Add a question").click()
-    page.locator("#question").fill("Open?")
-    expect(foreign).to_contain_text("1 example stored for a removed question")
-    press(page, "Keep them")
-    page.reload()
-    expect(card(page, "Open?")).to_be_visible()
-    expect(page.locator("#examples li")).to_have_count(1)
-    expect(foreign).to_be_hidden()
+
+def test_the_examples_of_a_dropped_question_can_be_seen_and_deleted(page, fake_server):
+    path = "/v1/streams/barn/queries/person/examples"
+    with fake_server.put("barn", name="Barn", queries=[PERSON]):
+        with sending(fake_server, "barn"):
+            wait_for(lambda: fake_server.http.post(path, json={"value": True}).is_success)
+        fake_server.http.put("/v1/streams/barn", json={"queries": []}).raise_for_status()
+        page.goto(f"{fake_server.url}/#cameras")
+        item = page.locator("#leftover-list > li", has_text=f"{PERSON['prompt']} · Barn · 1 example")
+        item.locator("summary").click()
+        expect(item.locator("img")).not_to_have_js_property("naturalWidth", 0)
+        page.on("dialog", lambda dialog: dialog.accept())
+        item.get_by_role("button", name="Delete the examples").click()
+        expect(item).to_have_count(0)
+        assert "barn" not in fake_server.http.get("/v1/examples").text

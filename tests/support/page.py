@@ -1,8 +1,11 @@
 """Steps that the page's tests share."""
 
+import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 from websockets import ConnectionClosed
 
@@ -14,7 +17,7 @@ PERSON = {"id": "person", "kind": "yes_no", "prompt": "Is there a person in this
 
 def open_live(page, server):
     """Opens the live view on the camera, and waits for an answer. WebRTC would cost an ingest worker."""
-    page.goto(f"{server.url}/?transport=websocket")
+    page.goto(f"{server.url}/?transport=websocket#live")
     expect(page.locator("#latency")).to_contain_text("from camera to answer")
 
 
@@ -46,6 +49,31 @@ def prompts(stream):
 def until(page, condition):
     """Like `wait_for`, but lets Playwright serve the page's routes and dialogs meanwhile."""
     return wait_for(lambda: page.wait_for_timeout(30) or condition())
+
+
+def edit_replies(page, url, change):
+    """Gives the page `change(json)` in place of each reply to a GET of these URLs."""
+
+    def answer(route):
+        with suppress(PlaywrightError):  # the page has closed
+            if route.request.method != "GET" or not (reply := route.fetch()).ok:
+                return route.fallback()
+            route.fulfill(response=reply, json=change(reply.json()))
+
+    page.route(url, answer)
+
+
+def edit_results(page, **changes):
+    """Gives the page's sockets each result with these fields changed."""
+
+    def connect(socket):
+        def forward(message):
+            event = json.loads(message)
+            socket.send(json.dumps(event | changes if event["type"] == "result" else event))
+
+        socket.connect_to_server().on_message(forward)
+
+    page.route_web_socket(re.compile("/ws"), connect)
 
 
 def has_no_sideways_scroll(page):

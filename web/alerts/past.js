@@ -3,7 +3,7 @@
 import { element, make, setOptions, setText } from "../common/dom.js";
 import { answerText, count } from "../common/words.js";
 import { requestLines } from "../service/api.js";
-import { plainly } from "../service/errors.js";
+import { plainly, showFailure } from "../service/errors.js";
 import { Row } from "./row.js";
 
 export class Past {
@@ -54,9 +54,9 @@ export class Past {
     this.#showProgress(tally);
     const error = await this.#read(prompt, options, run.signal, tally).catch((failure) => failure);
     if (run !== this.#run) return;
-    if (error && !run.signal.aborted) setText(element("past-error"), plainly(error));
+    if (error && !run.signal.aborted) showFailure(element("past-error"), error, tally.done ? "The rest were not asked." : "Nothing was asked.");
     if (element("past-stop") === document.activeElement) element("past-close").focus();
-    this.#showProgress(tally, run.signal.aborted ? "Stopped" : error ? "Cut off" : "Done");
+    this.#showProgress(tally, run.signal.aborted ? "Stopped" : !error ? "Done" : error.status === 400 ? "Refused" : "Cut off");
   }
 
   async #read(prompt, options, signal, tally) {
@@ -91,7 +91,7 @@ const errorOf = ({ error }) => new Error(error?.message ?? error ?? "The service
 
 function rowOf(alert, prompt) {
   const row = new Row();
-  row.show(alert, {});
+  row.show({ ...alert, probability: alert.alert_probability }, {}); // `probability` is the new question's
   const isAnswered = typeof alert.answer === "boolean";
   const words = isAnswered ? answerText({ kind: "yes_no", value: alert.answer, probability: alert.probability }) : "No answer";
   const why = alert.error ? `: ${plainly(errorOf(alert))}` : "";

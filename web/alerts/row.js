@@ -6,7 +6,7 @@ import { ownStreamName } from "../sending/identity.js";
 import { Verdict } from "../teaching/verdict.js";
 import { Clip } from "./clip.js";
 
-export const sourceName = (id, name) => name ?? ownStreamName(id) ?? id;
+export const sourceName = (id, name) => ownStreamName(id) ?? name ?? id;
 
 /** Only its text is drawn anew when the alert changes, so that a clip plays on and the focus stays. */
 export class Row {

@@ -1,16 +1,13 @@
 // The form that adds or edits a camera. It stays open until the camera is live, or shows why it is not.
 
 import { element, markField, setText } from "../common/dom.js";
-import { idFrom, nameOf, stateText } from "../common/words.js";
-import { FieldError, NEW_RULE } from "../questions/fields.js";
-import { request, withFreshStream } from "../service/api.js";
+import { nameOf, settingsText, stateText } from "../common/words.js";
 import { plainly } from "../service/errors.js";
-import { parseAddress, serverOf } from "./address.js";
+import { addCamera, changeCamera, Conflict, newCameraId, valuesOf } from "./saving.js";
 
 const NEW = "new"; // the form's target while it adds a camera; any other is `edit/ID`
-
-const BLANK = { label: "", source: "", username: "", password: "", forget: false, rotate: "0", question: "Is there a person in this image?" };
-const FIELD_OF_PARAM = { name: "label", source: "source", username: "username", password: "password", rotate: "rotate" };
+const FIELD_OF_PARAM = { name: "label", source: "source", username: "username", password: "password", rotate: "rotate", verify_tls: "verify_tls" };
+const REMOVED = "This camera has been removed.";
 
 export class CameraForm {
   /** Counts the saves. A reply that was asked for before the last one is out of date. */
@@ -19,6 +16,8 @@ export class CameraForm {
   #target = null;
   #stream = null; // the camera that is being edited
   #edits = new Map(); // by target: the fields that were changed and are not saved
+  #before = new Map(); // by target: what those fields, and the address, were when they were changed
+  #isRemoved = false;
   #newId = null; // of a camera whose request got no reply, and which may therefore exist
   #isSaving = false;
   #isAwaited = false; // the camera has been saved, and is expected to go live
@@ -26,11 +25,7 @@ export class CameraForm {
   constructor() {
     element("add-camera").addEventListener("click", () => (location.hash = `cameras/${NEW}`));
     element("camera-close").addEventListener("click", () => this.#close());
-    this.#form.addEventListener("input", ({ target, inputType }) => {
-      this.#edit({ [target.name]: target.type === "checkbox" ? target.checked : target.value });
-      if (target.name === "source" && inputType === "insertFromPaste") this.#takeLoginFromAddress();
-    });
-    this.#form.elements.source.addEventListener("change", () => this.#takeLoginFromAddress());
+    this.#form.addEventListener("input", ({ target }) => this.#edit(target.name, target.type === "checkbox" ? target.checked : target.value));
     this.#form.addEventListener("submit", (event) => {
       event.preventDefault();
       if (!this.#isSaving) this.#submit();
@@ -42,14 +37,17 @@ export class CameraForm {
   /** Opens the form for a target, or closes it. A camera's form appears once `follow` has brought that camera. */
   open(target = null) {
     if (target === this.#target) return;
-    [this.#target, this.#stream, this.#isAwaited] = [target, null, false];
+    [this.#target, this.#stream, this.#isAwaited, this.#isRemoved] = [target, null, false, false];
     this.#form.hidden = true;
     this.#showVerdict("");
     if (target === NEW) this.#reveal();
   }
 
+  /** Takes all the cameras that there are. */
   follow(streams) {
+    if (!this.#target?.startsWith("edit/")) return;
     const stream = streams.find(({ id }) => `edit/${id}` === this.#target);
+    this.#setRemoved(!stream);
     if (!stream) return;
     const isChanged = stream.etag !== this.#stream?.etag;
     this.#stream = stream;
@@ -64,15 +62,29 @@ export class CameraForm {
     return { ...valuesOf(this.#stream), ...this.#edits.get(this.#target) };
   }
 
-  #edit(changes) {
-    this.#edits.set(this.#target, { ...this.#edits.get(this.#target), ...changes });
+  /** A field that is changed back is no longer edited, and so follows the service again. */
+  #edit(name, value) {
+    const [edits, present] = [{ ...this.#edits.get(this.#target) }, valuesOf(this.#stream)];
+    const before = { ...(Object.keys(edits).length ? this.#before.get(this.#target) : present) };
+    if (!(name in edits)) before[name] = present[name];
+    edits[name] = value;
+    if (value === before[name] && !this.#isSaving) delete edits[name];
+    this.#setEdits(this.#target, edits, before);
     this.#isAwaited = false; // the form must not close under the typing
     this.#draw();
   }
 
-  #takeLoginFromAddress() {
-    const { source, username, password } = parseAddress(this.#values.source) ?? {};
-    if (username !== undefined) this.#edit({ source, username, forget: false, ...(password !== undefined && { password }) });
+  #setEdits(target, edits, before) {
+    if (Object.keys(edits).length) this.#edits.set(target, edits);
+    else this.#edits.delete(target);
+    this.#before.set(target, before);
+  }
+
+  #setRemoved(isRemoved) {
+    if (isRemoved === this.#isRemoved) return;
+    [this.#isRemoved, this.#isAwaited, this.#form.hidden] = [isRemoved, false, !isRemoved];
+    this.#draw();
+    this.#showVerdict(isRemoved ? REMOVED : "", { isTrouble: true });
   }
 
   #reveal() {
@@ -87,38 +99,48 @@ export class CameraForm {
       const property = typeof value === "boolean" ? "checked" : "value";
       if (inputs[name][property] !== value) inputs[name][property] = value;
     }
-    const show = (name, isShown) => (inputs[name].disabled = inputs[name].closest("label").hidden = !isShown);
+    const isGone = this.#isRemoved;
+    const show = (name, isShown) => (inputs[name].disabled = inputs[name].closest("label").hidden = isGone || !isShown);
     const hasAddress = !stream || isNetworkCamera(stream);
+    for (const name of ["label", "rotate"]) show(name, true);
     show("source", hasAddress);
     for (const name of ["username", "password"]) show(name, hasAddress && !values.forget);
     show("forget", Boolean(stream?.has_password || stream?.username));
+    show("verify_tls", /^\s*(https|rtsps|rtmps):/i.test(values.source));
     show("question", !stream);
-    inputs.password.placeholder = !stream?.has_password ? "" : isNewServer(values, stream) ? "Type it again" : "Unchanged";
-    setText(element("camera-title"), stream ? `Edit ${nameOf(stream)}` : "New camera");
+    inputs.password.placeholder = stream?.has_password ? "Unchanged" : "";
+    setText(element("camera-title"), stream ? `Edit ${nameOf(stream)}` : isGone ? "Edit a camera" : "New camera");
     setText(element("camera-save"), !stream || (hasAddress && stream.state !== "live") ? "Connect" : "Save");
-    element("camera-origin").hidden = stream?.origin !== "settings";
-    Object.assign(element("camera-questions"), { hidden: !stream, href: `#camera/${stream?.id}` });
+    element("camera-save").hidden = isGone;
+    setText(element("camera-origin"), stream && !isGone ? settingsText(stream) : "");
+    setText(element("camera-id"), stream && !isGone ? `Its id, for the API and the settings file: ${stream.id}` : "");
+    Object.assign(element("camera-questions"), { hidden: !stream || isGone, href: `#camera/${stream?.id}` });
   }
 
   async #submit() {
-    this.#takeLoginFromAddress();
     const [target, edits] = [this.#target, this.#edits.get(this.#target) ?? {}];
     [this.#isSaving, this.#isAwaited] = [true, false];
     this.#showVerdict("Saving…");
     try {
-      const stream = await (this.#stream ? change(this.#stream.id, edits) : this.#add(this.#values));
+      const stream = await (this.#stream ? changeCamera(this.#stream.id, edits, this.#before.get(target)) : this.#add(this.#values));
       this.saves++;
       const later = Object.entries(this.#edits.get(target) ?? {}).filter(([name, value]) => value !== edits[name]);
       this.#edits.delete(target);
-      if (later.length) this.#edits.set(`edit/${stream.id}`, Object.fromEntries(later));
+      this.#setEdits(`edit/${stream.id}`, Object.fromEntries(later), valuesOf(stream));
       if (target === this.#target) this.#await(stream, later.length > 0);
     } catch (error) {
-      const field = error.field ?? FIELD_OF_PARAM[error.param] ?? (error.param?.startsWith("queries") && "question");
-      const text = error.isTemporary ? "This may not be saved, because the service did not answer. Try again." : plainly(error);
-      if (target === this.#target) this.#showVerdict(text, { isTrouble: true, field });
+      if (error instanceof Conflict) this.#before.get(target)[error.field] = valuesOf(error.stream)[error.field];
+      if (target === this.#target) this.#showFailure(error);
     } finally {
       this.#isSaving = false;
     }
+  }
+
+  #showFailure(error) {
+    if (error.status === 404) return this.#setRemoved(true);
+    const field = error.field ?? FIELD_OF_PARAM[error.param] ?? (error.param?.startsWith("queries") && "question");
+    const text = error.isTemporary ? "This may not be saved, because the service did not answer. Try again." : plainly(error);
+    this.#showVerdict(text, { isTrouble: true, field });
   }
 
   /** From now on the form edits the saved camera. */
@@ -131,18 +153,13 @@ export class CameraForm {
   }
 
   async #add(values) {
-    const [name, prompt] = [values.label.trim(), values.question.trim()];
-    if (!name) throw new FieldError("label", "Give the camera a name.");
-    const queries = prompt ? [{ id: idFrom(prompt, [], "yes_no"), kind: "yes_no", prompt, alert: { ...NEW_RULE, for_s: 1 } }] : [];
-    const login = { source: addressIn(values), username: values.username || null, password: values.password || null };
-    const onlyIfNew = this.#newId ? {} : { "If-None-Match": "*" };
-    const id = this.#newId ?? idFrom(name, (await request("streams")).streams.map((stream) => stream.id), "camera");
+    const id = this.#newId ?? newCameraId(values);
     try {
+      const stream = await addCamera(id, values);
       this.#newId = null;
-      return await request(`streams/${id}`, "PUT", { name, ...login, rotate: Number(values.rotate) || undefined, change_gate: true, queries }, onlyIfNew);
+      return stream;
     } catch (error) {
       if (error.isTemporary) this.#newId = id;
-      if (error.status === 412) return this.#add(values); // another browser took the id meanwhile
       throw error;
     }
   }
@@ -165,39 +182,3 @@ export class CameraForm {
 }
 
 const isNetworkCamera = (stream) => Boolean(stream.source?.includes("://"));
-const isNewServer = (values, stream) => serverOf(parseAddress(values.source)?.source ?? "") !== serverOf(stream.source);
-
-function valuesOf(stream) {
-  if (!stream) return BLANK;
-  return { ...BLANK, label: nameOf(stream), source: stream.source ?? "", username: stream.username ?? "", rotate: String(stream.rotate ?? 0) };
-}
-
-function addressIn({ source }) {
-  const address = parseAddress(source);
-  if (!address) throw new FieldError("source", "The address must be the camera's URL, such as rtsp://192.168.1.20:554/stream1.");
-  return address.source;
-}
-
-/** Saves the edited fields. Everything else stays as the service has it now. */
-function change(id, edits) {
-  return withFreshStream(id, (stream, ifUnchanged) => {
-    const values = { ...valuesOf(stream), ...edits };
-    const { source, change_gate, queries } = stream;
-    const written = { source, change_gate, queries, ...(isNetworkCamera(stream) && loginIn(values, stream)) };
-    if ("label" in edits) written.name = values.label.trim();
-    if ("rotate" in edits) written.rotate = Number(values.rotate);
-    return request(`streams/${id}`, "PUT", written, ifUnchanged);
-  });
-}
-
-/** Returns the source and login to write. A stored secret is not sent to another host unless it is typed again. */
-function loginIn(values, stream) {
-  const [source, isMoved] = [addressIn(values), isNewServer(values, stream)];
-  if (isMoved && source.includes("***")) throw new FieldError("source", "The host has changed, so type the real value in place of each ***.");
-  const isUsernameCleared = stream.username && !values.username && !values.password;
-  if (values.forget || isUsernameCleared) return { source, username: "", password: "" };
-  if (isMoved && stream.has_password && !values.password) {
-    throw new FieldError("password", "The host has changed. Type the password again, or tick “Remove the stored login”.");
-  }
-  return { source, username: values.username, password: values.password || null };
-}

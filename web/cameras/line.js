@@ -21,10 +21,12 @@ export class AnswerLine {
     this.element.className = answer && !answer.isCurrent(isLive) ? "stale" : "";
     setText(this.#question, questionText(query));
     setText(this.#alarm, isLive && stream.alerting.includes(query.id) ? "Alert" : "");
-    const failure = isLive && Object.hasOwn(stream.errors, query.id) ? plainly(stream.errors[query.id]) : undefined;
+    const error = Object.hasOwn(stream.errors, query.id) && stream.errors[query.id];
+    const failure = error && (isLive || error.code === "bad_query") ? plainly(error) : undefined;
     setText(this.#answer, (failure ?? answer?.text(isLive) ?? models.silenceText(query) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
     setText(this.#age, answer?.ageText ?? "");
     this.#origin.show(answer?.result);
-    this.#verdict.show(takesExamples(query) && models.canBeTaught(query) ? shownAnswer(stream.id, query, answer, isLive) : null);
+    const isTeachable = stream.queries.includes(query) && takesExamples(query) && models.canBeTaught(query);
+    this.#verdict.show(isTeachable ? shownAnswer(stream.id, query, answer, isLive) : null);
   }
 }

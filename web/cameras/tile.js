@@ -16,6 +16,7 @@ export class Tile {
   #reason = make("p", { className: "reason" });
   #answers = make("ul", { className: "answers" });
   #lines = new Map(); // by query
+  #outdated = new Set(); // the results that the stream had when it was last seen not to be live
   #open;
   #edit;
   #remove;
@@ -45,21 +46,26 @@ export class Tile {
   show(stream, isRecent, models) {
     const [name, state] = [nameOf(stream), isRecent ? stream.state : "unknown"];
     const isLive = state === "live";
-    setText(this.#name, name);
+    setText(this.#name, (this.#name.title = name));
     [this.#open.ariaLabel, this.#edit.ariaLabel, this.#remove.ariaLabel] = ["Open", "Edit", "Remove"].map((verb) => `${verb} ${name}`);
     this.#edit.hidden = stream.origin === "socket"; // saving would make it outlast its sender
     this.#state.className = `badge ${state}`;
     setText(this.#state, stateText({ state }));
     setText(this.#reason, isRecent && !isLive ? (stream.reason ?? "") : "");
 
-    const answers = stream.queries.map((query) => {
+    const keyOf = ({ query, time }) => `${query} ${time}`;
+    if (stream.state !== "live") this.#outdated = new Set(Object.values(stream.latest).map(keyOf));
+    const queries = [...stream.queries, ...(stream.socket_queries ?? [])];
+    const answers = queries.map((query) => {
       const result = Object.hasOwn(stream.latest, query.id) && stream.latest[query.id];
-      return result ? new Answer(result, query, sinceMs(result.time)) : undefined;
+      const answer = result ? new Answer(result, query, sinceMs(result.time)) : undefined;
+      if (answer && this.#outdated.has(keyOf(result))) answer.outdate();
+      return answer;
     });
     this.element.classList.toggle("alerting", isLive && stream.alerting.length > 0);
     this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result)));
-    this.#lines = keptParts(this.#lines, stream.queries, ({ id }) => id, () => new AnswerLine());
-    stream.queries.forEach((query, at) => this.#lines.get(query.id).show(stream, query, answers[at], isLive, models));
+    this.#lines = keptParts(this.#lines, queries, ({ id }) => id, () => new AnswerLine());
+    queries.forEach((query, at) => this.#lines.get(query.id).show(stream, query, answers[at], isLive, models));
     setChildren(this.#answers, [...this.#lines.values()].map(({ element }) => element));
   }
 

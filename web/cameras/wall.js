@@ -4,7 +4,8 @@ import { element, setText } from "../common/dom.js";
 import { every } from "../common/waiting.js";
 import { nameOf } from "../common/words.js";
 import { cameras, request } from "../service/api.js";
-import { plainly } from "../service/errors.js";
+import { showFailure } from "../service/errors.js";
+import { followLeftovers } from "../teaching/leftovers.js";
 import { CameraForm } from "./form.js";
 import { Tile } from "./tile.js";
 
@@ -24,18 +25,19 @@ export class Wall {
 
   open(signal) {
     signal.addEventListener("abort", () => {
-      this.#streams = [];
+      [this.#streams, this.#repliedAt] = [[], -Infinity];
       this.#draw();
     });
     setText(element("wall-error"), "");
     every(REFRESH_MS, signal, () => this.#load(signal));
     every(REFRESH_MS, signal, () => this.#draw()); // ages run on while a request hangs
+    followLeftovers(signal);
   }
 
   /** Opens the form for "new" or "edit/ID", or closes it. */
   showForm(target) {
     this.#form.open(target);
-    this.#form.follow(this.#streams);
+    if (this.#streams.length) this.#form.follow(this.#streams);
   }
 
   async #load(signal) {
@@ -69,6 +71,6 @@ export class Wall {
     if (!confirm(`Remove ${nameOf(stream)} with its questions and their examples? Its alerts are kept.${comesBack}`)) return;
     element("add-camera").focus();
     const error = await request(`streams/${stream.id}`, "DELETE").catch((failure) => failure);
-    setText(element("wall-error"), error && error.status !== 404 ? `${nameOf(stream)} may not have been removed. ${plainly(error)}` : "");
+    showFailure(element("wall-error"), error?.status === 404 ? null : error, `${nameOf(stream)} may not have been removed.`);
   }
 }

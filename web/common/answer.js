@@ -19,6 +19,11 @@ export class Answer {
     return this.result.finish === "skipped";
   }
 
+  /** Notes that the stream has been away since, so that the answer stays past when it is back. */
+  outdate() {
+    if (!this.isSkipped) this.lastsMs = -Infinity;
+  }
+
   /** Whether the answer still stands for the present: its stream is live, and the next answer is not overdue. */
   isCurrent(isLive) {
     return isLive && Date.now() - this.takenAt < this.lastsMs;

@@ -32,6 +32,13 @@ export function stateText({ state, reason }) {
   return reason ? `${STATES[state]}: ${reason}` : STATES[state];
 }
 
+/** Returns what becomes of changes to a camera that the settings file names, or "" for any other. */
+export function settingsText({ origin, edited }) {
+  if (origin !== "settings") return "";
+  const changes = edited ? "It has been changed here. Those changes" : "Changes made here";
+  return `This camera is from the settings file. ${changes} are stored, and hold until its entry in that file changes.`;
+}
+
 export function questionText(query) {
   return locates(query) ? `Find: ${query.prompt}` : (query.prompt ?? "Caption");
 }

@@ -1,15 +1,17 @@
-// A day or a week of this browser's calendar.
+// An hour, or a day or a week of this browser's calendar.
 
 const pad = (number) => String(number).padStart(2, "0");
+const HOUR_MS = 3600e3;
+const SLOT_MS = 300e3; // the finest that the service sums
 
 export class Period {
-  #midnight; // returns the start of one of its days, counted from 0
-
-  /** It is `days` long, and its last day is `daysBack` days before today. */
-  constructor(days, daysBack) {
-    const now = new Date();
-    this.#midnight = (day) => new Date(now.getFullYear(), now.getMonth(), now.getDate() - daysBack - days + 1 + day);
-    [this.days, this.since, this.until] = [days, this.#midnight(0), this.#midnight(days)];
+  /** `span` is "hour", "day" or "week". It ends `back` such spans before the present one does. */
+  constructor(span, back) {
+    this.span = span;
+    const [now, days] = [new Date(), span === "week" ? 7 : 1];
+    const midnight = (day) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + 1 - days * (back + 1) + day);
+    const end = (Math.floor(now / SLOT_MS) + 1) * SLOT_MS - back * HOUR_MS;
+    [this.since, this.until] = span === "hour" ? [new Date(end - HOUR_MS), new Date(end)] : [midnight(0), midnight(days)];
   }
 
   /** The parameters that ask for it. The service's hours follow the offset of `since`. */
@@ -18,14 +20,17 @@ export class Period {
   }
 
   get title() {
-    const format = new Intl.DateTimeFormat([], { weekday: "short", day: "numeric", month: "short" });
-    return format.formatRange(this.since, this.#midnight(this.days - 1));
+    const clock = this.span === "hour" && { hour: "numeric", minute: "2-digit" };
+    const format = new Intl.DateTimeFormat([], { weekday: "short", day: "numeric", month: "short", ...clock });
+    return format.formatRange(this.since, clock ? this.until : this.until - 1);
   }
 
   /** A label for the start of each of its equal parts. */
   get ticks() {
-    if (this.days > 1) return Array.from({ length: this.days }, (_, day) => this.#midnight(day).toLocaleDateString([], { weekday: "short" }));
-    return [0, 1, 2, 3].map((quarter) => this.hourText(+this.since + (quarter * (this.until - this.since)) / 4, false));
+    const parts = this.span === "week" ? 7 : 4;
+    const at = (part) => new Date(+this.since + (part * (this.until - this.since)) / parts);
+    const label = (part) => (this.span === "week" ? at(part + 0.5).toLocaleDateString([], { weekday: "short" }) : this.hourText(at(part)));
+    return Array.from({ length: parts }, (_, part) => label(part));
   }
 
   /** Returns how far into it a time is, from 0 to 1. */
@@ -33,8 +38,8 @@ export class Period {
     return (Date.parse(time) - this.since) / (this.until - this.since);
   }
 
-  hourText(time, withDay = this.days > 1) {
-    return new Date(time).toLocaleString([], { weekday: withDay ? "short" : undefined, hour: "numeric", minute: "2-digit" });
+  hourText(time) {
+    return new Date(time).toLocaleString([], { weekday: this.span === "week" ? "short" : undefined, hour: "numeric", minute: "2-digit" });
   }
 }
 

@@ -3,10 +3,10 @@
 import { valueName } from "../common/words.js";
 
 const COLOURS = ["#14a085", "#4b83e6", "#c86bd6", "#d9534f", "#8a9a1b", "#2aa9cf", "#a9744f"];
-const NOTHING = "var(--line)";
+const NOTHING = "#6c83a0";
 const SPECIAL = {
-  other: { name: "Other answers", colour: "#8d99a3" },
-  skipped: { name: "Not asked", colour: "#667079" },
+  other: { name: "Other answers", colour: "#b08fa6" },
+  skipped: { name: "Not asked", colour: "#4a525a" },
   gap: { name: "Nothing seen", colour: "#e0a030" },
 };
 

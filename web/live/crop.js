@@ -7,6 +7,7 @@ export function followCrop(stage, onChange) {
   const toggle = document.querySelector("#cropping");
   const outline = document.querySelector("#crop");
   let start;
+  let present; // the question's crop, which stays unless a drag ends in another
 
   function show(crop) {
     outline.hidden = !crop;
@@ -34,14 +35,17 @@ export function followCrop(stage, onChange) {
     start = stage.under(event);
     stage.layer.setPointerCapture(event.pointerId);
   });
-  stage.layer.addEventListener("pointermove", (event) => start && show(draggedTo(event)));
+  stage.layer.addEventListener("pointermove", (event) => start && show(draggedTo(event) ?? present));
   for (const ending of ["pointerup", "pointercancel"]) {
     stage.layer.addEventListener(ending, (event) => {
-      if (start) onChange(show(ending === "pointerup" ? draggedTo(event) : undefined));
+      const crop = start && ending === "pointerup" ? draggedTo(event) : undefined;
       start = null;
+      show(crop ?? present);
+      if (crop) onChange(crop);
     });
   }
   return (crop, { isAnother } = {}) => {
+    present = crop;
     if (isAnother) setDragging(Boolean(crop));
     if (!start) show(crop);
   };

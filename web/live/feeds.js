@@ -1,6 +1,6 @@
 // Connects the live view to its source: this device's camera or file, which it sends, or one of the service's streams.
 
-import { element, setText } from "../common/dom.js";
+import { element } from "../common/dom.js";
 import { every, sleep } from "../common/waiting.js";
 import { stateText } from "../common/words.js";
 import { Camera, explain } from "../sending/camera.js";
@@ -13,11 +13,11 @@ import { Socket } from "../service/socket.js";
 const POLL_MS = 2000;
 const RETRY_MS = 500;
 const SILENCE_MS = 6000;
-const FROM_SETTINGS = "This camera is in the settings file. Changes made here last only until the service restarts.";
 
 /** `view` has `onEvent(event, sentMsAgo)`, `onStream(stream)` and `onClose()`. */
 export async function sendOwnVideo(source, questions, view, health, signal) {
   const camera = new Camera(source, signal);
+  questions.streamId = null; // not the former source's
   const id = await ownStreamId(source);
   if (signal.aborted) return;
   questions.streamId = id;
@@ -35,11 +35,8 @@ export function followStream(id, questions, view, signal) {
   async function exists() {
     const stream = await questions.sync();
     if (signal.aborted) return false;
-    if (stream instanceof Error) explain(stream.status === 404 ? "There is no such camera." : "No contact with the service.");
-    else {
-      view.onStream(stream);
-      setText(element("origin-notice"), stream.origin === "settings" ? FROM_SETTINGS : "");
-    }
+    if (stream instanceof Error) explain(stream.status === 404 ? "This camera has been removed." : "No contact with the service.");
+    else view.onStream(stream);
     return !(stream instanceof Error);
   }
 

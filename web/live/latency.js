@@ -20,6 +20,6 @@ export function showLatency(result, ageMs, targetMs) {
   element("target-mark").style.left = `${(100 * targetMs) / scale}%`;
   element("target").textContent = targetMs ? `${total <= targetMs ? "within" : "over"} the target of ${targetMs} ms` : "";
   element("target").classList.toggle("over", total > targetMs);
-  const words = [ageMs && `${latency(ageMs)} from camera to answer`, `${latency(total)} in the service`];
-  element("latency").textContent = words.filter(Boolean).join(" · ");
+  element("total").textContent = `${latency(total)} in the service`;
+  element("latency").textContent = ageMs ? `${latency(ageMs)} from camera to answer` : `answered in ${latency(total)}`;
 }

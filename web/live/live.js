@@ -3,6 +3,7 @@
 import { element, setText } from "../common/dom.js";
 import { marksOf } from "../common/marks.js";
 import { every } from "../common/waiting.js";
+import { settingsText } from "../common/words.js";
 import { AnswerHistory } from "../history/history.js";
 import { CameraQuestions } from "../questions/camera.js";
 import { Cards } from "../questions/cards.js";
@@ -13,6 +14,7 @@ import { sinceMs } from "../service/clock.js";
 import { plainly } from "../service/errors.js";
 import { Teaching } from "../teaching/teaching.js";
 import { drawChart } from "./chart.js";
+import { OwnCounts, ServiceCounts } from "./counts.js";
 import { followCrop } from "./crop.js";
 import { followStream, sendOwnVideo } from "./feeds.js";
 import { showLatency } from "./latency.js";
@@ -40,7 +42,7 @@ export class Live {
   #health;
   #state = null; // the stream's, or null without a connection
   #alerting = new Set();
-  #counts = new Map(); // of lines, by query
+  #counts; // of lines
   #sentMsAgo = new WeakMap(); // by result
   #drawn = {}; // the question and the answers that are on the screen
   #isDrawDue = false;
@@ -61,7 +63,7 @@ export class Live {
     const questions = (this.#questions = this.#lists.get(stream));
     for (const question of questions.all) question.forgetAnswers();
     questions.onChange = () => signal.aborted || this.#drawQuestions();
-    [this.#alerting, this.#counts, this.#drawn] = [new Set(), new Map(), {}];
+    [this.#alerting, this.#counts, this.#drawn] = [new Set(), stream ? new ServiceCounts() : new OwnCounts(questions, source.file), {}];
     this.#setState(null);
     for (const id of ["transport", "origin-notice", "error"]) setText(element(id), "");
     this.#stage.use(source);
@@ -80,30 +82,35 @@ export class Live {
   /** `sentMsAgo` is the time since a result's frame left this page, where that is known. */
   onEvent(event, sentMsAgo) {
     const question = this.#questions.find(event.query);
-    if (event.counts) this.#counts.set(event.query, event.counts);
+    this.#counts.takeEvent(event);
     if (event.type === "status") this.#setState(event.state);
     else if (event.type === "tracks") this.#tracks.take(event);
     else if (event.type === "alert" && event.state === "started") this.#alerting.add(event.query);
     else if (event.type === "alert" && !event.object) this.#alerting.delete(event.query); // another object's may be open
     else if (event.type === "token") question?.takeToken(event);
     else if (event.type === "error" && question) question.takeError(event);
-    else if (event.type === "error" && !isHandledElsewhere(event)) setText(element("error"), plainly(event));
+    else if (event.type === "error" && !event.query && !isHandledElsewhere(event)) setText(element("error"), plainly(event));
     else if (event.type === "result") {
       this.#sentMsAgo.set(event, sentMsAgo);
       question?.takeResult(event, sentMsAgo ?? ageOf(event));
+      this.#outdateAnswers();
       setText(element("error"), "");
     }
     this.#drawSoon();
   }
 
   /** Takes from a stream's description what its events have not brought. */
-  onStream({ alerting, latest, counts }) {
+  onStream(stream) {
+    const { alerting, latest, counts, errors } = stream;
     this.#alerting = new Set(alerting);
-    for (const [id, each] of Object.entries(counts)) if (!this.#tracks.has(id)) this.#counts.set(id, each);
+    setText(element("origin-notice"), settingsText(stream));
+    for (const [query, each] of Object.entries(counts)) if (!this.#tracks.has(query)) this.#counts.takeEvent({ query, counts: each });
     for (const result of Object.values(latest)) {
       const question = this.#questions.find(result.query);
       if (question && !question.answer) question.takeResult(result, ageOf(result));
     }
+    for (const [id, error] of Object.entries(errors)) if (error.code === "bad_query") this.#questions.find(id)?.takeError(error);
+    this.#outdateAnswers();
   }
 
   onClose() {
@@ -112,8 +119,14 @@ export class Live {
 
   #setState(state) {
     this.#state = state;
+    this.#outdateAnswers();
     if (state !== "live") this.#tracks.clear();
     for (const question of this.#questions.all) question.partial = null;
+  }
+
+  /** What was answered before or during an outage stays past after it. */
+  #outdateAnswers() {
+    if (this.#state && this.#state !== "live") for (const { answer } of this.#questions.all) answer?.outdate();
   }
 
   #drawQuestions() {
@@ -139,13 +152,17 @@ export class Live {
     const [isLive, { models }] = [isLiveFor(selected), this.#health];
     const current = all.map((question) => (question.answer?.isCurrent(isLiveFor(question)) ? question.answer.result : undefined));
     this.#isDrawDue = false;
+    if (element("live-view").hidden) return; // the webcam goes on behind another view
     element("overlay").hidden = this.#state !== "live";
     this.#overlay.show(selected, isLive, this.#waitText(selected), models);
     this.#cards.show(this.#questions, this.#alerting, this.#counts, isLiveFor);
     this.#teaching.show(this.#questions, isLive, models);
     this.#history.show(this.#camera, selected.accepted);
     drawChart(selected, isLive);
-    this.#shapes.show(this.#questions, (id) => this.#counts.get(id));
+    element("no-threshold").hidden = !selected.ignoresThreshold;
+    const asked = selected.answer?.result.asked;
+    setText(element("asked"), asked ? `The model was asked: “${asked}”` : "");
+    this.#shapes.show(this.#questions, (id) => this.#counts.of(id));
     this.#tracks.show(this.#questions.acceptedQueries, current.filter((result, at) => result && all[at].accepted.each));
 
     const untracked = current.filter((result) => result && !this.#tracks.has(result.query));

@@ -47,8 +47,8 @@ export class Picker {
   #draw() {
     const { file, stream } = this.#chosen;
     const inUse = element("camera").srcObject?.getVideoTracks()[0].getSettings().deviceId ?? this.#chosen.deviceId;
-    const devices = this.#devices.map(({ label, deviceId }) => new Option(label || "Camera", `deviceId:${deviceId}`));
-    const own = devices.length ? devices : [new Option("Camera", "deviceId:")];
+    const devices = this.#devices.map(({ label, deviceId }) => new Option(label || "Webcam", `deviceId:${deviceId}`));
+    const own = devices.length ? devices : [new Option("Webcam", "deviceId:")];
     if (this.#file) own.push(new Option(this.#file.name, "file"));
     const unlisted = stream && !this.#streams.some(({ id }) => id === stream) ? [{ id: stream }] : [];
     const streams = [...this.#streams, ...unlisted].map((each) => new Option(nameOf(each), `stream:${each.id}`));

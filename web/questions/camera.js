@@ -6,13 +6,15 @@ import { Question } from "./question.js";
 export class CameraQuestions extends QuestionList {
   /** Whether the list has been compared with the stream's. Until then it is only what this browser remembers. */
   isLoaded = false;
+  isCamera = true;
 
   constructor(streamId) {
     super(`questions/${streamId}`);
     this.streamId = streamId;
   }
 
-  follow({ queries }) {
+  follow({ queries, source }) {
+    this.hasSource = Boolean(source);
     for (const question of this.all) {
       const wasRunning = Boolean(question.accepted);
       question.follow(queries.find(({ id }) => id === question.id) ?? null);

@@ -33,14 +33,15 @@ export class Cards {
       card.choose.ariaPressed = question === list.selected;
       card.remove.ariaLabel = `Remove: ${title}`;
       card.item.classList.toggle("stale", Boolean(answer) && !answer.isCurrent(isLive));
-      const crossed = accepted?.line && counts.has(question.id) ? ` · ${countsText(counts.get(question.id))}` : "";
+      card.item.classList.toggle("written", ["ask", "caption", "json"].includes(accepted?.kind) || Boolean(accepted?.each));
+      const crossed = accepted?.line && counts.of(question.id) ? ` · ${countsText(counts.of(question.id))}` : "";
       setText(card.answer, (answer?.text(isLive) ?? (accepted ? "…" : "Not running")) + crossed);
       setText(card.age, answer?.ageText ?? "");
       card.alarm.hidden = !(accepted?.alert && alerting.has(question.id) && isLive);
       card.origin.show(answer?.result);
       setText(card.pending, pendingWord(question));
       card.pending.classList.toggle("refused", Boolean(question.problem));
-      setText(card.note, question.failure ?? question.warning ?? "");
+      setText(card.note, list.refusalOf(question) ?? question.failure ?? question.warning ?? "");
     });
     element("removal").hidden = !list.removed;
     setText(element("removed"), list.removed ? `Removed: ${titleOf(list.removed.question)}` : "");
@@ -51,7 +52,7 @@ export class Cards {
     const alarm = make("span", { className: "badge alarm" }, "Alert");
     const origin = new AnswerBadges();
     const badges = make("span", { className: "badges" }, ...origin.elements, pending, alarm);
-    const choose = make("button", { className: "choose", onclick: () => this.#list.select(question) }, title, badges, answer, age);
+    const choose = make("button", { className: "choose", onclick: () => this.#list.select(question) }, title, answer, badges, age);
     const onclick = () => {
       element("add-question").focus();
       this.#list.remove(question);

@@ -3,7 +3,7 @@
 import { element, make, markField, setOptions, setText } from "../common/dom.js";
 import { locates, percent, questionText } from "../common/words.js";
 import { adviceOn } from "./advice.js";
-import { applies } from "./fields.js";
+import { applies, NEW_RULE } from "./fields.js";
 import { changeKind, modelFor, STARTERS } from "./starters.js";
 
 const HOW_OF_TYPE = { text: "typed", textarea: "typed", range: "slid" };
@@ -54,6 +54,7 @@ export class Editor {
       this.#fill(question.fields);
     }
     this.#showFieldsOfKind(question.fields);
+    this.#form.elements.gap_s.placeholder = list.hasSource ? NEW_RULE.gap_s : "never";
     const { accepted, problem, typed } = question;
     const advice = problem ? undefined : typed && adviceOn(typed);
     const pending = pendingText(question, list);
@@ -75,7 +76,7 @@ export class Editor {
     };
     for (const [name, [without, fits, words]] of Object.entries(offers)) {
       const options = acceptedQueries.filter((query) => query.id !== id && fits(query)).map((query) => new Option(words(query), query.id));
-      this.#offer(name, without, options, fields[name]);
+      this.#offer(name, without, options, fields[name], "A question that is not running");
     }
   }
 
@@ -90,7 +91,7 @@ export class Editor {
   }
 
   /** Fills a select. Its first option has no value, and what is `chosen` stays although it is no longer on offer. */
-  #offer(name, without, options, chosen, chosenLabel = chosen) {
+  #offer(name, without, options, chosen, chosenLabel) {
     const unlisted = chosen && !options.some(({ value }) => value === chosen) ? [new Option(chosenLabel, chosen)] : [];
     setOptions(this.#form.elements[name], [new Option(without, ""), ...options, ...unlisted]);
     this.#form.elements[name].value = chosen;
@@ -129,8 +130,9 @@ export class Editor {
   }
 }
 
-function pendingText({ confirmed, conflict, isEdited, needsConfirmation }, { isCutOff }) {
-  if (confirmed) return isCutOff ? "Not saved yet: waiting for the service" : "Saving…";
+function pendingText({ confirmed, conflict, isEdited, needsConfirmation }, { failure, isCamera }) {
+  if (confirmed && failure?.status === 404 && isCamera) return "Not saved: this camera has been removed";
+  if (confirmed) return failure ? "Not saved yet: waiting for the service" : "Saving…";
   if (!isEdited) return "";
   return conflict ?? (needsConfirmation ? "Not saved yet: Save starts the alert with these words" : "Not saved yet");
 }

@@ -19,7 +19,7 @@ const KINDS_OF = {
   ...Object.fromEntries(["track", "line", "anchor", "crossing"].map((name) => [name, ["detect"]])),
 };
 const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
-const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0, gap_s: undefined };
+const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0 };
 const CLIP_DEFAULTS = { before_s: 5, after_s: 5 };
 const VERIFY_DEFAULTS = { timeout_s: 60, retry_s: 10 };
 /** The field that must be set for each of these to mean anything. */
@@ -33,6 +33,7 @@ const SWITCH_OF = {
 const EDGES = { x_min: 0, y_min: 0, x_max: 1, y_max: 1 };
 const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min", when: "condition" };
 const NOT_WITH_CROSSING = ["when", "min_count", "for_s", "clear_s", "gap_s"];
+const NEVER = "never";
 
 export const NEW_RULE = { gap_s: 60 };
 
@@ -167,6 +168,7 @@ function ruleFields(rule) {
     verify_prompt: rule.verify?.prompt ?? "",
     clip: Boolean(rule.clip),
     crossing: rule.crossing ?? "",
+    gap_s: rule.gap_s === null ? NEVER : String(rule.gap_s ?? ""),
     ...numberFields(rule, RULE_DEFAULTS),
     ...numberFields(rule.clip ?? {}, CLIP_DEFAULTS),
   };
@@ -192,6 +194,7 @@ function toRule(fields, former) {
   [rule.describe_prompt, rule.describe_model] = [text("describe_prompt"), text("describe_model")];
   rule.verify = fields.verify ? { ...VERIFY_DEFAULTS, ...former?.verify, model: fields.verify, prompt: text("verify_prompt") } : undefined;
   rule.clip = fields.clip ? { ...former?.clip, ...toNumbers(fields, CLIP_DEFAULTS) } : undefined;
+  rule.gap_s = text("gap_s")?.toLowerCase() === NEVER ? null : numberIn(fields, "gap_s"); // left out, it is the service's default
   return { ...rule, ...toNumbers(fields, RULE_DEFAULTS) };
 }
 

@@ -1,10 +1,12 @@
 // A source's questions. The list stores them in the browser, and sends each confirmed edit until the service has it.
 
-import { load, store } from "../common/stored.js";
 import { count, idFrom } from "../common/words.js";
 import { request, withFreshStream } from "../service/api.js";
+import { plainly } from "../service/errors.js";
 import { Examples } from "../teaching/examples.js";
+import { fieldOf } from "./fields.js";
 import { Question } from "./question.js";
+import { StoredQuestions } from "./storage.js";
 
 /** `OwnQuestions` and `CameraQuestions` say when an edit is sent, and who is right when page and service differ. */
 export class QuestionList {
@@ -13,16 +15,20 @@ export class QuestionList {
   streamId = null;
   /** The question that was removed last, while that can be undone. */
   removed = null;
-  /** Whether the last attempt to reach the stream failed. */
-  isCutOff = false;
+  /** Why the last attempt to reach the stream failed, or null. */
+  failure = null;
+  /** Whether the service reads the stream from an address, a file or a device. */
+  hasSource = false;
   onChange = () => {};
-  #storageName;
+  #stored;
+  #refusal = null; // of a removal, as `{question, message, queries}`
   #turn = Promise.resolve(); // requests take turns, so that an old reply never overrules a newer one
 
   constructor(storageName, firstQueries = []) {
-    const stored = load((this.#storageName = storageName), {});
-    this.all = stored.questions?.map((each) => new Question(each)) ?? firstQueries.map(Question.of);
-    this.selected = this.all[stored.selected] ?? this.all[0] ?? this.#addBlank();
+    this.#stored = new StoredQuestions(storageName);
+    const { questions = firstQueries.map(Question.of), selected } = this.#stored.load() ?? {};
+    this.all = questions;
+    this.selected = selected ?? this.all[0] ?? this.#addBlank();
   }
 
   get acceptedQueries() {
@@ -33,8 +39,15 @@ export class QuestionList {
     return this.all.find((question) => question.id === id);
   }
 
+  /** Returns why a question could not be removed, until the queries change or the user goes on to another. */
+  refusalOf(question) {
+    const refusal = this.#refusal;
+    return refusal?.question === question && refusal.queries === JSON.stringify(this.acceptedQueries) ? refusal.message : undefined;
+  }
+
   /** Selects a question, or without one a new question. */
   select(question) {
+    this.#refusal = null;
     this.selected = question ?? this.#addBlank();
     this.changed();
   }
@@ -84,10 +97,10 @@ export class QuestionList {
         const stream = await request(`streams/${this.streamId}`);
         this.follow(stream);
         await this.repair(stream);
-        this.isCutOff = false;
+        this.failure = null;
         return stream;
       } catch (error) {
-        this.isCutOff = true;
+        this.failure = error;
         return error;
       } finally {
         this.changed();
@@ -109,7 +122,11 @@ export class QuestionList {
       return true;
     } catch (error) {
       if (error.isTemporary || [404, 412].includes(error.status)) throw error;
-      question.refuse(error);
+      const message = plainly(error, (id) => this.find(id)?.accepted);
+      if (method === "DELETE") {
+        question.isBeingRemoved = false;
+        this.#refusal = { question, message: `Not removed. ${message}`, queries: JSON.stringify(this.acceptedQueries) };
+      } else question.problem = { field: fieldOf(error), message };
       return false;
     }
   }
@@ -119,7 +136,7 @@ export class QuestionList {
     const isKept = (question) => !question.isBlank || question.confirmed || question === this.selected;
     this.all = this.all.filter(isKept);
     if (!this.all.includes(this.selected)) this.selected = this.all[0] ?? this.#addBlank();
-    store(this.#storageName, { questions: this.all, selected: this.all.indexOf(this.selected) });
+    this.#stored.store(this.all, this.selected);
     this.onChange();
   }
 
@@ -132,8 +149,7 @@ export class QuestionList {
         if (!isRunning || ((await this.#mayLoseExamples(question)) && (await this.write(question, "DELETE", undefined, ifUnchanged)))) this.#drop(question);
         question.isBeingRemoved = false;
       } else if (query) {
-        const taken = [...stream.queries, ...this.all].map(({ id }) => id);
-        if (question.id === null) question.inherited = {}; // a removed question may have had the same id
+        const taken = [...stream.queries, ...(stream.socket_queries ?? []), ...this.all, ...this.#stored.shared].map(({ id }) => id);
         question.id ??= idFrom(query.prompt ?? "", taken, query.kind);
         await this.write(question, "PUT", query, ifUnchanged);
         if (question.confirmed === query) question.confirmed = null;

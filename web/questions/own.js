@@ -1,17 +1,17 @@
 // The questions on this device's camera or file. They live in the browser, and follow the typing.
 
-import { load } from "../common/stored.js";
 import { RequestError } from "../service/http.js";
 import { isSameQuery } from "./fields.js";
 import { QuestionList } from "./list.js";
+import { StoredQuestions } from "./storage.js";
 
 const TYPING_PAUSE_MS = 600;
 const TAKING_MS = 5000; // how long the service is given to take the list that the socket sent
 const FIRST_QUERY = { id: "q1", kind: "ask", prompt: "What is in this image?" };
 const STORAGE_NAME = "questions";
 
-/** Returns the queries that run on this device's camera whenever the live view is open. */
-export const storedOwnQueries = () => (load(STORAGE_NAME, {}).questions ?? []).map(({ accepted }) => accepted).filter(Boolean);
+/** Returns the queries that run on this device's camera whenever it is on. */
+export const storedOwnQueries = () => (new StoredQuestions(STORAGE_NAME).load()?.questions ?? []).map(({ accepted }) => accepted).filter(Boolean);
 
 export class OwnQuestions extends QuestionList {
   #timers = new WeakMap();

@@ -1,14 +1,17 @@
 // One question on the page. What is typed, what is to be sent and what the service accepted are kept apart.
 
 import { Answer } from "../common/answer.js";
+import { locates } from "../common/words.js";
 import { plainly } from "../service/errors.js";
-import { FieldError, fieldOf, isSameQuery, toFields, toQuery, unlessWrong } from "./fields.js";
+import { FieldError, isSameQuery, takes, toFields, toQuery, unlessWrong } from "./fields.js";
 
 const BLANK = toFields({ kind: "yes_no" });
 const HISTORY_MS = 120e3;
 
 export class Question {
   id = null;
+  /** Tells the question from others while it has no id. */
+  draft = Math.random().toString(36);
   /** The editor's values, as they are typed. */
   fields = BLANK;
   /** The query that waits to be sent, or is on its way. */
@@ -26,10 +29,6 @@ export class Question {
   revision = 0;
   /** Whether the fields hold another question, and no rewording of the accepted one. */
   isAnother = false;
-  /** For a question that was added here: by stream, the ids of the examples that its id already had. */
-  inherited = null;
-  /** The wording for which the user chose to keep the examples of other wordings. */
-  keepsExamplesFor = null;
 
   answer = null;
   earlierAnswer = null;
@@ -51,8 +50,12 @@ export class Question {
 
   /** Returns what outlasts a reload. */
   toJSON() {
-    const { id, fields, accepted, needsConfirmation, problem, conflict, inherited, keepsExamplesFor } = this;
-    return { id, fields, accepted, needsConfirmation, problem, conflict, inherited, keepsExamplesFor };
+    const { id, draft, fields, accepted, needsConfirmation, problem, conflict } = this;
+    return { id, draft, fields, accepted, needsConfirmation, problem, conflict };
+  }
+
+  get key() {
+    return this.id ?? this.draft;
   }
 
   /** The query in the fields, or undefined while they are incomplete. */
@@ -66,6 +69,14 @@ export class Question {
 
   get isEdited() {
     return !this.isBlank && !isSameQuery(this.typed, this.accepted);
+  }
+
+  /** Whether the answer has no probability, so that a rule goes by the value and its threshold means nothing. */
+  get ignoresThreshold() {
+    const { kind, value = null, probability } = this.answer?.result ?? {};
+    if (value === null || this.accepted.each) return false;
+    if (locates({ kind })) return Boolean(this.accepted.alert?.min_probability) && value.some((found) => !("score" in found));
+    return takes(kind, "threshold") && probability === null;
   }
 
   /** What the model is asked. A change of the rule or the rate leaves it the same. */
@@ -98,10 +109,6 @@ export class Question {
     if (wording === this.wording) return;
     this.forgetAnswers({ keepsHistory: !this.isAnother && kind === query?.kind });
     [this.warning, this.isAnother] = [null, false];
-  }
-
-  refuse(error) {
-    this.problem = { field: fieldOf(error), message: plainly(error) };
   }
 
   /** Takes over the service's present query, or null if it has none. An edit that was made here is kept. */

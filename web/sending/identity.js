@@ -1,6 +1,6 @@
 // Names this tab's own streams. A name outlasts a reload and is never used by two tabs at once.
 
-import { load, store } from "../common/stored.js";
+import { load, loadShared, store } from "../common/stored.js";
 
 const HANDOVER_MS = 500; // after a reload, the former page may still hold the tab's name for a moment
 
@@ -12,23 +12,23 @@ export async function ownStreamId({ file, deviceId }) {
 }
 
 /** Returns whether a stream is one that this browser sends. */
-export const isOwnStream = (id) => load("tabs", []).some((tab) => id === tab || id.startsWith(`${tab}-`));
+export const isOwnStream = (id) => loadShared("tabs", []).some((tab) => id === tab || id.startsWith(`${tab}-`));
 
 /** Returns what to call a stream that a page made, or undefined for any other. */
 export function ownStreamName(id) {
   const [, tab, source] = id.match(/^(page-\d+)(?:-(\w+))?$/) ?? [];
   if (!tab) return undefined;
-  const place = load("tabs", []).indexOf(tab);
+  const place = loadShared("tabs", []).indexOf(tab);
   const what = source === "file" ? "Video file" : source ? `Webcam ${source}` : "Webcam";
-  return place < 0 ? `${what} of browser ${tab.slice(-4)}` : `${what} of this browser${place ? `, tab ${place + 1}` : ""}`;
+  return place < 0 ? `${what} of another browser (${tab.slice(-4)})` : what + (place ? `, tab ${place + 1}` : "");
 }
 
 async function claimName() {
-  const [last, known] = [load("tab", null), load("tabs", [])];
+  const [last, known] = [load("tab", null), loadShared("tabs", [])];
   const fresh = `page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
   for (const name of [last, ...known, fresh].filter(Boolean)) {
     if (!(await lock(name, name === last))) continue;
-    store("tabs", [...new Set([...known, name])]);
+    store("tabs", [...new Set([...loadShared("tabs", []), name])]);
     store("tab", name);
     return name;
   }

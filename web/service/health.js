@@ -2,6 +2,8 @@
 
 import { element, setText } from "../common/dom.js";
 import { sleep } from "../common/waiting.js";
+import { count } from "../common/words.js";
+import { plainly } from "./errors.js";
 import { exchange } from "./http.js";
 import { Models } from "./models.js";
 
@@ -43,10 +45,13 @@ export class Health {
     }
   }
 
-  #show({ status, model, device, dtype, random_weights, storage, done_bytes, total_bytes }) {
-    const runsOn = model && this.models.remote.includes("default") ? ["remote: frames leave this service"] : [device, dtype];
-    setText(element("model"), [model, ...runsOn, random_weights && "random weights"].filter(Boolean).join(" · "));
-    setText(element("failed-models"), this.isReachable ? this.models.failures.join(" ") : "");
+  #show({ status, model, device, dtype, random_weights, storage, deliveries = [], done_bytes, total_bytes }) {
+    const { failures, remote } = this.models;
+    const caveats = [remote.includes("default") && "Remote model: frames leave this service", random_weights && "The model has random weights"];
+    setText(element("model-caveat"), caveats.filter(Boolean).join(" · "));
+    setText(element("model"), [model, device, dtype, ...failures].filter(Boolean).join(" · "));
+    setText(element("failed-models"), this.isReachable ? failures.map((message) => plainly({ message })).join(" ") : "");
+    setText(element("failed-deliveries"), deliveries.map(deliveryText).join(" "));
     setText(element("storage-notice"), storage ? `Trouble with the data folder: ${storage}` : "");
 
     const wait = this.ready ? this.models.anyWaitText : (WAITING[status] ?? "The model is not ready");
@@ -58,4 +63,9 @@ export class Health {
     if (total_bytes) progress.value = done_bytes / total_bytes;
     else progress.removeAttribute("value");
   }
+}
+
+function deliveryText({ receiver, error, waiting }) {
+  const held = waiting ? ` ${count(waiting, "message is", "messages are")} waiting.` : "";
+  return plainly({ message: `Alerts do not reach ${receiver}: ${error}` }) + held;
 }

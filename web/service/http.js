@@ -4,6 +4,9 @@ import { compareClocks } from "./clock.js";
 
 const DEADLINE_MS = 8000;
 
+/** Fires "reply" whenever the service has answered. */
+export const contact = new EventTarget();
+
 /** A request that failed. `status` is 0 if the service did not answer, and `param` names the field at fault. */
 export class RequestError extends Error {
   constructor(status, { message, code, param } = {}) {
@@ -25,6 +28,7 @@ export async function exchange(url, options = {}, deadlineMs = DEADLINE_MS) {
     const response = await fetch(url, { cache: "no-store", signal: aborter.signal, ...options });
     const text = await response.text();
     compareClocks(response, sentAt);
+    if (response.ok) contact.dispatchEvent(new Event("reply"));
     return { response, text, json: response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : null };
   } catch {
     throw new RequestError(0);

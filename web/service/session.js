@@ -22,7 +22,7 @@ export async function offerSignOut() {
   element("sign-out").onclick = async () => {
     const reply = await exchange("v1/session", { method: "DELETE" }).catch(() => null);
     if (reply?.response.ok || reply?.response.status === 401) location.reload();
-    else alert("You are still signed in, because the service does not answer.");
+    else alert("You are still signed in, because the service did not answer.");
   };
 }
 

@@ -16,19 +16,28 @@ export class Examples {
     return request(this.path);
   }
 
-  /** `picture` is `{frame}`, `{alert}`, `{image_url}`, or `{}` for the newest answered frame. */
+  /** `picture` is `{frame}`, `{alert}` or `{image_url}`. */
   add(value, picture) {
     return request(this.path, "POST", { value, ...picture }, {}, STORING_MS);
   }
 
-  /** Returns an answered frame as `{image_url}`, or `{}` if it cannot be had. The service keeps only the last few. */
+  /** Returns an answered frame as `{image_url}`, or null if it cannot be had. The service keeps only the last few. */
   async copyFrame(frame) {
     try {
       const response = await fetch(`v1/${this.framesPath}/${frame}`, { signal: AbortSignal.timeout(COPYING_MS) });
-      return response.ok ? { image_url: await dataUrlOf(await response.blob()) } : {};
+      return response.ok ? { image_url: await dataUrlOf(await response.blob()) } : null;
     } catch {
-      return {};
+      return null;
     }
+  }
+
+  /** Makes the examples that were given for other words count for the present ones. */
+  keepUnused() {
+    return request(`${this.path}/keep`, "POST", undefined, {}, STORING_MS);
+  }
+
+  removeUnused() {
+    return request(`${this.path}?unused=true`, "DELETE");
   }
 
   /** Removes one example, or without an id all of them. */
@@ -47,10 +56,10 @@ function dataUrlOf(blob) {
 export const valuesOf = (query) => (query.kind === "choice" ? query.choices : [true, false]);
 
 /** Returns how far a question is taught, from the list of its examples. */
-export function progressText({ examples, taught, right, checked, needs }) {
+export function progressText({ examples, unused = 0, taught, right, checked, needs }) {
   const needed = new Intl.ListFormat("en").format(needs.map((value) => `“${valueName(value)}”`));
   if (needs.length) return `Not taught yet: it needs an example of ${needed}.`;
   if (!taught) return "Each answer has an example, but the model has not looked at them all yet.";
   const score = checked ? `Left out in turn, ${right} of ${checked} are answered right.` : "With two of an answer, they can be checked against each other.";
-  return `Taught with ${count(examples.length, "example")}. ${score}`;
+  return `Taught with ${count(examples.length - unused, "example")}. ${score}`;
 }

@@ -19,7 +19,7 @@ export class Gallery {
   }
 }
 
-export function exampleItem({ number, value, time, picture, right, fixed }, onRemove) {
+export function exampleItem({ number, value, time, picture, right, fixed, used }, onRemove) {
   const what = `example ${number}, of “${valueName(value)}”${time ? ` from ${timeText(time)}` : ""}`;
   const remove = quietButton("×", onRemove, { ariaLabel: `Remove ${what}` });
   return make(
@@ -28,6 +28,7 @@ export function exampleItem({ number, value, time, picture, right, fixed }, onRe
     pictureOf(picture, `The picture of ${what}`),
     make("div", { className: "row heading" }, make("span", { className: "answer" }, `${number}. ${valueName(value)}`), !fixed && remove),
     fixed && make("p", { className: "question" }, "From a file"),
+    used === false && make("p", { className: "warning" }, "Not used"),
     right === false && make("p", { className: "warning" }, "Wrong when left out"),
   );
 }

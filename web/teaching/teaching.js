@@ -2,7 +2,7 @@
 
 import { element, setText } from "../common/dom.js";
 import { count, takesExamples } from "../common/words.js";
-import { plainly } from "../service/errors.js";
+import { plainly, showFailure } from "../service/errors.js";
 import { Examples, progressText, valuesOf } from "./examples.js";
 import { exampleItem, Gallery, suggestionItem } from "./gallery.js";
 import { shownAnswer, Verdict } from "./verdict.js";
@@ -11,9 +11,9 @@ const POLL_MS = 3000;
 
 export class Teaching {
   #verdict = new Verdict(() => this.#load());
-  #gallery = new Gallery(element("examples"), ({ id, number, right }) => `${id} ${number} ${right}`);
+  #gallery = new Gallery(element("examples"), ({ id, number, right, used }) => `${id} ${number} ${right} ${used}`);
   #suggestions = new Gallery(element("suggestions"), ({ frame, time }) => `${frame} ${time}`);
-  /** The question that is shown, as `{list, question, stream, wording, examples, listed, isCutOff, isOffered}`, or null. */
+  /** The question that is shown, as `{question, stream, wording, examples, listed, isCutOff, isOffered}`, or null. */
   #topic = null;
   #requests = 0;
   #nextLoadAt = 0;
@@ -21,8 +21,8 @@ export class Teaching {
   constructor() {
     element("judging").prepend(this.#verdict.element);
     element("clear-examples").addEventListener("click", () => this.#clear());
-    element("drop-foreign").addEventListener("click", () => this.#remove(this.#foreign().examples.map(({ id }) => id)));
-    element("keep-foreign").addEventListener("click", () => this.#keepForeign());
+    element("delete-unused").addEventListener("click", () => this.#settleUnused((examples) => examples.removeUnused()));
+    element("keep-unused").addEventListener("click", () => this.#settleUnused((examples) => examples.keepUnused()));
   }
 
   /** Shows the list's selected question. It is called for every answer, and asks the service only now and then. */
@@ -32,7 +32,7 @@ export class Teaching {
     const topic = this.#topic;
     if (!isTeachable) this.#setTopic(null);
     else if (topic?.question !== question || topic.stream !== stream || topic.wording !== question.wording) {
-      this.#setTopic({ list, question, stream, wording: question.wording, examples: new Examples(stream, question.id) });
+      this.#setTopic({ question, stream, wording: question.wording, examples: new Examples(stream, question.id) });
     }
     const isOffered = isTeachable && models.canBeTaught(question.accepted);
     if (this.#topic) this.#topic.isOffered = isOffered;
@@ -55,11 +55,6 @@ export class Teaching {
     if (topic !== this.#topic || number !== this.#requests) return;
     this.#nextLoadAt = performance.now() + (listed ? POLL_MS : POLL_MS / 3);
     [topic.listed, topic.isCutOff] = [listed ?? topic.listed, !listed];
-    const { inherited } = topic.question;
-    if (listed && inherited && !Object.hasOwn(inherited, topic.stream)) {
-      inherited[topic.stream] = listed.examples.map(({ id }) => id);
-      topic.list.changed();
-    }
     this.#draw();
   }
 
@@ -69,12 +64,12 @@ export class Teaching {
     const progress = listed && (unavailable ? plainly({ message: unavailable }) : isOffered && progressText(listed));
     setText(element("teaching-progress"), progress ? (isCutOff ? "Was: " : "") + progress : "");
     setText(element("teaching-warnings"), warnings.map((message) => plainly({ message })).join(" "));
-    const foreign = listed && this.#foreign();
-    element("foreign").hidden = !foreign;
-    setText(element("foreign-text"), foreign?.text ?? "");
+    const unused = examples.filter(({ used }) => used === false);
+    element("unused").hidden = !unused.length;
+    setText(element("unused-text"), unused.length ? unusedText(unused) : "");
     element("clear-examples").hidden = examples.every(({ fixed }) => fixed);
     const numbered = examples.map((example, at) => ({ ...example, number: at + 1 })); // warnings go by these numbers
-    this.#gallery.show(numbered, (example) => exampleItem(example, () => this.#remove([example.id])));
+    this.#gallery.show(numbered, (example) => exampleItem(example, () => this.#remove(example.id)));
     // A frame must not be swapped for another under the pointer.
     const isBeingLabelled = listed && element("suggestions").matches(":hover, :focus-within");
     if (!isBeingLabelled) this.#showSuggestions(suggestions, question?.accepted);
@@ -89,34 +84,21 @@ export class Teaching {
     element("suggestions-title").hidden = !suggestions.length;
   }
 
-  /** Returns the examples that may be about something else as `{examples, text}`, or undefined. */
-  #foreign() {
-    const { listed, stream, question: { inherited, keepsExamplesFor, accepted } } = this.#topic;
-    const removable = listed.examples.filter(({ fixed }) => !fixed);
-    const left = removable.filter(({ id }) => inherited?.[stream]?.includes(id));
-    const reworded = keepsExamplesFor === accepted.prompt ? [] : removable.filter(({ prompt }) => prompt !== accepted.prompt);
-    const [examples, origin] = left.length ? [left, "a removed question"] : [reworded, "other words"];
-    if (!examples.length) return undefined;
-    return { examples, text: `This question uses ${count(examples.length, "example")} stored for ${origin}: “${examples[0].prompt}”` };
-  }
-
-  #keepForeign() {
-    const { list, question, stream } = this.#topic;
-    if (question.inherited) question.inherited[stream] = [];
-    question.keepsExamplesFor = question.accepted.prompt;
-    list.changed();
-    element("judging").focus({ preventScroll: true });
-    this.#draw();
+  /** Keeps or deletes the examples of other words. */
+  #settleUnused(work) {
+    element("judging").focus({ preventScroll: true }); // the button is about to go
+    return this.#change(work);
   }
 
   #clear() {
-    if (confirm("Remove this question's examples? That cannot be undone.")) this.#remove([undefined]);
+    if (confirm("Remove this question's examples? That cannot be undone.")) this.#remove();
   }
 
-  #remove(ids) {
-    const isOneOfMany = this.#topic.listed.examples.length > ids.length && ids[0] && element("teaching").matches(":focus-within");
+  /** Removes one example, or without an id all of them. */
+  #remove(id) {
+    const isOneOfMany = this.#topic.listed.examples.length > 1 && id && element("teaching").matches(":focus-within");
     element(isOneOfMany ? "teaching-title" : "judging").focus({ preventScroll: true }); // the button is about to go
-    return this.#change((examples) => Promise.all(ids.map((id) => examples.remove(id))));
+    return this.#change((examples) => examples.remove(id));
   }
 
   /** The item stays in its place until the pointer has left, so that a second click labels no other frame. */
@@ -130,8 +112,13 @@ export class Teaching {
   async #change(work) {
     const topic = this.#topic;
     const error = await work(topic.examples).then(() => null, (failure) => failure);
-    if (topic === this.#topic) setText(element("teaching-error"), error ? plainly(error) : "");
+    if (topic === this.#topic) showFailure(element("teaching-error"), error, error?.status ? "Nothing was changed." : "The change may not have been made.");
     this.#load();
     return !error;
   }
+}
+
+function unusedText(examples) {
+  const wordings = new Intl.ListFormat("en").format(new Set(examples.map(({ prompt }) => `“${prompt}”`)));
+  return `Not used: ${count(examples.length, "example")} given for other words, ${wordings}. Keep them only if this question means the same.`;
 }

@@ -3,10 +3,11 @@
 import { make, quietButton, setText } from "../common/dom.js";
 import { questionText, valueName } from "../common/words.js";
 import { localLink } from "../service/api.js";
-import { plainly } from "../service/errors.js";
+import { showFailure } from "../service/errors.js";
 import { Examples, progressText, valuesOf } from "./examples.js";
 
 const REACTION_MS = 800; // a click this soon after the answer has changed may be meant for the one before
+const FRAME_GONE = ["Not stored: the service no longer has the frame that was shown. Judge the next answer.", { isTrouble: true }];
 
 export class Verdict {
   #right = quietButton("This is right", () => this.#judge(true));
@@ -60,20 +61,20 @@ export class Verdict {
   #ask(seen, values, preface = "") {
     return this.#work(seen, async (examples) => {
       const picture = seen.picture.alert ? seen.picture : await examples.copyFrame(seen.picture.frame);
+      if (!picture) return FRAME_GONE;
       const pick = (value) => quietButton(valueName(value), () => this.#store(seen, value, picture), { className: "chip" });
-      const text = `${preface}Which is right${picture.alert || picture.image_url ? "" : " at this moment"}?`;
+      const text = `${preface}Which is right?`;
       return [text, { picture: picture.image_url, offers: [...values.map(pick), quietButton("Cancel", () => this.#say(""))], takesFocus: true }];
     });
   }
 
   #store(seen, value, picture) {
     return this.#work(seen, async (examples) => {
-      let added = await examples.add(value, picture).catch((error) => error);
-      const isFrameGone = added.status === 404 && added.param === "frame";
-      if (isFrameGone) added = await examples.add(value, {}).catch((error) => error);
-      if (added instanceof Error) return [`${added.status ? "Not stored." : "It may not have been stored."} ${plainly(added)}`, { isTrouble: true }];
+      const added = await examples.add(value, picture).catch((error) => error);
+      if (added.status === 404 && added.param === "frame") return FRAME_GONE;
+      if (added instanceof Error) return [added.status ? "Not stored." : "It may not have been stored.", { error: added }];
       const listed = this.#onChange ? null : await examples.list().catch(() => null);
-      const text = `Stored ${isFrameGone ? "the newest frame " : ""}as an example of “${valueName(value)}”.${listed ? ` ${progressText(listed)}` : ""}`;
+      const text = `Stored as an example of “${valueName(value)}”.${listed ? ` ${progressText(listed)}` : ""}`;
       const href = seen.stream.startsWith("page-") ? "#live" : `#camera/${seen.stream}?query=${seen.query.id}`;
       const offers = [quietButton("Take it back", () => this.#takeBack(seen, added.id)), !this.#onChange && make("a", { href }, "See the examples")];
       return [text, { picture: !picture.alert && localLink(added.picture), offers }];
@@ -84,7 +85,7 @@ export class Verdict {
     return this.#work(seen, async (examples) => {
       const error = await examples.remove(id).catch((failure) => failure);
       if (!(error instanceof Error)) return ["The example was removed."];
-      return [`The example may still be there. ${plainly(error)}`, { isTrouble: true, offers: [quietButton("Take it back", () => this.#takeBack(seen, id))] }];
+      return ["The example may still be there.", { error, offers: [quietButton("Take it back", () => this.#takeBack(seen, id))] }];
     });
   }
 
@@ -102,9 +103,10 @@ export class Verdict {
     this.#onChange?.();
   }
 
-  #say(text, { picture, offers = [], isTrouble = false, takesFocus = false } = {}) {
+  #say(text, { picture, offers = [], error, isTrouble = Boolean(error), takesFocus = false } = {}) {
     if (this.#offers.contains(document.activeElement)) this.#wrong.focus();
-    setText(this.#note, text);
+    if (error) showFailure(this.#note, error, text);
+    else setText(this.#note, text);
     this.#note.classList.toggle("trouble", isTrouble);
     [this.#reply.hidden, this.#picture.hidden] = [!text, !picture];
     if (picture) this.#picture.src = picture;
