@@ -104,7 +104,8 @@ def test_a_name_is_kept_as_typed_and_a_double_click_adds_one_camera(page, fake_s
         page.evaluate("for (const _ of [1, 2]) document.querySelector('#camera-save').click()")
         expect(page.locator("#camera-verdict")).to_contain_text("Offline")
     assert named(fake_server, "Straße Süd")["id"].startswith("strasse-sud-") and len(writes) == 2
-    assert (second := named(fake_server, "玄関"))["source"] == "rtsp://127.0.0.1:9/stream1"
+    second = named(fake_server, "玄関")
+    assert second["source"] == "rtsp://127.0.0.1:9/stream1"
 
     added = PERSON | {"id": "added"}
     fake_server.http.put(f"/v1/streams/{second['id']}/queries/added", json=added).raise_for_status()

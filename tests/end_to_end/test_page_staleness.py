@@ -142,7 +142,7 @@ def test_a_slow_questions_answer_stays_past_when_its_camera_is_back(page, fake_s
 
 
 def test_the_old_date_on_replies_after_a_hang_makes_no_answer_younger(page, fake_server):
-    """The server writes its Date once a second, so its first replies after a hang have the one from before."""
+    """A server writes its Date once a second, so its first replies after a hang have an old one."""
     script = """async (dates) => {
         const { compareClocks, sinceMs } = await import("./static/service/clock.js");
         return dates.map((date) => {

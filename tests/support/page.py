@@ -57,8 +57,9 @@ def edit_replies(page, url, change):
     def answer(route):
         with suppress(PlaywrightError):  # the page has closed
             if route.request.method != "GET" or not (reply := route.fetch()).ok:
-                return route.fallback()
-            route.fulfill(response=reply, json=change(reply.json()))
+                route.fallback()
+            else:
+                route.fulfill(response=reply, json=change(reply.json()))
 
     page.route(url, answer)
 
