@@ -49,12 +49,13 @@ export class Row {
 }
 
 function linesOf(alert, isRecent) {
-  const source = sourceName(alert.stream, alert.stream_name);
+  const name = sourceName(alert.stream, alert.stream_name);
+  const source = make("span", { className: "source", title: name }, name);
   const lasted = alert.end_time && !alert.rejected ? ` · for ${between(alert.time, alert.end_time)}` : "";
   const isOpen = !alert.end_time && !alert.rejected && isRecent !== undefined;
   const warning = (text) => make("p", { className: "warning" }, text);
   return [
-    make("p", { className: "question" }, make("time", { dateTime: alert.time }, timeText(alert.time)), ` · ${source}`, lasted),
+    make("p", { className: "question" }, make("time", { dateTime: alert.time }, timeText(alert.time)), " · ", source, lasted),
     make("h3", {}, questionText(alert), " ", isOpen && badgeOf(alert, isRecent)),
     make("p", {}, answerText(alert), " ", opinionOf(alert)),
     alert.description && make("p", { className: "description" }, alert.description),

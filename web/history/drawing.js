@@ -10,7 +10,7 @@ export function drawSummary(summary, query, period) {
   const states = namedStates(summary, query);
   for (const axis of document.querySelectorAll("#history .axis")) axis.replaceChildren(...period.ticks.map((tick) => make("span", {}, tick)));
   drawStates(summary.buckets, states, period);
-  drawHours(summary.hours, hourlyCounts(summary, states), period);
+  drawHours(summary, hourlyCounts(summary, states), period);
 }
 
 function drawStates(buckets, states, period) {
@@ -27,11 +27,11 @@ function drawStates(buckets, states, period) {
   element("history-totals").replaceChildren(...rows);
 }
 
-function drawHours(hours, { title, series }, period) {
+function drawHours({ hours, crossings }, { title, series }, period) {
   const numbers = hours.map((hour) => series.map(({ of }) => of(hour)));
   const most = Math.max(0, ...numbers.map(sum));
   const bars = hours.map(({ start, end }, at) => ({ start, end, heights: numbers[at].map((number) => number / most) }));
-  element("history-hourly").hidden = most === 0;
+  element("history-hourly").hidden = most === 0 || (period.span === "hour" && !crossings); // which only this chart has
   drawBars(element("history-hours"), bars, series, period, 0.15);
   setText(element("history-hours-title"), title);
   setText(element("history-most"), `highest: ${most.toLocaleString("en")}`);
