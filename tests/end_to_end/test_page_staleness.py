@@ -137,7 +137,7 @@ def test_a_slow_questions_answer_stays_past_when_its_camera_is_back(page, fake_s
             expect(answer).to_have_text("Yes (90%)")
         expect(answer).to_have_text("Was: Yes (90%)")
         with sending(fake_server, "door"):
-            expect(page.locator(".tile .badge.live, #overlay:visible")).to_have_count(1)
+            expect(page.locator(".tile header .live, #overlay:visible")).to_have_count(1)
             assert answer.inner_text() == "Was: Yes (90%)"
 
 

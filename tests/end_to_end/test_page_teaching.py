@@ -28,17 +28,24 @@ def scene(level):
     return blocks.astype(np.uint8).repeat(8, 0).repeat(8, 1)
 
 
+def flickering(picture):
+    """Yields it with new noise each time, since a verdict on the very same picture replaces the last."""
+    random = np.random.default_rng(0)
+    while True:
+        yield picture + random.integers(0, 3, picture.shape, np.uint8)
+
+
 def press(place, name):
     place.get_by_role("button", name=name, exact=True).click()
 
 
 def test_two_corrections_turn_a_cameras_answers_round(page, fake_server):
     with fake_server.put("gate", queries=[PERSON | {"alert": {}}]):
-        with sending(fake_server, "gate", picture=scene(230)):
+        with sending(fake_server, "gate", pictures=flickering(scene(230))):
             page.goto(f"{fake_server.url}/#alerts?stream=gate")
             press(page, "This is wrong")
             expect(page.locator("#timeline")).to_contain_text("it needs an example of “Yes”")
-        with sending(fake_server, "gate", picture=scene(30)):
+        with sending(fake_server, "gate", pictures=flickering(scene(30))):
             wait_for(lambda: fake_server.stream("gate")["latest"]["person"]["value"] is False)
             page.get_by_role("link", name="Cameras").click()
             press(page, "This is wrong")
@@ -53,7 +60,7 @@ def test_two_corrections_turn_a_cameras_answers_round(page, fake_server):
                 page.get_by_role("button", name="Remove: Is there").click()
             assert "its 2 examples" in asked.value.message
 
-            press(page, "This is wrong")  # of the same picture, so the answer becomes doubtful
+            press(page, "This is wrong")  # of the same scene, so the answer becomes doubtful
             expect(page.locator("#teaching-warnings")).to_contain_text("Examples 2 and 3")
             press(page.locator("#suggestions li").first, "No")
             expect(page.locator("#examples .answer")).to_have_text(["1. No", "2. Yes", "3. No", "4. No"])
@@ -115,7 +122,7 @@ def test_examples_outlast_a_reload_and_count_for_other_words_only_once_they_are_
     expect(unused).to_be_hidden()
 
     press(page, "A bottle?")
-    expect(progress).to_contain_text("needs an example of “Yes” and “No”")
+    expect(progress).to_contain_text("needs an example of “No” and “Yes”")
     expect(unused).to_contain_text("Not used: 1 example given for other words, “Is there a person")
     expect(page.locator("#examples li")).to_contain_text("Not used")
     press(page, "Keep them")

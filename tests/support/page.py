@@ -83,13 +83,13 @@ def has_no_sideways_scroll(page):
 
 
 @contextmanager
-def sending(server, stream, level=230, picture=None):
-    """Pushes five frames a second to a stream: the picture, or else one of this brightness."""
+def sending(server, stream, level=230, pictures=None):
+    """Pushes five frames a second to a stream: these pictures, or else one of this brightness."""
 
     def send():
         with suppress(ConnectionClosed):
             while not is_over.is_set():
-                socket.send(encode(flat(level) if picture is None else picture))
+                socket.send(encode(flat(level) if pictures is None else next(pictures)))
                 is_over.wait(0.2)
 
     is_over = threading.Event()

@@ -18,7 +18,7 @@ const REWORDED = [
   [/^the schema cannot be used: Unimplemented keys: \[(.*?)\]; /, "An answer cannot be held to $1. Instead, "],
   [/^the `\w+` of the query .* in a circle/, "These questions would wait for each other"],
   [/^each shows the model.*/, "A question about each object takes no crop and no earlier frames"],
-  [/^the source's URL has an @ after its host.*/, "This address can be read in two ways. Put the login in its own fields, and write any other @ as %40"],
+  [/^the source's URL is ambiguous.*/, "This address can be read in two ways. Put the login in its own fields, and write any other @ as %40"],
   [/^(?:the|a) source's URL/, "The address"],
 ];
 const DEPENDENCY = /the `\w+` of the query '(.*?)' names '(.*?)', (?:which the stream|whose kind)/;
