@@ -32,7 +32,7 @@ def flickering(picture):
     """Yields it with new noise each time, since a verdict on the very same picture replaces the last."""
     random = np.random.default_rng(0)
     while True:
-        yield picture + random.integers(0, 3, picture.shape, np.uint8)
+        yield picture - random.integers(0, 3, picture.shape, np.uint8)
 
 
 def press(place, name):
