@@ -1,8 +1,11 @@
 """Steps that the page's tests share."""
 
+import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 
+from playwright.sync_api import Error as PlaywrightError
 from playwright.sync_api import expect
 from websockets import ConnectionClosed
 
@@ -14,7 +17,7 @@ PERSON = {"id": "person", "kind": "yes_no", "prompt": "Is there a person in this
 
 def open_live(page, server):
     """Opens the live view on the camera, and waits for an answer. WebRTC would cost an ingest worker."""
-    page.goto(f"{server.url}/?transport=websocket")
+    page.goto(f"{server.url}/?transport=websocket#live")
     expect(page.locator("#latency")).to_contain_text("from camera to answer")
 
 
@@ -48,19 +51,45 @@ def until(page, condition):
     return wait_for(lambda: page.wait_for_timeout(30) or condition())
 
 
+def edit_replies(page, url, change):
+    """Gives the page `change(json)` in place of each reply to a GET of these URLs."""
+
+    def answer(route):
+        with suppress(PlaywrightError):  # the page has closed
+            if route.request.method != "GET" or not (reply := route.fetch()).ok:
+                route.fallback()
+            else:
+                route.fulfill(response=reply, json=change(reply.json()))
+
+    page.route(url, answer)
+
+
+def edit_results(page, **changes):
+    """Gives the page's sockets each result with these fields changed."""
+
+    def connect(socket):
+        def forward(message):
+            event = json.loads(message)
+            socket.send(json.dumps(event | changes if event["type"] == "result" else event))
+
+        socket.connect_to_server().on_message(forward)
+
+    page.route_web_socket(re.compile("/ws"), connect)
+
+
 def has_no_sideways_scroll(page):
     page.set_viewport_size({"width": 340, "height": 700})
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 @contextmanager
-def sending(server, stream, level=230, picture=None):
-    """Pushes five frames a second to a stream: the picture, or else one of this brightness."""
+def sending(server, stream, level=230, pictures=None):
+    """Pushes five frames a second to a stream: these pictures, or else one of this brightness."""
 
     def send():
         with suppress(ConnectionClosed):
             while not is_over.is_set():
-                socket.send(encode(flat(level) if picture is None else picture))
+                socket.send(encode(flat(level) if pictures is None else next(pictures)))
                 is_over.wait(0.2)
 
     is_over = threading.Event()
