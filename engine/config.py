@@ -41,6 +41,7 @@ class ModelInfo(ABC):
     counts_work: bool = False  # its results say how many patches and tokens they cost
     has_features: bool = False  # it honours `Branch.features`
     gives_probability: bool = True  # its yes/no and choice results have probabilities
+    reads_only_english: bool = False  # as far as is known
     context: int = 0  # the most tokens in a prompt and its answer together, if that is known
     kv_tokens: int = 0  # positions in its KV pool, if it has one
     fallbacks: tuple[str, ...] = ()  # a sentence for each faster way that failed here, with the cause
@@ -114,6 +115,7 @@ class EngineInfo(ModelInfo):
     draft: bool = False
     locates: bool = False
     one_picture: bool = False  # a request may have only one
+    reads_only_english: bool = False
     graphs: bool = False  # steps are replayed as graphs
     fallbacks: tuple[str, ...] = ()
 

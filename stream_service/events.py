@@ -62,7 +62,7 @@ class ResultEvent(Observation):
     taught: NotRequired[bool]  # the answer comes from the query's examples
     untaught: NotRequired[dict[str, Any]]  # the `value` and `probability` that the model alone gave
     unfamiliar: NotRequired[bool]  # the picture is unlike all the examples
-    warning: NotRequired[str]  # on every result of a yes/no query whose prompt seems to be another kind
+    warning: NotRequired[str]  # why the query's examples are not used
 
 
 class TracksEvent(FrameFields):

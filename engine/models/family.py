@@ -35,6 +35,7 @@ class LoadedModel:
     exact_resize_edge: int | None = None  # as `EngineInfo` has it
     region_format: RegionFormat | None = None
     is_measured: bool = False  # as its family has it
+    reads_only_english: bool = False  # likewise
     # What makes transformers' image processor cut a picture as `tiling` does; None if it lacks the family.
     processor_options: Mapping[str, Any] | None = None
 
@@ -46,6 +47,7 @@ class Family:
     model_types: tuple[str, ...]  # the values of `model_type` in config.json that it takes
     example: str  # how an error message recommends it
     is_measured: bool  # its answers are known to survive 8 bits and reuse, so both are on by default
+    reads_only_english: bool = False
     # Takes the model's folder and its parsed config.json, and returns the settings that `build` takes.
     read_settings: Callable[[Path, dict[str, Any]], Any]
     build: Callable[[Path, Any, Weights, Ops, Products, EngineConfig], LoadedModel]

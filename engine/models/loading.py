@@ -49,7 +49,9 @@ def load_model(
             else:
                 weights = CheckpointWeights(weight_files(folder), device, products.dtype)
             loaded = family.build(folder, settings, weights, ops, products, config)
-            return replace(loaded, is_measured=family.is_measured)
+            return replace(
+                loaded, is_measured=family.is_measured, reads_only_english=family.reads_only_english
+            )
     except (LoadError, OSError, ValueError, SafetensorError) as error:
         kind = UnknownFamily if isinstance(error, UnknownFamily) else LoadError
         raise kind(f"cannot load the model {config.model!r}: {error}") from error

@@ -67,6 +67,7 @@ class Engine:
             kv_tokens=capacity.pages,
             locates=bool(loaded.model.regions or loaded.region_format),
             one_picture=shape.bidirectional_image,
+            reads_only_english=loaded.reads_only_english,
         )
         self._loaded = loaded
         self._all_threads: int | None = None  # torch's, while the engine runs on fewer

@@ -1,5 +1,6 @@
 """The questions that are put to a model about an alert's picture."""
 
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -9,7 +10,6 @@ from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch, to_value
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
-from stream_service.queries.wording import yes_no_question
 from stream_service.scheduling.calls import Part
 from stream_service.scheduling.objects import crop_around
 from stream_service.sources.frame import LocalImage
@@ -80,8 +80,7 @@ class SecondOpinion:
         return self._rule.is_met(said)
 
 
-def _presence_question(thing: str) -> str:
-    question = yes_no_question(thing)  # which words a name of one or two words well
-    return (
-        question if question.endswith("in this image?") else f"Is there {thing.rstrip('.?')} in this image?"
-    )
+def _presence_question(name: str) -> str:
+    """Returns whether a detector's object is there, as a question that is then worded like any other."""
+    name = name.rstrip(".?")
+    return f"Is there {name}?" if re.match(r"(?i)(?:an?|the) ", name) else f"Is there any {name}?"

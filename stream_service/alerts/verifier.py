@@ -17,6 +17,7 @@ from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
+from stream_service.queries.refusals import check_wording
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call
@@ -183,6 +184,7 @@ class Verifier:
         with closing(self._new_call()) as call:
             try:
                 with _stopped(deadline) if deadline else nullcontext():
+                    check_wording(opinion.query, await call.model_info(opinion.verify.model))
                     await questions.ask(call, jpeg, branch, opinion.verify.model, opinion.crop)
                 return opinion.confirms(await questions.answer(call))
             except InputError:

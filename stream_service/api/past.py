@@ -18,7 +18,9 @@ from stream_service.api.errors import error_body, status_of
 from stream_service.api.streams import read_body
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
+from stream_service.limits import DEFAULT
 from stream_service.queries.answers import to_branch, to_value
+from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import ListedAlert, Search
@@ -42,6 +44,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
 
     async def answer(query: Query, alert: ListedAlert) -> dict[str, Any]:
         """Returns an alert's line. Only a fault of its own picture is put in that; others are raised."""
+        line = {**alert, "alert_probability": alert["probability"]}
         try:
             if not (jpeg := await store.picture(alert["id"])):
                 raise InputError("bad_frame", "its picture is gone")
@@ -51,8 +54,8 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
         except InputError as error:
             if error.code != "bad_frame":
                 raise
-            return {**alert, "answer": None, "probability": None, **_error(error)}
-        return {**alert, "answer": to_value(query, result), "probability": result.probability}
+            return {**line, "answer": None, "probability": None, **_error(error)}
+        return {**line, "answer": to_value(query, result), "probability": result.probability}
 
     async def answers(query: Query, search: Search, total: int) -> AsyncGenerator[dict[str, Any], None]:
         """Asks about one picture at a time, as a call, so that cameras keep their share of the model."""
@@ -85,6 +88,8 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
         query = validate(
             Query, {"kind": "yes_no", "prompt": inquiry.prompt, "model": inquiry.model}, "bad_query"
         )
+        infos = {model.name: model.info for model in backend.health().models}
+        check_wording(query, infos.get(query.model or DEFAULT))
         search = replace(inquiry.to_search(), has_picture=True)
         total = min(await store.count(search), inquiry.limit)
         lines = answers(query, search, total)

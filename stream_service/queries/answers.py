@@ -31,7 +31,7 @@ def to_branch(
     """Returns what the model is asked. `draft` holds the tokens of the query's last answer."""
     usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
-        _prompt(query),
+        asked(query),
         max_tokens=query.max_tokens or min(usual_tokens, limits.max_tokens),
         temperature=query.temperature or 0.0,
         top_p=query.top_p or 1.0,
@@ -43,7 +43,8 @@ def to_branch(
     )
 
 
-def _prompt(query: Query) -> str:
+def asked(query: Query) -> str:
+    """Returns the text that the model gets."""
     if query.prompt is None:
         return _VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]
     return _worded(query.kind, query.prompt)

@@ -1,13 +1,19 @@
 """Turns a prompt as a person typed it into the text that a model is given.
 
-Small models are sensitive to form: without its question mark, a yes/no question is answered at random.
-Only English is reworded. Any other text keeps its words and its own punctuation.
+A small model says yes to most questions unless it is told to answer yes or no, so it is always told. The one
+form that does better without is "Is there a cat in this image?", and every question that means this becomes
+it. `benchmarks/wording.py` measures both. Text in another language keeps its words and its punctuation.
 """
 
 import re
 import unicodedata
 
-_ANSWER_YES_OR_NO = "Answer yes or no."
+from stream_service.queries.presence import thing_asked_for
+
+AUXILIARY = (
+    r"(?:(?:is|are|was|were|does|do(?! not)|did|has|have|had|could|would|should)(?:n['\u2019]t)?|can|will)"
+)
+ASKS_FOR_YES = re.compile(r"\byes\b.{1,8}\bno\b|\b(?:answer|reply|say) (?:with )?yes\b", re.IGNORECASE)
 
 # Soft hyphen, zero-width space, word joiner and byte order mark. The zero-width joiners are part of spelling.
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
@@ -20,13 +26,10 @@ _SENTENCE_BREAK = re.compile(r"(?<=[.!:])\s+|\n\s*")
 _FULL_STOPS = ".!:\u3002\uff01\u0964\u06d4"
 
 _OPENING = re.compile(  # the start of an English question
-    r"(?:(?:is|are|was|were|does|do(?! not)|did|has|have|had|could|would|should)(?:n['\u2019]t)?|can|will"
-    r"|(?:what|which|who|where|how)(?:['\u2019]s)?|whose|why)\s",
-    re.IGNORECASE,
+    rf"(?:{AUXILIARY}|(?:what|which|who|where|how)(?:['\u2019]s)?|whose|why)\s", re.IGNORECASE
 )
+_OWN_INSTRUCTION = re.compile(r"[ (]+(?:(?:answer|reply) (?:with )?)?yes(?: or |/)no[.?)]*$", re.IGNORECASE)
 _ENGLISH_WORD = re.compile(r"\b(?:the|this|there|any|anyone|anybody)\b", re.IGNORECASE)
-_NAME = re.compile(r"(?P<article>(?:an?|the|any) )?(?P<name>[a-z][a-z-]+(?: [a-z][a-z-]+)?)[.?]?")
-_NOT_IN_A_NAME = re.compile(r"\b(?:is|are|it|there|here|no|not|\w*(?:some|any|every|no)(?:one|body|thing))\b")
 
 
 def plain_text(typed: str) -> str:
@@ -50,20 +53,14 @@ def question(typed: str) -> str:
 def yes_no_question(typed: str) -> str:
     """Returns a prompt that a model will answer with yes or no, also for a statement or a bare name."""
     text = question(typed)
-    if about_name := _question_about_name(text):
-        return about_name
-    if _QUESTION_MARK.search(text) or re.search(r"\byes\b.{1,8}\bno\b", text, re.IGNORECASE):
-        return text
-    return f"{text}{'' if text[-1] in _FULL_STOPS else '.'} {_ANSWER_YES_OR_NO}"
+    match thing_asked_for(_OWN_INSTRUCTION.sub("", text)):
+        case thing, "":
+            return f"Is there {thing} in this image?"
+        case thing, detail:
+            text = f"Is there {thing} {detail}?"
+    return text if ASKS_FOR_YES.search(text) else _followed_by(text, "Answer yes or no.")
 
 
-def _question_about_name(text: str) -> str | None:
-    """Returns whether the thing is in the image, as a question, if the text is a name of one or two words."""
-    found = _NAME.fullmatch(text.lower())
-    if not found or _OPENING.match(text) or _NOT_IN_A_NAME.search(name := found["name"]):
-        return None
-    if text.endswith("?") and " " in name and not found["article"]:
-        return None  # it may be a whole question, such as "Door open?" or "Regnet es?"
-    if re.search(r"(?:[^siu]s|people|children|\bmen|women)$", name):
-        return f"Are there any {name} in this image?"
-    return f"Is there {'an' if name[0] in 'aeiou' else 'a'} {name} in this image?"
+def _followed_by(text: str, instruction: str) -> str:
+    has_ending = text[-1] in _FULL_STOPS or _QUESTION_MARK.search(text[-2:])
+    return f"{text}{'' if has_ending else '.'} {instruction}"

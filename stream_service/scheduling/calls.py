@@ -14,6 +14,7 @@ from engine.request import Locate
 from stream_service.errors import InputError
 from stream_service.scheduling.lane import Lane, Preparation
 from stream_service.scheduling.sessions import Session, Sessions
+from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.views import Crop, TileView
 
@@ -98,6 +99,10 @@ class Call:
         self._closing = ExitStack()
         self._queue_for = queue_for
 
+    async def model_info(self, model: str | None) -> ModelInfo:
+        """Waits until the model of that name is loaded, and describes it. Raises InputError."""
+        return await self._queue_for(model, False).lane.loaded()
+
     async def ask(
         self, parts: Sequence[Part], branch: Branch, model: str | None = None, session: str | None = None
     ) -> None:
@@ -112,7 +117,7 @@ class Call:
         for part in parts:
             if isinstance(part, LocalImage):
                 async with queue.decoding:
-                    prefix.append(await part.tile(TileView(info.tiling, Crop())))
+                    prefix.append(await _tile(part, info))
             else:
                 prefix.append(part)
         self.session = self._closing.enter_context(queue.sessions.using(session))
@@ -132,3 +137,13 @@ class Call:
 
     def close(self) -> None:
         self._closing.close()
+
+
+async def _tile(image: LocalImage, info: ModelInfo) -> Picture:
+    """Returns an image as the model sees it. Any fault is raised as an InputError."""
+    try:
+        return await image.tile(TileView(info.tiling, Crop()))
+    except InputError:
+        raise
+    except Exception as error:
+        raise PreparationError.logged(error) from None

@@ -30,7 +30,7 @@ from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
 
 _REPEAT_FAILURE_S = 5.0
-_LAST_SERIAL = attrgetter("last_serial")
+_LAST_SERIAL, _IS_WANTED = attrgetter("last_serial"), attrgetter("is_wanted")
 _request_numbers = count()
 
 
@@ -106,9 +106,9 @@ class StreamDispatcher:
             self.lane.link.forget(state.name)
         state.name = None
 
-    def _start_new_scene(self) -> None:
+    def _start_new_scene(self, scene: str) -> None:
         """Drops what was kept from before an outage."""
-        self._scene = self._stream.scene
+        self._scene = scene
         for standing, state in self._crops.items():
             standing.forget_scene()
             self._forget(state)
@@ -134,8 +134,8 @@ class StreamDispatcher:
 
     def offer_to_windows(self, received: ReceivedFrame) -> None:
         """Lets windows take this frame now, since it can be read only while it is the newest."""
-        if self._scene != self._stream.scene:
-            self._start_new_scene()
+        if self._scene != received.scene:
+            self._start_new_scene(received.scene)
         for standing in self._standing:
             window = standing.window
             if window and (info := self.lane.link.info) and window.wants(received.frame.moment):
@@ -153,12 +153,13 @@ class StreamDispatcher:
             if standing.run and standing.run.has_unsent:
                 self.lane.nominate(self)
                 return self._rounds.ask_next(standing.run)
-        received = self._stream.newest
-        due = [standing for standing in self._standing if received and standing.wants(received)]
-        if not (received and due):
+        if not (received := self._stream.newest):
             return None
-        if self._scene != self._stream.scene:
-            self._start_new_scene()
+        if self._scene != received.scene:
+            self._start_new_scene(received.scene)
+        due = [standing for standing in self._standing if standing.wants(received)]
+        if not due or self._pass_over(due, received, info):
+            return None
         first = min(due, key=_LAST_SERIAL)
         if first.objects:
             self.lane.nominate(self)
@@ -181,6 +182,22 @@ class StreamDispatcher:
             if run.standing.window:
                 run.standing.window.take(newest)
         return self._submit_when_ready(runs, [*earlier, newest], lease, started)
+
+    def _pass_over(self, due: list[StandingQuery], received: ReceivedFrame, info: ModelInfo) -> bool:
+        """Passes over the queries that cannot be asked about this frame, and returns whether there were any.
+
+        Those are the refused ones, and those whose window has no earlier frame yet.
+        """
+        passed = [s for s in due if s.refusal(info) or (s.window and not s.earlier(received))]
+        for standing in passed:
+            standing.last_serial, standing.verdict, moment = received.serial, None, received.frame.moment
+            if (cause := standing.refusal(info)) and abs(moment - standing.refused_at) >= _REPEAT_FAILURE_S:
+                standing.refused_at = moment
+                self._stream.publish_error(InputError("bad_query", cause), standing.query.id, received)
+        if passed:
+            self.offer_to_windows(received)  # it may have come before the model was ready
+            self._on_run_end()
+        return bool(passed)
 
     def _view(self, state: _CropState, info: ModelInfo) -> TileView:
         if state.view is None or state.view.tiling is not info.tiling:
@@ -217,12 +234,13 @@ class StreamDispatcher:
             small = None
             if self._stream.config.change_gate:
                 small = await in_thread(thumbnails, [tile.making.result() for tile in tiles])
-            runs = [run for run in runs if run.is_wanted]
             for run in runs:
                 run.preprocess_ms = (time.monotonic() - started) * 1e3
                 run.frames, run.thumbnails = [tile.frame for tile in tiles], small
             if asking := self._still_asking(runs, wanted[-1], is_readable):
                 self._submit(asking, tiles, lease)
+        except Exception as error:
+            self._outcomes.abandon(runs, error)
         finally:
             if lease:
                 lease.release()
@@ -230,12 +248,15 @@ class StreamDispatcher:
     def _still_asking(self, runs: list[Run], newest: FrameTile, is_readable: bool) -> list[Run]:
         """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""
         asking = []
-        for run in runs:
+        for run in filter(_IS_WANTED, runs):
             gated, small = run.standing.gated, run.thumbnails
             if gated and gated.result.features is None and run.standing.is_taught:
                 gated = None
             if not is_readable or self.lane.link.info is None:  # nothing was asked, so the query is due again
                 run.standing.last_serial, run.standing.due_at = -1, newest.moment
+                self._outcomes.end(run)
+            elif run.standing.window and len(run.frames) < 2:  # its earlier frames were unreadable
+                run.standing.due_at = newest.moment
                 self._outcomes.end(run)
             elif small and gated and gated.stands(newest.moment, small):
                 self.lane.charge(self, 0.0)
@@ -276,7 +297,7 @@ class StreamDispatcher:
         if output.error:
             self._outcomes.fail(run, output)
             return
-        self._outcomes.note_answer(standing, output)
+        standing.draft = output.tokens
         standing.gated = GatedAnswer(frame.moment, run.thumbnails, output) if run.thumbnails else None
         self._outcomes.finish(run, output, reused=False)
 

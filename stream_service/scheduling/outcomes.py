@@ -1,6 +1,5 @@
 """Turns the outcome of a query's run into a result or an error on its stream."""
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,16 +7,15 @@ from engine import Result
 from stream_service.errors import InputError
 from stream_service.queries.answers import to_value
 from stream_service.scheduling.lane import Lane
-from stream_service.scheduling.standing import Run, StandingQuery, Verdict
+from stream_service.scheduling.standing import Run, Verdict
 from stream_service.scheduling.window import FrameTile
+from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import ImageLost
 from stream_service.streams import events
 from stream_service.streams.listeners import Answer, Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
-
-log = logging.getLogger(__name__)
 
 
 class Outcomes:
@@ -43,11 +41,16 @@ class Outcomes:
             self._stream.discard(received, None)
         except (InputError, ValueError, MemoryError) as error:
             self._stream.discard(received, str(error) or "there is not enough memory for the frame")
+        except Exception as error:
+            self._stream.discard(received, str(PreparationError.logged(error)))
         return False
 
-    def note_answer(self, standing: StandingQuery, output: Result) -> None:
-        if standing.note_answer(output):
-            log.warning("%s: the query %r: %s", self._stream.id, standing.query.id, standing.warning)
+    def abandon(self, runs: Sequence[Run], error: Exception) -> None:
+        """Ends runs whose request could not be made. The stream drops their frame, and goes on."""
+        self._stream.discard(runs[0].received, str(PreparationError.logged(error)))
+        for run in runs:
+            if run.is_wanted:
+                self.end(run)
 
     def fail(self, run: Run, output: Result) -> None:
         self._tracking.end_tracks(run.standing.query.id)
@@ -91,8 +94,6 @@ class Outcomes:
             work=work,
         )
         event["model"] = self._lane.name
-        if run.standing.warning:
-            event["warning"] = run.standing.warning
         if run.standing.lesson:
             run.standing.lesson.apply(event, output.features)
         if run.standing.is_named:

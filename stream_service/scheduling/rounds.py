@@ -82,7 +82,6 @@ class Rounds:
                 self._lane.link.cancel(*branch)
             self._outcomes.fail(run, output)
             return
-        self._outcomes.note_answer(run.standing, output)
         round.answers.note(track, run.received.frame.index, output)
         round.outputs.append(output)
         self._count_down(run, 1)

@@ -10,6 +10,7 @@ from engine import Result
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
+from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, CallQueue
 from stream_service.scheduling.lane import Lane, ModelLink
@@ -51,10 +52,18 @@ class Scheduler:
         self._on_model_change()
 
     def check(self, stream_id: str, queries: Sequence[Query]) -> None:
-        """Raises InputError for a query that its model is known to refuse."""
+        """Raises InputError for a query that its model is known to refuse, or to be unable to answer.
+
+        Any wording passes if the query has examples. It then fails on its stream until they teach it.
+        """
         for index, query in enumerate(queries):
             try:
                 self._lane_of(query).check(to_branch(query, self._limits), query.frames or 1)
+                if not self.teacher.has_examples(stream_id, query):
+                    check_wording(query, self._lane_of(query).link.info)
+                if query.alert and (verify := query.alert.verify) and verify.prompt:
+                    info = self._lane(verify.model, locates=False).link.info
+                    check_wording(Query(kind="yes_no", prompt=verify.prompt), info)
             except InputError as error:
                 message = f"the query {query.id!r}: {error}"
                 raise InputError(error.code, message, param=f"queries[{index}]") from None

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from engine import Branch, Result, YesNo
+from engine import Branch
+from engine.config import ModelInfo
 from engine.request import Pixels
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
+from stream_service.queries.refusals import refusal
 from stream_service.queries.spec import Query
 from stream_service.scheduling.change_gate import GatedAnswer
 from stream_service.scheduling.objects import ObjectAnswers, Round
@@ -21,12 +23,6 @@ from stream_service.tracking.stream_tracking import Objects
 # A camera at twice `max_fps` must not fall to a third of its rate because a frame came a moment early.
 _JITTER_S = 0.005
 _WHOLE = Crop()
-# Yes and no together get 0.2 or more from the default model for a yes/no question, and about 0.01 for others.
-_LEAST_ANSWER_MASS = 0.1
-_NOT_YES_OR_NO = (
-    "The model would not answer this with yes or no, so its answers mean little. "
-    'Ask a question such as "Is there a cat in this image?", or use another kind of query.'
-)
 
 
 class Verdict(NamedTuple):
@@ -69,7 +65,7 @@ class StandingQuery:
         self.due_at = -math.inf  # the moment from which `max_fps` allows another frame
         self.draft: tuple[int, ...] = ()  # its last answer's tokens
         self.gated: GatedAnswer | None = None  # its last answer, while the change gate is on
-        self.warning: str | None = None  # goes with each of its results
+        self.refused_at = -math.inf  # the moment of the frame at which its refusal was last reported
         self.lesson: Lesson | None = None  # if it has examples
         self.when: Link | None = None
         self.each: Link | None = None
@@ -80,7 +76,7 @@ class StandingQuery:
         self.objects_in: Callable[[ReceivedFrame], Objects | None] = lambda _: (
             None
         )  # None until they are known
-        self._is_tracked = self._has_answered = False
+        self._is_tracked = False
         self._branch: Branch | None = None
         self._keeps_image = query.keeps_image
 
@@ -107,19 +103,12 @@ class StandingQuery:
             self._branch = to_branch(self.query, limits, self.draft, is_tracked=self._is_tracked)
             if is_taught:
                 self._branch = replace(self._branch, features=True)
-            elif not self._has_answered and isinstance(self._branch.constraint, YesNo):
-                self._branch = replace(self._branch, constraint=YesNo(measure=True))
         return self._branch
 
-    def note_answer(self, result: Result) -> bool:
-        """Keeps an answer as the next one's draft, and returns whether it has given the query a warning."""
-        self.draft = result.tokens
-        if self._has_answered:
-            return False
-        self._has_answered, self._branch = True, None
-        if result.answer_mass is not None and result.answer_mass < _LEAST_ANSWER_MASS:
-            self.warning = _NOT_YES_OR_NO
-        return self.warning is not None
+    def refusal(self, info: ModelInfo) -> str | None:
+        """Returns why the model cannot answer the query's wording, unless examples answer in its place."""
+        cause = refusal(self.query, info)
+        return None if cause is None or self.is_taught else cause
 
     def earlier(self, received: ReceivedFrame) -> list[FrameTile]:
         """Returns the frames that the model is shown before this one."""
@@ -160,7 +149,8 @@ class StandingQuery:
             self.due_at = interval + (moment if moment - self.due_at >= interval else self.due_at)
 
     def forget_scene(self) -> None:
-        self.gated = None
+        """Drops what holds only for the frames before an outage, so that the next frame is answered."""
+        self.gated, self.due_at, self.refused_at = None, -math.inf, -math.inf
         if self.window:
             self.window.clear()
 

@@ -23,7 +23,13 @@ class FrameTile(NamedTuple):
 
     @classmethod
     def of(cls, received: ReceivedFrame, view: TileView, lease: Lease | None = None) -> "FrameTile":
-        return cls(received.serial, received.frame.index, received.frame.moment, received.tile(view, lease))
+        """Starts to make the tile. Any fault comes out of `making`."""
+        try:
+            making = received.tile(view, lease)
+        except Exception as error:
+            making = asyncio.get_running_loop().create_future()
+            making.set_exception(error)
+        return cls(received.serial, received.frame.index, received.frame.moment, making)
 
     def ignore_unread_error(self) -> None:
         """Keeps asyncio from logging the error of a tile that no one may ever await."""
@@ -52,7 +58,7 @@ class Window:
 
     def keep(self, tile: FrameTile) -> None:
         self._kept.append(tile)
-        while self._end(tile.moment) - self._kept[0].moment > self._oldest_age:
+        while len(self._kept) > 2 and self._end(tile.moment) - self._kept[0].moment > self._oldest_age:
             self._kept.popleft()
 
     def take(self, tile: FrameTile) -> None:
@@ -80,9 +86,12 @@ class Window:
         self._kept.clear()
 
     def before(self, serial: int, moment: float) -> list[FrameTile]:
-        """Returns the kept frames that are nearest to evenly spread earlier moments, oldest first."""
-        end = self._end(moment)
-        earlier = [s for s in self._kept if s.serial < serial and end - s.moment <= self._oldest_age]
+        """Returns the kept frames that are nearest to evenly spread earlier moments, oldest first.
+
+        Where frames come further apart than the span, that is the last one, however old.
+        """
+        end, kept = self._end(moment), [tile for tile in self._kept if tile.serial < serial]
+        earlier = [tile for tile in kept if end - tile.moment <= self._oldest_age] or kept[-1:]
         if len(earlier) <= len(self._ages):
             return earlier
         chosen = []

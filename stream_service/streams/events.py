@@ -16,7 +16,7 @@ from stream_service.events import (
     TokenEvent,
     time_as_text,
 )
-from stream_service.queries.answers import is_cut_short, to_probabilities
+from stream_service.queries.answers import asked, is_cut_short, to_probabilities
 from stream_service.queries.spec import Query
 from stream_service.sources.frame import Frame
 
@@ -137,6 +137,8 @@ def result(
         "work": work,
         "latency_ms": {name: round(ms, 2) for name, ms in latency.items()},
     }
+    if query.prompt is not None and (text := asked(query)) != query.prompt:
+        event["asked"] = text
     if query.frames:
         event["frames"] = frames
     if answer.probabilities:

@@ -9,6 +9,7 @@ from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.queries.examples import Example, Value
 from stream_service.queries.spec import Query
+from stream_service.sources.faults import PreparationError
 from stream_service.teaching.classifier import Classifier, Features
 
 FeaturesOf = Callable[[Query, bytes], Awaitable[Features]]  # of a JPEG. It raises InputError
@@ -82,7 +83,7 @@ class Lesson:
         event["taught"], event["unfamiliar"] = True, is_unfamiliar
         if self.query.choices:
             event["probabilities"] = {str(choice): share for choice, share in shares.items()}
-        event.pop("warning", None)  # the wording no longer matters
+        event.pop("warning", None)  # the examples that it has read are in use
 
     def report(self) -> LessonReport:
         warnings = [f"The examples are not used: {self.failure}"] if self.failure else []
@@ -126,7 +127,7 @@ class Lesson:
         try:
             return await self._features_of(self.query, example.jpeg)
         except InputError as error:
-            if error.code in ("bad_frame", "limit_exceeded"):
+            if error.code in ("bad_frame", "limit_exceeded") and not isinstance(error, PreparationError):
                 return None
             raise
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
+from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.limits import Limits
-from stream_service.queries.examples import Example, Examples, read_examples
-from stream_service.sources.frame import LocalImage
+from stream_service.queries.examples import PICTURE, Example, Examples, read_examples
+from stream_service.sources.frame import ImageLost, LocalImage
 from stream_service.streams.listeners import Answer, LocalListener
 from stream_service.streams.stream import Stream
 from stream_service.tasks import wait_at_most
@@ -42,6 +43,10 @@ class Teacher(LocalListener):
         self.adopt(stream_id, {name: each for name, each in merged.items() if each})
         if lesson := self._lessons.get(stream_id, {}).get(query_id):
             await wait_at_most(_SETTLE_S, lesson.settled())
+
+    def has_examples(self, stream_id: str, query: Query) -> bool:
+        """Returns whether a query can be taught by examples that it has, for this wording or an earlier one."""
+        return bool(query.taught_values and (query.examples or query.id in self._examples.get(stream_id, {})))
 
     def lessons(self, stream: Stream) -> dict[str, Lesson]:
         """Brings a stream's lessons up to date with its queries, and returns them. Raises InputError."""
@@ -85,7 +90,17 @@ class Teacher(LocalListener):
         return report, self._frames_of(stream_id).suggestions(query_id) if report.is_taught else []
 
     async def frame(self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool) -> bytes:
-        """Returns a kept frame as a JPEG. One that is being labelled is no longer suggested."""
+        """Returns a kept frame as a JPEG. One that is being labelled is no longer suggested.
+
+        A query that fails, as a refused one does, keeps no frames. Its frame is the stream's newest.
+        """
+        stream = self._streams.get(stream_id)
+        newest = stream.newest if stream and query_id in stream.describe()["errors"] else None
+        if newest and frame in (None, newest.frame.index):
+            try:
+                return await newest.jpeg(PICTURE)
+            except ImageLost:
+                raise InputError("not_found", "the stream's frame is gone; try again") from None
         jpeg = await (frames := self._frames_of(stream_id)).jpeg(query_id, frame)
         if is_labelled and frame is not None:
             frames.drop_suggestion(query_id, frame)

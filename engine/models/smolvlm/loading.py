@@ -67,6 +67,7 @@ SMOLVLM = Family(
     model_types=("idefics3", "smolvlm"),
     example=f"a SmolVLM, such as {DEFAULT_MODEL}",
     is_measured=True,
+    reads_only_english=True,
     read_settings=lambda folder, _: AutoConfig.from_pretrained(folder),
     build=_build,
 )

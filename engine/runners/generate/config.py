@@ -42,6 +42,7 @@ class TransformersInfo(ModelInfo):
     tiles: bool = False
     tiling: Tiling = field(default_factory=NoTiling)
     context: int = 0
+    reads_only_english: bool = False
     fallbacks: tuple[str, ...] = ()
 
     def check_pictures(self, count: int) -> None:

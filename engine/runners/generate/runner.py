@@ -13,6 +13,7 @@ from engine.devices.choose import choose_device, choose_dtype, unused_gpu
 from engine.errors import cause
 from engine.events import Event, Result, Usage
 from engine.models.files import OnProgress
+from engine.models.loading import FAMILIES
 from engine.request import Pixels, Request
 from engine.runners.answers import Outbox
 from engine.runners.generate.batch import Batch
@@ -47,6 +48,10 @@ class TransformersRunner:
             tiles=config.tiles,
             tiling=self._loaded.prompts.tiling,
             context=self._loaded.context,
+            reads_only_english=any(
+                family.reads_only_english and self._loaded.model.config.model_type in family.model_types
+                for family in FAMILIES
+            ),
             fallbacks=tuple(filter(None, [unused_gpu(config.device)])),
         )
         self.fault: str | None = None
