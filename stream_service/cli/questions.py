@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.limits import Limits
+from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import parse_stream
 from stream_service.validation import Document, Integer, Number, parse_json, validate
 
@@ -97,7 +98,7 @@ def read_questions(folder: Path, limits: Limits) -> list[Question]:
 
 def _question(line: _Line, is_count: bool, folder: Path, limits: Limits) -> Question:
     query, label = _query_and_label(line, is_count)
-    parse_stream({"queries": [query]}, limits)
+    check_wording(parse_stream({"queries": [query]}, limits).queries[0], None)
     # A Mac may have stored the accents of a file's name, or of this text, as separate characters.
     names = [line.photo, *(unicodedata.normalize(form, line.photo) for form in _ACCENT_FORMS)]
     if not (name := next((name for name in names if (folder / name).is_file()), None)):

@@ -7,13 +7,17 @@ It counts the small words that any sentence needs. Statistical detectors take "K
 import re
 import unicodedata
 
-_ENGLISH = frozenset(
-    """the this that these there here it are does did has have can could you see any anyone anybody someone
-    anything something with at and or not what which who how many image picture visible""".split()
-)
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ENGLISH = word_set("""
+    the this that these there here it are does did has have can could you see any anyone anybody someone
+    anything something with at and or not what which who how many image picture visible
+""")
 # None of these is an English word, or a likely slip for one.
-_SURELY_FOREIGN = frozenset(
-    """
+_SURELY_FOREIGN = word_set("""
     una esta está están alguien algún alguna imagen puerta abierta abierto ves puedes qué cuál cuántos
     est-ce a-t-il est-il est-elle une dans quelqu'un c'est cette sont voyez vois ouverte ouvert combien quelle
     ein eine einen einem gibt jemand sind siehst steht tür offen auf nicht bild regnet welche viele
@@ -22,21 +26,19 @@ _SURELY_FOREIGN = frozenset(
     há uma alguém imagem nesta você aberta existe algú
     finns är någon bilden noen nogen bildet billedet døren onko kuvassa näkyykö
     czy ktoś nějaký někdo obrázku jsou valaki képen există cineva
-    mı mü resimde apakah adakah không có người
-    """.split()
-)
-# Each of these may also be English, a name or a slip, so it counts half.
-_MAYBE_FOREIGN = frozenset(
-    """
-    hay un el la los las es en del con est le les des du il y sur et porte personne persona ist der die das da
-    im dem den zu de het er op je met ci di che porta tem um na em pessoa det ett på jest tu tam ima li este
-    în bir var mi mu ada orang persoon hi ha
-    """.split()
-)
+    m\u0131 mü resimde apakah adakah không có người
+""")
+# Each of these may also be English, a name or a slip, so it is only a hint, as an accent is.
+_MAYBE_FOREIGN = word_set("""
+    hay un el la los las es en del con est le les des du il y sur et porte personne persona ist der die das
+    da im dem den zu de het er op je met ci di che porta tem um na em pessoa det ett på jest tu tam ima li
+    este în bir var mi mu ada orang persoon hi ha
+""")
 _WORD = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*")
 # Chinese, Japanese and Thai have no spaces. These particles and verbs show that there is more than one word.
 _UNSPACED_SENTENCE = re.compile(r"(?:[吗嗎么麼呢はがを]|[是有没沒].|..か|ไหม|หรือ|อะไร|มั้ย)")
-_LEAST_EVIDENCE = 2
+_FOREIGN_PHRASE = re.compile(r"\u00bf|\b(?:hay (?:un|algo)|il y a|ist (?:der|die|das|da|es)|tem um|er det)\b")
+_HINTS_FOR_A_WORD = 3
 
 
 def is_foreign(text: str) -> bool:
@@ -50,14 +52,9 @@ def is_foreign(text: str) -> bool:
             return True
     if len(text.split()) < 2:
         return False
-    evidence = 2 * ("\u00bf" in text) + sum(map(_evidence, words))
-    return evidence >= _LEAST_EVIDENCE + 3 * english
-
-
-def _evidence(word: str) -> int:
-    if word in _SURELY_FOREIGN:
-        return 2
-    return word in _MAYBE_FOREIGN or not word.isascii()
+    sure = len(_SURELY_FOREIGN.intersection(words)) + bool(_FOREIGN_PHRASE.search(text))
+    hints = len(_MAYBE_FOREIGN.intersection(words)) + any(not word.isascii() for word in words)
+    return sure + hints // _HINTS_FOR_A_WORD > english
 
 
 def _is_in_another_script(word: str) -> bool:

@@ -6,11 +6,14 @@ no added instruction closes that gap. So the words that only ask are taken off, 
 
 import re
 
-from stream_service.queries.language import is_foreign
+from stream_service.queries.language import is_foreign, word_set
 
 _LONGEST = 200  # characters; a longer text says more than that a thing is there
 
-_IMAGE = r"(?:the|this|that|your) (?:current |given )?(?:image|picture|pic|photo(?:graph)?|frame|scene|shot|view|video|feed|camera)"
+_IMAGE = (
+    r"(?:the|this|that|your) (?:current |given )?"
+    r"(?:image|picture|pic|photo(?:graph)?|frame|scene|shot|view|video|feed|camera)"
+)
 _PLACE = rf"(?:in|on|within|inside) {_IMAGE}|in (?:view|sight|frame|shot|image|picture)|on camera|in it"
 _SEEING = (
     r"there(?:'s| be)?|see|spot|find|detect|notice|observe|identify|recogni[sz]e|make out|look for|check for"
@@ -18,41 +21,44 @@ _SEEING = (
 )
 _ASKING = r"is|are|can|could|do|does|did|would|might|you|we|i|able to|please|tell|me|check|say|if|whether"
 _BEING_THERE = (
-    rf"{_PLACE}|(?:out )?there|here|around|present|visible|seen|shown|pictured|detected|spotted|found|appears?"
-    r"|exists?|shows? up|anywhere|somewhere"
+    rf"{_PLACE}|(?:out )?there|here|around|present|visible|seen|shown|pictured|detected|spotted|found"
+    r"|appears?|exists?|shows? up|anywhere|somewhere"
 )
 _QUESTION = re.compile(
     rf"(?P<before>(?:(?:{_PLACE}|{_IMAGE}|{_SEEING}|{_ASKING}),? )*)"
     r"(?P<article>(?:(?:an?|any|some|the|at least one) )?)(?P<thing>[\w' -]+?)"
-    rf"(?P<after>(?:,? (?:{_BEING_THERE}|is|are|(?:can |to )?be|being|at all|(?:right )?now|please))*)[ ?.!]*",
+    rf"(?P<after>(?:,? (?:{_BEING_THERE}|is|are|(?:can |to )?be|being|at all|(?:right )?now|please))*)"
+    r"[ ?.!]*",
     re.IGNORECASE,
 )
 _SEES = re.compile(rf"\b(?!^ha)(?:{_SEEING})\b")  # a first "has" or "have" is that of "Has a bus left?"
 _IS_THERE = re.compile(_BEING_THERE)
 _SOMEONE = re.compile(r"(?:any|some)(?: ?one|body)\b", re.IGNORECASE)
 
-_PREPOSITIONS = frozenset(
-    "in on at by near under over with without behind beside next inside outside of".split()
-)
+_PREPOSITIONS = word_set("""
+    in on at by near under over with without behind beside next inside outside of
+""")
 _NOT_IN_A_NAME = re.compile(
     r"is|are|do|does|did|you|me|if|was|were|it|its|this|that|these|those|they|he|she|my|your|our|his|her|their|the|an?|no|not|or"
     r"|and|ha(?:s|ve)|what|who|\w+n't|\w+'s|(?:some|any|every|no)(?:one|body|thing)|all|both|more|many|few"
     r"|several|multiple|enough|only|still|too|one|two|three|four|five|six|\d+|there|here"
 )
-_STATES = frozenset(
-    """open closed shut ajar locked unlocked on off up down out empty full clear busy free occupied blocked
-    dark bright lit wet dry clean dirty messy tidy safe ok okay ready done home away asleep awake alone
-    gone broken fallen worn idle ripe hot cold long short high low big small tall happy sad angry quiet
-    late early near far close flat stuck dead alive indoors outdoors inside outside day night daytime nighttime sunny cloudy rainy snowy
-    foggy windy red green blue yellow black white grey gray brown blond blonde""".split()
-)
-_NOUNS_IN_ING = frozenset("building ceiling painting clothing railing awning crossing earring".split())
-_UNCOUNTED = frozenset(
-    "smoke fire water snow rain ice fog steam food mail trash rubbish litter traffic blood text".split()
-)
-_ONLY_PLURAL = frozenset(
-    "glasses sunglasses goggles scissors jeans trousers pants shorts clothes stairs headphones police".split()
-)
+_STATES = word_set("""
+    open closed shut ajar locked unlocked on off up down out empty full clear busy free occupied blocked
+    dark bright lit wet dry clean dirty messy tidy safe ok okay ready done home away asleep awake alone gone
+    broken fallen worn idle ripe hot cold long short high low big small tall happy sad angry quiet late
+    early near far close flat stuck dead alive indoors outdoors inside outside day night daytime nighttime
+    sunny cloudy rainy snowy foggy windy red green blue yellow black white grey gray brown blond blonde
+""")
+_NOUNS_IN_ING = word_set("""
+    building ceiling painting clothing railing awning crossing earring
+""")
+_UNCOUNTED = word_set("""
+    smoke fire water snow rain ice fog steam food mail trash rubbish litter traffic blood text
+""")
+_ONLY_PLURAL = word_set("""
+    glasses sunglasses goggles scissors jeans trousers pants shorts clothes stairs headphones police
+""")
 _SINGULARS = {"people": "person", "children": "child", "mice": "mouse", "geese": "goose", "buses": "bus"}
 _SINGULARS |= {"knives": "knife", "leaves": "leaf", "taxis": "taxi", "skis": "ski", "lens": "lens"}
 _PLURAL_ENDINGS = (  # the first that fits is taken

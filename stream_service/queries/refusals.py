@@ -17,7 +17,8 @@ _CLAUSE_BREAK = re.compile(r"[.,;:!?\u00bf\n]| - ")
 _POLITENESS = re.compile(r"(?:(?:and|so|please|(?:can|could|would) you|do you know|tell me|say)\s+)*")
 _YES_NO_OPENING = re.compile(rf"(?:{AUXILIARY}|if|whether|any\w*)\b")
 _OPEN_OPENING = re.compile(
-    rf"(?:what|how)(?! about| if)s?\b|(?:which|who|whom|whose|why)\b|(?:when|where)(?:['\u2019]?s| {AUXILIARY})\b"
+    r"(?:what|how)(?! about| if)s?\b|(?:which|who|whom|whose|why)\b"
+    rf"|(?:when|where)(?:['\u2019]?s| {AUXILIARY})\b"
     r"|(?:describe|explain|summari[sz]e|transcribe)\b"
     r"|(?:count|list|name|read|identify|caption) (?:the|this|all|every\w*|each|any|what|how|people)\b"
     r"|(?:de )?(?:qué|cuál|cuánt[oa]s|quién|dónde|quel(?:le)?s?|combien|quant[ieoa]s?|welche[rsn]?|wie viele"

@@ -7,6 +7,7 @@ from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.limits import Limits
 from stream_service.queries.examples import PICTURE, Example, Examples, read_examples
+from stream_service.queries.spec import Query
 from stream_service.sources.frame import ImageLost, LocalImage
 from stream_service.streams.listeners import Answer, LocalListener
 from stream_service.streams.stream import Stream
@@ -45,7 +46,7 @@ class Teacher(LocalListener):
             await wait_at_most(_SETTLE_S, lesson.settled())
 
     def has_examples(self, stream_id: str, query: Query) -> bool:
-        """Returns whether a query can be taught by examples that it has, for this wording or an earlier one."""
+        """Returns whether a query has examples, for this wording or for an earlier one."""
         return bool(query.taught_values and (query.examples or query.id in self._examples.get(stream_id, {})))
 
     def lessons(self, stream: Stream) -> dict[str, Lesson]:

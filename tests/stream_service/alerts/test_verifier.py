@@ -1,6 +1,7 @@
 """`verify`, with a small model that the test drives, and a large one that confirms bright pictures."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
 from stream_service.app.node import Node
 from stream_service.ingest.pool import Ingest
+from stream_service.queries import answers
 from stream_service.queries.spec import Query, parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
@@ -22,6 +24,7 @@ from tests.support.waiting import until
 
 SETTINGS = Settings(models={"big": {"model": "big"}}, webhooks=[{"url": "http://127.0.0.1:1/"}])
 VISITOR, EMPTY = 200, 20
+CAR, IS_IT = "Is there a car in this image?", "Is it? Answer yes or no."
 
 
 def query(verify=None, **rule):
@@ -103,7 +106,7 @@ async def test_nobody_is_told_before_the_verifier_has_confirmed(start):
     home = await start(query())
     await home.push(0, VISITOR)
     await until(lambda: home.big.running)
-    assert home.big.requests == [["Is it?"]] and len(home.store.database.pending()) == 1
+    assert home.big.requests == [[IS_IT]] and len(home.store.database.pending()) == 1
     assert home.turns() == home.alerting == await home.listed() == await home.unsent() == []
     await home.settle()
     assert home.turns() == [("started", 0, True)] and home.alerting == ["q"]
@@ -218,6 +221,13 @@ async def test_a_pending_alert_whose_question_has_gone_is_announced_unverified(s
     assert await home.unsent() == [("started", 0), ("ended", None)] and home.big.requests == []
 
 
+async def test_a_verifier_that_cannot_read_the_question_gives_no_verdict(start):
+    home = await start(query() | {"prompt": "Ist die Tür offen?"})
+    home.big.info = replace(INFO, reads_only_english=True)
+    await home.show({0: EMPTY})
+    assert home.turns() == [("started", 0, None)] and home.big.requests == []
+
+
 async def test_the_verifier_sees_the_crop_and_the_description_has_its_own_model_and_prompt(start):
     picture = flat(EMPTY).copy()
     picture[:, picture.shape[1] // 4 :] = VISITOR
@@ -227,35 +237,35 @@ async def test_the_verifier_sees_the_crop_and_the_description_has_its_own_model_
     home.small.answer(probability=0.9)
     await home.settle()
     (started,) = heard(home.camera, "alert")
-    assert home.big.requests == [["Is it?"], ["Who is it?"]]
+    assert home.big.requests == [[IS_IT], ["Who is it?"]]
     assert started["verified"] and int(started["description"]) == pytest.approx(EMPTY, abs=3)
 
 
 @pytest.mark.parametrize(
     ("written", "rule", "prompt", "said", "verdict"),
     [
-        ({"kind": "yes_no"}, {"min_probability": 0.8}, "car", {"probability": 0.7}, False),
-        ({"kind": "yes_no"}, {"equals": False}, "car", {"probability": 0.2}, True),
+        ({"kind": "yes_no"}, {"min_probability": 0.8}, CAR, {"probability": 0.7}, False),
+        ({"kind": "yes_no"}, {"equals": False}, CAR, {"probability": 0.2}, True),
         ({"kind": "choice", "choices": ["a", "b"]}, {"equals": "b"}, "car", {"text": "a"}, False),
         (
             {"kind": "detect"},
             {"min_probability": 0.1},
-            "Is there a car in this image?",
+            CAR,
             {"probability": 0.3},
             False,
         ),
-        ({"kind": "point"}, {"equals": False}, "Is there a car in this image?", {"probability": 0.3}, True),
+        ({"kind": "point"}, {"equals": False}, CAR, {"probability": 0.3}, True),
         (
             {"kind": "detect"},
             {"equals": False, "min_count": 3},
-            "Are there at least 3 of these in this image: car?",
+            "Are there at least 3 of these in this image: car? Answer yes or no.",
             {"probability": 0.9},
             False,
         ),
         (
             {"kind": "yes_no"},
             {"equals": False, "min_probability": 0, "verify": {"model": "big", "prompt": "Gone?"}},
-            "Gone?",
+            "Gone? Answer yes or no.",
             {"probability": 0.3},
             False,
         ),
@@ -265,5 +275,5 @@ async def test_the_verifier_sees_the_crop_and_the_description_has_its_own_model_
 def test_what_is_asked_and_how_it_is_judged(written, rule, prompt, said, verdict):
     asked = Query(prompt="car", alert={"verify": {"model": "big"}} | rule, **written)
     opinion = SecondOpinion(asked, alert(1, frame=0, pts=None))
-    assert opinion.query.prompt == prompt
+    assert answers.asked(opinion.query) == prompt
     assert opinion.confirms(Result(request="", branch=0, **{"finish": "stop"} | said)) is verdict

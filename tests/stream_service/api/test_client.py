@@ -31,9 +31,9 @@ QUERIES = [
 
 def test_every_kind_comes_back_typed(server):
     with Client(server.url, "kinds", QUERIES) as client:
-        for _ in range(2):
-            frame, results = client.push(QUARTERS), client.results(PATIENCE_S)
-            answers = {result["query"]: result for result in (next(results) for _ in QUERIES)}
+        assert "caption" not in client.ask(QUARTERS, PATIENCE_S)  # its window has one frame
+        frame, results = client.push(QUARTERS), client.results(PATIENCE_S)
+        answers = {result["query"]: result for result in (next(results) for _ in QUERIES)}
         assert server.stream("kinds")["queries"][1] == {"id": "json", **QUERIES[1]}
     for result in answers.values():
         assert ResultEvent.__required_keys__ <= result.keys() <= ResultEvent.__annotations__.keys()

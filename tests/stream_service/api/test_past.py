@@ -19,7 +19,7 @@ def server(tmp_path_factory):
         pictures = [encode(flat(200 if number % 2 else 20), "JPEG") for number in range(60)]
         pictures[3:5] = [None, b"not a picture"]
         for number, jpeg in enumerate(pictures):
-            store.start(alert(number), jpeg, 0, [])
+            store.start(alert(number, probability=0.99), jpeg, 0, [])
         for number in range(100, 300):
             store.start(alert(number, stream="yard"), pictures[0], 0, [])
         store.hold(alert(99), pictures[0])
@@ -47,6 +47,11 @@ def test_each_picture_is_answered_newest_first_and_a_bad_one_stops_no_other(serv
     assert server.http.get(lines[1]["snapshot"]).is_success
 
 
+def test_a_line_has_the_alerts_own_probability_too(server):
+    (line,) = ask(server, stream="door", limit=1).values()
+    assert (line["alert_probability"], line["probability"]) == (0.99, pytest.approx(200 / 255))
+
+
 def test_the_historys_filters_apply(server):
     assert list(ask(server, until="1970-01-01T00:00:11Z", limit=2)) == [10, 9]
     assert list(ask(server, rejected=True)) == [99] and ask(server, search="unicorn") == {}
@@ -60,6 +65,7 @@ def test_the_historys_filters_apply(server):
     [
         ({}, 400, "prompt"),
         ({"prompt": " "}, 400, "needs a prompt"),
+        ({"prompt": "What colour is the cat?"}, 400, "not a question that yes or no answers"),
         ({"prompt": "x" * 4001}, 400, "max_prompt_chars"),
         ({"prompt": "Is it?", "since": 5}, 400, "RFC 3339"),
         ({"prompt": "Is it?", "model": "nobody"}, 400, "no model 'nobody'"),

@@ -60,7 +60,7 @@ def test_many_streams_each_get_the_answers_to_their_own_pictures(server, tiny_mo
             for number, socket in enumerate(sockets):
                 for result in (next_event(socket, "result") for _ in prompts):
                     expected = oracle.probability_of_yes(
-                        oracle.inputs([noise(100 * frame + number)], result["prompt"])
+                        oracle.inputs([noise(100 * frame + number)], result["asked"])
                     )
                     assert result["probability"] == pytest.approx(expected, abs=1e-4)
                     assert (result["frame"], result["value"]) == (frame, expected >= 0.5)

@@ -47,7 +47,7 @@ def test_watch_writes_every_frame_and_shows_windows_those_between_answers(tmp_pa
     (tmp_path / "q.yaml").write_text("- {kind: ask, prompt: What moved, frames: 3, span_s: 0.8}")
     flags = ["--detect", "cat", "--queries", "q.yaml", "--out", "out.mp4"]
     found = results(vlmstream("watch", clip, *flags, fake=True, cwd=tmp_path))
-    assert [r["frames"] for r in found if r["kind"] == "ask"] == [[0], [2, 6, 10], [12, 16, 20]]
+    assert [r["frames"] for r in found if r["kind"] == "ask"] == [[2, 6, 10], [12, 16, 20]]
     assert [r["value"][0]["label"] for r in found if r["kind"] == "detect"] == ["cat"] * 3
     with av.open(tmp_path / "out.mp4") as video:
         frames = [
@@ -81,7 +81,7 @@ def test_watch_an_image(model, tiny_model, tmp_path):
     (tmp_path / "a.png").write_bytes(encode(noise(3)))
     (result,) = results(vlmstream("watch", tmp_path / "a.png", "--yes-no", "Is it?", *model))
     oracle = Oracle(tiny_model)
-    expected = oracle.probability_of_yes(oracle.inputs([noise(3)], "Is it?"))
+    expected = oracle.probability_of_yes(oracle.inputs([noise(3)], result["asked"]))
     assert (result["probability"], result["pts"]) == (pytest.approx(expected, abs=1e-4), None)
 
 
@@ -177,7 +177,7 @@ def test_eval_counts_against_the_labels(model, tiny_model, tmp_path):
     oracle, lines = Oracle(tiny_model), []
     for number in range(4):
         (tmp_path / f"{number}.png").write_bytes(encode(noise(number)))
-        answer = oracle.probability_of_yes(oracle.inputs([noise(number)], "Is it?")) >= 0.5
+        answer = oracle.probability_of_yes(oracle.inputs([noise(number)], "Is it? Answer yes or no.")) >= 0.5
         label = answer != (number == 2)
         lines.append(json.dumps({"photo": f"{number}.png", "question": "Is it?", "answer": label, "by": "a"}))
     (tmp_path / "questions.jsonl").write_text("\r\n\r\n".join(lines), encoding="utf-8-sig")

@@ -118,7 +118,7 @@ def test_any_json_is_refused_in_words_or_makes_a_branch():
 def test_nothing_is_added_to_a_well_formed_prompt():
     ask, yes_no = parse(ASK | {"temperature": "0.7", "seed": 3}, {"kind": "yes_no", "prompt": "Is it?\n"})
     assert to_branch(ask, Limits()) == Branch("What?", max_tokens=32, temperature=0.7, seed=3)
-    assert to_branch(yes_no, Limits()) == Branch("Is it?", constraint=YesNo())
+    assert to_branch(yes_no, Limits()) == Branch("Is it? Answer yes or no.", constraint=YesNo())
 
 
 def test_a_greedy_yes_no_agrees_with_its_probability():

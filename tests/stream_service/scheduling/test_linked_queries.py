@@ -4,12 +4,14 @@ import asyncio
 import random
 from dataclasses import replace
 
+import cv2
 import pytest
 
 from engine import Box, DetectorInfo
 from stream_service.errors import InputError
 from stream_service.scheduling.objects import MOST_NEW
 from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.views import Crop, TileView
 from stream_service.streams.listeners import Listeners, LocalListener
 from tests.support.hand_driven import HandDrivenEngine, heard, node_over, prepared
 from tests.support.walkers import box_at, scene
@@ -213,7 +215,7 @@ async def test_when_waits_after_an_outage_and_is_not_starved_by_a_busy_camera(ca
     engine.room = 2
     camera.push(frame(20))
     await prepared()
-    assert [prompt for prompt, _ in engine.running.values()] == ["There?"]
+    assert [prompt for prompt, _ in engine.running.values()] == ["There? Answer yes or no."]
 
 
 async def test_skipping_ends_an_alert_even_under_equals_false_and_passes_down_a_chain(camera, play):
@@ -322,3 +324,20 @@ async def test_models_give_way_only_to_live_tracks(camera, play, engine, detecto
         camera.set_queries([FIGURES | {"track": track}])
         await play(2 * index + 1, (20, 40), can_wait=can_wait)
         assert engine.has_given_way == detector.has_given_way == (track and not can_wait)
+
+
+async def test_an_unexpected_fault_in_an_objects_crop_is_reported_and_rounds_go_on(camera, play, monkeypatch):
+    def out_of_memory(*_):
+        raise cv2.error("Failed to allocate 99 bytes")
+
+    def make(view, pixels, whole=TileView.make):
+        return whole(view, pixels) if view.crop == Crop() else out_of_memory()
+
+    camera.set_queries([FIGURES, RED])
+    with monkeypatch.context() as patch:
+        patch.setattr(TileView, "make", make)
+        events = await play(0, (20, 20))
+    assert ["Failed to allocate" in event["message"] for event in events if event["type"] == "error"] == [
+        True
+    ]
+    assert "red" in [event["query"] for event in await play(1, (20, 20)) if event["type"] == "result"]

@@ -29,7 +29,7 @@ def gated(engine, streams, connect):
             if engine.running:
                 engine.answer()
         results = heard(camera)
-        assert [result["frame"] for result in results] == list(range(index + 1))
+        assert [result["frame"] for result in results] == list(range("frames" in options, index + 1))
         asked = [result["frame"] for result in results if not result["reused"]]
         assert (
             len(asked)
@@ -71,7 +71,7 @@ async def test_a_change_outside_the_crop_does_not(gated):
 
 
 async def test_a_window_is_asked_again_until_the_change_has_left_it(gated):
-    assert await gated([ROOM] * 3 + [with_object(9)] * 4, rate=1, frames=2) == [0, 1, 3, 4]
+    assert await gated([ROOM] * 3 + [with_object(9)] * 4, rate=1, frames=2) == [1, 3, 4]
 
 
 async def test_a_querys_last_answer_is_its_next_draft(engine, connect):

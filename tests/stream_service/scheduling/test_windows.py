@@ -28,7 +28,7 @@ def test_frames_are_spread_over_the_span_at_any_rate():
                 window.keep(FrameTile(serial, serial, now, None))
         ages = [now - shot.moment for shot in window.before(serial, now)]
         assert len(window._kept) <= 2 * frames + 1 and len(ages) < frames
-        assert all(a > b for a, b in pairwise([span + gap / 3, *ages, 0]))
+        assert all(a > b for a, b in pairwise([max(span + gap / 3, 1.2 / rate), *ages, 0]))
         if gap * rate > 6:
             assert ages == pytest.approx([span - step * gap for step in range(frames - 1)], abs=gap / 2)
 
@@ -36,8 +36,8 @@ def test_frames_are_spread_over_the_span_at_any_rate():
 async def test_a_window_holds_frames_that_passed_while_the_engine_was_busy(engine, connect):
     camera = connect("a", "q", frames=3, span_s=2)
     await play(engine, camera, range(91), answer_each=30)
-    assert [result["frames"] for result in heard(camera)][:3] == [[0], [0, 1], [10, 20, 30]]
-    assert [int(picture.pixels.flat[0]) for picture in engine.pictures[2]] == [10, 20, 30]
+    assert [result["frames"] for result in heard(camera)][:3] == [[0, 1], [10, 20, 30], [40, 50, 60]]
+    assert [int(picture.pixels.flat[0]) for picture in engine.pictures[1]] == [10, 20, 30]
 
 
 async def test_a_frame_has_one_name_in_all_windows_and_none_elsewhere(engine, streams, connect):
@@ -69,7 +69,7 @@ async def test_a_window_forgets_a_former_sender_and_passes_over_a_bad_frame(engi
     second.push(frame(2, load=lambda: int("bad"), received=2.0))
     await prepared()
     await play(engine, second, [3, 4], rate=1)
-    assert [result["frames"] for result in heard(viewer)] == [[0], [0, 1], [3], [3, 4]]
+    assert [result["frames"] for result in heard(viewer)] == [[0, 1], [3, 4]]
 
 
 async def test_a_window_shows_again_the_frames_that_the_engine_has_had_and_not_those_it_skipped(
