@@ -44,7 +44,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
 
     async def answer(query: Query, alert: ListedAlert) -> dict[str, Any]:
         """Returns an alert's line. Only a fault of its own picture is put in that; others are raised."""
-        line = {**alert, "alert_probability": alert["probability"]}
+        line = {**alert, "alert_probability": alert.get("probability")}
         try:
             if not (jpeg := await store.picture(alert["id"])):
                 raise InputError("bad_frame", "its picture is gone")

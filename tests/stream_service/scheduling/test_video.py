@@ -34,7 +34,7 @@ def gated(engine, streams, connect):
         assert (
             len(asked)
             == len(engine.requests)
-            == index + 1 - streams.describe("a")["counters"]["results_reused"]
+            == len(results) - streams.describe("a")["counters"]["results_reused"]
         )
         return asked
 
