@@ -29,7 +29,7 @@ _OPENING = re.compile(  # the start of an English question
     rf"(?:{AUXILIARY}|(?:what|which|who|where|how)(?:['\u2019]s)?|whose|why)\s", re.IGNORECASE
 )
 _INSTRUCTION = r"(?:(?:please )?(?:answer|reply) (?:with )?)?yes(?: or |/)no"
-_OWN_INSTRUCTION = re.compile(rf"^{_INSTRUCTION}[.:,?] |[ (]+{_INSTRUCTION}[.?)]*$", re.IGNORECASE)
+_OWN_INSTRUCTION = re.compile(rf"^{_INSTRUCTION}[.:,?] |[ (]{{1,2}}{_INSTRUCTION}[.?)]*$", re.IGNORECASE)
 _ENGLISH_WORD = re.compile(r"\b(?:the|this|there|any|anyone|anybody)\b", re.IGNORECASE)
 
 
