@@ -28,7 +28,8 @@ Apakah ada orang?
 Có người nào không?|Je tam nějaký člověk?
 Van valaki a képen?|Este o persoană în imagine?|Есть ли кошка?
 图中有猫吗|これはiPhoneですか|هل توجد قطة؟|क्या यहाँ बिल्ली है?|사람이 있나요?|Υπάρχει γάτα;|มีคนไหม"""  # noqa: RUF001
-OPEN = """What colour is the cat?|how many people are there|Who is at the door?|Where's the dog?|WHY IS IT DARK
+OPEN = """What colour is the cat?|how many people are there|Who is at the door?
+Where's the dog?|WHY IS IT DARK
 Describe the room|Count the cars.|Can you tell me what he is holding?|Please describe this image.
 Is it day or night?|Is the door open or closed?|Look at the sign. What does it say?|When did he leave?
 ¿De qué color es el gato?|Wie viele Autos?"""
