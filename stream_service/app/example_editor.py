@@ -7,15 +7,19 @@ from typing import Any
 
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
-from stream_service.events import now_as_text
-from stream_service.queries.examples import Example, Value, checked_value, read_examples
+from stream_service.events import AlertEvent, now_as_text
+from stream_service.limits import Limits
+from stream_service.queries.examples import PICTURE, Example, Value, checked_value, read_examples
 from stream_service.queries.spec import Query, StreamSpec
+from stream_service.scheduling.objects import crop_around
+from stream_service.sources.frame import LocalImage
+from stream_service.sources.images import encoded_image
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream
 from stream_service.teaching.lesson import LessonReport
 
-_SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar")
+_SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar", "object")
 
 
 class ExampleEditor:
@@ -64,11 +68,14 @@ class ExampleEditor:
         A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
         """
         alert, jpeg = await self._store.alert(alert_id)
+        is_own = (alert["stream"], alert["query"]) == (stream_id, query_id)
+        query = self._running(stream_id, query_id)
+        if query.each if query else is_own and "object" in alert:
+            jpeg = await self._crop_of_object(alert, jpeg)
 
         async def picture() -> bytes:
             return jpeg
 
-        is_own = (alert["stream"], alert["query"]) == (stream_id, query_id) and "object" not in alert
         is_about_the_past = alert["prompt"] != self._wording(stream_id, query_id)
         if not (is_own and is_about_the_past and alert["kind"] in ("yes_no", "choice")):
             return await self.add(stream_id, query_id, value, picture, replaces=True)
@@ -76,6 +83,14 @@ class ExampleEditor:
         choices = [str(value).strip()] if alert["kind"] == "choice" else None  # they are not known now
         value = _checked(value, choices)
         return await self._add(stream_id, query_id, value, jpeg, alert["prompt"], replaces=True)
+
+    async def _crop_of_object(self, alert: AlertEvent, jpeg: bytes) -> bytes:
+        if "object" not in alert:
+            raise InputError(
+                "bad_request", "a query with `each` needs an alert about one object", param="alert"
+            )
+        whole, crop = encoded_image(jpeg, Limits()), crop_around(alert["object"])
+        return await LocalImage(lambda: crop.cut(whole.pixels())).jpeg(PICTURE)
 
     async def _add(
         self, stream_id: str, query_id: str, value: Value, jpeg: bytes, prompt: str | None, *, replaces: bool
@@ -120,7 +135,7 @@ class ExampleEditor:
             "unavailable": unavailable,
             "suggestions": [
                 {name: event.get(name) for name in _SUGGESTED_FIELDS}
-                | {"picture": f"{path}/frames/{event['frame']}"}
+                | {"picture": f"{path}/frames/{event['frame']}" + _object_parameter(event.get("object"))}
                 for event in suggested
             ],
         }
@@ -185,6 +200,10 @@ def _checked(value: Any, choices: list[str] | None) -> Value:
         return checked_value(value, choices)
     except ValueError as error:
         raise InputError("bad_request", f"value: {error}", param="value") from None
+
+
+def _object_parameter(track: object) -> str:
+    return "" if track is None else f"?object={track}"
 
 
 def _path(stream_id: str, query_id: str) -> str:
