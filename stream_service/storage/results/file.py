@@ -56,9 +56,9 @@ class ResultFile:
                 statement = (
                     "INSERT INTO series (stream, query, kind, prompt, is_crossings) VALUES (?, ?, ?, ?, ?)"
                 )
-                series_id = find_series(self.db, series) or self.db.execute(statement, series).lastrowid
-                assert series_id
-                self._append(series_id, rows, stays_open=not series.is_crossings)
+                found = find_series(self.db, series) or self.db.execute(statement, series).lastrowid
+                assert found
+                self._append(found, rows, stays_open=not series.is_crossings)
             clock = (self.clock.now(), self.clock.doubted_s, now)
             self.db.execute("UPDATE clock SET (trusted_time, doubted_s, running_at) = (?, ?, ?)", clock)
         self._left_open = []

@@ -61,7 +61,7 @@ class ResultRecorder(Listener):
     def wording(self, stream_id: str, query_id: str) -> tuple[str, str | None] | None:
         """Returns the kind and the prompt under which a query is being recorded, if it is."""
         query = self._streams.get(stream_id, {}).get(query_id)
-        return query and (query.kind, query.prompt)
+        return (query.kind, query.prompt) if query else None
 
     def on_summary(self, summary: StreamSummary) -> None:
         if summary.is_removed:
