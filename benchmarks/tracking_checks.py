@@ -1,13 +1,12 @@
 """Scores real tracking against labels: `python -m benchmarks.tracking_checks FOLDER [--live]`.
 
-The folder has crossing.avi and tracks.csv, whose columns are frame, id, left, top, width and height. HOTA and
-IDF1 are given if TrackEval is installed.
+The folder has crossing.avi and tracks.csv, whose columns are frame, id, left, top, width and height.
+IDF1 needs scipy.
 """
 
 import argparse
 import csv
-from collections import defaultdict
-from contextlib import suppress
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import av
@@ -15,6 +14,8 @@ import numpy as np
 
 from benchmarks.checkout import Checkout
 from engine import Box
+from stream_service.queries.anchors import with_anchor
+from stream_service.queries.spec import Query
 from stream_service.tracking.boxes import best_pairs, overlaps
 from stream_service.tracking.lines import LineJudge
 
@@ -53,25 +54,28 @@ def f1(tracks, labels, frames):
     return 2 * hits / sum(len(tracks.get(frame, {})) + len(labels[frame]) for frame in frames)
 
 
-def trackeval_scores(tracks, labels, frames):
-    from trackeval.metrics import HOTA, Identity
+def idf1(tracks, labels, frames):
+    """Returns F1 when each person may be paired with only one id, throughout."""
+    from scipy.optimize import linear_sum_assignment
 
-    data = {"similarity_scores": [_overlaps(labels[frame], tracks.get(frame, {})) for frame in frames]}
-    for name, boxes in (("gt", labels), ("tracker", tracks)):
-        ids = sorted({track for frame in frames for track in boxes.get(frame, {})})
-        data[f"{name}_ids"] = [
-            np.array([ids.index(track) for track in boxes.get(f, {})], int) for f in frames
-        ]
-        data |= {f"num_{name}_ids": len(ids), f"num_{name}_dets": sum(map(len, data[f"{name}_ids"]))}
-    return HOTA().eval_sequence(data)["HOTA"].mean(), Identity({"PRINT_CONFIG": False}).eval_sequence(data)[
-        "IDF1"
-    ]
+    together = Counter()
+    for frame in frames:
+        found, people = tracks.get(frame, {}), labels[frame]
+        for row, column in np.argwhere(_overlaps(found, people) >= 0.5):
+            together[list(found)[row], list(people)[column]] += 1
+    ids, people = ({pair[side] for pair in together} for side in (0, 1))
+    table = np.array([[together[track, person] for person in people] for track in ids])
+    hits = table[linear_sum_assignment(table, maximize=True)].sum()
+    return 2 * hits / sum(len(tracks.get(frame, {})) + len(labels[frame]) for frame in frames)
 
 
 def counts(line, boxes):
-    judge, everyone = LineJudge(line, "bottom"), {track for found in boxes.values() for track in found}
-    crossed = [way for frame in sorted(boxes) for _, way in judge.crossings(boxes[frame], everyone)]
-    return crossed.count("in"), crossed.count("out")
+    judge, everyone = LineJudge(line), {track for found in boxes.values() for track in found}
+    query, crossed = Query(id="people", kind="detect", prompt="person", line=line), Counter()
+    for frame in sorted(boxes):
+        anchored = {track: with_anchor(box._asdict(), query) for track, box in boxes[frame].items()}
+        crossed.update(way for _, way in judge.crossings(anchored, everyone))
+    return crossed["in"], crossed["out"]
 
 
 def main():
@@ -92,11 +96,15 @@ def main():
         f"F1 of the detections: {f1(detected, labels, detected):.3f}; "
         f"of all frames: {f1(tracks, labels, frames):.3f}"
     )
-    with suppress(ImportError):
-        print("HOTA: {:.3f}; IDF1: {:.3f}".format(*trackeval_scores(tracks, labels, frames)))
+    ids = {track for found in tracks.values() for track in found}
+    print(f"IDF1: {idf1(tracks, labels, frames):.3f}, with {len(ids)} ids")
     print("The query's own counts:", next(event["counts"] for event in reversed(events) if "counts" in event))
+    miscounts = 0
     for name, line in LINES.items():
-        print(f"{name}: in and out {counts(line, tracks)}; by the labels {counts(line, labels)}")
+        counted, labelled = counts(line, tracks), counts(line, labels)
+        miscounts += np.abs(np.subtract(counted, labelled)).sum()
+        print(f"{name}: in and out {counted}; by the labels {labelled}")
+    print(f"The counts are off by {miscounts} in all")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image, ImageDraw
 
 from stream_service.overlays.fonts import split_by_font
-from stream_service.queries.geometry import Line, Position, Zone, anchor_of
+from stream_service.queries.geometry import Line, Position, Zone
 from stream_service.queries.spec import Query
 
 COLOURS = ("#2ee6a8", "#ffd23f", "#ff7eb6", "#6cc4ff")  # a query each, in turn
@@ -31,7 +31,7 @@ class Trails:
         for query in queries:
             for box in tracks[query.id]["value"] if query.id in tracks else ():
                 walk = self._walks[box["id"]] = former.get(box["id"], deque())
-                walk.append((moment, anchor_of(box, query.anchor)))
+                walk.append((moment, box["anchor"]))
                 while moment - walk[0][0] > _TRAIL_S:
                     walk.popleft()
 
@@ -150,6 +150,8 @@ class _Pen:
             edges = self._edges(place)
             self._labels.append((label, *edges[:2], colour))
             self._draw.rectangle(self._set_apart(edges), outline=colour, width=self._stroke)
+            if "anchor" in place:
+                self._draw.circle(self._pixel(place["anchor"]), 2 * self._stroke, colour, "black")
 
     def _edges(self, box: Mapping[str, float]) -> _Edges:
         left, right = (box[edge] * (self._width - 1) for edge in ("x_min", "x_max"))

@@ -1,9 +1,9 @@
 """Zones and lines: checking them as users write them, and judging positions against a zone."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
-from typing import Any, Literal
+from typing import Literal
 
 Anchor = Literal["bottom", "center"]
 Position = tuple[float, float]  # x and y, in fractions of the frame from its top left
@@ -11,6 +11,7 @@ Line = Sequence[Position]  # its start and its end
 Zone = Sequence[Position]  # its corners, in order
 
 MOST_CORNERS = 64
+AT_EDGE = 0.025  # a box that ends this near the picture's edge is taken to be cut off by it
 _SHORTEST_LINE, _SMALLEST_AREA = 1e-3, 1e-6
 _JUST_INSIDE = 1e-6
 
@@ -36,14 +37,6 @@ def check_zone(zone: Zone) -> None:
             raise ValueError(f"the zone crosses itself after {list(a)}: list its corners in order around it")
     if abs(sum(_turn((0, 0), a, b) for a, b in _sides(corners))) / 2 < _SMALLEST_AREA:
         raise ValueError("the zone has no area: its points are in one line, or it crosses itself")
-
-
-def anchor_of(place: Mapping[str, Any], anchor: Anchor | None) -> Position:
-    """Returns the position by which a box or a point is judged."""
-    if "x" in place:
-        return place["x"], place["y"]
-    y = (place["y_min"] + place["y_max"]) / 2 if anchor == "center" else place["y_max"]
-    return (place["x_min"] + place["x_max"]) / 2, y
 
 
 def is_inside(position: Position, zone: Zone) -> bool:

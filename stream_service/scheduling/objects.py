@@ -61,11 +61,14 @@ class ObjectAnswers:
         self._turns = count()
 
     def next_crops(self, objects: Objects) -> dict[int, Crop]:
-        """Returns the crops to ask about, by track: the new objects, or else the longest waiting."""
+        """Returns the crops to ask about, by track: the new objects, or else the longest waiting.
+
+        An object is asked about only while it is in good view, so that a sliver of it overrules nothing.
+        """
         self._answers = {track: answer for track, answer in self._answers.items() if track in objects.alive}
-        chosen = [track for track in objects.shown if track not in self._answers][:MOST_NEW]
-        if objects.shown and not chosen:
-            chosen = [min(objects.shown, key=lambda track: self._answers[track].turn)]
+        chosen = sorted(objects.clear - self._answers.keys())[:MOST_NEW]
+        if objects.clear and not chosen:
+            chosen = [min(objects.clear, key=lambda track: self._answers[track].turn)]
         return {track: crop_around(objects.shown[track]) for track in chosen}
 
     def draft(self, track: int) -> tuple[int, ...]:

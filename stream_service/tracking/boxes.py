@@ -1,52 +1,11 @@
-"""Arithmetic on arrays of boxes: moving them with the picture, and pairing them.
-
-A box is x_min, y_min, x_max and y_max in fractions of the frame. A velocity is in fractions a second.
-"""
+"""Arithmetic on arrays of boxes. A box is x_min, y_min, x_max and y_max in fractions of the frame."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_service.sources.motion import Floats, Motion
+from stream_service.sources.motion import Floats
 
-_LEAST_COVER = 0.04  # the share of a box that must move, or its object stands still
-_AGREEMENT = 0.35  # shifts agree if they differ by less than this many box sizes a second
-_LEAST_AGREEMENT = 0.5  # or by less than this many pixels
-_TRUST = 0.15  # the share of the box that must agree with a new velocity, to replace half of the old
-_ROUNDS = 6
-
-
-def carry(boxes: Floats, velocities: Floats, motion: Motion, seconds: float) -> tuple[Floats, Floats]:
-    """Returns the boxes [n, 4] and their velocities [n, 2] one frame later. An unknown velocity is NaN.
-
-    A box takes the shift on which most of its points agree, of those near its own velocity. So someone who
-    passes in front does not take the box along.
-    """
-    if not (len(boxes) and len(motion.points)):
-        return boxes, np.zeros_like(velocities)
-    size = np.array(motion.size, np.float32)
-    centres, halves = (boxes[:, :2] + boxes[:, 2:]) * (size / 2), (boxes[:, 2:] - boxes[:, :2]) * (size / 2)
-    halves = np.maximum(halves, motion.spacing)
-    across, down = (
-        (motion.points[:, axis] - centres[:, axis, None]) / halves[:, axis, None] for axis in (0, 1)
-    )
-    # [boxes, points]. The weights would sum to 1 if all of a box moved; its middle counts most.
-    weights = np.maximum(1 - across**2, 0) * np.maximum(1 - down**2, 0)
-    weights *= (motion.spacing**2 * 9 / 16 / halves.prod(1))[:, None]
-    cover = weights.sum(1, keepdims=True)
-
-    is_known = ~np.isnan(velocities)
-    expected = np.where(is_known, velocities * size * seconds, weights @ motion.shifts / (cover + 1e-9))
-    width = np.maximum(_AGREEMENT * seconds * 2 * np.sqrt(halves.prod(1, keepdims=True)), _LEAST_AGREEMENT)
-    shifts = expected
-    for _ in range(_ROUNDS):  # mean shift, with a kernel whose long tail lets an object turn
-        apart = sum((motion.shifts[:, axis] - shifts[:, axis, None]) ** 2 for axis in (0, 1))
-        votes = weights / (1 + apart / width**2) ** 2
-        support = votes.sum(1, keepdims=True)
-        shifts = votes @ motion.shifts / (support + 1e-9)
-    trust = np.where(is_known, support / (support + _TRUST), 1)
-    moving = np.minimum(cover / _LEAST_COVER, 1)
-    velocities = (expected + trust * (shifts - expected)) * moving / size / seconds
-    return (boxes + np.tile(velocities * seconds, 2)).astype(np.float32), velocities.astype(np.float32)
+_PART = 0.8  # the share of a box that must be inside another
 
 
 def areas(boxes: Floats) -> Floats:
@@ -54,11 +13,21 @@ def areas(boxes: Floats) -> Floats:
     return sides[..., 0] * sides[..., 1]
 
 
+def shared_areas(some: Floats, others: Floats) -> Floats:
+    """Returns the area that each pair has in common: [some, others]."""
+    starts, ends = np.maximum(some[:, None, :2], others[:, :2]), np.minimum(some[:, None, 2:], others[:, 2:])
+    return areas(np.concatenate([starts, ends], -1))
+
+
 def overlaps(some: Floats, others: Floats) -> Floats:
     """Returns the intersection over union of each pair: [some, others]."""
-    starts, ends = np.maximum(some[:, None, :2], others[:, :2]), np.minimum(some[:, None, 2:], others[:, 2:])
-    shared = areas(np.concatenate([starts, ends], -1))
+    shared = shared_areas(some, others)
     return np.asarray(shared / (areas(some)[:, None] + areas(others) - shared + 1e-12), np.float32)
+
+
+def are_parts(some: Floats, others: Floats) -> NDArray[np.bool_]:
+    """Returns whether each box lies inside each of the others, or nearly: [some, others]."""
+    return shared_areas(some, others) > _PART * areas(some)[:, None]
 
 
 def grown(boxes: Floats, share: float | Floats) -> Floats:

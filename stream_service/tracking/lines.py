@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from engine import Box
 from stream_service.events import Direction
-from stream_service.queries.geometry import Anchor, Line, Position, anchor_of
+from stream_service.queries.geometry import Line, Position
 
 # An anchor must be this far past the line: a share of its box's width or height, up to a share of the frame.
-_BAND_OF_WIDTH, _BAND_OF_HEIGHT, _WIDEST_BAND = 0.2, 0.08, 0.03
+_BAND_OF_WIDTH, _BAND_OF_HEIGHT, _WIDEST_BAND = 0.3, 0.12, 0.03
 
 
 @dataclass
@@ -23,18 +23,20 @@ class _Walk:
 class LineJudge:
     """Follows tracks' sides of a line. Someone who lingers on it crosses only on leaving a band around it."""
 
-    def __init__(self, line: Line, anchor: Anchor) -> None:
-        (self._start, end), self._anchor = line, anchor
+    def __init__(self, line: Line) -> None:
+        self._start, end = line
         self._length = math.dist(self._start, end)
         self._along = ((end[0] - self._start[0]) / self._length, (end[1] - self._start[1]) / self._length)
         self._walks: dict[int, _Walk] = {}
 
-    def crossings(self, boxes: Mapping[int, Box], alive: set[int]) -> list[tuple[int, Direction]]:
-        """Takes a frame's boxes by id, and returns who has crossed. `alive` also has the hidden tracks."""
+    def crossings(
+        self, boxes: Mapping[int, Mapping[str, Any]], alive: set[int]
+    ) -> list[tuple[int, Direction]]:
+        """Takes a frame's boxes by id, and returns who has crossed. `alive` has hidden tracks too."""
         self._walks = {track: walk for track, walk in self._walks.items() if track in alive}
         crossed: list[tuple[int, Direction]] = []
         for track, box in boxes.items():
-            position = anchor_of(box._asdict(), self._anchor)
+            position = box["anchor"]
             along, distance = self._coordinates(position)
             walk = self._walks.setdefault(track, _Walk(position, distance))
             if (distance > 0) != (walk.distance > 0):
@@ -53,8 +55,7 @@ class LineJudge:
         x, y = position[0] - self._start[0], position[1] - self._start[1]
         return x * self._along[0] + y * self._along[1], y * self._along[0] - x * self._along[1]
 
-    def _band(self, box: Box) -> float:
-        across = _BAND_OF_WIDTH * (box.x_max - box.x_min) * self._along[1]
-        return min(
-            math.hypot(across, _BAND_OF_HEIGHT * (box.y_max - box.y_min) * self._along[0]), _WIDEST_BAND
-        )
+    def _band(self, box: Mapping[str, Any]) -> float:
+        across = _BAND_OF_WIDTH * (box["x_max"] - box["x_min"]) * self._along[1]
+        down = _BAND_OF_HEIGHT * (box["y_max"] - box["y_min"]) * self._along[0]
+        return min(math.hypot(across, down), _WIDEST_BAND)

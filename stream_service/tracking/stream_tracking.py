@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from engine import Result
 from stream_service.errors import InputError
 from stream_service.events import CrossingEvent, Direction, TracksEvent
+from stream_service.queries.anchors import with_anchor
 from stream_service.queries.answers import box_fields, box_in_frame, is_reported, most_objects
 from stream_service.queries.spec import Query
 from stream_service.sources.frame import ImageLost
@@ -38,6 +39,8 @@ class Objects(NamedTuple):
     shown: dict[int, dict[str, Any]]  # by id, the boxes that events give
     alive: set[int]
     outside: set[int]
+    visible: dict[int, dict[str, Any]]  # the shown boxes, and those outside the zone or past `max_objects`
+    clear: set[int]  # those of the shown that are in good view
 
 
 @dataclass(eq=False)
@@ -53,15 +56,17 @@ class _Tracked:
     def look(self, received: ReceivedFrame) -> Objects:
         query = self.query
         boxes = {
-            i: {"label": query.prompt, **box_fields(box), "id": i} for i, box in self.tracker.boxes().items()
+            track: with_anchor({"label": query.prompt, **box_fields(box), "id": track}, query)
+            for track, box in self.tracker.boxes().items()
         }
         inside = [track for track, box in boxes.items() if is_reported(query, box)]
         shown = {track: boxes[track] for track in inside[: most_objects(query)]}
-        return Objects(received, shown, self.tracker.ids, boxes.keys() - inside)
+        clear = self.tracker.in_good_view() & shown.keys()
+        return Objects(received, shown, self.tracker.ids, boxes.keys() - inside, boxes, clear)
 
     def judge_frame(self, received: ReceivedFrame) -> tuple[Objects, list[tuple[int, Direction]]]:
         objects = self.look(received)
-        crossed = self.judge.crossings(self.tracker.boxes(), objects.alive) if self.judge else []
+        crossed = self.judge.crossings(objects.visible, objects.alive) if self.judge else []
         return objects, [(track, direction) for track, direction in crossed if track in objects.shown]
 
 
@@ -146,7 +151,7 @@ class StreamTracking:
             self._task = asyncio.create_task(self._work())
 
     def _start(self, query: Query) -> _Tracked:
-        return _Tracked(query, Tracker(self._ids), _judge(query))
+        return _Tracked(query, Tracker(self._ids, query.crop), _judge(query))
 
     def _next_job(self) -> Callable[[], Coroutine[Any, Any, None]] | None:
         last, waiting = self._last, self._waiting
@@ -249,4 +254,4 @@ class StreamTracking:
 
 
 def _judge(query: Query) -> LineJudge | None:
-    return LineJudge(query.line, query.anchor or "bottom") if query.line else None
+    return LineJudge(query.line) if query.line else None

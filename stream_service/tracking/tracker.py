@@ -1,25 +1,26 @@
 """Follows one query's objects: motion moves their boxes at each frame, and detections correct them."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from engine import Box
 from stream_service.sources.motion import Floats, Motion
-from stream_service.tracking.boxes import areas, best_pairs, carry, grown, overlaps
+from stream_service.sources.views import Crop
+from stream_service.tracking.boxes import areas, shared_areas
+from stream_service.tracking.flow import BOX, COLUMNS, PARKED_S, STILL_S, VELOCITY, carry, states_of
+from stream_service.tracking.matching import match
+from stream_service.tracking.track import Track
 
 MOST_TRACKS = 100
 MOST_STEPS = 600  # frames through which a late detection can be carried
 
-_LEAST_OVERLAP, _LEAST_WEAK_OVERLAP, _LEAST_FAR_OVERLAP = 0.2, 0.4, 0.1
-_FAR_MARGIN = 1.0
-_HIDDEN_AFTER_S = 0.5  # without a confirmation, by a detection that missed it
-_ENDED_AFTER_S = 2.5  # likewise
-_MOST_WEAK_S = 3.0  # for which weak boxes alone keep a track going
 _LEAST_IN_FRAME = 0.5
+_BEHIND = 0.4  # the share of a track's box that another covers
+_MOST_LOST_S = 3.5  # after which a hidden track is not found again, however seldom the detector looks
 _LEAST_STEP_S = 1e-3
 
 
@@ -27,51 +28,46 @@ class _Step(NamedTuple):
     serial: int
     seconds: float  # since the frame before
     motion: Motion
-    before: dict[int, Floats]  # by track: its box and velocity in the frame before
-
-
-@dataclass(eq=False)
-class _Track:
-    id: int
-    state: Floats  # its box and its velocity
-    score: float | None
-    confirmed_at: float  # the moment of the last detection that matched it
-    strong_at: float  # and of the last strong one
-    is_hidden: bool = False  # the detector has lost it, but it keeps its id for a while
+    before: dict[int, Floats]  # by track: its state in the frame before
 
 
 class Tracker:
-    """Its methods block, and one thread at a time may call them. `ids` gives each new track its id."""
+    """Its methods block, and one thread at a time may call them. `ids` gives each new track its id.
 
-    def __init__(self, ids: Iterator[int]) -> None:
-        self._ids = ids
-        self._tracks: list[_Track] = []
+    `crop` is the part of the frame that the detector sees.
+    """
+
+    def __init__(self, ids: Iterator[int], crop: Crop | None = None) -> None:
+        crop = crop or Crop()
+        self._ids, self._bounds = ids, np.array([crop.x_min, crop.y_min, crop.x_max, crop.y_max], np.float32)
+        self._tracks: list[Track] = []
         self._steps: deque[_Step] = deque(maxlen=MOST_STEPS)
         self._moment: float | None = None
+        self._has_detected = False
 
     @property
     def ids(self) -> set[int]:
-        """The tracks that have not ended, hidden ones too."""
-        return {track.id for track in self._tracks}
+        """The tracks that have neither ended nor left the frame, hidden ones too."""
+        return {track.id for track in self._tracks if _share_in_frame(track.state)}
 
     def boxes(self) -> dict[int, Box]:
         """Returns the visible tracks' boxes in the last frame, by id."""
-        shown = [track for track in self._tracks if not track.is_hidden]
-        edges = _states(shown)[:, :4]
-        in_frame = areas(edges.clip(0, 1)) > _LEAST_IN_FRAME * areas(edges)
         return {
-            track.id: Box._make([*track.state[:4].tolist(), track.score]).clipped()
-            for track, is_in_frame in zip(shown, in_frame, strict=True)
-            if is_in_frame
+            track.id: Box._make([*track.state[BOX].tolist(), track.score]).clipped()
+            for track in self._tracks
+            if not track.is_hidden and _share_in_frame(track.state) > _LEAST_IN_FRAME
         }
+
+    def in_good_view(self) -> set[int]:
+        return {track.id for track in self._tracks if track.is_in_good_view()}
 
     def move(self, serial: int, moment: float, motion: Motion) -> None:
         """Moves the tracks on to the next frame."""
         seconds = max(0 if self._moment is None else moment - self._moment, _LEAST_STEP_S)
-        step = _Step(serial, seconds, motion, {track.id: track.state for track in self._tracks})
         self._moment = moment
-        self._steps.append(step)
-        for track, state in zip(self._tracks, _carried(_states(self._tracks), step), strict=True):
+        self._steps.append(_Step(serial, seconds, motion, {track.id: track.state for track in self._tracks}))
+        states = carry(_stacked(track.state for track in self._tracks), motion, seconds)
+        for track, state in zip(self._tracks, states, strict=True):
             track.state = state
 
     def correct(
@@ -81,65 +77,61 @@ class Tracker:
 
         An id is None only past `MOST_TRACKS`.
         """
-        while self._steps and self._steps[0].serial <= serial:
-            self._steps.popleft()
-        found = [*strong, *weak]
-        then = np.array([box[:4] for box in found], np.float32).reshape(-1, 4)
-        earlier = self._steps[0].before if self._steps else {}
-        tracks_then = np.array([earlier.get(t.id, t.state) for t in self._tracks], np.float32).reshape(-1, 6)
-        now = self._brought_up_to_date(then, tracks_then)
+        boxes = [*strong, *weak]
+        found = self._detected_states(serial, boxes)
+        then = self._go_back(moment)
+        tracks = self._tracks
+        pairs = match(found, len(strong), tracks, then, moment)
 
-        matched = self._match(now, then, tracks_then, len(strong))
-        for index, track in matched.items():
-            track.state, track.score = now[index], found[index].score
-            track.confirmed_at, track.is_hidden = moment, False
-            track.strong_at = moment if index < len(strong) else track.strong_at
-        for track in self._tracks:
-            track.is_hidden |= moment - track.confirmed_at >= _HIDDEN_AFTER_S
-        self._tracks = [
-            track
-            for track in self._tracks
-            if moment - track.confirmed_at < _ENDED_AFTER_S and moment - track.strong_at <= _MOST_WEAK_S
-        ]
-        for index, box in enumerate(strong):
-            if index not in matched and len(self._tracks) < MOST_TRACKS:
-                matched[index] = _Track(next(self._ids), now[index], box.score, moment, moment)
-                self._tracks.append(matched[index])
+        is_behind = shared_areas(found[: len(strong), BOX], then[:, BOX]) > _BEHIND * areas(then[:, BOX])
+        for number in set(range(len(tracks))) - set(pairs.values()):
+            tracks[number].miss(then[number], moment, is_behind[:, number].any())
+        matched = {index: tracks[number] for index, number in pairs.items()}
+        for index, number in pairs.items():
+            found[index] = tracks[number].corrected(then[number], found[index])
+        for index in sorted(set(range(len(strong))) - pairs.keys())[: MOST_TRACKS - len(tracks)]:
+            matched[index] = Track(
+                next(self._ids), self._bounds, found[index], found[index], self._has_detected
+            )
+            tracks.append(matched[index])
+
+        now = found[list(matched)]
+        for step in self._steps:
+            now = carry(now, step.motion, step.seconds)
+        for (index, track), state in zip(matched.items(), now, strict=True):
+            track.confirm(found[index], state, boxes[index].score, moment, index < len(strong))
+        self._tracks = [track for track in tracks if not track.has_ended(moment)]
+        self._has_detected = True
         return [matched[index].id if index in matched else None for index in range(len(strong))]
 
-    def _brought_up_to_date(self, boxes: Floats, tracks_then: Floats) -> Floats:
-        """Returns detected boxes' states in the last frame. Each starts at the velocity of a track on it."""
-        states = np.concatenate([boxes, np.full((len(boxes), 2), np.nan, np.float32)], 1)
-        for index, track in best_pairs(overlaps(boxes, tracks_then[:, :4]), _LEAST_OVERLAP):
-            states[index, 4:] = tracks_then[track, 4:]
-        for step in self._steps:
-            states = _carried(states, step)
-        return states
+    def _detected_states(self, serial: int, boxes: Sequence[Box]) -> Floats:
+        """Forgets the steps up to a frame. Returns its boxes' states, at the velocities of the last step."""
+        edges = np.array([box[:4] for box in boxes], np.float32).reshape(-1, 4)
+        found, step = states_of(edges, self._bounds[3]), None
+        while self._steps and self._steps[0].serial <= serial:
+            step = self._steps.popleft()
+        found[:, VELOCITY] = carry(found, step.motion, step.seconds)[:, VELOCITY] if step else 0
+        found[~found[:, VELOCITY].any(1), STILL_S] = PARKED_S
+        return found
 
-    def _match(self, now: Floats, then: Floats, tracks_then: Floats, strong: int) -> dict[int, _Track]:
-        """Returns tracks by the index of their detection. Strong boxes go first, and may be farther off."""
-
-        def likeness(margin: float) -> Floats:
-            pairs = ((now, _states(self._tracks)), (then, tracks_then))
-            return np.maximum(*(overlaps(grown(a[:, :4], margin), grown(b[:, :4], margin)) for a, b in pairs))
-
-        near, far, is_strong = likeness(0), likeness(_FAR_MARGIN), (np.arange(len(now)) < strong)[:, None]
-        is_free = np.ones_like(near, bool)
-        matched = {}
-        for scores, least in [
-            (near * is_strong, _LEAST_OVERLAP),
-            (near * ~is_strong, _LEAST_WEAK_OVERLAP),
-            (far * is_strong, _LEAST_FAR_OVERLAP),
-        ]:
-            for index, track in best_pairs(scores * is_free, least):
-                matched[index] = self._tracks[track]
-                is_free[index], is_free[:, track] = False, False
-        return matched
+    def _go_back(self, moment: float) -> Floats:
+        """Returns the tracks' states before the steps that are kept, and ends those that had gone."""
+        before = self._steps[0].before if self._steps else {}
+        then = _stacked(before.get(track.id, track.state) for track in self._tracks)
+        is_kept = [
+            _share_in_frame(state) > 0
+            and not (track.is_hidden and moment - track.confirmed_at > _MOST_LOST_S)
+            for track, state in zip(self._tracks, then, strict=True)
+        ]
+        self._tracks = list(compress(self._tracks, is_kept))
+        return then[is_kept]
 
 
-def _states(tracks: Sequence[_Track]) -> Floats:
-    return np.array([track.state for track in tracks], np.float32).reshape(-1, 6)
+def _stacked(states: Iterable[Floats]) -> Floats:
+    return np.array(list(states), np.float32).reshape(-1, COLUMNS)
 
 
-def _carried(states: Floats, step: _Step) -> Floats:
-    return np.concatenate(carry(states[:, :4], states[:, 4:], step.motion, step.seconds), 1)
+def _share_in_frame(state: Floats) -> float:
+    left, top, right, bottom = state[BOX].tolist()
+    inside = max(min(right, 1) - max(left, 0), 0) * max(min(bottom, 1) - max(top, 0), 0)
+    return float(inside / ((right - left) * (bottom - top) + 1e-12))

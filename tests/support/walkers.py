@@ -20,14 +20,14 @@ def scene(*corners):
     """Returns the scene with a figure's top left at each x and y. They are red and green in turn."""
     pixels = _FLOOR.repeat(3, 2)
     for number, (x, y) in enumerate(corners):
-        figure = pixels[y : y + SIDES[1], x : x + SIDES[0]]
-        figure[:] = np.roll(_TEXTURE, 4 * number, 0)[..., None]
+        figure = pixels[y : y + SIDES[1], x : x + SIDES[0]]  # the right and lower edges may cut it off
+        figure[:] = np.roll(_TEXTURE, 4 * number, 0)[: figure.shape[0], : figure.shape[1], None]
         figure[..., number % 2] = 255
     return pixels
 
 
 def box_at(x, y, score=0.9):
-    return Box(x / WIDTH, y / HEIGHT, (x + SIDES[0]) / WIDTH, (y + SIDES[1]) / HEIGHT, score)
+    return Box(x / WIDTH, y / HEIGHT, (x + SIDES[0]) / WIDTH, (y + SIDES[1]) / HEIGHT, score).clipped()
 
 
 def find_figures(pixels):

@@ -83,6 +83,11 @@ def test_boxes_that_coincide_all_show_their_edges_and_their_labels():
     assert (pixels.max(2) < 60).sum() >= 2.5 * (alone.max(2) < 60).sum()  # the labels' letters
 
 
+def test_the_point_that_is_judged_is_drawn():
+    pixels = drawn({"a": {"value": [BOX | {"anchor": [0.625, 0.45]}]}}, "detect")
+    assert pixels[194, 479].tolist() == list(ImageColor.getrgb(COLOURS[0]))
+
+
 def text_drawn(text):
     return drawn({"a": LATEST["ask"] | {"prompt": None, "value": text, "finish": "stop"}}, "ask")
 

@@ -278,6 +278,26 @@ async def test_each_object_has_its_own_alert_which_ends_with_its_track(camera, p
     assert of(events, "result", "red")[0]["value"] == [] and streams.describe("a")["alerting"] == []
 
 
+@pytest.mark.parametrize("way", [1, -1], ids=["leaving", "entering"])
+async def test_a_sliver_of_an_object_gets_no_answer_and_raises_no_alert(camera, play, way):
+    camera.set_queries([FIGURES, RED | {"alert": {"equals": False}}])
+    events, walk = [], range(170, 198, 3)[::way]
+    await play(1)
+    for index, x in enumerate(walk, 2):
+        events += await play(index, (x, 40), yes=[x < 190])  # the model fails on less than half of it
+    assert of(events, "alert") == [] and len(of(events, "result", "red")) >= len(walk)
+    assert [found["value"] for found in of(events, "result", "red")[-1]["value"]] == [True]
+
+
+async def test_someone_whom_the_frame_cuts_off_is_asked_about_and_counted(camera, play):
+    zone = [[0.05, 0.05], [0.95, 0.05], [0.95, 0.95], [0.05, 0.95]]
+    camera.set_queries([FIGURES | {"zone": zone, "line": [[0.5, 0.9], [0.5, 0.1]]}, RED])
+    events = [event for index in range(10) for event in await play(index, (72 + 4 * index, 84))]
+    assert [event["direction"] for event in of(events, "crossing")] == ["in"]
+    assert [event["value"][0]["frame"] for event in of(events, "result", "red")] == list(range(10))
+    assert of(events, "tracks")[-1]["value"][0]["anchor"] == pytest.approx([0.59, 0.9], abs=0.015)
+
+
 @pytest.mark.parametrize("seed", range(40))
 async def test_any_order_of_frames_edits_and_faults_settles(camera, engine, detector, seed, caplog):
     rng, engine.room = random.Random(seed), 1 + seed % 3

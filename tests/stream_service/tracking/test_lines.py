@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from engine import Box
+from stream_service.queries.anchors import with_anchor
+from stream_service.queries.spec import Query
 from stream_service.tracking.lines import LineJudge
 
 LEFT_TO_RIGHT, UPWARDS = [(0, 0.5), (1, 0.5)], [(0.5, 1), (0.5, 0)]
@@ -9,8 +11,9 @@ LEFT_TO_RIGHT, UPWARDS = [(0, 0.5), (1, 0.5)], [(0.5, 1), (0.5, 0)]
 
 def crossings(line, feet, anchor="bottom"):
     """None in `feet` is a frame in which the track is hidden."""
-    judge = LineJudge(line, anchor)
-    frames = [{1: Box(at[0] - 0.04, at[1] - 0.2, at[0] + 0.04, at[1])} if at else {} for at in feet]
+    judge, query = LineJudge(line), Query(id="q", kind="detect", prompt="x", line=line, anchor=anchor)
+    boxes = [at and Box(at[0] - 0.04, at[1] - 0.2, at[0] + 0.04, at[1]) for at in feet]
+    frames = [{1: with_anchor(box._asdict(), query)} if box else {} for box in boxes]
     return [direction for boxes in frames for _, direction in judge.crossings(boxes, {1})]
 
 

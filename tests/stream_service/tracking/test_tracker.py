@@ -3,6 +3,7 @@ from itertools import count
 import numpy as np
 import pytest
 
+from engine import Box
 from stream_service.sources.motion import MOST_POINTS, MotionMeter
 from stream_service.tracking.tracker import MOST_TRACKS, Tracker
 from tests.support.walkers import HEIGHT, WIDTH, box_at, scene
@@ -110,3 +111,79 @@ def test_any_size_and_a_change_of_size_can_be_measured(shape):
     meter.measure(scene())
     assert len(meter.measure(rng.integers(0, 256, (*shape, 3), np.uint8)).points) == 0
     assert np.isfinite(meter.measure(rng.integers(0, 256, (*shape, 3), np.uint8)).shifts).all()
+
+
+@pytest.mark.parametrize("is_detected", [True, False])
+@pytest.mark.parametrize("seed", range(6))
+def test_what_stands_still_stays_while_another_passes_in_front(seed, is_detected):
+    rng, film = np.random.default_rng(seed), Film()
+    speed, y, every = rng.integers(2, 6), rng.integers(38, 47), rng.choice([5, 10])
+    walk = list(range(30, 151, speed))[:: rng.choice([1, -1])]
+    for step, x in enumerate(walk):
+        film.show((90, 40), (x, y))
+        if step % every == 0:
+            film.detect(*[(90, 40)] * (abs(x - 90) > 12), *[(x, y)] * is_detected)
+        assert film.corners[1] == near(90, 40)
+    assert film.detect((90, 40), *[(x, y)] * is_detected) == [1, 2][: 1 + is_detected]
+
+
+def test_what_is_hidden_for_long_by_one_who_stops_in_front_keeps_its_id():
+    film = Film()
+    for step, x in enumerate([*range(40, 84, 4), *[84] * 60, *range(84, 150, 4)]):
+        film.show((90, 40), (x, 44))
+        if step % 5 == 0:
+            film.detect(*[(90, 40)] * (abs(x - 90) > 12), (x, 44))
+    assert film.corners == {1: near(90, 40), 2: near(148, 44)}
+
+
+def test_what_has_long_stood_still_is_followed_when_it_sets_off():
+    film = Film()
+    for _ in range(3):
+        film.wait_a_second((40, 40))
+        film.detect((40, 40))
+    for x in range(43, 80, 3):
+        film.show((x, 40))
+    assert film.corners == {1: near(79, 40)}
+
+
+@pytest.mark.parametrize("gap", [20, 30, 40])
+@pytest.mark.parametrize("speed", [4, 7])
+def test_an_id_leaves_with_its_object_however_slow_the_detector(gap, speed):
+    """One walks out on the right, and the next has come from below before the detector looks again."""
+    film = Film()
+    film.wait_a_second((150, 40))
+    film.detect((150, 40))
+    leaving, coming = (
+        [(x, 40) for x in range(150, WIDTH + speed, speed)],
+        [(150, y) for y in range(118, 60, -10)],
+    )
+    for corner in (leaving + coming + coming[-1:] * gap)[:gap]:
+        film.show(corner)
+    assert film.detect(corner) == [2] and film.tracker.ids == {2}
+
+
+def test_a_late_detection_of_someone_who_has_left_since_starts_no_track():
+    film = Film()
+    for x in range(140, 230, 5):
+        film.show((x, 40))
+        if x == 145:
+            film.detect((x, 40))
+    assert film.detect((160, 40), frame=4) == [1] and film.tracker.ids == set()
+
+
+def test_the_foot_of_someone_who_comes_from_below_does_not_rise_before_it_is_in_view():
+    film = Film()
+    film.show((90, 100))
+    film.detect((90, 100))
+    for y in range(98, 80, -2):
+        film.show((90, y))
+    assert film.tracker.boxes()[1].y_max == pytest.approx(1)
+
+
+def test_a_wide_object_stays_while_a_narrow_one_slowly_passes_in_front():
+    film, wide = Film(), Box(0.3, 0.35, 0.7, 0.65, 0.9)
+    for step, x in enumerate(range(20, 160, 2)):
+        film.show((x, 40))
+        if step % 20 == 0:
+            film.tracker.correct(film.frame, film.frame / 10, [wide], [])
+        assert film.corners == {1: near(60, 42)}
