@@ -9,7 +9,8 @@ from typing import Any
 from engine import Box, Boxes, Branch, Choice, Json, Points, Result, YesNo
 from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
-from stream_service.queries.geometry import anchor_of, is_inside
+from stream_service.queries.anchors import anchor_of, with_anchor
+from stream_service.queries.geometry import is_inside
 from stream_service.queries.spec import Query
 from stream_service.queries.wording import plain_text, question, yes_no_question
 from stream_service.sources.views import Crop
@@ -83,13 +84,15 @@ def most_objects(query: Query) -> int:
 
 def is_reported(query: Query, place: dict[str, Any]) -> bool:
     """Returns whether a box or a point is in the query's zone, if that has one."""
-    return not query.zone or is_inside(anchor_of(place, query.anchor), query.zone)
+    return not query.zone or is_inside(anchor_of(place, query), query.zone)
 
 
 def to_value(query: Query, result: Result, ids: Sequence[int | None] | None = None) -> Any:
     """Returns the `value` of the query's result event. `ids` has each box's track, if it is tracked."""
     if query.locates:
         found = [{"label": query.prompt, **place} for place in places(result, query.crop or Crop())]
+        if query.kind == "detect" and (query.zone or query.line):
+            found = [with_anchor(box, query) for box in found]
         if ids is not None:
             found = [place | {"id": track} for place, track in zip(found, ids, strict=True)]
         return [place for place in found if is_reported(query, place)][: most_objects(query)]

@@ -95,7 +95,7 @@ class Rounds:
         if round.awaited:
             return
         try:
-            if round.outputs or not round.objects.shown:
+            if round.outputs or not round.objects.clear:
                 self._outcomes.publish(run, round.total, round.answers.value(round.objects), reused=False)
         finally:
             self._outcomes.end(run)

@@ -133,8 +133,8 @@ class StandingQuery:
         if not self.each:
             return True
         verdict, objects = self.each.verdict_for(received), self.objects_in(received)
-        # Without objects there is nothing to ask, and one empty result for each detection is enough.
-        return bool(verdict and objects and (objects.shown or verdict is not self.each.used))
+        # With no object in good view there is nothing to ask, and one result for each detection is enough.
+        return bool(verdict and objects and (objects.clear or verdict is not self.each.used))
 
     def will_answer(self, received: ReceivedFrame) -> bool:
         """Returns whether the query is answering this frame, or may yet."""
