@@ -1,6 +1,8 @@
 """Tracks, zones, lines, `each` and `when` on the page."""
 
+import json
 import re
+from itertools import combinations
 
 import pytest
 from playwright.sync_api import expect
@@ -130,3 +132,58 @@ def test_each_object_shows_its_answer_and_a_skipped_question_says_so(browser, fa
         expect(card(page, "Doing what?")).to_contain_text("Not asked while")
         page.reload()
         expect(card(page, "Doing what?")).to_contain_text("Not asked while")
+
+
+def test_the_point_that_is_judged_is_drawn_on_someone_whom_the_frame_cuts_off(browser, fake_server):
+    dot = """(layer) => {
+        const box = document.querySelector(`#${layer} .box.anchored`);
+        if (!box) return null;
+        const picture = box.offsetParent.getBoundingClientRect();
+        const y = box.getBoundingClientRect().y + parseFloat(getComputedStyle(box, "::before").top);
+        return (y - picture.y) / picture.height;
+    }"""
+    with browser.page([scene((90, 84)).repeat(2, 0).repeat(2, 1)], bypass_csp=True) as page:
+        find_figures(page, fake_server)
+        page.get_by_role("button", name="Draw a zone").click()
+        drag(page, (0.05, 0.05), (0.95, 0.95))
+        expect(page.locator("#marks .box.anchored")).to_have_count(1)
+        until(page, lambda: page.evaluate(dot, "marks") == pytest.approx(0.945, abs=0.012))
+        page.get_by_role("button", name="Draw a line").click()
+        drag(page, (0.2, 0.1), (0.2, 0.92))
+        until(page, lambda: page.evaluate(dot, "tracks") == pytest.approx(0.915, abs=0.012))
+
+
+def test_every_label_of_a_crowd_can_be_read_on_a_phone(browser, fake_server):
+    """The service's own tracks are replaced by seven that stand together, and two in the corners."""
+    corners = [(0.4 + 0.03 * number, 0.3 + 0.01 * number) for number in range(7)] + [(0, 0), (0.95, 0)]
+    crowd = [
+        {"label": "person", "id": 10 + number, "anchor": [x + 0.025, y + 0.2]}
+        | {"x_min": x, "y_min": y, "x_max": x + 0.05, "y_max": y + 0.2}
+        for number, (x, y) in enumerate(corners)
+    ]
+
+    def relay(socket):
+        def pass_on(message):
+            event = json.loads(message)
+            socket.send(json.dumps(event | {"value": crowd}) if event["type"] == "tracks" else message)
+
+        socket.connect_to_server().on_message(pass_on)
+
+    def shared(one, other):
+        sides = (("x", "width"), ("y", "height"))
+        across, down = (min(one[a] + one[s], other[a] + other[s]) - max(one[a], other[a]) for a, s in sides)
+        return max(across, 0) * max(down, 0)
+
+    with browser.page(WALK[:1], viewport={"width": 360, "height": 740}) as page:
+        page.route_web_socket(re.compile("/v1/streams/"), relay)
+        find_figures(page, fake_server)
+        page.get_by_role("button", name="Draw a line").click()
+        drag(page, (0.5, 0.5), (0.5, 0.1))
+        expect(page.locator("#tracks .box")).to_have_count(len(crowd))
+        page.wait_for_timeout(200)  # they glide
+        labels = page.locator("#tracks span, #counts span").evaluate_all(
+            "(all) => all.map((label) => label.getBoundingClientRect().toJSON())"
+        )
+        picture = page.locator("#picture").bounding_box()
+        assert max(shared(*pair) for pair in combinations(labels, 2)) < 1
+        assert all(shared(label, picture) > 0.97 * shared(label, label) for label in labels)

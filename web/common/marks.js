@@ -1,20 +1,21 @@
 // Draws boxes and points over a frame, with their labels.
 
 import { make } from "./dom.js";
+import { spreadLabels } from "./labels.js";
 import { locates, percent } from "./words.js";
 
 /** Puts an element over a box or a point, in a parent that covers the frame exactly. */
-export function place(element, { x, y, x_min = x, y_min = y, x_max = x, y_max = y }, mirrored) {
+export function place(element, { x, y, x_min = x, y_min = y, x_max = x, y_max = y, anchor }, mirrored) {
   const left = mirrored ? 1 - x_max : x_min;
   const sides = { left, top: y_min, width: x_max - x_min, height: y_max - y_min };
   for (const [side, fraction] of Object.entries(sides)) element.style[side] = `${100 * fraction}%`;
-  element.classList.toggle("at-top", y_min < 0.08);
-  element.classList.toggle("at-right", left > 0.7);
+  element.classList.toggle("anchored", Boolean(anchor));
+  if (anchor) element.style.setProperty("--anchor", `${(100 * (anchor[1] - y_min)) / sides.height}%`);
 }
 
-/** Returns an element for each box and point in the results, positioned by `put`. */
+/** Returns an element for each box and point in the results, positioned by `put`. Add them to the page at once. */
 export function marksOf(results, put = place) {
-  return results.filter(locates).flatMap(({ value }) =>
+  const marks = results.filter(locates).flatMap(({ value }) =>
     (value ?? []).map((found) => {
       const label = make("span", {}, found.score ? `${found.label} ${percent(found.score)}` : found.label);
       const mark = make("div", { className: "x" in found ? "mark point" : "mark box" }, label);
@@ -22,4 +23,6 @@ export function marksOf(results, put = place) {
       return mark;
     }),
   );
+  queueMicrotask(() => spreadLabels(marks));
+  return marks;
 }

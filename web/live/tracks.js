@@ -1,12 +1,14 @@
-// Draws tracked objects over the picture: a box that glides with each, its id, its trail and the answers about it.
+// Draws tracked objects over the picture: a box that glides with each, its id, its anchor, its trail and the answers about it.
 
 import { element, make, setText } from "../common/dom.js";
+import { spreadLabels } from "../common/labels.js";
 import { objectAnswerText } from "../common/words.js";
 
 const CURRENT_MS = 2000; // older tracks are not shown
 const TRAIL_MS = 1500;
 const LONGEST_GLIDE_MS = 120;
 const LONGEST_ANSWER = 40; // characters
+const COLOURS = ["#2ee6a8", "#ff9ec7", "#8fd3ff", "#ffb066", "#d0b3ff", "#d4f25a", "#f2f2f2"]; // tie a label that had to move to its box
 
 export class Tracks {
   #stage;
@@ -36,19 +38,20 @@ export class Tracks {
   show(queries, results) {
     const former = this.#drawn;
     this.#drawn = new Map();
-    for (const { id, anchor } of queries.filter((query) => this.has(query.id))) {
+    for (const { id } of queries.filter((query) => this.has(query.id))) {
       const { event, at } = this.#newest.get(id);
       for (const found of event.value) {
         const track = former.get(found.id) ?? { box: make("div", { className: "mark box" }, make("span")), trail: [] };
         this.#drawn.set(found.id, track);
         this.#stage.place(track.box, found);
+        track.box.style.setProperty("--mark", COLOURS[(found.id - 1) % COLOURS.length]);
         if (!track.box.isConnected) element("tracks").append(track.box);
         setText(track.box.firstChild, [`${found.label} #${found.id}`, ...answersAbout(found.id, results)].join(", "));
-        const point = `${(found.x_min + found.x_max) / 2} ${anchor === "center" ? (found.y_min + found.y_max) / 2 : found.y_max}`;
-        track.trail = [...track.trail.filter((step) => step.at < at && at - step.at < TRAIL_MS), { at, point }];
+        track.trail = [...track.trail.filter((step) => step.at < at && at - step.at < TRAIL_MS), { at, point: found.anchor.join(" ") }];
       }
     }
     for (const [id, { box }] of former) if (!this.#drawn.has(id)) box.remove();
+    spreadLabels([...this.#drawn.values()].map(({ box }) => box), [...document.querySelectorAll("#counts span, #handles > *, #overlay")]);
     const paths = [...this.#drawn.values()].map(({ trail }) => `M${trail.map(({ point }) => point).join("L")}`);
     element("trails").setAttribute("d", paths.join(""));
   }
