@@ -2,14 +2,14 @@
 
 from collections import deque
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import av
 from av.format import Flags
 
 _ASSUMED_RATE = Fraction(25)  # FFmpeg's own, for video that states none
 _LONGEST_REORDERING_S = 4  # a stamp that goes back further starts another recording
-_LONGEST_GAP_S = 10  # so does one that goes further ahead, in a format whose files can be joined end to end
+_LONGEST_GAP_S = Fraction(10)  # so does one that goes further ahead, in a format whose files can be joined
 
 
 class Timeline:
@@ -26,7 +26,7 @@ class Timeline:
     def __init__(self, stream: av.VideoStream) -> None:
         self.interval = 1 / (stream.guessed_rate or _ASSUMED_RATE)
         self._context = stream.codec_context
-        self._may_be_joined = bool(stream.container.format.flags & Flags.ts_discont.value)
+        self._may_be_joined = bool(stream.container.format.flags & cast(int, Flags.ts_discont.value))
         self._seconds, self._last_stamp = -self.interval, Fraction(10**12)
         self._last_step = Fraction(0)  # the distance between the last two stamps
         self._rising: deque[Fraction] | None = deque()  # the stamps that no frame has taken yet

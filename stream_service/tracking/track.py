@@ -45,7 +45,8 @@ class Track:
 
     def straight_on(self, moment: float) -> Floats:
         """Returns where its box would be, had it kept its heading."""
-        return self.confirmed[BOX] + self.heading[_AXES] * min(moment - self.confirmed_at, ENDED_AFTER_S)
+        seconds = min(moment - self.confirmed_at, ENDED_AFTER_S)
+        return np.asarray(self.confirmed[BOX] + self.heading[_AXES] * seconds)
 
     def corrected(self, then: Floats, found: Floats) -> Floats:
         """Returns its state in a detection's frame, from the state that it had there and the detected one."""

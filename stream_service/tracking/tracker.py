@@ -85,7 +85,7 @@ class Tracker:
 
         is_behind = shared_areas(found[: len(strong), BOX], then[:, BOX]) > _BEHIND * areas(then[:, BOX])
         for number in set(range(len(tracks))) - set(pairs.values()):
-            tracks[number].miss(then[number], moment, is_behind[:, number].any())
+            tracks[number].miss(then[number], moment, bool(is_behind[:, number].any()))
         matched = {index: tracks[number] for index, number in pairs.items()}
         for index, number in pairs.items():
             found[index] = tracks[number].corrected(then[number], found[index])
