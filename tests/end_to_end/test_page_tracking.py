@@ -123,7 +123,7 @@ def test_each_object_shows_its_answer_and_a_skipped_question_says_so(browser, fa
         expect(page.locator("#tracks .box")).to_have_text(re.compile(r"figure #1, level \d+"))
         expect(card(page, "How bright?")).to_contain_text("#1: level")
         card(page, "figure").get_by_role("button", name="Remove").click()
-        expect(page.locator("#cards")).to_contain_text("Not accepted")
+        expect(page.locator("#cards")).to_contain_text("Not removed")
 
         add_question(page, "Is it bright?")
         expect(card(page, "Is it bright?")).to_contain_text("No (")
