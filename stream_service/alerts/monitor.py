@@ -114,7 +114,8 @@ class AlertMonitor(LocalListener):
             return
         for found in (each for each in event["value"] if each["frame"] == event["frame"]):
             seen = events.observation(stream.id, query, received.frame, found["value"], found["probability"])
-            self._judge(stream, Subject(query.id, found["id"]), received, seen, rule.is_met(seen), found)
+            is_met = None if found.get("unfamiliar") else rule.is_met(seen)
+            self._judge(stream, Subject(query.id, found["id"]), received, seen, is_met, found)
 
     def on_skip(self, answer: Answer) -> None:
         watched = self._rules.get(answer.stream.id, {}).get(answer.query.id)
