@@ -20,7 +20,7 @@ from stream_service.storage.schema import FORMAT, format_of, migrate
 from stream_service.storage.search import alert_tokens
 
 FILE = "vlmstream.sqlite3"
-_PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with the start of its device's id, or with "-file"
+_PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with part of its device's id, or "-file" and a hash
 _SHORTEST_GAP_S = 1.0
 _MOST_GAPS = 100  # of one alert; the oldest are forgotten
 _MOST_REJECTED = 100  # of one rule
@@ -361,4 +361,4 @@ def _page_name(stream_id: str) -> str | None:
     """Returns what to call a stream that the web page made, or None for any other."""
     if not (found := _PAGE_STREAM.fullmatch(stream_id)):
         return None
-    return "Video file" if found[1] == "-file" else "Webcam"
+    return "Video file" if (found[1] or "").startswith("-file") else "Webcam"

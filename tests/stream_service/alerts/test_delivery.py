@@ -272,7 +272,7 @@ async def test_the_pages_own_stream_is_called_webcam(store):
     with ntfy_receiver(PORT) as phone:
         async with running(store, notify=[PHONE]) as service:
             for number, stream in enumerate(
-                ("page-31382", "page-31382-a1b2c3", "page-31382-file", "page-one")
+                ("page-31382", "page-31382-a1b2c3", "page-31382-file1a2b", "page-one")
             ):
                 await add(service, number, stream=stream)
             await until(lambda: len(phone) == 4)
