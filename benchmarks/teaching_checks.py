@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory
 import av
 import numpy as np
 
-from stream_service.teaching.classifier import Classifier
+from engine import Result
+from stream_service.teaching.classifier import FrameClassifier
 from tests.support.pictures import encode
 from tests.support.service import next_event, serving, vlmstream
 
@@ -100,10 +101,11 @@ def through_watch(tasks, folder):
 def time_a_frame():
     for count, width in [(6, 576), (64, 576), (6, 2560), (64, 2560)]:
         features = np.random.default_rng(0).normal(size=(count, 64, width)).astype(np.float16)
-        classifier = Classifier([(each, n % 2 == 0) for n, each in enumerate(features)], (False, True))
+        outputs = [Result(request="", branch=0, finish="stop", features=each) for each in features]
+        classifier = FrameClassifier([(each, n % 2 == 0) for n, each in enumerate(outputs)], (False, True))
         started = time.perf_counter()
         for _ in range(200):
-            classifier.predict(features[0])
+            classifier.predict(outputs[0])
         print(f"{count} examples of width {width}: {5 * (time.perf_counter() - started):.2f} ms a frame")
 
 

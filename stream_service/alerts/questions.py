@@ -11,10 +11,10 @@ from stream_service.queries.answers import to_branch, to_value
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Part
-from stream_service.scheduling.objects import crop_around
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
 from stream_service.sources.views import Crop
+from stream_service.teaching.frames import crop_around
 
 _DESCRIPTION_TOKENS = 96  # for a `describe_prompt`, whose answer is seldom one short sentence
 

@@ -8,15 +8,12 @@ from typing import Any
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, now_as_text
-from stream_service.limits import Limits
-from stream_service.queries.examples import PICTURE, Example, Value, checked_value, read_examples
+from stream_service.queries.examples import Example, Value, checked_value, read_examples
 from stream_service.queries.spec import Query, StreamSpec
-from stream_service.scheduling.objects import crop_around
-from stream_service.sources.frame import LocalImage
-from stream_service.sources.images import encoded_image
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream
+from stream_service.teaching.frames import object_jpeg
 from stream_service.teaching.lesson import LessonReport
 
 _SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar", "object")
@@ -89,8 +86,7 @@ class ExampleEditor:
             raise InputError(
                 "bad_request", "a query with `each` needs an alert about one object", param="alert"
             )
-        whole, crop = encoded_image(jpeg, Limits()), crop_around(alert["object"])
-        return await LocalImage(lambda: crop.cut(whole.pixels())).jpeg(PICTURE)
+        return await object_jpeg(jpeg, alert["object"])
 
     async def _add(
         self, stream_id: str, query_id: str, value: Value, jpeg: bytes, prompt: str | None, *, replaces: bool

@@ -74,7 +74,7 @@ class Query(Document):
     @property
     def taught_values(self) -> tuple[Value, ...]:
         """The values that each need an example. There are none if the query cannot be taught."""
-        if self.each or self.has_window:
+        if self.has_window:
             return ()
         return (False, True) if self.kind == "yes_no" else tuple(self.choices or ())
 
@@ -162,7 +162,7 @@ class Query(Document):
         if self.each and (self.crop or self.frames):
             raise ValueError("each shows the model one object's crop, so it takes neither crop nor frames")
         if self.examples and not self.taught_values:
-            raise ValueError("an example is one whole frame, so a query with each or frames takes none")
+            raise ValueError("an example is one image, so a query with frames takes none")
         if self.line and self.track is False:
             raise ValueError("a line needs tracking: remove `track: false`")
         if self.alert and self.alert.crossing and not self.line:

@@ -11,12 +11,12 @@ from stream_service.queries.answers import to_value
 from stream_service.queries.spec import Query
 from stream_service.scheduling.window import FrameTile
 from stream_service.sources.views import Crop
+from stream_service.teaching.frames import EDGES, crop_around
+from stream_service.teaching.lesson import Lesson
 from stream_service.tracking.stream_tracking import Objects
 
 MOST_NEW = 4  # objects that are asked about for the first time on one frame
 
-_MARGIN = 0.1  # of a box's width and height, on each side
-_EDGES = ("x_min", "y_min", "x_max", "y_max")
 _UNASKED = {"value": None, "probability": None, "frame": None}
 
 
@@ -74,21 +74,17 @@ class ObjectAnswers:
     def draft(self, track: int) -> tuple[int, ...]:
         return answer.tokens if (answer := self._answers.get(track)) else ()
 
-    def note(self, track: int, frame: int, output: Result) -> None:
+    def note(self, track: int, frame: int, output: Result, lesson: Lesson | None) -> None:
         fields = {"value": to_value(self._query, output), "probability": output.probability, "frame": frame}
+        if lesson:
+            fields |= lesson.answer(fields, output)
         self._answers[track] = _ObjectAnswer(next(self._turns), output.tokens, fields)
 
     def value(self, objects: Objects) -> list[dict[str, Any]]:
         """Returns the `value` of the query's result."""
         return [
             {"id": track}
-            | {edge: box[edge] for edge in _EDGES}
+            | {edge: box[edge] for edge in EDGES}
             | (answer.fields if (answer := self._answers.get(track)) else _UNASKED)
             for track, box in objects.shown.items()
         ]
-
-
-def crop_around(box: dict[str, Any]) -> Crop:
-    across, down = (max(_MARGIN * (box[f"{axis}_max"] - box[f"{axis}_min"]), 1e-4) for axis in "xy")
-    edges = (box["x_min"] - across, box["y_min"] - down, box["x_max"] + across, box["y_max"] + down)
-    return Crop(**{name: min(max(edge, 0), 1) for name, edge in zip(_EDGES, edges, strict=True)})

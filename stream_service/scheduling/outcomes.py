@@ -95,7 +95,7 @@ class Outcomes:
         )
         event["model"] = self._lane.name
         if run.standing.lesson:
-            run.standing.lesson.apply(event, output.features)
+            run.standing.lesson.apply(event, output)
         if run.standing.is_named:
             is_yes = any(each["value"] for each in value) if query.each else bool(event["value"])
             run.standing.verdict = Verdict(run.received, is_yes)

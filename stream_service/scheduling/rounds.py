@@ -82,7 +82,7 @@ class Rounds:
                 self._lane.link.cancel(*branch)
             self._outcomes.fail(run, output)
             return
-        round.answers.note(track, run.received.frame.index, output)
+        round.answers.note(track, run.received.frame.index, output, run.standing.lesson)
         round.outputs.append(output)
         self._count_down(run, 1)
 

@@ -23,7 +23,6 @@ from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
-from stream_service.teaching.classifier import Features
 from stream_service.teaching.teacher import Teacher
 
 
@@ -35,7 +34,7 @@ class Scheduler:
     ) -> None:
         self.refused_calls = 0
         self.on_call_result: Callable[[Result], None] = lambda _: None
-        self.teacher = Teacher(self._features_of, self.update, limits)
+        self.teacher = Teacher(self._read_example, self.update, limits)
         self._limits, self._listeners, self._counts = limits, listeners, counts
         self._lanes = {name: Lane(link, self._on_model_change, name) for name, link in links.items()}
         self._call_queues = {
@@ -121,13 +120,13 @@ class Scheduler:
     def why_unteachable(self, query: Query) -> str | None:
         """Returns why examples would not change this query's answers, if that is known."""
         if not query.taught_values:
-            return "only a yes_no or choice query can be taught, and not one with each or frames"
+            return "only a yes_no or choice query can be taught, and not one with frames"
         if (info := self._lane_of(query).link.info) and not info.has_features:
             return f"this model cannot be taught, since the {info.runner} runner gives no image features"
         return None
 
-    async def _features_of(self, query: Query, jpeg: bytes) -> Features:
-        """Returns what the query's model sees in its crop of a picture. Raises InputError."""
+    async def _read_example(self, query: Query, jpeg: bytes) -> Result:
+        """Asks a query about an example, and returns the output with its features. Raises InputError."""
         await self._lane_of(query).loaded()
         if cause := self.why_unteachable(query):
             raise InputError("bad_query", cause)
@@ -137,8 +136,7 @@ class Scheduler:
             await call.ask([LocalImage(lambda: crop.cut(whole.pixels()))], branch, query.model)
             while not isinstance(event := await call.next_event(), Result):
                 pass
-        assert event.features is not None
-        return event.features
+        return event
 
     def _call_queue(self, model: str | None, locates: bool, *, can_wait: bool = True) -> CallQueue:
         """Returns a model's queue. Clients wait only for a detector, or they would fill `max_calls`."""

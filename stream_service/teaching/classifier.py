@@ -1,53 +1,60 @@
-"""A classifier that is fitted to a few examples' features."""
+"""The classifiers that are fitted to a few examples: one for whole frames, and one for objects' crops."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engine import Result
 from stream_service.queries.examples import Value
 
-Features = NDArray[np.float16]  # [cells, width]: the image tokens, on their grid
+Labelled = Sequence[tuple[Result, Value]]  # the model's output for each example, with its features
 Matrix = NDArray[np.float64]
 
 _RIDGE = 0.02  # about what noise adds to the distance between two frames of a still scene
 _SHARPNESS = 5.0  # turns scores, which are 1 for an example's own value and 0 for the others, into logits
-# The cosines with some example that half, and a quarter, of a familiar picture's cells reach. What moves in a
+_UNFAMILIAR_CONFIDENCE = 0.2  # what an unfamiliar image keeps of its distance from even odds
+
+# The cosines with some example that half, and a quarter, of a familiar frame's cells reach. What moves in a
 # scene changes some cells, while darkness or a turned camera changes them all.
 _FAMILIAR = np.array([0.62, 0.76])
 _VARIED_SLACK, _ENOUGH_TO_JUDGE = 0.1, 4  # examples that are unlike each other lower those bounds
-_UNFAMILIAR_CONFIDENCE = 0.2  # what an unfamiliar picture keeps of its distance from even odds
+# A cell is steady if all examples have the first cosine there, and changed if none has the second.
+_STEADY, _CHANGED, _ENOUGH_CHANGED = 0.4, 0.15, 3
 _IDENTICAL, _ALIKE = 0.98, 0.9  # mean cosines
 _MOST_NUMBERS_IN_A_CELL = 16_384  # of all examples together, which bounds a frame's cost
 
+_BANDS = 4  # of an object's crop, from its top to its bottom
+_LOOKS_WEIGHT, _ANSWER_WEIGHT = 10.0, 0.01  # in the likeness of two objects
+_FAMILIAR_SPREADS = 1.2  # an object may be this many times as far from all examples as any two of those are
+_SAME_CROP = 0.999  # a mean cosine
 
-class Classifier:
-    """A ridge regression whose kernel is the mean cosine between two pictures' cells at the same place."""
 
-    def __init__(self, examples: Sequence[tuple[Features, Value]], values: Sequence[Value]) -> None:
-        self._values, self._shape = values, examples[0][0].shape
-        self._fold = math.ceil(len(examples) * self._shape[1] / _MOST_NUMBERS_IN_A_CELL)
-        self._cells = np.stack([self._unit(each) for each, _ in examples], 1)  # [cells, examples, width]
-        cosines = self._cells @ self._cells.swapaxes(1, 2)  # [cells, examples, examples]
-        self._kernel: Matrix = cosines.mean(0, dtype=float)
+class Classifier(ABC):
+    """A ridge regression on the likeness of two images. `kernel` has that of each two examples."""
+
+    def __init__(self, examples: Labelled, values: Sequence[Value], kernel: Matrix) -> None:
+        self._values, self._kernel = values, kernel
         self._labels = np.array([values.index(value) for _, value in examples])
         self._targets = np.eye(len(values))[self._labels]  # [examples, values]
-        self._weights, self._bias = _fit(self._kernel, self._targets)
-        self._familiar = _FAMILIAR
-        if len(examples) >= _ENOUGH_TO_JUDGE:
-            among = [_familiarity(np.delete(cosines[:, i], i, 1)) for i in range(len(examples))]
-            self._familiar = np.minimum(_FAMILIAR, np.median(among, 0) - _VARIED_SLACK)
+        self._weights, self._bias = _fit(kernel, self._targets)
 
-    def predict(self, features: Features) -> tuple[dict[Value, float], bool]:
-        """Returns each value's probability, and whether the picture is unlike all the examples."""
-        even = 1 / len(self._values)
-        if features.shape != self._shape:
-            return dict.fromkeys(self._values, even), True
-        cosines = (self._cells @ self._unit(features)[:, :, None])[:, :, 0]  # [cells, examples]
-        odds = np.exp(_SHARPNESS * (cosines.mean(0) @ self._weights + self._bias))
-        shares = odds / odds.sum()
-        if is_unfamiliar := bool((_familiarity(cosines) < self._familiar).any()):
+    @abstractmethod
+    def _compare(self, output: Result) -> tuple[Matrix, bool]:
+        """Returns an image's likeness to each example, and whether it is unfamiliar."""
+
+    @abstractmethod
+    def contradictions(self) -> list[tuple[int, int]]:
+        """Returns the pairs of examples that look the same, and have different values."""
+
+    def predict(self, output: Result) -> tuple[dict[Value, float], bool]:
+        """Returns each value's probability, and whether the image is unlike all the examples."""
+        likeness, is_unfamiliar = self._compare(output)
+        odds = np.exp(_SHARPNESS * (likeness @ self._weights + self._bias))
+        shares, even = odds / odds.sum(), 1 / len(self._values)
+        if is_unfamiliar:
             shares = even + _UNFAMILIAR_CONFIDENCE * (shares - even)
         return dict(zip(self._values, shares.tolist(), strict=True)), is_unfamiliar
 
@@ -62,8 +69,38 @@ class Classifier:
         pairs = zip(guesses, self._labels, strict=True)
         return [bool(guess == label) if totals[label] > 1 else None for guess, label in pairs]
 
+
+class FrameClassifier(Classifier):
+    """For a fixed view. Two frames' likeness is the mean cosine between their cells at the same place."""
+
+    def __init__(self, examples: Labelled, values: Sequence[Value]) -> None:
+        self._shape = features_of(examples[0][0]).shape
+        self._fold = math.ceil(len(examples) * self._shape[1] / _MOST_NUMBERS_IN_A_CELL)
+        self._cells = np.stack([self._unit(each) for each, _ in examples], 1)  # [cells, examples, width]
+        cosines = self._cells @ self._cells.swapaxes(1, 2)  # [cells, examples, examples]
+        super().__init__(examples, values, cosines.mean(0, dtype=float))
+        self._is_steady = cosines.min((1, 2)) > _STEADY  # [cells]
+        self._familiar = _FAMILIAR
+        if len(examples) >= _ENOUGH_TO_JUDGE:
+            among = [_familiarity(np.delete(cosines[:, i], i, 1)) for i in range(len(examples))]
+            self._familiar = np.minimum(_FAMILIAR, np.median(among, 0) - _VARIED_SLACK)
+
+    def _compare(self, output: Result) -> tuple[Matrix, bool]:
+        if features_of(output).shape != self._shape:
+            return self._kernel.mean(0), True
+        cosines = (self._cells @ self._unit(output)[:, :, None])[:, :, 0]  # [cells, examples]
+        is_other_view = bool((_familiarity(cosines) < self._familiar).any())
+        return cosines.mean(0), is_other_view or self._has_changed_elsewhere(cosines.max(1) < _CHANGED)
+
+    def _has_changed_elsewhere(self, has_changed: NDArray[np.bool_]) -> bool:
+        """Returns whether a frame is new mainly where all examples agree, so that its answer ignores that.
+
+        A stranger in the place where the examples show people is new there too, and gets their answer.
+        """
+        steady, varying = has_changed[self._is_steady].sum(), has_changed[~self._is_steady].sum()
+        return bool(steady >= max(_ENOUGH_CHANGED, varying))
+
     def contradictions(self) -> list[tuple[int, int]]:
-        """Returns the pairs of examples that look the same, and have different values."""
         pairs = set()
         for index, cosines in enumerate(self._kernel):
             is_own = self._labels == self._labels[index]
@@ -74,15 +111,61 @@ class Classifier:
                 pairs.add((min(index, rival), max(index, rival)))
         return sorted(pairs)
 
-    def _unit(self, features: Features) -> NDArray[np.float32]:
-        """Returns each cell's direction from the picture's mean, which is mostly its light and colour."""
-        cells = features.astype(np.float32)
+    def _unit(self, output: Result) -> NDArray[np.float32]:
+        """Returns each cell's direction from the frame's mean, which is mostly its light and colour."""
+        cells = features_of(output).astype(np.float32)
         if self._fold > 1:
             width = cells.shape[1] // self._fold
             cells = cells[:, : self._fold * width].reshape(-1, self._fold, width).sum(1)
         cells -= cells.mean(0)
         cells /= np.sqrt(np.einsum("cw,cw->c", cells, cells))[:, None] + 1e-6
         return cells
+
+
+class ObjectClassifier(Classifier):
+    """For objects' crops, which do not line up cell by cell.
+
+    Two objects are alike if they look alike in each of a few bands, and if the model answers alike about
+    them. A few examples' looks alone say less about a stranger than the model's own answer does.
+    """
+
+    def __init__(self, examples: Labelled, values: Sequence[Value]) -> None:
+        self._looks = np.stack([_looks(each) for each, _ in examples])
+        self._answers = np.stack([_log_odds(each) for each, _ in examples])
+        self._cosines = self._looks @ self._looks.T
+        kernel = _LOOKS_WEIGHT * self._cosines + _ANSWER_WEIGHT * self._answers @ self._answers.T
+        super().__init__(examples, values, kernel)
+        self._familiar = 1 - _FAMILIAR_SPREADS * (1 - self._cosines.min())
+
+    def _compare(self, output: Result) -> tuple[Matrix, bool]:
+        cosines = self._looks @ _looks(output)
+        likeness = _LOOKS_WEIGHT * cosines + _ANSWER_WEIGHT * self._answers @ _log_odds(output)
+        return likeness, bool(cosines.max() < self._familiar)
+
+    def contradictions(self) -> list[tuple[int, int]]:
+        is_pair = (self._cosines > _SAME_CROP) & (self._labels[:, None] != self._labels)
+        return [(first, second) for first, second in np.argwhere(np.triu(is_pair)).tolist()]
+
+
+def features_of(output: Result) -> NDArray[np.float16]:
+    assert output.features is not None
+    return output.features
+
+
+def _looks(output: Result) -> Matrix:
+    """Returns a unit vector of each band's mean cell. It has the same length for crops of any shape."""
+    cells = features_of(output).repeat(_BANDS, 0)  # so that any number of them divides evenly
+    bands: Matrix = cells.reshape(_BANDS, -1, cells.shape[1]).mean(1, dtype=float)
+    bands /= math.sqrt(_BANDS) * np.linalg.norm(bands, axis=1, keepdims=True) + 1e-9
+    return bands.ravel()
+
+
+def _log_odds(output: Result) -> Matrix:
+    """Returns the logarithm of the model's probability for each value, less their mean."""
+    yes = output.probability or 0.0
+    shares = [share for _, share in sorted((output.probabilities or {}).items())] or [1 - yes, yes]
+    logarithms: Matrix = np.log(np.maximum(shares, 1e-6))
+    return logarithms - float(logarithms.mean())
 
 
 def _familiarity(cosines: NDArray[np.float32]) -> NDArray[np.float32]:

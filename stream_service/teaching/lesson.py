@@ -2,17 +2,18 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, cast
 
+from engine import Result
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.queries.examples import Example, Value
 from stream_service.queries.spec import Query
 from stream_service.sources.faults import PreparationError
-from stream_service.teaching.classifier import Classifier, Features
+from stream_service.teaching.classifier import Classifier, FrameClassifier, ObjectClassifier, features_of
 
-FeaturesOf = Callable[[Query, bytes], Awaitable[Features]]  # of a JPEG. It raises InputError
+ReadExample = Callable[[Query, bytes], Awaitable[Result]]  # asks about a JPEG, with features
 
 _RETRY_S = 5.0
 
@@ -28,21 +29,22 @@ class LessonReport(NamedTuple):
 class Lesson:
     """Holds for one model and one crop. `on_change` is called when the query no longer has to wait."""
 
-    def __init__(self, query: Query, features_of: FeaturesOf, on_change: Callable[[], None]) -> None:
+    def __init__(self, query: Query, read_example: ReadExample, on_change: Callable[[], None]) -> None:
         self.query = query
         self.classifier: Classifier | None = None  # None until every value has an example
         self.is_loading = False  # its first classifier is coming, and the model alone might answer wrongly
         self.failure: str | None = None  # why the model gives no features
-        self._features_of, self._on_change = features_of, on_change
+        self._read_example, self._on_change = read_example, on_change
         self._examples: tuple[Example, ...] = ()
         self._fitted: list[Example] = []  # those in the classifier
-        self._features: dict[str, Features | None] = {}  # by example; None if the model refused its picture
+        self._outputs: dict[str, Result | None] = {}  # by example; None if the model refused its picture
         self._reading: asyncio.Task[None] | None = None
         self._is_settled = asyncio.Event()
 
     def fits(self, query: Query) -> bool:
-        """Returns whether the features hold for this form of the query."""
-        return (query.model, query.crop) == (self.query.model, self.query.crop)
+        """Returns whether what the model said of the examples holds for this form of the query."""
+        asked = ("kind", "prompt", "choices") if query.each else ()  # only objects go by the model's answer
+        return all(getattr(query, f) == getattr(self.query, f) for f in ("model", "crop", "each", *asked))
 
     def update(self, query: Query, examples: tuple[Example, ...]) -> None:
         if (query.taught_values, examples) == (self.query.taught_values, self._examples):
@@ -50,10 +52,10 @@ class Lesson:
             return
         self.close()
         self.query, self._examples = query, examples
-        self._features = {each.id: self._features[each.id] for each in examples if each.id in self._features}
+        self._outputs = {each.id: self._outputs[each.id] for each in examples if each.id in self._outputs}
         self._fit()
         usable = [each for each in examples if each.value in query.taught_values]
-        unread = [each for each in usable if each.id not in self._features]
+        unread = [each for each in usable if each.id not in self._outputs]
         if unread and self._covers_all_values(usable):
             self.is_loading = not (self.classifier or self.failure)
             self._is_settled.clear()
@@ -70,20 +72,29 @@ class Lesson:
         while not self._is_settled.is_set():
             await self._is_settled.wait()
 
-    def apply(self, event: ResultEvent, features: Features | None) -> None:
-        """Replaces a result's answer with the taught one."""
-        if self.failure:
-            event["warning"] = f"The examples are not used: {self.failure}"
-        if not self.classifier or features is None:
-            return
-        shares, is_unfamiliar = self.classifier.predict(features)
+    def apply(self, event: ResultEvent, output: Result) -> None:
+        """Replaces a result's answer with the taught one. With `each`, its objects already have theirs."""
+        if not self.classifier:
+            if self.failure:
+                event["warning"] = f"The examples are not used: {self.failure}"
+        elif self.query.each:
+            event["taught"] = True
+        else:
+            event.update(cast(ResultEvent, self.answer(event, output)))
+
+    def answer(self, untaught: Mapping[str, Any], output: Result) -> dict[str, Any]:
+        """Returns the fields that the examples change in an answer about a frame or an object."""
+        if not self.classifier or output.features is None:
+            return {}
+        shares, is_unfamiliar = self.classifier.predict(output)
         value = max(shares, key=shares.__getitem__)
-        event["untaught"] = {"value": event["value"], "probability": event["probability"]}
-        event["value"], event["probability"] = value, shares[value if self.query.choices else True]
-        event["taught"], event["unfamiliar"] = True, is_unfamiliar
-        if self.query.choices:
-            event["probabilities"] = {str(choice): share for choice, share in shares.items()}
-        event.pop("warning", None)  # the examples that it has read are in use
+        return {
+            "value": value,
+            "probability": shares[value if self.query.choices else True],
+            "untaught": {"value": untaught["value"], "probability": untaught["probability"]},
+            "taught": True,
+            "unfamiliar": is_unfamiliar,
+        } | ({"probabilities": shares} if self.query.choices else {})
 
     def report(self) -> LessonReport:
         warnings = [f"The examples are not used: {self.failure}"] if self.failure else []
@@ -93,7 +104,7 @@ class Lesson:
                 warnings.append(
                     f"Example {numbers[each.id]} is not used: the question no longer has its answer."
                 )
-            elif self.classifier and each.id in self._features and each not in self._fitted:
+            elif self.classifier and each.id in self._outputs and each not in self._fitted:
                 warnings.append(
                     f"Example {numbers[each.id]} is not used: it is unreadable, or has another shape."
                 )
@@ -112,8 +123,8 @@ class Lesson:
         while True:
             try:
                 for each in unread:
-                    if each.id not in self._features:
-                        self._features[each.id] = await self._features_or_none(each)
+                    if each.id not in self._outputs:
+                        self._outputs[each.id] = await self._output_or_none(each)
                 self._settle(None)
                 return
             except InputError as error:
@@ -123,9 +134,9 @@ class Lesson:
                     return
             await asyncio.sleep(_RETRY_S)
 
-    async def _features_or_none(self, example: Example) -> Features | None:
+    async def _output_or_none(self, example: Example) -> Result | None:
         try:
-            return await self._features_of(self.query, example.jpeg)
+            return await self._read_example(self.query, example.jpeg)
         except InputError as error:
             if error.code in ("bad_frame", "limit_exceeded") and not isinstance(error, PreparationError):
                 return None
@@ -139,16 +150,15 @@ class Lesson:
 
     def _fit(self) -> None:
         values = self.query.taught_values
-        read = [
-            (each, features)
-            for each in self._examples
-            if each.value in values and (features := self._features.get(each.id)) is not None
-        ]
-        shapes = Counter(features.shape for _, features in read).most_common(1)
-        read = [(each, features) for each, features in read if features.shape == shapes[0][0]]
-        self._fitted, self.classifier = [each for each, _ in read], None
+        usable = (each for each in self._examples if each.value in values)
+        read = {each: output for each in usable if (output := self._outputs.get(each.id))}
+        if read and not self.query.each:  # frames are compared cell by cell
+            ((usual, _),) = Counter(features_of(output).shape for output in read.values()).most_common(1)
+            read = {each: output for each, output in read.items() if features_of(output).shape == usual}
+        self._fitted, self.classifier = list(read), None
         if self._covers_all_values(self._fitted):
-            self.classifier = Classifier([(features, each.value) for each, features in read], values)
+            kind = ObjectClassifier if self.query.each else FrameClassifier
+            self.classifier = kind([(output, each.value) for each, output in read.items()], values)
 
     def _covers_all_values(self, examples: list[Example]) -> bool:
         given: set[Value] = {each.value for each in examples}

@@ -13,7 +13,7 @@ from stream_service.streams.listeners import Answer, LocalListener
 from stream_service.streams.stream import Stream
 from stream_service.tasks import wait_at_most
 from stream_service.teaching.frames import KeptFrames
-from stream_service.teaching.lesson import FeaturesOf, Lesson, LessonReport
+from stream_service.teaching.lesson import Lesson, LessonReport, ReadExample
 
 _SETTLE_S = 30.0
 # Recent frames are shared out among the streams. A camera's are decoded, and so far larger than pushed ones.
@@ -23,8 +23,10 @@ _RECENT_IN_ALL, _RECENT_OF_A_CAMERA, _RECENT_AT_LEAST = 32, 8, 2
 class Teacher(LocalListener):
     """Keeps a lesson for each query that has examples. `on_change` has a stream take up its `lessons`."""
 
-    def __init__(self, features_of: FeaturesOf, on_change: Callable[[Stream], None], limits: Limits) -> None:
-        self._features_of, self._on_change, self._limits = features_of, on_change, limits
+    def __init__(
+        self, read_example: ReadExample, on_change: Callable[[Stream], None], limits: Limits
+    ) -> None:
+        self._read_example, self._on_change, self._limits = read_example, on_change, limits
         self._examples: dict[str, Examples] = {}  # by stream, also of those that are not running
         self._streams: dict[str, Stream] = {}
         self._lessons: dict[str, dict[str, Lesson]] = {}  # by stream and query
@@ -63,7 +65,7 @@ class Teacher(LocalListener):
                 lessons[query.id] = (
                     former.pop(query.id)
                     if is_kept
-                    else Lesson(query, self._features_of, partial(self._on_change, stream))
+                    else Lesson(query, self._read_example, partial(self._on_change, stream))
                 )
                 lessons[query.id].update(query, examples)
         for lesson in former.values():
@@ -82,7 +84,7 @@ class Teacher(LocalListener):
             most = max(_RECENT_IN_ALL // len(self._frames), _RECENT_AT_LEAST)
             if not isinstance(image, LocalImage):
                 most = min(most, _RECENT_OF_A_CAMERA)
-            frames.note(answer.event, answer.received, image, most)
+            frames.note(answer, image, most)
 
     def report(self, stream_id: str, query_id: str) -> tuple[LessonReport, list[ResultEvent]]:
         """Returns how well a query is taught, and the results of the frames to label next."""
@@ -93,20 +95,26 @@ class Teacher(LocalListener):
     async def frame(
         self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool, track: int | None = None
     ) -> bytes:
-        """Returns a kept frame as a JPEG. One that is being labelled is no longer suggested.
+        """Returns a kept frame, or for a query with `each` one object's crop of it, as a JPEG.
 
-        A query that fails, as a refused one does, keeps no frames. Its frame is the stream's newest.
+        What is being labelled is no longer suggested. A query that fails, as a refused one does, keeps no
+        frames, so its frame is the stream's newest.
         """
         stream = self._streams.get(stream_id)
-        newest = stream.newest if stream and query_id in stream.describe()["errors"] else None
+        query = next((q for q in stream.config.queries if q.id == query_id), None) if stream else None
+        if query and bool(query.each) != (track is not None):
+            cause = "needs `object`, the id of the object" if query.each else "has no `each`, so no objects"
+            raise InputError("bad_request", f"this query {cause}", param="object")
+        is_failing = stream and track is None and query_id in stream.describe()["errors"]
+        newest = stream.newest if stream and is_failing else None
         if newest and frame in (None, newest.frame.index):
             try:
                 return await newest.jpeg(PICTURE)
             except ImageLost:
                 raise InputError("not_found", "the stream's frame is gone; try again") from None
-        jpeg = await (frames := self._frames_of(stream_id)).jpeg(query_id, frame)
-        if is_labelled and frame is not None:
-            frames.drop_suggestion(query_id, frame)
+        jpeg = await (frames := self._frames_of(stream_id)).jpeg(query_id, frame, track)
+        if is_labelled:
+            frames.drop_suggestion(query_id, frame, track)
         return jpeg
 
     def _frames_of(self, stream_id: str) -> KeptFrames:

@@ -1,14 +1,16 @@
 """Teaching on the page: in the live view, on the wall and on an alert."""
 
 import re
+from itertools import repeat
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.page import PERSON, edit_results, open_live, sending, until
-from tests.support.pictures import decode
+from tests.support.pictures import decode, write_clip
 from tests.support.waiting import wait_for
+from tests.support.walkers import scene as figures
 
 pytestmark = pytest.mark.peers
 
@@ -149,3 +151,37 @@ def test_the_examples_of_a_dropped_question_can_be_seen_and_deleted(page, fake_s
         item.get_by_role("button", name="Delete the examples").click()
         expect(item).to_have_count(0)
         assert "barn" not in fake_server.http.get("/v1/examples").text
+
+
+def test_an_object_is_taught_by_its_alert_or_by_picking_it(page, fake_server):
+    find = {"id": "figures", "kind": "detect", "prompt": "figure"}
+    red = {"id": "red", "kind": "yes_no", "prompt": "Is it red?", "each": "figures"}
+    with (
+        fake_server.put("site", queries=[find, red | {"alert": {"equals": False, "min_probability": 0.1}}]),
+        sending(fake_server, "site", pictures=repeat(figures((30, 40)))),
+    ):
+        page.goto(f"{fake_server.url}/#alerts?stream=site")
+        press(page, "This is right")
+        page.get_by_role("link", name="See the examples").click()
+        expect(page.locator("#examples li")).to_have_count(1)
+        press(page, "Teach #1")
+        expect(page.locator("#judging .reply")).to_contain_text("Object #1. Which is right?")
+        press(page.locator("#judging .reply"), "Yes")
+        expect(page.locator("#judging .reply")).to_contain_text("Stored as an example of “Yes”")
+        listed = fake_server.http.get("/v1/streams/site/queries/red/examples").json()["examples"]
+        assert all(decode(fake_server.http.get(each["picture"]).content).shape[1] < 40 for each in listed)
+
+
+def test_each_video_file_has_its_own_examples(page, fake_server, tmp_path):
+    first, second = (write_clip(tmp_path / f"{level}.mp4", [scene(level)] * 10) for level in (220, 40))
+    open_live(page, fake_server)
+    press(page, "A person?")
+    page.locator("#file").set_input_files(second)
+    expect(page.locator("#answer")).to_have_text(re.compile("^No"))
+    page.wait_for_timeout(900)  # a click just after a change is not taken as a verdict
+    press(page, "This is right")
+    expect(page.locator("#examples li")).to_have_count(1)
+    for file, answer, needs in [(first, "^Yes", "of “No” and “Yes”"), (second, "^No", "of “Yes”")]:
+        page.locator("#file").set_input_files(file)
+        expect(page.locator("#answer")).to_have_text(re.compile(answer))
+        expect(page.locator("#teaching-progress")).to_contain_text(needs)

@@ -8,7 +8,7 @@ const SPELLED = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ð: "
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const locates = ({ kind }) => kind === "detect" || kind === "point";
 /** Returns whether a query is of a sort that examples can correct. */
-export const takesExamples = (query) => ["yes_no", "choice"].includes(query?.kind) && !query.each && !(query.frames > 1);
+export const takesExamples = (query) => ["yes_no", "choice"].includes(query?.kind) && !(query.frames > 1);
 export const nameOf = (stream) => stream.name ?? stream.id;
 
 /** Returns a length of time in its two largest units, such as "1 min 5 s". */
@@ -62,7 +62,7 @@ export const untaughtText = ({ kind, taught, untaught }) => (taught && untaught 
 
 export const timeText = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
-export const objectAnswerText = ({ kind }, { value, probability }) => valueText({ kind, value, probability });
+export const objectAnswerText = ({ kind }, { value, probability, unfamiliar }) => (unfamiliar ? "Unfamiliar" : valueText({ kind, value, probability }));
 
 function valueText({ kind, value, probability, finish }) {
   const share = (part) => ((probability ?? null) === null ? "" : ` (${percent(part)})`);

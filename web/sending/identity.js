@@ -3,13 +3,22 @@
 import { load, loadShared, store } from "../common/stored.js";
 
 const HANDOVER_MS = 500; // after a reload, the former page may still hold the tab's name for a moment
+const HASHED_BYTES = 65536; // at each end of a file
 
 const tabName = claimName();
 
 /** Resolves to the id of the stream for a source: `{file}`, `{deviceId}`, or `{}` for the default camera. */
 export async function ownStreamId({ file, deviceId }) {
-  return [await tabName, file ? "file" : deviceId?.replace(/\W/g, "").slice(0, 6)].filter(Boolean).join("-");
+  return [await tabName, file ? `file${await hashOf(file)}` : deviceId?.replace(/\W/g, "").slice(0, 6)].filter(Boolean).join("-");
 }
+
+/** Resolves to a few characters that tell a file from others, whatever it is called. Examples belong to a stream. */
+async function hashOf(file) {
+  const ends = await new Blob([file.slice(0, HASHED_BYTES), file.slice(-HASHED_BYTES)]).arrayBuffer();
+  return new Uint8Array(ends).reduce((hash, byte) => (Math.imul(hash, 16777619) ^ byte) >>> 0, file.size).toString(36);
+}
+
+export const isFileStream = (id) => /^page-\d+-file/.test(id);
 
 /** Returns whether a stream is one that this browser sends. */
 export const isOwnStream = (id) => loadShared("tabs", []).some((tab) => id === tab || id.startsWith(`${tab}-`));
@@ -19,7 +28,7 @@ export function ownStreamName(id) {
   const [, tab, source] = id.match(/^(page-\d+)(?:-(\w+))?$/) ?? [];
   if (!tab) return undefined;
   const place = loadShared("tabs", []).indexOf(tab);
-  const what = source === "file" ? "Video file" : source ? `Webcam ${source}` : "Webcam";
+  const what = isFileStream(id) ? `Video file ${source.slice(4, 8)}`.trim() : source ? `Webcam ${source}` : "Webcam";
   return place < 0 ? `${what} of another browser (${tab.slice(-4)})` : what + (place ? `, tab ${place + 1}` : "");
 }
 

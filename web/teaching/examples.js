@@ -16,15 +16,16 @@ export class Examples {
     return request(this.path);
   }
 
-  /** `picture` is `{frame}`, `{alert}` or `{image_url}`. */
+  /** `picture` is `{frame}`, `{frame, object}`, `{alert}` or `{image_url}`. */
   add(value, picture) {
     return request(this.path, "POST", { value, ...picture }, {}, STORING_MS);
   }
 
-  /** Returns an answered frame as `{image_url}`, or null if it cannot be had. The service keeps only the last few. */
-  async copyFrame(frame) {
+  /** Returns an answered frame, or one object of it, as `{image_url}`, or null if it cannot be had. The service keeps only the last few. */
+  async copyFrame({ frame, object }) {
     try {
-      const response = await fetch(`v1/${this.framesPath}/${frame}`, { signal: AbortSignal.timeout(COPYING_MS) });
+      const path = `v1/${this.framesPath}/${frame}${object === undefined ? "" : `?object=${object}`}`;
+      const response = await fetch(path, { signal: AbortSignal.timeout(COPYING_MS) });
       return response.ok ? { image_url: await dataUrlOf(await response.blob()) } : null;
     } catch {
       return null;

@@ -1,7 +1,7 @@
 // Draws a question's examples, and the frames that are worth labelling next.
 
 import { keptParts, make, quietButton, setChildren } from "../common/dom.js";
-import { answerText, timeText, valueName } from "../common/words.js";
+import { objectAnswerText, timeText, valueName } from "../common/words.js";
 import { localLink } from "../service/api.js";
 
 /** A list of pictures. An item whose key stays keeps its element, and so its picture and the focus. */
@@ -39,8 +39,8 @@ export function suggestionItem(suggestion, query, values, onLabel) {
   return make(
     "li",
     {},
-    pictureOf(suggestion.picture, `The frame of ${time}`),
-    make("p", { className: "question" }, `${time} · ${suggestion.unfamiliar ? "Unfamiliar" : answerText({ ...suggestion, kind: query.kind })}`),
+    pictureOf(suggestion.picture, `${suggestion.object ? `Object #${suggestion.object}` : "The frame"} of ${time}`),
+    make("p", { className: "question" }, `${time} · ${objectAnswerText(query, suggestion)}`),
     make("div", { className: "row", role: "group", ariaLabel: `The right answer at ${time}` }, ...values.map(label)),
   );
 }

@@ -4,7 +4,7 @@ import { element, keptParts, make, quietButton, setChildren } from "../common/do
 import { every } from "../common/waiting.js";
 import { count } from "../common/words.js";
 import { storedOwnQueries } from "../questions/own.js";
-import { isOwnStream, ownStreamName } from "../sending/identity.js";
+import { isFileStream, isOwnStream, ownStreamName } from "../sending/identity.js";
 import { cameras, request } from "../service/api.js";
 import { showFailure } from "../service/errors.js";
 import { Examples } from "./examples.js";
@@ -20,7 +20,7 @@ async function load() {
   const [listed, streams] = await Promise.all([request("examples"), cameras()]).catch(() => []);
   if (!listed) return;
   const own = storedOwnQueries().map(({ id }) => id); // these run again with the webcam
-  const left = listed.queries.filter(({ stream, query, running }) => !running && !(isOwnStream(stream) && own.includes(query)));
+  const left = listed.queries.filter(({ stream, query, running }) => !running && !(isOwnStream(stream) && !isFileStream(stream) && own.includes(query)));
   const sourceOf = (id) => ownStreamName(id) ?? streams.find((stream) => stream.id === id)?.name ?? id;
   items = keptParts(items, left, JSON.stringify, (each) => itemOf(each, sourceOf(each.stream)));
   setChildren(element("leftover-list"), [...items.values()]);

@@ -78,7 +78,7 @@ export class Teaching {
 
   #showSuggestions(suggestions, query) {
     this.#suggestions.show(suggestions, (each) => {
-      const item = suggestionItem(each, query, valuesOf(query), (value) => this.#label(item, each.frame, value));
+      const item = suggestionItem(each, query, valuesOf(query), (value) => this.#label(item, each, value));
       return item;
     });
     element("suggestions-title").hidden = !suggestions.length;
@@ -102,10 +102,10 @@ export class Teaching {
   }
 
   /** The item stays in its place until the pointer has left, so that a second click labels no other frame. */
-  async #label(item, frame, value) {
+  async #label(item, { frame, object }, value) {
     element("teaching-title").focus({ preventScroll: true });
     item.inert = true;
-    item.inert = await this.#change((examples) => examples.add(value, { frame }));
+    item.inert = await this.#change((examples) => examples.add(value, { frame, object: object ?? undefined }));
   }
 
   /** Changes the examples and shows the error, if any. Returns whether it worked. */

@@ -1,6 +1,6 @@
 // The buttons with which the user says that an answer is right or wrong, which stores its picture as an example.
 
-import { make, quietButton, setText } from "../common/dom.js";
+import { keptParts, make, quietButton, setChildren, setText } from "../common/dom.js";
 import { questionText, valueName } from "../common/words.js";
 import { localLink } from "../service/api.js";
 import { showFailure } from "../service/errors.js";
@@ -12,11 +12,13 @@ const FRAME_GONE = ["Not stored: the service no longer has the frame that was sh
 export class Verdict {
   #right = quietButton("This is right", () => this.#judge(true));
   #wrong = quietButton("This is wrong", () => this.#judge(false));
+  #objects = make("span", { className: "row" }); // with `each`, a button for each object takes the place of those two
+  #objectButtons = new Map();
   #note = make("p", { className: "question", role: "status" });
   #picture = make("img", { alt: "The example's picture", hidden: true });
   #offers = make("div", { className: "row" });
   #reply = make("div", { className: "reply" }, this.#picture, make("div", {}, this.#note, this.#offers));
-  element = make("div", { className: "verdict row", role: "group", hidden: true }, this.#right, this.#wrong, this.#reply);
+  element = make("div", { className: "verdict row", role: "group", hidden: true, tabIndex: -1 }, this.#right, this.#wrong, this.#objects, this.#reply);
   #shown = null;
   #changedAt = -Infinity;
   #isBusy = false;
@@ -30,7 +32,7 @@ export class Verdict {
 
   /**
    * Takes `{stream, query, value, picture}`, or null to hide the buttons. `picture` is `{frame}` or `{alert}`.
-   * `value` is undefined while there is no answer to judge.
+   * `value` is undefined while there is no answer to judge. A result with `each` has the ids of its `objects` instead.
    */
   show(shown) {
     if (topicOf(shown) !== topicOf(this.#shown)) {
@@ -44,6 +46,11 @@ export class Verdict {
   }
 
   #updateButtons() {
+    const objects = this.#shown?.objects;
+    this.#objectButtons = keptParts(this.#objectButtons, objects ?? [], String, (id) => quietButton(`Teach #${id}`, () => this.#judgeObject(id)));
+    setChildren(this.#objects, [...this.#objectButtons.values()]);
+    this.#objects.hidden = !objects?.length;
+    this.#right.hidden = this.#wrong.hidden = Boolean(objects);
     const isOff = this.#isBusy || this.#shown?.value === undefined;
     this.#right.ariaDisabled = this.#wrong.ariaDisabled = isOff; // unlike `disabled`, it keeps the focus
   }
@@ -57,10 +64,15 @@ export class Verdict {
     return candidates.length === 1 ? this.#store(seen, candidates[0], seen.picture) : this.#ask(seen, candidates);
   }
 
+  #judgeObject(object) {
+    const seen = this.#shown;
+    return this.#ask({ ...seen, picture: { ...seen.picture, object } }, valuesOf(seen.query), `Object #${object}. `);
+  }
+
   /** Lets the user pick a value. The frame is copied first, since the service will have dropped it by then. */
   #ask(seen, values, preface = "") {
     return this.#work(seen, async (examples) => {
-      const picture = seen.picture.alert ? seen.picture : await examples.copyFrame(seen.picture.frame);
+      const picture = seen.picture.alert ? seen.picture : await examples.copyFrame(seen.picture);
       if (!picture) return FRAME_GONE;
       const pick = (value) => quietButton(valueName(value), () => this.#store(seen, value, picture), { className: "chip" });
       const text = `${preface}Which is right?`;
@@ -104,7 +116,7 @@ export class Verdict {
   }
 
   #say(text, { picture, offers = [], error, isTrouble = Boolean(error), takesFocus = false } = {}) {
-    if (this.#offers.contains(document.activeElement)) this.#wrong.focus();
+    if (this.#offers.contains(document.activeElement)) (this.#wrong.hidden ? this.element : this.#wrong).focus();
     if (error) showFailure(this.#note, error, text);
     else setText(this.#note, text);
     this.#note.classList.toggle("trouble", isTrouble);
@@ -118,7 +130,8 @@ export class Verdict {
 /** Returns what `Verdict.show` takes for a question's newest answer. Only one that stands for the present is judged. */
 export function shownAnswer(stream, query, answer, isLive) {
   const result = answer?.isCurrent(isLive) ? answer.result : undefined;
-  return { stream, query, value: result?.value ?? undefined, picture: { frame: result?.frame } };
+  const shown = { stream, query, picture: { frame: result?.frame } };
+  return query.each ? { ...shown, objects: (result?.value ?? []).map(({ id }) => id) } : { ...shown, value: result?.value ?? undefined };
 }
 
 const topicOf = (shown) => shown && JSON.stringify([shown.stream, shown.query.id, shown.query.prompt, valuesOf(shown.query)]);

@@ -124,7 +124,7 @@ def test_a_taught_answer_drives_rules_and_when(server):
             "did you mean 'open'",
         ),
         (GATE | {"kind": "ask"}, {"value": True}, 400, "only a yes_no or choice"),
-        (GATE | {"frames": 2}, {"value": True}, 400, "each or frames"),
+        (GATE | {"frames": 2}, {"value": True}, 400, "not one with frames"),
         (GATE | {"id": "other"}, {"value": True}, 404, "no query 'gate'"),
     ],
 )

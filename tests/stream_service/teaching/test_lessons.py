@@ -2,11 +2,21 @@
 
 import json
 
+import numpy as np
+import pytest
+
 from tests.stream_service.api.test_examples import EXAMPLES, GATE, ask, data_url, teach, watching, yard
-from tests.support.pictures import decode, encode, looks_like, write_clip
-from tests.support.service import serving, vlmstream
+from tests.support.pictures import decode, encode, flat, looks_like, write_clip
+from tests.support.service import next_event, serving, vlmstream
+from tests.support.walkers import scene
 
 FILE_EXAMPLES = "[{image: pictures/shut.png, value: no}, {image: pictures/open.png, value: yes}]"
+
+
+@pytest.fixture(scope="module")
+def fake_server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("fake") / "log", fake=True) as server:
+        yield server
 
 
 def write_pictures(folder):
@@ -83,3 +93,62 @@ def test_watch_is_taught_by_its_queries_file(tmp_path):
     assert run.returncode == 2 and "open.png cannot be read" in run.stderr
     (tmp_path / "pictures" / "open.png").unlink()
     assert "there is no example picture" in vlmstream("watch", clip, "--queries", file, fake=True).stderr
+
+
+def test_a_query_with_each_is_taught_by_its_objects_crops(fake_server):
+    server, pair = fake_server, scene((30, 40), (130, 40))  # a red figure and a green one
+    figures = {"id": "figures", "kind": "detect", "prompt": "figure"}
+    red = GATE | {"prompt": "Is it red?", "each": "figures"}
+
+    def answers(picture):
+        """Shows a picture until both figures have been asked about, and returns the last frame's objects."""
+        for _ in range(4):
+            socket.send(encode(picture))
+            while (event := next_event(socket, "result"))["query"] != "gate":
+                pass
+        return event["frame"], sorted(event["value"], key=lambda found: found["x_min"])
+
+    with server.put("yard", queries=[figures, red]), server.socket("yard") as socket:
+        frame, (left, right) = answers(pair)
+        for body, status in [({}, 400), ({"object": 99}, 404)]:
+            refusal = server.http.post(EXAMPLES, json={"value": True, "frame": frame, **body})
+            assert (refusal.status_code, refusal.json()["error"]["param"]) == (status, "object")
+        example = teach(server, True, frame=frame, object=left["id"])
+        crop = decode(server.http.get(example["picture"]).content)
+        assert crop.shape[1] < 40 and crop[..., 0].mean() > crop[..., 1].mean() + 40
+        teach(server, False, frame=frame, object=right["id"])
+
+        _, found = answers(pair)
+        assert [(f["value"], f["taught"], f["unfamiliar"]) for f in found] == [
+            (True, True, False),
+            (False, True, False),
+        ]
+        assert found[0]["untaught"]["value"] == left["value"]
+
+        server.http.delete(EXAMPLES)
+        for value, shade in [(True, 0), (False, 12)]:  # two blue crops, which no figure is like
+            teach(server, value, flat(0) + np.uint8([shade, 0, 255]))
+        ruled = red | {"alert": {"min_probability": 0.3}}
+        server.http.put("/v1/streams/yard/queries/gate", json=ruled).raise_for_status()
+        _, found = answers(pair)
+        assert all(each["unfamiliar"] and each["probability"] > 0.3 for each in found)
+        assert server.stream("yard")["alerting"] == []
+        (suggestion,) = server.http.get(EXAMPLES).json()["suggestions"]
+        assert decode(server.http.get(suggestion["picture"]).content).shape[1] < 40
+        teach(server, True, frame=suggestion["frame"], object=suggestion["object"])
+        assert server.http.get(EXAMPLES).json()["suggestions"] == []
+
+
+def test_a_change_where_all_the_examples_agree_is_unfamiliar(fake_server):
+    def shelf(*bottles):
+        picture = yard(0)
+        for left in bottles:
+            picture[32:112, left : left + 16] = (20, 60, 250)
+        return picture
+
+    with watching(fake_server) as socket:
+        for value, picture in [(False, shelf(16, 64, 96)), (True, shelf(64, 96))] * 2:
+            teach(fake_server, value, picture)
+        assert not ask(socket, shelf(16, 64, 96))["unfamiliar"]
+        result = ask(socket, shelf(16, 64))
+        assert result["value"] or result["unfamiliar"]
