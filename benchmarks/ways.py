@@ -131,7 +131,8 @@ async def _through_stream(service, open_sender, case, frames):
             answered.clear()
             sent_at[index] = time.monotonic()
             await sender.send(index)
-            if not case.is_live:
+            has_answer = index > 0 or any(query.get("frames", 1) == 1 for query in case.queries)
+            if has_answer and not case.is_live:  # a window waits for its second frame
                 await wait_at_most(_PATIENCE_S if is_socket or results else _CODEC_S, answered.wait())
         with suppress(TimeoutError):
             while not (results and results[-1]["frame"] == index and answered.is_set()):

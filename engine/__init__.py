@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from engine.config import DetectorConfig, DetectorInfo, EngineConfig, EngineInfo, LoadError, Progress
-from engine.events import Box, Event, Point, Result, Reuse, Timing, Token
+from engine.events import Box, Cause, Event, Point, Result, Reuse, Timing, Token
 from engine.request import Boxes, Branch, Choice, Json, Picture, Points, Request, Role, YesNo
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ __all__ = [
     "Box",
     "Boxes",
     "Branch",
+    "Cause",
     "Choice",
     "Detector",
     "DetectorConfig",

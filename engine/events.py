@@ -2,12 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Finish = Literal["stop", "length", "cancelled", "error"]
+
+
+class Cause(Enum):
+    """Why a branch ended with an error."""
+
+    REQUEST = "request"  # the model cannot take it, and would refuse it again
+    MODEL = "model"  # the model failed on it, as for lack of memory or a server's error, and runs on
+    ENGINE = "engine"  # the engine or its process failed, with all its requests
 
 
 class Box(NamedTuple):
@@ -86,6 +95,7 @@ class Result:
     points: tuple[Point, ...] = ()
     prompt_tokens: int = 0
     error: str | None = None
+    cause: Cause | None = None  # of the error
     timing: Timing = Timing()
     reuse: Reuse = Reuse()
     # With `YesNo(measure=True)`: the probability that the model gave yes and no together, unconstrained.

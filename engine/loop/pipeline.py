@@ -11,7 +11,7 @@ from engine.constraints.base import SampleOutput, masks_along
 from engine.constraints.choices import ChoiceScorer, pick
 from engine.constraints.masks import Mask
 from engine.devices.base import Device
-from engine.events import Event, Finish, Token, Usage
+from engine.events import Cause, Event, Finish, Token, Usage
 from engine.execution.runner import ModelRunner
 from engine.execution.slot import DecodeSlot
 from engine.kernels import Kernels
@@ -147,7 +147,7 @@ class Pipeline:
                             enumerate(masks_along(sequence.constraint, sequence.draft, mask), index + 1)
                         )
                 except ValueError as error:
-                    self._finish(sequence, "error", str(error))
+                    self._finish(sequence, "error", str(error), Cause.REQUEST)
         self.runner.finalize(slot, step, masks)
         self.pending = slot
 
@@ -166,7 +166,7 @@ class Pipeline:
                 else:
                     self._accept(sequence, sampled)
             except ValueError as error:
-                self._finish(sequence, "error", str(error))
+                self._finish(sequence, "error", str(error), Cause.REQUEST)
         for row, _, _ in step.segments:
             row.inflight_refs -= 1
             self.planner.retire(row)
@@ -202,11 +202,18 @@ class Pipeline:
             sequence.text += text
             self.events.append(Token(request=sequence.request, branch=sequence.branch, text=text))
 
-    def _finish(self, sequence: Sequence, finish: Finish, error: str | None = None, **findings: Any) -> None:
+    def _finish(
+        self,
+        sequence: Sequence,
+        finish: Finish,
+        error: str | None = None,
+        cause: Cause | None = None,
+        **findings: Any,
+    ) -> None:
         if sequence.stops:
             self._emit(sequence, sequence.stops.held)
         sequence.finalized = True
-        self.events.append(result := sequence.result(finish, error, **findings))
+        self.events.append(result := sequence.result(finish, error, cause, **findings))
         if sequence.prefix.scene and sequence.asked:
             sequence.prefix.scene.remember(sequence.asked, result)
         branches = self.open[sequence.request]
@@ -242,6 +249,8 @@ class Pipeline:
         if isinstance(error, Exception):
             log.error("the engine failed", exc_info=error)
         for branches in self.open.values():
-            self.events += [sequence.result("error", self.fault) for sequence in branches.values()]
+            self.events += [
+                sequence.result("error", self.fault, Cause.ENGINE) for sequence in branches.values()
+            ]
         self.open.clear()
         self.pending = None

@@ -13,7 +13,7 @@ from engine.constraints.base import Constraint
 from engine.constraints.choices import ChoiceScorer
 from engine.constraints.stops import StopStrings
 from engine.constraints.written_regions import WrittenRegions
-from engine.events import Finish, Result, Reuse, Timing
+from engine.events import Cause, Finish, Result, Reuse, Timing
 from engine.loop.owners import Owner
 from engine.request import Branch, Grid, Pixels
 from engine.vision.scene import Scene
@@ -163,7 +163,7 @@ class Sequence(Row):
             self.prompt_end = self.first + len(self.tokens)
             self.position, self.launched_tokens, self.verifying = self.prompt_end - 1, count, False
 
-    def result(self, finish: Finish, error: str | None, **findings: Any) -> Result:
+    def result(self, finish: Finish, error: str | None, cause: Cause | None, **findings: Any) -> Result:
         now = time.perf_counter()
         started = self.prefix.started or self.started or now
         first_token_at = self.first_token_at or now
@@ -178,6 +178,7 @@ class Sequence(Row):
             **(finder.findings() if finder else findings),
             prompt_tokens=self.fork + 1,
             error=error,
+            cause=cause,
             features=self.prefix.features if self.asked and self.asked.features else None,
             reuse=Reuse(
                 patches=self.prefix.patches,

@@ -53,14 +53,16 @@ def main(connection: socket.socket, config: ModelConfig, start: StartRunner) -> 
 
 def _serve(runner: Runner, parent: "_Parent") -> None:
     outgoing, received, sent_limit, sent_at = Outgoing(), 0, -1, 0.0
-    info, is_shared, shared_until = None, False, 0.0
+    info, is_shared, is_low, shared_until, low_until = None, False, False, 0.0, 0.0
     while True:
         if runner.info is not info:  # at the start, and after a fallback or an outage
             parent.send(info := runner.info)
-        if is_shared != (time.monotonic() < shared_until):
-            is_shared = not is_shared
-            at_low_priority(partial(runner.share_cores, is_shared))  # each thread has its own count in torch
-        events, released = outgoing.sift(at_low_priority(runner.tick) if is_shared else runner.tick())
+        now = time.monotonic()
+        if (is_shared, is_low) != (now < shared_until, now < low_until):
+            is_shared, is_low = now < shared_until, now < low_until
+            share = partial(runner.share_cores, is_shared)
+            at_low_priority(share) if is_low else share()  # each thread has its own count in torch
+        events, released = outgoing.sift(at_low_priority(runner.tick) if is_low else runner.tick())
         usage, limit, busy, now = runner.usage, received + runner.credits, runner.busy, time.monotonic()
         if runner.fault:  # the parent fails what is in flight, as it does after a crash
             good = [event for event in events if not (isinstance(event, Result) and event.error)]
@@ -85,6 +87,7 @@ def _serve(runner: Runner, parent: "_Parent") -> None:
                 runner.forget(message.stream)
             elif isinstance(message, ShareCores):
                 shared_until = time.monotonic() + SHARING_S
+                low_until = shared_until if message.is_urgent else low_until
             elif isinstance(message, Attach):
                 attach(message.memory)
 

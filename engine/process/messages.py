@@ -68,6 +68,8 @@ class Forget:
 class ShareCores:
     """Tells a child that other work will fill the cores for the next `SHARING_S`."""
 
+    is_urgent: bool  # the child lowers its priority too
+
 
 @dataclass(frozen=True)
 class Tick:

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from engine.config import EngineInfo, LoadError, ModelConfig, ModelInfo, Progress
-from engine.events import Event, Result, Usage
+from engine.events import Cause, Event, Result, Usage
 from engine.process import child
 from engine.process.arena import Arena, Buffer, Lease, describe
 from engine.process.messages import (
@@ -86,7 +87,7 @@ class ModelProcess(Generic[Info]):
         self._wanted = asyncio.Event()
         self._runner = config.runner  # until a child says which one took the model
         self._has_answered = False  # whether the present child has
-        self._gave_way_at = -math.inf
+        self._gave_way_at = {False: -math.inf, True: -math.inf}  # by urgency
         self._in_flight: dict[str, _InFlight] = {}
         self._branches = BranchPickler()
         self._arena: Arena | None = None
@@ -114,15 +115,15 @@ class ModelProcess(Generic[Info]):
         """Starts a model that loads on demand."""
         self._wanted.set()
 
-    def give_way(self) -> None:
-        """Has a model on the CPU leave room for urgent work. Call it again and again while that lasts.
+    def give_way(self, *, is_urgent: bool) -> None:
+        """Has a model on the CPU leave room for other work. Call it again and again while that lasts.
 
-        The model takes its threads and its priority back soon after the last call.
+        It halves its threads, and for urgent work also lowers its priority, until soon after the last call.
         """
-        is_due = (now := time.monotonic()) > self._gave_way_at + SHARING_S / 3
+        is_due = (now := time.monotonic()) > self._gave_way_at[is_urgent] + SHARING_S / 3
         if is_due and self.info and self.info.device == "cpu":
-            self._gave_way_at = now
-            self._send(ShareCores())
+            self._gave_way_at[is_urgent] = now
+            self._send(ShareCores(is_urgent))
 
     def lease(self) -> Lease | None:
         """Returns shared memory for one picture of a coming request, or None if there is none to be had."""
@@ -239,7 +240,8 @@ class ModelProcess(Generic[Info]):
     def _fail_in_flight(self, reason: str) -> None:
         lost = [(request, branch) for request, work in self._in_flight.items() for branch in work.branches]
         self._in_flight.clear()
-        self.on_output([Result(request=r, branch=b, finish="error", error=reason) for r, b in lost])
+        failed = partial(Result, finish="error", error=reason, cause=Cause.ENGINE)
+        self.on_output([failed(request=request, branch=branch) for request, branch in lost])
 
     async def _read_messages(self, reader: asyncio.StreamReader, watchdog: Watchdog) -> str | None:
         """Handles the child's messages. Returns why it is given up, or None if it ended by itself."""

@@ -10,7 +10,7 @@ import torch
 from engine.config import DetectorConfig, DetectorInfo, EngineConfig, object_name
 from engine.devices.arithmetic import choose_products
 from engine.devices.choose import choose_device, choose_dtype, unused_gpu
-from engine.events import Box, Event, Finish, Point, Result, Reuse, Timing, Usage
+from engine.events import Box, Cause, Event, Finish, Point, Result, Reuse, Timing, Usage
 from engine.models.detection import OwlModel, Search, load_detection_model
 from engine.models.products import Products
 from engine.request import Boxes, Branch, Locate, Picture, Request, Role
@@ -91,7 +91,7 @@ class Detector:
             picture = replace(given, pixels=to_pixels(given.pixels))
         except ValueError as error:
             for index in range(len(request.branches)):
-                self._end(request.id, index, "error", error=str(error))
+                self._end(request.id, index, "error", error=str(error), cause=Cause.REQUEST)
             return
         for index, branch in enumerate(request.branches):
             try:
@@ -99,7 +99,7 @@ class Detector:
                 self._model.check_name(object_name(branch.prompt))
                 self._jobs.setdefault(request.id, _Job(picture, {})).branches[index] = branch
             except ValueError as error:
-                self._end(request.id, index, "error", error=str(error))
+                self._end(request.id, index, "error", error=str(error), cause=Cause.REQUEST)
 
     def cancel(self, request: str, branch: int | None = None) -> None:
         if job := self._jobs.get(request):
@@ -129,7 +129,7 @@ class Detector:
                 log.exception("the detector failed")
                 self.fault = f"the detector failed: {type(error).__name__}: {error}"
                 for index in job.branches:
-                    self._end(request, index, "error", error=self.fault)
+                    self._end(request, index, "error", error=self.fault, cause=Cause.ENGINE)
         events, self._events = self._events, []
         return events
 

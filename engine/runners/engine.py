@@ -10,7 +10,7 @@ import torch
 from engine.config import EngineConfig, EngineInfo, Progress
 from engine.devices.arithmetic import choose_products
 from engine.devices.choose import unused_gpu
-from engine.events import Event, Result, Usage
+from engine.events import Cause, Event, Result, Usage
 from engine.kernels.fused import SwitchableOps
 from engine.loop.compiling import CompilingRequests
 from engine.loop.intake import Intake
@@ -144,7 +144,7 @@ class Engine:
 
     def _refuse(self, request: Request, branch: int, error: ValueError) -> None:
         self._pipeline.events.append(
-            Result(request=request.id, branch=branch, finish="error", error=str(error))
+            Result(request=request.id, branch=branch, finish="error", error=str(error), cause=Cause.REQUEST)
         )
 
     def cancel(self, request: str, branch: int | None = None) -> None:

@@ -374,8 +374,8 @@ def _parse(model: type[Q], written: object, limits: Limits, *, from_file: bool =
         spec = validate(model, written, "bad_stream")
     except InputError as error:
         field = (error.param or "").partition("[")[0]
-        error.code = "bad_query" if field == "queries" else "bad_source" if field == "source" else error.code
-        raise
+        code = "bad_query" if field == "queries" else "bad_source" if field == "source" else error.code
+        raise InputError(code, str(error), param=error.param) from None
     spec.check(limits)
     for index, query in enumerate(() if from_file else spec.queries):
         _refuse_paths(query, f"queries[{index}]")

@@ -12,7 +12,7 @@ from engine import Branch, Event, Picture, Request, Result, Role
 from engine.config import ModelInfo
 from engine.request import Locate
 from stream_service.errors import InputError
-from stream_service.scheduling.lane import Lane, Preparation
+from stream_service.scheduling.lane import Lane, Preparation, error_of
 from stream_service.scheduling.sessions import Session, Sessions
 from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import LocalImage
@@ -74,9 +74,7 @@ class CallQueue:
             call.output.put_nowait(InputError("engine_failed", "the engine stopped, and is starting again"))
 
     def _on_output(self, call: "Call", event: Event) -> None:
-        call.output.put_nowait(
-            self.lane.error_of(event) if isinstance(event, Result) and event.error else event
-        )
+        call.output.put_nowait(error_of(event) if isinstance(event, Result) and event.error else event)
         if isinstance(event, Result):
             self._running.discard(call)
             self._on_result(event)

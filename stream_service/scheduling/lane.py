@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol
 
-from engine import Branch, Event, Request, Result
+from engine import Branch, Cause, Event, Request, Result
 from engine.config import ModelInfo
 from engine.events import Usage
 from engine.process.arena import Lease
@@ -23,6 +23,12 @@ log = logging.getLogger(__name__)
 Preparation = Coroutine[Any, Any, None]  # ends by submitting one request, or none
 
 _SMOOTHING = 0.1
+_CODES: dict[Cause | None, Code] = {Cause.REQUEST: "bad_query", Cause.ENGINE: "engine_failed"}
+
+
+def error_of(result: Result) -> InputError:
+    """Returns what users are told of a failed result."""
+    return InputError(_CODES.get(result.cause, "model_failed"), result.error or result.finish)
 
 
 class ModelLink(Protocol):
@@ -48,7 +54,7 @@ class ModelLink(Protocol):
 
     def want(self) -> None: ...
 
-    def give_way(self) -> None: ...
+    def give_way(self, *, is_urgent: bool) -> None: ...
 
     def lease(self) -> Lease | None: ...
 
@@ -165,13 +171,6 @@ class Lane:
                 info.check_branch(branch)
         except ValueError as error:
             raise InputError("bad_query", str(error)) from None
-
-    def error_of(self, result: Result) -> InputError:
-        info = self.link.info
-        code: Code = (
-            "engine_failed" if not info else "model_failed" if info.runner == "remote" else "bad_query"
-        )
-        return InputError(code, result.error or result.finish)
 
     def _prepared(self, task: asyncio.Task[None]) -> None:
         self._preparing.remove(task)

@@ -6,7 +6,7 @@ from typing import Any
 from engine import Result
 from stream_service.errors import InputError
 from stream_service.queries.answers import to_value
-from stream_service.scheduling.lane import Lane
+from stream_service.scheduling.lane import Lane, error_of
 from stream_service.scheduling.standing import Run, Verdict
 from stream_service.scheduling.window import FrameTile
 from stream_service.sources.faults import PreparationError
@@ -55,7 +55,7 @@ class Outcomes:
     def fail(self, run: Run, output: Result) -> None:
         self._tracking.end_tracks(run.standing.query.id)
         try:
-            self._stream.publish_error(self._lane.error_of(output), run.standing.query.id, run.received)
+            self._stream.publish_error(error_of(output), run.standing.query.id, run.received)
         finally:
             self.end(run)
 

@@ -160,7 +160,7 @@ class Scheduler:
         """Has models that compute on the CPU at once use fewer threads, or each would wait on the other's."""
         if len(computing := [lane for lane in self._lanes.values() if lane.is_computing_on_cpu]) > 1:
             for lane in computing:
-                lane.link.give_way()
+                lane.link.give_way(is_urgent=False)
 
     def _on_model_change(self) -> None:
         """Notices restarts, and the default model's first load, which shows whether it needs the detector."""

@@ -69,7 +69,7 @@ class StreamSchedule:
             self._tracking.offer(newest)
             if not newest.frame.can_wait:  # live tracks are due in milliseconds, and models fill every core
                 for lane in self._lanes.values():
-                    lane.link.give_way()
+                    lane.link.give_way(is_urgent=True)
 
     def offer_unanswered(self, received: ReceivedFrame) -> None:
         for dispatcher in self._dispatchers.values():

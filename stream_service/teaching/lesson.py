@@ -6,16 +6,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 from engine import Result
-from stream_service.errors import InputError
+from stream_service.errors import BadFrame, BadQuery, InputError, LimitExceeded, NotReady
 from stream_service.events import ResultEvent
 from stream_service.queries.examples import Example, Value
 from stream_service.queries.spec import Query
 from stream_service.sources.faults import PreparationError
+from stream_service.tasks import Backoff
 from stream_service.teaching.classifier import Classifier, FrameClassifier, ObjectClassifier, features_of
 
 ReadExample = Callable[[Query, bytes], Awaitable[Result]]  # asks about a JPEG, with features
 
-_RETRY_S = 5.0
+_RETRY_S = 1.0, 5.0  # the first pause and the longest
 
 
 class LessonReport(NamedTuple):
@@ -120,27 +121,28 @@ class Lesson:
         return LessonReport(True, {each.id: right for each, right in checks if right is not None}, warnings)
 
     async def _read(self, unread: list[Example]) -> None:
+        backoff = Backoff(*_RETRY_S)
         while True:
             try:
                 for each in unread:
                     if each.id not in self._outputs:
                         self._outputs[each.id] = await self._output_or_none(each)
-                self._settle(None)
-                return
+                return self._settle(None)
+            except NotReady:
+                pass
+            except BadQuery as error:
+                return self._settle(str(error))
             except InputError as error:
-                if error.code not in ("engine_failed", "not_ready"):  # those pass once it has restarted
-                    self._settle(str(error))
-                if error.code == "bad_query":
-                    return
-            await asyncio.sleep(_RETRY_S)
+                self._settle(str(error))
+            await backoff.sleep()
 
     async def _output_or_none(self, example: Example) -> Result | None:
         try:
             return await self._read_example(self.query, example.jpeg)
-        except InputError as error:
-            if error.code in ("bad_frame", "limit_exceeded") and not isinstance(error, PreparationError):
-                return None
+        except PreparationError:  # the image may be sound
             raise
+        except (BadFrame, LimitExceeded):
+            return None
 
     def _settle(self, failure: str | None) -> None:
         self.failure, self.is_loading = failure, False

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from engine import EngineInfo, Picture, Result, Timing, Token
+from engine import Cause, EngineInfo, Picture, Result, Timing, Token
 from engine.models.smolvlm.tiling import SmolTiling
 from stream_service.app.node import Node
 from stream_service.ingest.pool import Ingest
@@ -50,7 +50,7 @@ class HandDrivenEngine:
     def lease(self):
         return None
 
-    def give_way(self):
+    def give_way(self, *, is_urgent):
         self.has_given_way = True
 
     def want_tokens(self, request):
@@ -70,15 +70,15 @@ class HandDrivenEngine:
     def cancel(self, request, branch=None):
         self.cancelled.append(self.running[request, branch or 0][0])
 
-    def answer(self, prompt=None, *, device_ms=1.0, error=None, **found):
+    def answer(self, prompt=None, *, device_ms=1.0, error=None, cause=Cause.REQUEST, **found):
         (request, branch), (_, level) = next(i for i in self.running.items() if prompt in (None, i[1][0]))
         del self.running[request, branch]
         common = {"request": request, "branch": branch, "text": str(level)}
-        finish = "error" if error else "stop"
+        ending = {"finish": "error", "error": error, "cause": cause} if error else {"finish": "stop"}
         self.on_output(
             [
                 *[Token(**common)] * (request in self.with_tokens),
-                Result(**common | found, finish=finish, error=error, timing=Timing(device_ms=device_ms)),
+                Result(**common | found, **ending, timing=Timing(device_ms=device_ms)),
             ]
         )
 

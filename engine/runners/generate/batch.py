@@ -10,7 +10,7 @@ from transformers import LogitsProcessorList, StoppingCriteriaList
 
 from engine.constraints.choices import pick
 from engine.errors import cause
-from engine.events import Usage
+from engine.events import Cause, Usage
 from engine.request import Choice
 from engine.runners.generate.choices import score_choices
 from engine.runners.generate.loading import ChatModel
@@ -36,10 +36,11 @@ class Batch:
         except torch.AcceleratorError:
             raise
         except Exception as error:  # a template, a processor or the memory refuses one of the rows
-            why = str(error) if type(error) is ValueError else cause(error)
+            is_refused = type(error) is ValueError
+            why = str(error) if is_refused else cause(error)
             for row in self._rows:
                 if len(self._rows) == 1 or row.output:
-                    row.end("error", why[:500])
+                    row.end("error", why[:500], Cause.REQUEST if is_refused else Cause.MODEL)
         for row in self._rows:  # out here, the failed attempt's tensors have been freed
             Batch(self._loaded, [row], self._on_step).run()
 
@@ -60,7 +61,7 @@ class Batch:
             stopping_criteria=StoppingCriteriaList([self._have_ended]),
         )
         for row in rows:
-            row.end("error", "generate ended before the answer did")
+            row.end("error", "generate ended before the answer did", Cause.MODEL)
         return None
 
     def _choose(self, row: Row, inputs: Any, choice: Choice) -> None:
@@ -84,7 +85,7 @@ class Batch:
             try:
                 token = token if row.answer.is_ended else row.advance(logits[index])
             except ValueError as error:
-                row.end("error", str(error))
+                row.end("error", str(error), Cause.REQUEST)
             forced[index, token] = 0
         return forced
 

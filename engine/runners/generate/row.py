@@ -10,7 +10,7 @@ from engine.constraints.accepting import accept
 from engine.constraints.base import OVERFLOW, Constraint, SampleOutput
 from engine.constraints.masks import mask_of
 from engine.constraints.yes_no import YesNoConstraint
-from engine.events import Finish
+from engine.events import Cause, Finish
 from engine.execution.sampling import draw
 from engine.request import Choice, Json, YesNo
 from engine.runners.answers import Answer
@@ -83,9 +83,9 @@ class Row:
             self.end(finish)
         return token
 
-    def end(self, finish: Finish, error: str | None = None) -> None:
+    def end(self, finish: Finish, error: str | None = None, cause: Cause | None = None) -> None:
         findings = self.constraint.findings() if self.constraint else {}
-        self.answer.end(finish, error=error, tokens=tuple(self.output), **findings)
+        self.answer.end(finish, error=error, cause=cause, tokens=tuple(self.output), **findings)
 
     def _write(self, text: str) -> bool:
         self.answer.write(text)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from engine.devices.choose import choose_device, choose_dtype, unused_gpu
 from engine.errors import cause
-from engine.events import Event, Result, Usage
+from engine.events import Cause, Event, Result, Usage
 from engine.models.files import OnProgress
 from engine.models.loading import FAMILIES
 from engine.request import Pixels, Request
@@ -86,7 +86,7 @@ class TransformersRunner:
                 turns = turns or to_turns(request.prefix, self._to_image)
                 self._waiting.append(Row(answer, with_prompt(turns, answer.branch.prompt), self._loaded))
             except ValueError as error:
-                answer.end("error", error=str(error))
+                answer.end("error", error=str(error), cause=Cause.REQUEST)
 
     def cancel(self, request: str, branch: int | None = None) -> None:
         """Ends one branch, or all, at once. A batch stops at the step after its last answer has ended."""
@@ -109,7 +109,7 @@ class TransformersRunner:
             self._watch(self._batch)
         if self.fault:
             for row in self._running + self._waiting:
-                row.end("error", self.fault)
+                row.end("error", self.fault, Cause.ENGINE)
         elif self._waiting and not self._batch and time.monotonic() > self._submitted_at + _WAIT_S:
             self._start_batch()
         self.usage = self._steps.popleft() if self._steps else Usage()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from PIL import Image
 
 from engine.errors import cause
-from engine.events import Event, Result, Usage
+from engine.events import Cause, Event, Result, Usage
 from engine.request import Picture, Pixels, Request
 from engine.runners.answers import Answer, Outbox
 from engine.runners.remote.client import CallError
@@ -56,7 +56,7 @@ class RemoteRunner:
                 self.info.check_branch(answer.branch)
                 turns = turns or to_turns(request.prefix, self._to_data_url)
             except ValueError as error:
-                answer.end("error", error=str(error))
+                answer.end("error", error=str(error), cause=Cause.REQUEST)
                 continue
             question = Question(self._config, self._server, answer, turns, is_live)
             self._calls[answer] = self._loop.create_task(self._answer(question, time.monotonic()))
@@ -130,7 +130,7 @@ class RemoteRunner:
             except Exception as error:  # a traceback is not logged, since its message may quote the server
                 why = server.client.quote(str(error) if type(error) is ValueError else cause(error))
         answer.device_s = time.monotonic() - started_at
-        answer.end(finish or "error", error=why, **question.fields)
+        answer.end(finish or "error", error=why, cause=None if finish else Cause.MODEL, **question.fields)
         rows, pictures, seconds = self.usage.rows, self.usage.pictures, self.usage.seconds
         share = answer.device_s / self._config.max_calls  # so that all calls together are at most always busy
         self.usage = Usage(rows=rows + 1, pictures=pictures + question.pictures, seconds=seconds + share)

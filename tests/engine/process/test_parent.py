@@ -135,11 +135,13 @@ async def test_a_model_that_gives_way_shares_the_cores_at_a_low_priority_only_fo
 
     process, results = ModelProcess(DetectorConfig(), start=start_as_user), []
     process.on_output = results.extend
-    process.give_way()  # there is no child yet
+    process.give_way(is_urgent=True)  # there is no child yet
     running = asyncio.create_task(process.run())
     try:
         assert await niceness() == (usual := f"{os.nice(0)} False")
-        process.give_way()
+        process.give_way(is_urgent=False)
+        assert await niceness() == f"{os.nice(0)} True"
+        process.give_way(is_urgent=True)
         assert await niceness() == f"{max(os.nice(0), LOW_PRIORITY)} True"
         await asyncio.sleep(SHARING_S)
         assert await niceness() == usual
