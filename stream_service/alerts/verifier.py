@@ -13,7 +13,7 @@ from stream_service.alerts import questions
 from stream_service.alerts.announcer import Announcer, picture_of, record
 from stream_service.alerts.questions import SecondOpinion
 from stream_service.alerts.sink import AlertSink
-from stream_service.errors import InputError
+from stream_service.errors import BadQuery, InputError
 from stream_service.events import AlertEvent
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
@@ -168,10 +168,11 @@ class Verifier:
                 while True:
                     try:
                         return await self._ask(opinion, jpeg, deadline if can_wait else None)
+                    except BadQuery as error:
+                        trouble = str(error)
+                        break
                     except InputError as error:
                         trouble = str(error)
-                        if error.code == "bad_query":  # it would refuse again
-                            break
                     await asyncio.sleep(RETRY_S)
         log.warning("%s: an alert goes unverified by %r: %s", stream.id, opinion.verify.model, trouble)
         return None

@@ -17,7 +17,7 @@ from stream_service.api.alerts import Filters
 from stream_service.api.errors import error_body, status_of
 from stream_service.api.streams import read_body
 from stream_service.app.backend import Backend
-from stream_service.errors import InputError
+from stream_service.errors import BadFrame, Busy, InputError
 from stream_service.limits import DEFAULT
 from stream_service.queries.answers import to_branch, to_value
 from stream_service.queries.refusals import check_wording
@@ -51,9 +51,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
             with backend.call() as call:
                 await questions.ask(call, jpeg, to_branch(query, backend.limits), query.model)
                 result = await questions.answer(call)
-        except InputError as error:
-            if error.code != "bad_frame":
-                raise
+        except BadFrame as error:
             return {**line, "answer": None, "probability": None, **_error(error)}
         return {**line, "answer": to_value(query, result), "probability": result.probability}
 
@@ -67,8 +65,8 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
                     try:
                         line = await answer(query, alert)
                         break
-                    except InputError as error:
-                        if error.code != "busy" or not done:  # once begun, it waits for other callers
+                    except Busy:
+                        if not done:  # once begun, it waits for other callers
                             raise
                     await asyncio.sleep(_BUSY_S)
                 done += 1

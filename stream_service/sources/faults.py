@@ -2,12 +2,12 @@
 
 import logging
 
-from stream_service.errors import InputError
+from stream_service.errors import BadFrame
 
 log = logging.getLogger(__name__)
 
 
-class PreparationError(InputError):
+class PreparationError(BadFrame):
     """A fault such as OpenCV's running out of memory. The image may be sound, so a later try may work."""
 
     @classmethod

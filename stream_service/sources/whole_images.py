@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from stream_service.errors import InputError
+from stream_service.errors import InputError, LimitExceeded
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame
 from stream_service.sources.images import encoded_image
@@ -45,9 +45,9 @@ class WholeImages:
             if not is_trusted or unchecked_s > self._limits.stall_s / _CHECKS_PER_STALL:
                 image.pixels(enough=1)
                 self._checked_at = time.monotonic()
+        except LimitExceeded:
+            raise
         except InputError as error:
-            if error.code == "limit_exceeded":
-                raise
             if unchecked_s > self._limits.stall_s:
                 raise _unreadable(error) from None
             self._fault = error
