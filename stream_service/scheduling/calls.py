@@ -21,7 +21,7 @@ from stream_service.sources.views import Crop, TileView
 Part = str | Role | LocalImage
 
 _OWNER = "/calls"  # the engine gives each owner one share. No stream's id has a slash
-_MOST_PICTURES = 32  # no call is submitted while unanswered ones hold this many in shared memory
+_MOST_IMAGES = 32  # no call is submitted while unanswered ones hold this many in shared memory
 
 
 class CallQueue:
@@ -31,7 +31,7 @@ class CallQueue:
         self.device_ms, self.last_ms = 0.0, math.inf
         self.lane, self._on_result = lane, on_result
         self.sessions = Sessions(lane.link.forget)
-        self.decoding = asyncio.Lock()  # one picture at a time, which leaves threads and memory for frames
+        self.decoding = asyncio.Lock()  # one image at a time, which leaves threads and memory for frames
         self._waiting: deque[Call] = deque()
         self._running: set[Call] = set()
 
@@ -54,7 +54,7 @@ class CallQueue:
             self.lane.spend_credits()
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
-        if not self._waiting or sum(call.pictures_held for call in self._running) >= _MOST_PICTURES:
+        if not self._waiting or sum(call.tiles_held for call in self._running) >= _MOST_IMAGES:
             return None
         call = self._waiting.popleft()
         self._running.add(call)
@@ -80,8 +80,8 @@ class CallQueue:
             self._on_result(event)
             if call.session:
                 call.session.note_answer(event)
-        if call.pictures_held or isinstance(event, Result):
-            call.pictures_held = 0
+        if call.tiles_held or isinstance(event, Result):
+            call.tiles_held = 0
             self.lane.nominate(self)
 
 
@@ -92,7 +92,7 @@ class Call:
 
     def __init__(self, queue_for: Callable[[str | None, bool], CallQueue]) -> None:
         self.output: asyncio.Queue[Event | InputError] = asyncio.Queue()
-        self.pictures_held = 0  # its tiles, until the model's first output shows that it has read them
+        self.tiles_held = 0  # its tiles, until the model's first output shows that it has read them
         self.session: Session | None = None
         self._closing = ExitStack()
         self._queue_for = queue_for
@@ -104,7 +104,7 @@ class Call:
     async def ask(
         self, parts: Sequence[Part], branch: Branch, model: str | None = None, session: str | None = None
     ) -> None:
-        """Prepares the pictures and queues the question for the model of that name. Raises InputError.
+        """Prepares the images and queues the question for the model of that name. Raises InputError.
 
         Calls that give the same key as `session` reuse each other's patches and answers. Others stand alone.
         """
@@ -123,7 +123,7 @@ class Call:
             prefix, branch = self.session.named(prefix), replace(branch, draft=self.session.draft)
         self.request = Request(prefix, [branch], owner=_OWNER)
         self._closing.callback(queue.remove, self)
-        self.pictures_held = sum(len(p.pixels) if p.grid else 1 for p in prefix if isinstance(p, Picture))
+        self.tiles_held = sum(len(p.pixels) if p.grid else 1 for p in prefix if isinstance(p, Picture))
         queue.add(self)
 
     async def next_event(self) -> Event:

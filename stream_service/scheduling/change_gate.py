@@ -1,4 +1,4 @@
-"""The change gate: an answer is repeated while its query's pictures look as they did at the time."""
+"""The change gate: an answer is repeated while its query's images look as they did at the time."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,21 +11,21 @@ LONGEST_S = 10.0
 _PATCHES = 32  # along a side
 
 
-def thumbnails(pictures: Sequence[Picture]) -> list[Pixels]:
+def thumbnails(images: Sequence[Picture]) -> list[Pixels]:
     """Returns a thumbnail of each tile, so that the gate sees as finely as the model."""
-    tiles = (tile for picture in pictures for tile in (picture.pixels if picture.grid else [picture.pixels]))
+    tiles = (tile for image in images for tile in (image.pixels if image.grid else [image.pixels]))
     return [thumbnail(tile, _PATCHES) for tile in tiles]
 
 
 class GatedAnswer(NamedTuple):
-    """An answer, with thumbnails of the pictures that it was given for."""
+    """An answer, with thumbnails of the images that it was given for."""
 
     moment: float
     thumbnails: list[Pixels]
     result: Result
 
     def stands(self, moment: float, now: list[Pixels]) -> bool:
-        """Whether these pictures look like the answered ones. A slow change adds up against those."""
+        """Whether these images look like the answered ones. A slow change adds up against those."""
         if not (0 <= moment - self.moment < LONGEST_S and len(now) == len(self.thumbnails)):
             return False
         return not any(patch_changes(*pair).any() for pair in zip(self.thumbnails, now, strict=True))

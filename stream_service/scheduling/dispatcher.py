@@ -19,7 +19,7 @@ from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
 from stream_service.scheduling.lane import Lane, Preparation
 from stream_service.scheduling.outcomes import Outcomes
 from stream_service.scheduling.rounds import Rounds
-from stream_service.scheduling.standing import Run, StandingQuery
+from stream_service.scheduling.standing import QueryRun, StandingQuery
 from stream_service.scheduling.window import FrameTile
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import Crop, TileView
@@ -36,7 +36,7 @@ _request_numbers = count()
 
 @dataclass(eq=False)
 class _CropState:
-    """What a stream's queries on one crop have in common. It is worked out once, and not for each frame."""
+    """The state that a stream's queries on one crop share. It is built when they change, not per frame."""
 
     crop: Crop
     has_window: bool = False
@@ -65,38 +65,36 @@ class StreamDispatcher:
         self._stream, self._limits = stream, limits
         self._tracking, self._on_progress = tracking, on_progress
         self._outcomes = Outcomes(stream, lane, listeners, tracking, self._on_run_end)
-        self._rounds = Rounds(stream.id, lane, limits, self._outcomes, self._submit_for_round)
-        self._standing: list[StandingQuery] = []
+        self._rounds = Rounds(
+            stream.id, lane, limits, self._outcomes, partial(lane.submit, self, tokens=False)
+        )
+        self.standing: list[StandingQuery] = []
         self._crops: dict[StandingQuery, _CropState] = {}
         self._scene = stream.scene
         self._has_siblings = False
 
     def set_queries(self, queries: Sequence[Query], *, has_siblings: bool) -> None:
-        """Replaces the queries. Those that did not change run on, and the others' runs are cancelled.
+        """Replaces the queries. Unchanged ones keep running, and the others are cancelled.
 
         `has_siblings` says that the stream's frames are cut more than once, in this lane or another.
         """
-        former = {id(standing.query): standing for standing in self._standing}
-        self._standing = [former.pop(id(q)) if id(q) in former else StandingQuery(q) for q in queries]
+        former = {id(standing.query): standing for standing in self.standing}
+        self.standing = [former.pop(id(q)) if id(q) in former else StandingQuery(q) for q in queries]
         for standing in former.values():
             run, standing.run = standing.run, None
             for branch in run.branches if run else ():
                 self.lane.link.cancel(*branch)
         self._has_siblings = has_siblings
         self._group_by_crop()
-        if not self._standing:
+        if not self.standing:
             self.lane.withdraw(self)
-
-    @property
-    def standing(self) -> Sequence[StandingQuery]:
-        return self._standing
 
     def _group_by_crop(self) -> None:
         former = {state.crop: state for state in self._crops.values()}
-        states = {s.crop: former.get(s.crop) or _CropState(s.crop) for s in self._standing}
-        self._crops = {standing: states[standing.crop] for standing in self._standing}
+        states = {s.crop: former.get(s.crop) or _CropState(s.crop) for s in self.standing}
+        self._crops = {standing: states[standing.crop] for standing in self.standing}
         for crop, state in states.items():
-            state.has_window, state.view = any(s.window and s.crop == crop for s in self._standing), None
+            state.has_window, state.view = any(s.window and s.crop == crop for s in self.standing), None
         for crop, state in former.items():
             if crop not in states:
                 self._forget(state)
@@ -115,17 +113,17 @@ class StreamDispatcher:
 
     @property
     def running(self) -> int:
-        return len([standing for standing in self._standing if standing.run])
+        return len([standing for standing in self.standing if standing.run])
 
     @property
     def is_busy(self) -> bool:
         """Whether a query is running, or has yet to take the newest frame."""
         newest = self._stream.newest
-        return any(s.run or (newest and (s.awaits_lesson or s.wants(newest))) for s in self._standing)
+        return any(s.run or (newest and (s.awaits_examples or s.wants(newest))) for s in self.standing)
 
     def offer(self) -> None:
         """Asks the lane for a credit, since the stream may have a new frame."""
-        if self._standing:
+        if self.standing:
             if self._stream.newest:
                 self.offer_to_windows(self._stream.newest)
             self.lane.link.want()
@@ -136,20 +134,20 @@ class StreamDispatcher:
         """Lets windows take this frame now, since it can be read only while it is the newest."""
         if self._scene != received.scene:
             self._start_new_scene(received.scene)
-        for standing in self._standing:
+        for standing in self.standing:
             window = standing.window
             if window and (info := self.lane.link.info) and window.wants(received.frame.moment):
                 window.keep(tile := FrameTile.of(received, self._view(self._crops[standing], info)))
                 tile.ignore_unread_error()
 
     def want_tokens(self) -> None:
-        for standing in self._standing:
+        for standing in self.standing:
             if standing.run and standing.run.branches and not standing.objects:
                 self.lane.link.want_tokens(standing.run.branches[0][0])
 
     def take_credit(self, info: ModelInfo) -> Preparation | None:
-        """Starts a request for the query that has waited longest, and those that see the same pictures."""
-        for standing in self._standing:
+        """Starts a request for the query that has waited longest, and those that see the same images."""
+        for standing in self.standing:
             if standing.run and standing.run.has_unsent:
                 self.lane.nominate(self)
                 return self._rounds.ask_next(standing.run)
@@ -157,8 +155,8 @@ class StreamDispatcher:
             return None
         if self._scene != received.scene:
             self._start_new_scene(received.scene)
-        due = [standing for standing in self._standing if standing.wants(received)]
-        if not due or self._pass_over(due, received, info):
+        due = [standing for standing in self.standing if standing.wants(received)]
+        if not due or self._skip_unaskable(due, received, info):
             return None
         first = min(due, key=_LAST_SERIAL)
         if first.objects:
@@ -172,7 +170,7 @@ class StreamDispatcher:
                 and standing.earlier(received) == earlier
             ):
                 standing.take(received)
-                standing.run = Run(standing, received)
+                standing.run = QueryRun(standing, received)
                 runs.append(standing.run)
         if len(runs) < len(due):
             self.lane.nominate(self)
@@ -183,8 +181,8 @@ class StreamDispatcher:
                 run.standing.window.take(newest)
         return self._submit_when_ready(runs, [*earlier, newest], lease, started)
 
-    def _pass_over(self, due: list[StandingQuery], received: ReceivedFrame, info: ModelInfo) -> bool:
-        """Passes over the queries that cannot be asked about this frame, and returns whether there were any.
+    def _skip_unaskable(self, due: list[StandingQuery], received: ReceivedFrame, info: ModelInfo) -> bool:
+        """Skips the queries that cannot be asked about this frame, and returns whether there were any.
 
         Those are the refused ones, and those whose window has no earlier frame yet.
         """
@@ -205,11 +203,11 @@ class StreamDispatcher:
         return state.view
 
     def give_up(self, reason: str) -> None:
-        for standing in self._standing:
+        for standing in self.standing:
             if standing.run and standing.run.has_unsent:
                 self._rounds.drop_unsent(standing.run)
         if received := self._stream.newest:
-            for standing in self._standing:
+            for standing in self.standing:
                 if standing.wants(received):
                     standing.take(received)
                     self._tracking.end_tracks(standing.query.id)
@@ -220,7 +218,7 @@ class StreamDispatcher:
         self._on_progress()
 
     async def _submit_when_ready(
-        self, runs: list[Run], wanted: list[FrameTile], lease: Lease | None, started: float
+        self, runs: list[QueryRun], wanted: list[FrameTile], lease: Lease | None, started: float
     ) -> None:
         tiles = []
         for tile in wanted:
@@ -245,7 +243,7 @@ class StreamDispatcher:
             if lease:
                 lease.release()
 
-    def _still_asking(self, runs: list[Run], newest: FrameTile, is_readable: bool) -> list[Run]:
+    def _still_asking(self, runs: list[QueryRun], newest: FrameTile, is_readable: bool) -> list[QueryRun]:
         """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""
         asking = []
         for run in filter(_IS_WANTED, runs):
@@ -265,28 +263,28 @@ class StreamDispatcher:
                 asking.append(run)
         return asking
 
-    def _submit(self, runs: list[Run], tiles: list[FrameTile], lease: Lease | None) -> None:
+    def _submit(self, runs: list[QueryRun], tiles: list[FrameTile], lease: Lease | None) -> None:
         state = self._crops[runs[0].standing]
         state.name = state.name or f"{self._scene} {state.crop}"
-        live, pictures = not runs[0].received.frame.can_wait, []
+        live, images = not runs[0].received.frame.can_wait, []
         # A sender that waits for each answer may be showing frames that were taken far apart.
         is_timed = runs[0].received.frame.pts is not None or tiles[-1].serial > state.last_serial + 1
         state.last_serial = tiles[-1].serial
         for tile in tiles:
             # Only what a window may hold gets a key, or every frame would push those out of the engine.
             made, key = tile.making.result(), f"{state.name} {tile.serial}" if state.has_window else None
-            pictures.append(
+            images.append(
                 Picture(made.pixels, key, made.grid, state.name, live, tile.moment if is_timed else None)
             )
         branches = [run.standing.branch(self._limits) for run in runs]
-        request = Request(pictures, branches, id=str(next(_request_numbers)), owner=self._stream.id)
+        request = Request(images, branches, id=str(next(_request_numbers)), owner=self._stream.id)
         callbacks = []
         for index, run in enumerate(runs):
             run.branches = [(request.id, index)]
             callbacks.append(partial(self._on_output, run))
         self.lane.submit(self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens)
 
-    def _on_output(self, run: Run, output: Event) -> None:
+    def _on_output(self, run: QueryRun, output: Event) -> None:
         stream, standing, frame = self._stream, run.standing, run.received.frame
         if not run.is_wanted:
             return
@@ -300,9 +298,6 @@ class StreamDispatcher:
         standing.draft = output.tokens
         standing.gated = GatedAnswer(frame.moment, run.thumbnails, output) if run.thumbnails else None
         self._outcomes.finish(run, output, reused=False)
-
-    def _submit_for_round(self, request: Request, callback: Callable[[Event], None]) -> None:
-        self.lane.submit(self, request, [callback], tokens=False)
 
     def _on_run_end(self) -> None:
         self._on_progress()

@@ -17,6 +17,7 @@ from engine.process.parent import ModelStatus
 from stream_service.errors import Code, InputError
 from stream_service.limits import DEFAULT
 from stream_service.scheduling.fair_queue import FairQueue
+from stream_service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ class Participant(Protocol):
         """Returns the work that prepares and submits its next request, or None if it has none."""
 
     def give_up(self, reason: str) -> None:
-        """Fails what it was going to ask, because the model cannot be loaded."""
+        """Fails its waiting work, because the model cannot be loaded."""
 
 
 class Lane:
@@ -92,7 +93,7 @@ class Lane:
         self.on_submit: Callable[[], None] = lambda: None
         self._on_change = on_change
         self._candidates: FairQueue[Participant] = FairQueue()  # those that may have work
-        self._preparing: set[asyncio.Task[None]] = set()  # each holds a credit
+        self._preparing = Tasks()  # each holds a credit
         self._submitted: dict[tuple[str, int], tuple[Participant, Callable[[Event], None]]] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
         self._usual_ms = 1.0  # of an answer that used the device
@@ -144,9 +145,7 @@ class Lane:
             participant = self._candidates.pop()
             if preparation := participant.take_credit(self.link.info):
                 self._fair_ms = max(self._fair_ms, participant.device_ms)
-                task = asyncio.create_task(preparation)
-                self._preparing.add(task)
-                task.add_done_callback(self._prepared)
+                self._preparing.start(preparation).add_done_callback(self._prepared)
 
     def submit(
         self,
@@ -163,17 +162,16 @@ class Lane:
         self.on_submit()
         self.link.submit(request, lease=lease, tokens=tokens)
 
-    def check(self, branch: Branch, pictures: int) -> None:
+    def check(self, branch: Branch, images: int) -> None:
         """Raises InputError for what the model, if it is loaded, is known to refuse."""
         try:
             if info := self.link.info:
-                info.check_pictures(pictures)
+                info.check_pictures(images)
                 info.check_branch(branch)
         except ValueError as error:
             raise InputError("bad_query", str(error)) from None
 
     def _prepared(self, task: asyncio.Task[None]) -> None:
-        self._preparing.remove(task)
         if not task.cancelled():
             self.spend_credits()
             task.result()  # raises a fault of ours, which asyncio logs

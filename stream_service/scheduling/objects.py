@@ -12,7 +12,7 @@ from stream_service.queries.spec import Query
 from stream_service.scheduling.window import FrameTile
 from stream_service.sources.views import Crop
 from stream_service.teaching.frames import EDGES, crop_around
-from stream_service.teaching.lesson import Lesson
+from stream_service.teaching.lesson import TaughtClassifier
 from stream_service.tracking.stream_tracking import Objects
 
 MOST_NEW = 4  # objects that are asked about for the first time on one frame
@@ -74,10 +74,10 @@ class ObjectAnswers:
     def draft(self, track: int) -> tuple[int, ...]:
         return answer.tokens if (answer := self._answers.get(track)) else ()
 
-    def note(self, track: int, frame: int, output: Result, lesson: Lesson | None) -> None:
+    def note(self, track: int, frame: int, output: Result, taught: TaughtClassifier | None) -> None:
         fields = {"value": to_value(self._query, output), "probability": output.probability, "frame": frame}
-        if lesson:
-            fields |= lesson.answer(fields, output)
+        if taught:
+            fields |= taught.answer(fields, output)
         self._answers[track] = _ObjectAnswer(next(self._turns), output.tokens, fields)
 
     def value(self, objects: Objects) -> list[dict[str, Any]]:

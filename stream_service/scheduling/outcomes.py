@@ -7,7 +7,7 @@ from engine import Result
 from stream_service.errors import InputError
 from stream_service.queries.answers import to_value
 from stream_service.scheduling.lane import Lane, error_of
-from stream_service.scheduling.standing import Run, Verdict
+from stream_service.scheduling.standing import QueryRun, QueryVerdict
 from stream_service.scheduling.window import FrameTile
 from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import ImageLost
@@ -45,21 +45,21 @@ class Outcomes:
             self._stream.discard(received, str(PreparationError.logged(error)))
         return False
 
-    def abandon(self, runs: Sequence[Run], error: Exception) -> None:
+    def abandon(self, runs: Sequence[QueryRun], error: Exception) -> None:
         """Ends runs whose request could not be made. The stream drops their frame, and goes on."""
         self._stream.discard(runs[0].received, str(PreparationError.logged(error)))
         for run in runs:
             if run.is_wanted:
                 self.end(run)
 
-    def fail(self, run: Run, output: Result) -> None:
+    def fail(self, run: QueryRun, output: Result) -> None:
         self._tracking.end_tracks(run.standing.query.id)
         try:
             self._stream.publish_error(error_of(output), run.standing.query.id, run.received)
         finally:
             self.end(run)
 
-    def finish(self, run: Run, output: Result, *, reused: bool) -> None:
+    def finish(self, run: QueryRun, output: Result, *, reused: bool) -> None:
         """Publishes an answer and ends its run. A tracked query's boxes first get their ids."""
 
         def publish(ids: Sequence[int | None] | None) -> None:
@@ -78,7 +78,7 @@ class Outcomes:
         else:
             publish(None)
 
-    def publish(self, run: Run, output: Result, value: Any, *, reused: bool) -> None:
+    def publish(self, run: QueryRun, output: Result, value: Any, *, reused: bool) -> None:
         stream, query, info = self._stream, run.standing.query, self._lane.link.info
         # Zeros from a model that counts no work would say that its answer was free.
         work = events.work(output) if reused or not info or info.counts_work else None
@@ -94,14 +94,14 @@ class Outcomes:
             work=work,
         )
         event["model"] = self._lane.name
-        if run.standing.lesson:
-            run.standing.lesson.apply(event, output)
+        if run.standing.taught:
+            run.standing.taught.apply(event, output)
         if run.standing.is_named:
             is_yes = any(each["value"] for each in value) if query.each else bool(event["value"])
-            run.standing.verdict = Verdict(run.received, is_yes)
+            run.standing.verdict = QueryVerdict(run.received, is_yes)
         stream.publish_result(event, run.received)
         self._listeners.answer(Answer(stream, query, run.received, event, output))
 
-    def end(self, run: Run) -> None:
+    def end(self, run: QueryRun) -> None:
         run.standing.run = None
         self._on_end()

@@ -13,12 +13,12 @@ from stream_service.limits import Limits
 from stream_service.scheduling.lane import Lane, Preparation
 from stream_service.scheduling.objects import Round
 from stream_service.scheduling.outcomes import Outcomes
-from stream_service.scheduling.standing import Run, StandingQuery
+from stream_service.scheduling.standing import QueryRun, StandingQuery
 from stream_service.scheduling.window import FrameTile
 from stream_service.sources.views import TileView
 from stream_service.streams.received import ReceivedFrame
 
-Submit = Callable[[Request, Callable[[Event], None]], None]
+Submit = Callable[[Request, list[Callable[[Event], None]]], None]
 
 
 class Rounds:
@@ -42,24 +42,24 @@ class Rounds:
                 (track, tile := FrameTile.of(received, TileView(info.tiling, crop, has_siblings=True)))
             )
             tile.ignore_unread_error()
-        standing.run = Run(standing, received, round=Round(objects, standing.objects, tiles, len(tiles)))
+        standing.run = QueryRun(standing, received, round=Round(objects, standing.objects, tiles, len(tiles)))
         return self.ask_next(standing.run) if tiles else self._end_empty(standing.run)
 
-    def ask_next(self, run: Run) -> Preparation:
+    def ask_next(self, run: QueryRun) -> Preparation:
         """Takes one of the round's unsent crops, and returns the work that submits it."""
         assert run.round
         return self._ask(run, run.round, *run.round.unsent.popleft())
 
-    def drop_unsent(self, run: Run) -> None:
+    def drop_unsent(self, run: QueryRun) -> None:
         assert run.round
         dropped, run.round.unsent = len(run.round.unsent), deque()
         self._count_down(run, dropped)
 
-    async def _end_empty(self, run: Run) -> None:
+    async def _end_empty(self, run: QueryRun) -> None:
         if run.is_wanted:
             self._count_down(run, 0)
 
-    async def _ask(self, run: Run, round: Round, track: int, tile: FrameTile) -> None:
+    async def _ask(self, run: QueryRun, round: Round, track: int, tile: FrameTile) -> None:
         started, standing = time.monotonic(), run.standing
         await asyncio.wait([tile.making])
         if not run.is_wanted:
@@ -71,9 +71,9 @@ class Rounds:
         standing.draft = round.answers.draft(track)
         request = Request([tile.making.result()], [standing.branch(self._limits)], owner=self._stream_id)
         run.branches.append((request.id, 0))
-        self._submit(request, partial(self._on_output, run, round, track))
+        self._submit(request, [partial(self._on_output, run, round, track)])
 
-    def _on_output(self, run: Run, round: Round, track: int, output: Event) -> None:
+    def _on_output(self, run: QueryRun, round: Round, track: int, output: Event) -> None:
         if not (run.is_wanted and isinstance(output, Result)):
             return
         run.branches.remove((output.request, 0))
@@ -82,12 +82,12 @@ class Rounds:
                 self._lane.link.cancel(*branch)
             self._outcomes.fail(run, output)
             return
-        round.answers.note(track, run.received.frame.index, output, run.standing.lesson)
+        round.answers.note(track, run.received.frame.index, output, run.standing.taught)
         round.outputs.append(output)
         self._count_down(run, 1)
 
-    def _count_down(self, run: Run, answers: int) -> None:
-        """Notes that these answers have come or never will, and after the last one publishes the result."""
+    def _count_down(self, run: QueryRun, answers: int) -> None:
+        """Stops waiting for this many answers, and publishes the result once none is left."""
         round = run.round
         assert round
         round.awaited -= answers

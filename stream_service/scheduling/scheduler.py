@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from engine import Result
+from engine import EngineConfig, Result
+from engine.process.parent import EngineProcess
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
@@ -14,7 +15,6 @@ from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, CallQueue
 from stream_service.scheduling.lane import Lane, ModelLink
-from stream_service.scheduling.missing_model import MissingModel
 from stream_service.scheduling.stream_schedule import StreamSchedule
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
@@ -68,12 +68,12 @@ class Scheduler:
                 raise InputError(error.code, message, param=f"queries[{index}]") from None
 
     def update(self, stream: Stream) -> None:
-        """Takes up the stream's present queries. Nothing more is heard of its former ones."""
+        """Schedules the stream's present queries, and cancels its former ones."""
         if stream not in self._streams:
             self._streams[stream] = StreamSchedule(
                 stream, self._lanes, self._limits, self._listeners, self._counts
             )
-        self._streams[stream].update(self._lane_of, self.teacher.lessons(stream))
+        self._streams[stream].update(self._lane_of, self.teacher.classifiers(stream))
         if stream.is_removed:
             del self._streams[stream]
 
@@ -152,12 +152,14 @@ class Scheduler:
 
     def _lane(self, model: str | None, locates: bool) -> Lane:
         name = model or (self._locator if locates else DEFAULT)
-        if name not in self._lanes:
-            self._lanes[name] = Lane(MissingModel(name), self._on_model_change, name)
+        if name not in self._lanes:  # a stored query names a model that has left the settings
+            missing = EngineProcess(EngineConfig())  # it is never started
+            missing.failure = f"the settings have no model {name!r}: add it to `models`, or use another"
+            self._lanes[name] = Lane(missing, self._on_model_change, name)
         return self._lanes[name]
 
     def _share_cores(self) -> None:
-        """Has models that compute on the CPU at once use fewer threads, or each would wait on the other's."""
+        """Halves the threads of models that compute on the CPU at once, so that they do not compete."""
         if len(computing := [lane for lane in self._lanes.values() if lane.is_computing_on_cpu]) > 1:
             for lane in computing:
                 lane.link.give_way(is_urgent=False)

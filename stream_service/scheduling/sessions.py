@@ -11,7 +11,7 @@ from engine.request import GUEST
 
 MOST_SESSIONS = 256  # of one model
 IDLE_S = 120.0  # after its last call, a session is forgotten
-_MOST_PICTURES = 4  # of a call, whose patches are kept
+_MOST_IMAGES = 4  # of a call, whose patches are kept
 
 _numbers = count()
 
@@ -28,15 +28,15 @@ class Session:
     expiry: asyncio.TimerHandle | None = None
 
     def named(self, prefix: Sequence[str | Role | Picture]) -> list[str | Role | Picture]:
-        """Returns the prefix with its last few pictures as streams.
+        """Returns the prefix with its last few images as streams.
 
-        Each place in the prompt is a stream of its own, since a call's pictures may be of different cameras.
+        Each place in the prompt is a stream of its own, since a call's images may be of different cameras.
         """
         parts = list(prefix)
-        pictures = [(place, part) for place, part in enumerate(parts) if isinstance(part, Picture)]
-        for place, picture in pictures[-_MOST_PICTURES:]:
+        images = [(place, part) for place, part in enumerate(parts) if isinstance(part, Picture)]
+        for place, image in images[-_MOST_IMAGES:]:
             self.streams.add(name := f"{GUEST}{self.number} {place}")
-            parts[place] = replace(picture, stream=name, live=True)
+            parts[place] = replace(image, stream=name, live=True)
         return parts
 
     def note_answer(self, result: Result) -> None:

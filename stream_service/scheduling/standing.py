@@ -1,4 +1,4 @@
-"""The scheduler's record of a query that stands on a stream, and of its run on one frame."""
+"""The scheduler's record of a stream's query, and of its run on one frame."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from stream_service.scheduling.objects import ObjectAnswers, Round
 from stream_service.scheduling.window import FrameTile, Window
 from stream_service.sources.views import Crop
 from stream_service.streams.received import ReceivedFrame
-from stream_service.teaching.lesson import Lesson
+from stream_service.teaching.lesson import TaughtClassifier
 from stream_service.tracking.stream_tracking import Objects
 
 # A camera at twice `max_fps` must not fall to a third of its rate because a frame came a moment early.
@@ -25,7 +25,7 @@ _JITTER_S = 0.005
 _WHOLE = Crop()
 
 
-class Verdict(NamedTuple):
+class QueryVerdict(NamedTuple):
     """Whether a query's newest result said yes or found something."""
 
     received: ReceivedFrame
@@ -33,17 +33,17 @@ class Verdict(NamedTuple):
 
 
 @dataclass(eq=False)
-class Link:
-    """A query's tie to the one that its `when` or `each` names."""
+class Dependency:
+    """A query's dependency on the one that its `when` or `each` names."""
 
     named: "StandingQuery"
-    used: Verdict | None = None  # the verdict on which the query last acted
+    used: QueryVerdict | None = None  # the verdict on which the query last acted
 
-    def verdict_for(self, received: ReceivedFrame) -> Verdict | None:
+    def verdict_for(self, received: ReceivedFrame) -> QueryVerdict | None:
         """Returns the verdict that holds for this frame, or None if the query must wait for one.
 
-        It waits for a verdict on this very frame if one is coming. On a live stream one always is, so a
-        verdict that has not been used will do there.
+        If the named query is about to answer this frame, the query waits for that. On a live stream it would
+        wait for ever, so there it takes an earlier verdict that it has not used yet.
         """
         verdict = self.named.verdict
         if verdict is None or verdict.received.scene != received.scene:
@@ -60,49 +60,40 @@ class StandingQuery:
         self.query = query
         self.crop = query.crop or _WHOLE
         self.window = Window(frames, query.span_s or frames - 1) if frames > 1 else None
-        self.run: Run | None = None
+        self.run: QueryRun | None = None
         self.last_serial = -1  # of the last frame that it took
         self.due_at = -math.inf  # the moment from which `max_fps` allows another frame
         self.draft: tuple[int, ...] = ()  # its last answer's tokens
         self.gated: GatedAnswer | None = None  # its last answer, while the change gate is on
         self.refused_at = -math.inf  # the moment of the frame at which its refusal was last reported
-        self.lesson: Lesson | None = None  # if it has examples
-        self.when: Link | None = None
-        self.each: Link | None = None
-        self.verdict: Verdict | None = None  # kept only if it `is_named`
+        self.taught: TaughtClassifier | None = None  # if it has examples
+        self.when: Dependency | None = None
+        self.each: Dependency | None = None
+        self.verdict: QueryVerdict | None = None  # kept only if it `is_named`
         self.is_named = False  # by another query's `when` or `each`
         self.is_skipping = False
         self.objects = ObjectAnswers(query) if query.each else None
-        self.objects_in: Callable[[ReceivedFrame], Objects | None] = lambda _: (
-            None
-        )  # None until they are known
-        self._is_tracked = False
+        # With `each`, it gives the objects in a frame, or None until they are known.
+        self.objects_in: Callable[[ReceivedFrame], Objects | None] = lambda _: None
+        self.is_tracked = False
         self._branch: Branch | None = None
+        self._built_for: object = None
         self._keeps_image = query.keeps_image
 
     @property
     def is_taught(self) -> bool:
-        return bool(self.lesson and self.lesson.classifier)
+        return bool(self.taught and self.taught.classifier)
 
     @property
-    def awaits_lesson(self) -> bool:
-        return bool(self.lesson and self.lesson.is_loading)
-
-    @property
-    def is_tracked(self) -> bool:
-        return self._is_tracked
-
-    @is_tracked.setter
-    def is_tracked(self, is_tracked: bool) -> None:
-        self._is_tracked, self._branch = is_tracked, None
+    def awaits_examples(self) -> bool:
+        return bool(self.taught and self.taught.is_loading)
 
     def branch(self, limits: Limits) -> Branch:
         """Returns what the model is asked. It is built again only when something in it has changed."""
-        is_taught = self.is_taught
-        if self._branch is None or self._branch.draft != self.draft or self._branch.features != is_taught:
-            self._branch = to_branch(self.query, limits, self.draft, is_tracked=self._is_tracked)
-            if is_taught:
-                self._branch = replace(self._branch, features=True)
+        if self._branch is None or self._built_for != (self.draft, self.is_tracked, self.is_taught):
+            self._built_for = (self.draft, self.is_tracked, self.is_taught)
+            branch = to_branch(self.query, limits, self.draft, is_tracked=self.is_tracked)
+            self._branch = replace(branch, features=True) if self.is_taught else branch
         return self._branch
 
     def refusal(self, info: ModelInfo) -> str | None:
@@ -115,7 +106,7 @@ class StandingQuery:
         return self.window.before(received.serial, received.frame.moment) if self.window else []
 
     def wants(self, received: ReceivedFrame) -> bool:
-        if self.run or not self._is_due(received) or self.awaits_lesson:
+        if self.run or not self._is_due(received) or self.awaits_examples:
             return False
         if self.when and not ((verdict := self.when.verdict_for(received)) and verdict.is_yes):
             return False
@@ -156,7 +147,7 @@ class StandingQuery:
 
 
 @dataclass(eq=False)
-class Run:
+class QueryRun:
     """One query on one frame."""
 
     standing: StandingQuery

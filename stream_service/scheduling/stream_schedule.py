@@ -10,14 +10,14 @@ from stream_service.limits import Limits
 from stream_service.queries.spec import Query, tracked_ids
 from stream_service.scheduling.dispatcher import StreamDispatcher
 from stream_service.scheduling.lane import Lane
-from stream_service.scheduling.standing import Link, StandingQuery, Verdict
+from stream_service.scheduling.standing import Dependency, QueryVerdict, StandingQuery
 from stream_service.sources.views import Crop
 from stream_service.streams import events
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Answer, Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
-from stream_service.teaching.lesson import Lesson
+from stream_service.teaching.lesson import TaughtClassifier
 from stream_service.tracking.stream_tracking import Objects, StreamTracking
 
 _NO_OUTPUT = Result(request="", branch=0, finish="cancelled")
@@ -41,8 +41,8 @@ class StreamSchedule:
         self._is_tracking = False
         self._progressed = asyncio.Event()
 
-    def update(self, lane_of: Callable[[Query], Lane], lessons: Mapping[str, Lesson]) -> None:
-        """Takes up the stream's present queries, and the lessons of those that have examples."""
+    def update(self, lane_of: Callable[[Query], Lane], classifiers: Mapping[str, TaughtClassifier]) -> None:
+        """Schedules the stream's present queries, with the classifiers of those that have examples."""
         queries = self._stream.config.queries
         views = {(query.crop or Crop(), lane_of(query), query.each) for query in queries}
         for lane in map(lane_of, queries):
@@ -54,7 +54,7 @@ class StreamSchedule:
             own = [query for query in queries if lane_of(query) is lane]
             dispatcher.set_queries(own, has_siblings=len(views) > 1)
             for standing in dispatcher.standing:
-                standing.lesson = lessons.get(standing.query.id)
+                standing.taught = classifiers.get(standing.query.id)
         tracked = tracked_ids(queries)
         self._tracking.set_queries([query for query in queries if query.id in tracked])
         self._is_tracking = bool(tracked)
@@ -90,10 +90,10 @@ class StreamSchedule:
         names = {name: {s.query.when, s.query.each} - {None} for name, (s, _) in placed.items()}
         named = set().union(*names.values())
 
-        def link(former: Link | None, name: str | None) -> Link | None:
+        def link(former: Dependency | None, name: str | None) -> Dependency | None:
             if name is None:
                 return None
-            return former if former and former.named is placed[name][0] else Link(placed[name][0])
+            return former if former and former.named is placed[name][0] else Dependency(placed[name][0])
 
         for name, (standing, _) in placed.items():
             query = standing.query
@@ -146,7 +146,7 @@ class StreamSchedule:
             received = stream.newest
         event = events.skipped(stream.id, query, received.frame)
         event["model"] = lane.name
-        standing.verdict = Verdict(received, is_yes=False) if standing.is_named else None
+        standing.verdict = QueryVerdict(received, is_yes=False) if standing.is_named else None
         if not standing.is_skipping:
             standing.is_skipping = True
             self._tracking.end_tracks(query.id)

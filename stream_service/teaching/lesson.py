@@ -27,8 +27,8 @@ class LessonReport(NamedTuple):
     warnings: list[str]
 
 
-class Lesson:
-    """Holds for one model and one crop. `on_change` is called when the query no longer has to wait."""
+class TaughtClassifier:
+    """A query's examples, as one model sees one crop of them. It calls `on_change` once it has read them."""
 
     def __init__(self, query: Query, read_example: ReadExample, on_change: Callable[[], None]) -> None:
         self.query = query
@@ -38,7 +38,7 @@ class Lesson:
         self._read_example, self._on_change = read_example, on_change
         self._examples: tuple[Example, ...] = ()
         self._fitted: list[Example] = []  # those in the classifier
-        self._outputs: dict[str, Result | None] = {}  # by example; None if the model refused its picture
+        self._outputs: dict[str, Result | None] = {}  # by example; None if the model refused its image
         self._reading: asyncio.Task[None] | None = None
         self._is_settled = asyncio.Event()
 

@@ -1,4 +1,4 @@
-"""A node's teaching: each stream's examples, lessons and kept frames."""
+"""A node's teaching: each stream's examples, classifiers and kept frames."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from stream_service.streams.listeners import Answer, LocalListener
 from stream_service.streams.stream import Stream
 from stream_service.tasks import wait_at_most
 from stream_service.teaching.frames import KeptFrames
-from stream_service.teaching.lesson import Lesson, LessonReport, ReadExample
+from stream_service.teaching.lesson import LessonReport, ReadExample, TaughtClassifier
 
 _SETTLE_S = 30.0
 # Recent frames are shared out among the streams. A camera's are decoded, and so far larger than pushed ones.
@@ -21,7 +21,7 @@ _RECENT_IN_ALL, _RECENT_OF_A_CAMERA, _RECENT_AT_LEAST = 32, 8, 2
 
 
 class Teacher(LocalListener):
-    """Keeps a lesson for each query that has examples. `on_change` has a stream take up its `lessons`."""
+    """Keeps a classifier for each query that has examples. `on_change` says that a stream's have changed."""
 
     def __init__(
         self, read_example: ReadExample, on_change: Callable[[Stream], None], limits: Limits
@@ -29,7 +29,7 @@ class Teacher(LocalListener):
         self._read_example, self._on_change, self._limits = read_example, on_change, limits
         self._examples: dict[str, Examples] = {}  # by stream, also of those that are not running
         self._streams: dict[str, Stream] = {}
-        self._lessons: dict[str, dict[str, Lesson]] = {}  # by stream and query
+        self._classifiers: dict[str, dict[str, TaughtClassifier]] = {}  # by stream and query
         self._frames: dict[str, KeptFrames] = {}
 
     def adopt(self, stream_id: str, examples: Examples) -> None:
@@ -44,16 +44,16 @@ class Teacher(LocalListener):
         """Replaces one query's examples, and waits a while for them to be in use."""
         merged = self._examples.get(stream_id, {}) | {query_id: examples}
         self.adopt(stream_id, {name: each for name, each in merged.items() if each})
-        if lesson := self._lessons.get(stream_id, {}).get(query_id):
-            await wait_at_most(_SETTLE_S, lesson.settled())
+        if taught := self._classifiers.get(stream_id, {}).get(query_id):
+            await wait_at_most(_SETTLE_S, taught.settled())
 
     def has_examples(self, stream_id: str, query: Query) -> bool:
         """Returns whether a query has examples, for this wording or for an earlier one."""
         return bool(query.taught_values and (query.examples or query.id in self._examples.get(stream_id, {})))
 
-    def lessons(self, stream: Stream) -> dict[str, Lesson]:
-        """Brings a stream's lessons up to date with its queries, and returns them. Raises InputError."""
-        former, lessons = self._lessons.pop(stream.id, {}), {}
+    def classifiers(self, stream: Stream) -> dict[str, TaughtClassifier]:
+        """Brings a stream's classifiers up to date with its queries, and returns them. Raises InputError."""
+        former, classifiers = self._classifiers.pop(stream.id, {}), {}
         teachable = [] if stream.is_removed else [q for q in stream.config.queries if q.taught_values]
         for query in teachable:
             if query.examples and query.id not in self._examples.get(stream.id, {}):  # in `watch`
@@ -62,21 +62,21 @@ class Teacher(LocalListener):
             given = self._examples.get(stream.id, {}).get(query.id, ())
             if examples := tuple(each for each in given if each.is_for(query.prompt)):
                 is_kept = query.id in former and former[query.id].fits(query)
-                lessons[query.id] = (
+                classifiers[query.id] = (
                     former.pop(query.id)
                     if is_kept
-                    else Lesson(query, self._read_example, partial(self._on_change, stream))
+                    else TaughtClassifier(query, self._read_example, partial(self._on_change, stream))
                 )
-                lessons[query.id].update(query, examples)
-        for lesson in former.values():
-            lesson.close()
+                classifiers[query.id].update(query, examples)
+        for taught in former.values():
+            taught.close()
         if teachable:
-            self._streams[stream.id], self._lessons[stream.id] = stream, lessons
+            self._streams[stream.id], self._classifiers[stream.id] = stream, classifiers
             self._frames.setdefault(stream.id, KeptFrames()).keep_only({query.id for query in teachable})
         else:
             self._streams.pop(stream.id, None)
             self._frames.pop(stream.id, None)
-        return lessons
+        return classifiers
 
     def on_answer(self, answer: Answer) -> None:
         frames, image = self._frames.get(answer.stream.id), answer.received.kept_image
@@ -88,8 +88,8 @@ class Teacher(LocalListener):
 
     def report(self, stream_id: str, query_id: str) -> tuple[LessonReport, list[ResultEvent]]:
         """Returns how well a query is taught, and the results of the frames to label next."""
-        lesson = self._lessons.get(stream_id, {}).get(query_id)
-        report = lesson.report() if lesson else LessonReport(False, {}, [])
+        taught = self._classifiers.get(stream_id, {}).get(query_id)
+        report = taught.report() if taught else LessonReport(False, {}, [])
         return report, self._frames_of(stream_id).suggestions(query_id) if report.is_taught else []
 
     async def frame(

@@ -70,7 +70,8 @@ class HandDrivenEngine:
     def cancel(self, request, branch=None):
         self.cancelled.append(self.running[request, branch or 0][0])
 
-    def answer(self, prompt=None, *, device_ms=1.0, error=None, cause=Cause.REQUEST, **found):
+    def answer(self, prompt=None, *, device_ms=1.0, error=None, cause=None, **found):
+        cause = cause or (Cause.REQUEST if self.info else Cause.ENGINE)
         (request, branch), (_, level) = next(i for i in self.running.items() if prompt in (None, i[1][0]))
         del self.running[request, branch]
         common = {"request": request, "branch": branch, "text": str(level)}

@@ -1,13 +1,14 @@
 """The detector's lane, and calls beside streams, against models that answer when the test says so."""
 
+import pickle
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
-from engine import Box, Boxes, Branch, DetectorInfo
-from stream_service.errors import InputError
+from engine import Box, Boxes, Branch, Cause, DetectorInfo
+from stream_service.errors import BadQuery, InputError
 from tests.support.hand_driven import INFO, ask, frame, heard, prepared
 
 DETECTOR = DetectorInfo(
@@ -95,3 +96,18 @@ async def test_a_call_that_is_left_is_cancelled_or_never_runs(engine, node):
     engine.answer()
     await prepared()
     assert (engine.requests, engine.cancelled) == ([["first"]], ["first"])
+
+
+@pytest.mark.parametrize(
+    ("cause", "code"),
+    [(Cause.REQUEST, "bad_query"), (Cause.MODEL, "model_failed"), (Cause.ENGINE, "engine_failed")],
+)
+async def test_an_errors_code_follows_its_cause_and_its_type_survives_pickling(node, engine, cause, code):
+    with node.scheduler.call() as call, pytest.raises(InputError) as raised:
+        await call.ask([frame(0).image], Branch("call"))
+        await prepared()
+        engine.answer(error="it failed", cause=cause)
+        while True:
+            await call.next_event()
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (copy.code, isinstance(copy, BadQuery)) == (code, cause is Cause.REQUEST)
