@@ -118,7 +118,7 @@ class Mix:
             await prepared()
             for result in (event for event in link.tick() if isinstance(event, Result)):
                 assert not result.error, result.error
-                name = link.prompts[result.request][result.branch].removeprefix("Is ").removesuffix("?")
+                name = link.prompts[result.request][result.branch].removeprefix("Is ").partition("?")[0]
                 self.answered_at[name].append(link.now)
                 self.device_s[name] += result.timing.device_ms / 1e3
             calls = [s for s in link.loop.planner.running if link.prompts[s.request] == ["call"]]

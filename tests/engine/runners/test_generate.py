@@ -20,6 +20,7 @@ from transformers import AutoModelForImageTextToText
 from engine import (
     Boxes,
     Branch,
+    Cause,
     Choice,
     Engine,
     EngineConfig,
@@ -33,6 +34,7 @@ from engine import (
 )
 from engine.process.parent import EngineProcess
 from engine.runners.generate import runner as runner_module
+from engine.runners.generate.batch import Batch
 from engine.runners.generate.config import TransformersConfig
 from engine.runners.generate.processor import load_processor
 from engine.runners.generate.runner import TransformersRunner
@@ -218,6 +220,7 @@ def test_a_bad_branch_fails_alone_and_control_tokens_stay_text(runner):
     assert "no boxes" in boxes.error and "schema" in schema.error and "surrogate" in surrogate.error
     (result,) = runner.generate(Request([np.zeros((4, 4))], [Branch("Hi")]))
     assert "uint8" in result.error and runner.fault is None
+    assert {each.cause for each in (result, long, boxes, schema)} == {Cause.REQUEST}
 
 
 def hold_steps(runner):
@@ -251,6 +254,7 @@ def test_a_hang_becomes_a_fault(runner, monkeypatch):
     (result,) = runner.generate(Request([noise(0)], [Branch("Hi")]))
     permits.release()
     assert result.error == runner.fault == "the model gave no token for 0.05 s"
+    assert result.cause is Cause.ENGINE
 
 
 def test_no_remote_code_runs_unless_it_is_trusted(folder_of, tmp_path, monkeypatch):
@@ -325,3 +329,12 @@ def test_batches_have_a_low_priority_only_while_the_cores_are_shared(folder_of):
     runner.share_cores(False)
     answer()
     assert seen == [os.nice(0), max(os.nice(0), LOW_PRIORITY), os.nice(0)]
+
+
+def test_running_out_of_memory_is_not_the_requests_fault(runner, monkeypatch):
+    def run_out(_):
+        raise MemoryError
+
+    monkeypatch.setattr(Batch, "_answer", run_out)
+    (result,) = runner.generate(Request([], [Branch("Hello")]))
+    assert (result.cause, runner.fault) == (Cause.MODEL, None)
