@@ -21,8 +21,8 @@ _UNFAMILIAR_CONFIDENCE = 0.2  # what an unfamiliar image keeps of its distance f
 # scene changes some cells, while darkness or a turned camera changes them all.
 _FAMILIAR = np.array([0.62, 0.76])
 _VARIED_SLACK, _ENOUGH_TO_JUDGE = 0.1, 4  # examples that are unlike each other lower those bounds
-# A cell is steady if all examples have the first cosine there, and changed if none has the second.
-_STEADY, _CHANGED, _ENOUGH_CHANGED = 0.4, 0.15, 3
+_AGREE = 0.3  # the cosine from which two cells show much the same
+_ENOUGH_CELLS = 3  # a difference in fewer is ignored
 _IDENTICAL, _ALIKE = 0.98, 0.9  # mean cosines
 _MOST_NUMBERS_IN_A_CELL = 16_384  # of all examples together, which bounds a frame's cost
 
@@ -79,7 +79,7 @@ class FrameClassifier(Classifier):
         self._cells = np.stack([self._unit(each) for each, _ in examples], 1)  # [cells, examples, width]
         cosines = self._cells @ self._cells.swapaxes(1, 2)  # [cells, examples, examples]
         super().__init__(examples, values, cosines.mean(0, dtype=float))
-        self._is_steady = cosines.min((1, 2)) > _STEADY  # [cells]
+        self._is_steady = cosines.min((1, 2)) > _AGREE  # [cells]: where all examples agree
         self._familiar = _FAMILIAR
         if len(examples) >= _ENOUGH_TO_JUDGE:
             among = [_familiarity(np.delete(cosines[:, i], i, 1)) for i in range(len(examples))]
@@ -90,15 +90,17 @@ class FrameClassifier(Classifier):
             return self._kernel.mean(0), True
         cosines = (self._cells @ self._unit(output)[:, :, None])[:, :, 0]  # [cells, examples]
         is_other_view = bool((_familiarity(cosines) < self._familiar).any())
-        return cosines.mean(0), is_other_view or self._has_changed_elsewhere(cosines.max(1) < _CHANGED)
+        return cosines.mean(0), is_other_view or self._has_changed_elsewhere(cosines)
 
-    def _has_changed_elsewhere(self, has_changed: NDArray[np.bool_]) -> bool:
-        """Returns whether a frame is new mainly where all examples agree, so that its answer ignores that.
+    def _has_changed_elsewhere(self, cosines: NDArray[np.float32]) -> bool:
+        """Returns whether a frame is like an example where the examples differ, but new where they agree.
 
-        A stranger in the place where the examples show people is new there too, and gets their answer.
+        It would get that example's answer with confidence, whatever the change means. Passers-by and
+        strangers do not count, since with them a frame also differs where the examples do.
         """
-        steady, varying = has_changed[self._is_steady].sum(), has_changed[~self._is_steady].sum()
-        return bool(steady >= max(_ENOUGH_CHANGED, varying))
+        new_cells = (cosines[self._is_steady].max(1) < 0).sum()
+        differences = (cosines[~self._is_steady] < _AGREE).sum(0)  # from each example
+        return bool(new_cells >= _ENOUGH_CELLS > differences.min())
 
     def contradictions(self) -> list[tuple[int, int]]:
         pairs = set()

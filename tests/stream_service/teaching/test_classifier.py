@@ -105,3 +105,14 @@ def test_objects_are_told_apart_at_any_place_and_shape_by_their_looks_or_by_the_
     assert by_looks.contradictions() == []
     same = crop(True)
     assert ObjectClassifier([(same, False), (same, True)], YES_NO).contradictions() == [(0, 1)]
+
+
+def test_passers_by_in_new_places_are_familiar_if_the_examples_have_some():
+    street = np.random.default_rng(0).normal(size=(64, 48))
+
+    def with_people(*cells):
+        return output(np.where(np.isin(np.arange(64), cells)[:, None], -street, street))
+
+    classifier = FrameClassifier([(with_people(0, 1, 2), False), (with_people(8, 9, 10), True)], YES_NO)
+    assert not classifier.predict(with_people(20, 21, 22))[1]
+    assert classifier.predict(with_people(0, 1, 2, 20, 21, 22))[1]  # the first example, and something new
