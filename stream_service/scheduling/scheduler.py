@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from engine import Result
+from engine import EngineConfig, Result
+from engine.process.parent import EngineProcess
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
@@ -14,7 +15,6 @@ from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, CallQueue
 from stream_service.scheduling.lane import Lane, ModelLink
-from stream_service.scheduling.missing_model import MissingModel
 from stream_service.scheduling.stream_schedule import StreamSchedule
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
@@ -23,7 +23,6 @@ from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
-from stream_service.teaching.classifier import Features
 from stream_service.teaching.teacher import Teacher
 
 
@@ -35,7 +34,7 @@ class Scheduler:
     ) -> None:
         self.refused_calls = 0
         self.on_call_result: Callable[[Result], None] = lambda _: None
-        self.teacher = Teacher(self._features_of, self.update, limits)
+        self.teacher = Teacher(self._read_example, self.update, limits)
         self._limits, self._listeners, self._counts = limits, listeners, counts
         self._lanes = {name: Lane(link, self._on_model_change, name) for name, link in links.items()}
         self._call_queues = {
@@ -69,12 +68,12 @@ class Scheduler:
                 raise InputError(error.code, message, param=f"queries[{index}]") from None
 
     def update(self, stream: Stream) -> None:
-        """Takes up the stream's present queries. Nothing more is heard of its former ones."""
+        """Schedules the stream's present queries, and cancels its former ones."""
         if stream not in self._streams:
             self._streams[stream] = StreamSchedule(
                 stream, self._lanes, self._limits, self._listeners, self._counts
             )
-        self._streams[stream].update(self._lane_of, self.teacher.lessons(stream))
+        self._streams[stream].update(self._lane_of, self.teacher.classifiers(stream))
         if stream.is_removed:
             del self._streams[stream]
 
@@ -121,13 +120,13 @@ class Scheduler:
     def why_unteachable(self, query: Query) -> str | None:
         """Returns why examples would not change this query's answers, if that is known."""
         if not query.taught_values:
-            return "only a yes_no or choice query can be taught, and not one with each or frames"
+            return "only a yes_no or choice query can be taught, and not one with frames"
         if (info := self._lane_of(query).link.info) and not info.has_features:
             return f"this model cannot be taught, since the {info.runner} runner gives no image features"
         return None
 
-    async def _features_of(self, query: Query, jpeg: bytes) -> Features:
-        """Returns what the query's model sees in its crop of a picture. Raises InputError."""
+    async def _read_example(self, query: Query, jpeg: bytes) -> Result:
+        """Asks a query about an example, and returns the output with its features. Raises InputError."""
         await self._lane_of(query).loaded()
         if cause := self.why_unteachable(query):
             raise InputError("bad_query", cause)
@@ -137,8 +136,7 @@ class Scheduler:
             await call.ask([LocalImage(lambda: crop.cut(whole.pixels()))], branch, query.model)
             while not isinstance(event := await call.next_event(), Result):
                 pass
-        assert event.features is not None
-        return event.features
+        return event
 
     def _call_queue(self, model: str | None, locates: bool, *, can_wait: bool = True) -> CallQueue:
         """Returns a model's queue. Clients wait only for a detector, or they would fill `max_calls`."""
@@ -154,15 +152,17 @@ class Scheduler:
 
     def _lane(self, model: str | None, locates: bool) -> Lane:
         name = model or (self._locator if locates else DEFAULT)
-        if name not in self._lanes:
-            self._lanes[name] = Lane(MissingModel(name), self._on_model_change, name)
+        if name not in self._lanes:  # a stored query names a model that has left the settings
+            missing = EngineProcess(EngineConfig())  # it is never started
+            missing.failure = f"the settings have no model {name!r}: add it to `models`, or use another"
+            self._lanes[name] = Lane(missing, self._on_model_change, name)
         return self._lanes[name]
 
     def _share_cores(self) -> None:
-        """Has models that compute on the CPU at once use fewer threads, or each would wait on the other's."""
+        """Halves the threads of models that compute on the CPU at once, so that they do not compete."""
         if len(computing := [lane for lane in self._lanes.values() if lane.is_computing_on_cpu]) > 1:
             for lane in computing:
-                lane.link.give_way()
+                lane.link.give_way(is_urgent=False)
 
     def _on_model_change(self) -> None:
         """Notices restarts, and the default model's first load, which shows whether it needs the detector."""
