@@ -38,13 +38,13 @@ allowed_origins: []    # The origins of other web pages that may call the servic
 max_image_bytes: 33554432
 max_image_pixels: 64000000
 max_image_side: 32768
-max_prompt_chars:      # empty: 4000 for a query; once set, it also replaces max_call_chars, for each message
+max_prompt_chars: 4000 # in a query
 max_tokens: 1024
 max_choices: 64
 max_schema_bytes: 65536
 max_schema_depth: 16
 max_schema_ms: 500     # the processor time that compiling a schema may take
-max_images:            # empty: 16 for a query; once set, it also replaces max_call_images
+max_images: 16         # in a query
 max_call_chars: 64000  # in all of a call's messages together
 max_call_images: 64
 max_messages: 64

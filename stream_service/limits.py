@@ -1,7 +1,5 @@
 """Limits on what users and sources may send. Each limit is a setting."""
 
-from collections.abc import Mapping
-
 from pydantic import Field
 
 from stream_service.errors import InputError
@@ -11,10 +9,7 @@ DEFAULT, DETECTOR = "default", "detector"  # the names of the models that `--mod
 
 
 class Limits(Document):
-    """The part of the settings that bounds input. It holds no secrets.
-
-    Some limits bind calls only if the user has set them, so a copy must be made with `exclude_unset`.
-    """
+    """The part of the settings that bounds input. It holds no secrets."""
 
     max_image_bytes: Integer = Field(default=32 * 2**20, ge=1)
     max_image_pixels: Integer = Field(default=64_000_000, ge=1)
@@ -55,22 +50,6 @@ class Limits(Document):
         if amount > limit:
             message = f"{what}: {amount:,} is over the limit of {limit:,} ({name})"
             raise InputError("limit_exceeded", message, param=param)
-
-    def enforce_call_text(self, lengths: Mapping[str, int], param: str) -> None:
-        """Raises InputError if a call has too much text. `lengths` has the characters in each of its fields.
-
-        `max_call_chars` bounds their sum. If the user has set `max_prompt_chars`, that bounds each instead.
-        """
-        if "max_prompt_chars" in self.model_fields_set:
-            for field, length in lengths.items():
-                self.enforce("max_prompt_chars", length, f"characters in {field}", param=field)
-        else:
-            self.enforce("max_call_chars", sum(lengths.values()), f"characters in {param}", param=param)
-
-    def enforce_call_images(self, count: int, param: str) -> None:
-        """Raises InputError past `max_call_images`, or past `max_images` if the user has set that."""
-        name = "max_images" if "max_images" in self.model_fields_set else "max_call_images"
-        self.enforce(name, count, "images in the request", param=param)
 
     def admit_call(self, others: int) -> None:
         """Raises InputError unless one more call may open beside the `others`."""

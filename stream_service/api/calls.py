@@ -88,7 +88,7 @@ class Exchange:
 
     def checked_text(self, text: str, param: str) -> str:
         """Returns the text if it is within the limit. Raises InputError."""
-        self._limits.enforce_call_text({param: len(text)}, param)
+        self._limits.enforce("max_call_chars", len(text), f"characters in {param}", param=param)
         return text
 
     def image(self, url: str, param: str) -> LocalImage:

@@ -141,10 +141,11 @@ class Chat(Sampling):
     def parts(self, exchange: Exchange, limits: Limits) -> list[Part]:
         """Returns the conversation as roles, texts and images. Raises InputError."""
         images = sum(part.type == "image_url" for message in self.messages for part in message.content)
-        limits.enforce_call_images(images, "messages")
+        limits.enforce("max_call_images", images, "images in the request", param="messages")
         limits.enforce("max_messages", len(self.messages), "messages in the request", param="messages")
+        characters = sum(message.length for message in self.messages)
+        limits.enforce("max_call_chars", characters, "characters in messages", param="messages")
         by_path = {f"messages[{number}].content": message for number, message in enumerate(self.messages)}
-        limits.enforce_call_text({path: message.length for path, message in by_path.items()}, "messages")
         parts: list[Part] = []
         for path, message in by_path.items():
             parts.append(_ROLES[message.role])

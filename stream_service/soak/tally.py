@@ -131,9 +131,9 @@ class StreamTally:
         self._newest[query] = frame
         if whole.counts(due := self.due(frame)):
             self.answers[query] += 1
-            whole.free += result.get("work") == _NO_WORK  # an older service sends no `work`
             whole.answers_over_time[whole.interval(due)] += 1
-            if latency.keys() >= set(PARTS):  # tracks have only a total
+            if latency.keys() >= set(PARTS):  # a `tracks` event has only a total, and no `work`
+                whole.free += result["work"] == _NO_WORK
                 for part in PARTS:
                     whole.parts[part].record(latency[part])
                 whole.parts["overhead"].record((now - due) * 1e3 - latency["prefill"] - latency["decode"])

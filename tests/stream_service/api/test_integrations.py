@@ -117,21 +117,12 @@ def chat(*lengths, images=0):
         ({}, ("query", {"question": "x" * 64_000}), ("query", {"question": "x" * 64_001}), "max_call_chars"),
         ({}, chat(images=64), chat(images=65), "max_call_images"),
         ({"max_call_images": 70}, chat(images=70), chat(images=71), "max_call_images"),
-        ({"max_prompt_chars": 4000}, chat(*[4000] * 20, images=17), chat(4001), "max_prompt_chars"),
-        (
-            {"max_prompt_chars": 70_000},
-            chat(70_000),
-            ("query", {"question": "x" * 70_001}),
-            "max_prompt_chars",
-        ),
-        ({"max_images": 16}, chat(4001, images=16), chat(images=17), "max_images"),
-        ({"max_images": 70}, chat(images=70), chat(images=71), "max_images"),
+        ({"max_prompt_chars": 10}, chat(64_000), chat(64_001), "max_call_chars"),
+        ({"max_images": 1}, chat(images=64), chat(images=65), "max_call_images"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-async def test_calls_have_their_own_limits_unless_the_user_set_the_older_ones(
-    file, settings, allowed, refused, limit
-):
+async def test_calls_have_their_own_limits(file, settings, allowed, refused, limit):
     backend = ScriptedBackend(load_settings(file, **settings))
     assert (await backend.post(*allowed)).is_success
     assert f"({limit})" in (await backend.post(*refused)).json()["error"]["message"]

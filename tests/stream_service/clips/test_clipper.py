@@ -60,9 +60,7 @@ async def rig(monkeypatch):
             stream.receive(Frame(index=second, image=encoded_image(JPEG, Limits()), received=second), None)
 
     def begin(number, moment, first_moment=None, *, announce=True):
-        clipper.on_onset(
-            Onset(stream, alert(number), stream.config.queries[0].alert, moment, first_moment)
-        )
+        clipper.on_onset(Onset(stream, alert(number), stream.config.queries[0].alert, moment, first_moment))
         if announce:
             clipper.on_alert(alert(number))
 
