@@ -22,8 +22,8 @@ from engine.vision.tiling import NoTiling, resize
 log = logging.getLogger(__name__)
 
 _WEAK_SHARE = 0.5  # of the lowest score that is reported: a weak box has at least this
-# Shortcuts move a score by about 3.5% of itself. Where `min_share` keeps phantoms out, the default threshold
-# is lowered by twice that, so that they lose no object.
+# Shortcuts move a score by about 3.5% of itself. The default threshold is lowered by twice that, so that they
+# lose no object.
 _ROUNDING_MARGIN = 0.07
 _LETTERBOX_SIDE = 1024  # for a model whose own processor then resizes the square
 
@@ -187,8 +187,7 @@ class Detector:
     def _least(self, locate: Locate) -> float:
         if locate.min_score is not None:
             return locate.min_score
-        has_margin = self.info.shortcuts and locate.min_share
-        return self.info.min_score * (1 - _ROUNDING_MARGIN if has_margin else 1)
+        return self.info.min_score * (1 - _ROUNDING_MARGIN if self.info.shortcuts else 1)
 
     def _end(self, request: str, branch: int, finish: Finish, **fields: Any) -> None:
         self._events.append(Result(request=request, branch=branch, finish=finish, **fields))

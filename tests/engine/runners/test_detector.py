@@ -68,7 +68,7 @@ def test_boxes_under_a_share_of_the_best_are_weak_unless_exact(detector, tiny_de
     assert len(find(exact, PICTURE, "cat", **options)[0].boxes) > 2
 
 
-def test_rounding_lowers_only_the_default_threshold_and_only_beside_a_share(detector, monkeypatch):
+def test_rounding_lowers_only_the_default_threshold(detector, monkeypatch):
     just_over = 1.02 * find(detector, PICTURE, "cat", min_score=0.01)[0].boxes[0].score
 
     def is_found(shortcuts, **options):
@@ -78,8 +78,8 @@ def test_rounding_lowers_only_the_default_threshold_and_only_beside_a_share(dete
         return bool(find(detector, PICTURE, "cat", **options)[0].boxes)
 
     rounded = ("int8_encoder",)
-    assert is_found(rounded, min_share=0.4)
-    assert not is_found((), min_share=0.4) and not is_found(rounded)
+    assert is_found(rounded) and is_found(rounded, min_share=0.4)
+    assert not is_found(())
     assert not is_found(rounded, min_share=0.4, min_score=just_over)
 
 
