@@ -18,7 +18,7 @@ from engine.system import SHARED_MEMORY_CURE, free_shared_memory
 from stream_service.cli.outcome import Exit
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.spec import StreamSpec
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, LocalImage
@@ -29,7 +29,8 @@ _LEAST_SHARED_BYTES = 256 << 20
 _FIRST_FRAME_S = 60.0
 
 
-def doctor(settings: Settings, source: str | None) -> int:
+def doctor(settings: Settings, given: StreamSpec | None) -> int:
+    """Prints a line for each check. A `given` source is tried in place of those in the settings."""
     configs = settings.model_configs
     of_engine = {
         "dtype": partial(checkup.check_dtype, settings.engine),
@@ -44,8 +45,10 @@ def doctor(settings: Settings, source: str | None) -> int:
         "detector": partial(_check_detector, settings),
         **{f"model {name}": partial(_check_model, configs[name]) for name in settings.models},
     }
-    specs = {"source": parse_stream({"source": source}, settings)} if source else {}
-    for name, spec in (specs or {f"stream {name}": spec for name, spec in settings.streams.items()}).items():
+    specs = (
+        {"source": given} if given else {f"stream {name}": spec for name, spec in settings.streams.items()}
+    )
+    for name, spec in specs.items():
         if spec.origin:
             checks[name] = partial(_check_source, spec.origin, settings)
     outcome = Exit.DONE

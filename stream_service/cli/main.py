@@ -218,11 +218,16 @@ def soak(
 def doctor(
     settings: Settings,
     source: Annotated[str | None, Argument(help="One to try. Default: those in the settings.")] = None,
+    verify_tls: _VerifyTls = None,
 ) -> int:
     """Check the device, the codecs, and whether the models load and a source opens."""
     from stream_service.cli.doctor import doctor
 
-    return doctor(settings, source)
+    if verify_tls is not None and not source:
+        raise InputError(
+            "bad_settings", "--verify-tls is for a SOURCE; in a file, give a stream `verify_tls`"
+        )
+    return doctor(settings, parse_stream(_source(source, verify_tls), settings) if source else None)
 
 
 @app.command("eval")

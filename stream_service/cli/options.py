@@ -12,6 +12,7 @@ from typer import Option
 from engine.config import DEFAULT_DETECTOR, DEFAULT_MODEL, DTYPES
 from stream_service.settings.load import load_settings
 from stream_service.settings.model import Settings
+from stream_service.validation import naming, refuse_surrogates
 
 
 def _flag(name: str, kind: Any, help: str, metavar: str | None = None) -> inspect.Parameter:
@@ -47,6 +48,8 @@ def with_settings(command: Callable[..., int]) -> Callable[..., None]:
 
     @wraps(command)
     def run(*, config: Path | None, no_pipeline: bool | None, no_draft: bool | None, **given: Any) -> None:
+        with naming("the command line"):
+            refuse_surrogates(given, "bad_settings")  # a `Path` may hold any bytes, and is passed over
         # `soak --streams` is a count, and not the setting of that name.
         flags = {name: given[name] for name in given if name in Settings.model_fields.keys() - {"streams"}}
         settings = load_settings(

@@ -13,8 +13,8 @@ _QUOTE_IT = "put the value in single quotes"
 _SECRET_KEY = re.compile(r"(?i)(password|secret|key|token|authorization|username)$")
 _HASH = re.compile(r"[ \t]+#(\S.*)")  # a comment that may be meant as text, having no space after its #
 _BARE_FLOW_ENTRY = re.compile(r",[^:}\n]*[^:}\s][^:}\n]*\}|,[^:},\n]*,")  # what is left of {password: a,b}
-# The parts of PyYAML's errors that repeat a value, or one of its characters.
-_ECHO = re.compile(r"(?:(?<=alias)|(?<=tag)|(?<=handle)|(?<=character)|, but found) ['\"](?!<\w).*['\"]")
+# The parts of PyYAML's errors that repeat a value, or one of its characters other than a tab.
+_ECHO = re.compile(r"(?:(?<=alias)|(?<=tag)|(?<=handle)|(?<=character)|, but found) ['\"](?!<\w|\\t').*['\"]")
 
 
 class _Refusal(yaml.MarkedYAMLError):
@@ -50,6 +50,11 @@ class _TextLoader(yaml.SafeLoader):
             if event.anchor:
                 self._unused_anchors[event.anchor] = event
         return super().compose_node(parent, index)
+
+    def construct_scalar(self, node: Any) -> str:
+        """Joins the surrogate pairs that JSON writes for an emoji, which PyYAML leaves as two characters."""
+        text = super().construct_scalar(node)
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen: set[str] = set()

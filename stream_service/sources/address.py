@@ -148,7 +148,7 @@ def _hide_value(pair: str) -> str:
 
 def parse_source(text: str) -> Source:
     """Returns the source that a user typed. Raises ValueError, whose message repeats nothing of a URL."""
-    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text.strip()):
+    if re.search(r"[\x00-\x1f\x7f]", text.strip()):
         raise ValueError("a source cannot hold control characters")
     scheme, separator, rest = text.strip().partition("://")
     scheme = scheme.lower()

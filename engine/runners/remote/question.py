@@ -27,6 +27,8 @@ from engine.runners.turns import Turn, with_prompt
 _LOGPROBS = {"logprobs": True, "top_logprobs": 20}  # the most that OpenAI and vLLM give
 _SPARE_TOKENS = 8  # for what a model writes around an option, as in "**Yes**."
 _UNSURE = "Cannot tell"  # offered beside yes and no, so that a schema forces neither
+# A JSON escape. Its group is a lone surrogate, which could not be stored or sent on once it is parsed.
+_ESCAPE = re.compile(r"(?i)\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)|\\.")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
@@ -137,6 +139,7 @@ class Question:
         reply = await self._call(self._body(instruction, self._branch.max_tokens) | _response_format(schema))
         text = without_key(reply.text, secret_key(self._config.api_key))
         text = (fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text).strip()
+        text = _ESCAPE.sub(lambda escape: "?" if escape[1] else escape[0], text)
         try:
             value = json.loads(text, parse_constant=int)  # which refuses NaN and Infinity
         except (ValueError, RecursionError):

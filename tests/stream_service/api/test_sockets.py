@@ -77,7 +77,7 @@ def test_mistakes_get_errors_and_the_socket_goes_on(server):
             ("[]", "bad_message", None),
             ('{"type": "queries"}', "bad_message", None),
             (" " * 3_000_000, "limit_exceeded", None),
-            ('{"type": "queries", "queries": [{"kind": "\\ud800"}]}', "bad_query", None),
+            ('{"type": "queries", "queries": [{"kind": "\\ud800"}]}', "bad_message", None),
         ]:
             socket.send(message)
             error = next_event(socket, "error")

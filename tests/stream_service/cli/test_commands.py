@@ -234,3 +234,9 @@ def test_serve_answers_what_came_while_it_loaded_and_leaves_no_child(tmp_path, e
         server.process.send_signal(ending)
         assert server.process.wait() == (-9 if ending == signal.SIGKILL else 0)
         wait_for(lambda: all(map(is_gone, children)))
+
+
+@pytest.mark.parametrize("typed", ["watch a.mp4 --ask", "serve --source", "check-model a.jpg --object"])
+def test_an_argument_that_is_not_utf_8_is_refused(in_process, typed):
+    run = in_process(*typed.split(), "caf\udce9")
+    assert run.returncode == 2 and "the command line: " in run.stderr and "not UTF-8" in run.stderr

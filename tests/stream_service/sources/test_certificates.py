@@ -11,7 +11,10 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import ciphers, hashes, padding, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from typer.testing import CliRunner
 
+from stream_service.cli.main import app
+from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import parse_source
 from stream_service.sources.frame import Frame
@@ -104,6 +107,25 @@ def test_a_public_https_source_is_checked_before_anything_is_sent(pems):
         public = url.replace("127.0.0.1", "127.1")
         assert "self-signed" in refusal(f"{public}/a.jpg") and not asked
         assert works(f"{public}/a.jpg", verify_tls=False) and works(f"{url}/a.jpg")
+
+
+def test_doctor_and_watch_take_the_flag_both_ways(pems, monkeypatch):
+    for check in ("check_device", "check_dtype", "check_kernels", "check_model"):
+        monkeypatch.setattr(f"engine.checkup.{check}", lambda *_: "not tried")
+
+    def run(*arguments):
+        return CliRunner().invoke(app, arguments)
+
+    with http_camera(still, certificate=pems["unknown"]) as url:
+        local, public = f"{url}/a.jpg", f"{url.replace('127.0.0.1', '127.1')}/a.jpg"
+        for arguments in ([local], [public, "--no-verify-tls"]):
+            assert "ok      source" in run("doctor", *arguments).stdout
+        for arguments in ([public], [local, "--verify-tls"]):
+            assert "FAILED  source: its certificate was refused" in run("doctor", *arguments).stdout
+            assert "its certificate was refused" in str(run("watch", *arguments).exception)
+        monkeypatch.setattr("stream_service.cli.watch.host", lambda *_, **__: 0)  # it follows the first frame
+        assert run("watch", local).exit_code == run("watch", public, "--no-verify-tls").exit_code == 0
+    assert isinstance(run("doctor", "--verify-tls").exception, InputError)
 
 
 def test_the_hosts_name_and_each_redirect_are_checked(pems):

@@ -82,4 +82,4 @@ def test_watch_is_taught_by_its_queries_file(tmp_path):
     run = vlmstream("watch", clip, "--queries", file, fake=True)
     assert run.returncode == 2 and "open.png cannot be read" in run.stderr
     (tmp_path / "pictures" / "open.png").unlink()
-    assert "there is no example picture" in vlmstream("watch", clip, "--queries", file, fake=True).stderr
+    assert "there is no example image" in vlmstream("watch", clip, "--queries", file, fake=True).stderr
