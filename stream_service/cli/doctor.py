@@ -99,7 +99,7 @@ def _check_source(source: Source, settings: Settings) -> str:
     stop, started = threading.Event(), time.monotonic()
     (timer := threading.Timer(_FIRST_FRAME_S, stop.set)).start()
     try:
-        with closing(follow(source, settings, stop, live=False, patient=False)) as items:
+        with closing(follow(source, settings, stop, live=False)) as items:
             frame = next((item for item in items if isinstance(item, Frame)), None)
     except InputError as error:
         late = f"it sends, but no whole picture came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"

@@ -64,7 +64,6 @@ def watch(
             settings,
             stop,
             live=live,
-            patient=False,
             wants_packets=lambda: has_clips and bool(snapshots),
         )
     )
@@ -141,7 +140,7 @@ def _latest(streams: StreamManager) -> tuple[dict[str, ResultEvent], dict[str, T
 
 
 def _first_frame(source: Source, settings: Settings, stop: threading.Event) -> Frame:
-    with closing(follow(source, settings, stop, live=False, patient=False)) as items:
+    with closing(follow(source, settings, stop, live=False)) as items:
         return next(item for item in items if isinstance(item, Frame))
 
 

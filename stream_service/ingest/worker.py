@@ -168,7 +168,14 @@ class _Worker:
         def put(item: Frame | Status | m.Ended) -> None:
             loop.call_soon_threadsafe(feed.put, item)
 
-        items = follow(source, self._limits, feed.stop, live=True, patient=True, wants_packets=feed.is_tapped)
+        items = follow(
+            source,
+            self._limits,
+            feed.stop,
+            live=True,
+            retry_first_connection=True,
+            wants_packets=feed.is_tapped,
+        )
         try:
             with closing(items):
                 for item in items:

@@ -42,15 +42,16 @@ def follow(
     stop: threading.Event,
     *,
     live: bool,
-    patient: bool,
+    retry_first_connection: bool = False,
     wants_packets: Callable[[], bool] = lambda: False,
 ) -> Items:
     """Yields a source's frames and statuses. It ends with a recording, and reconnects to anything else.
 
     While `wants_packets` says so, frames bring their packets along, for clips.
-    Raises InputError for a bad recording, and unless `patient`, for a source that never gave a frame.
+    Raises InputError for a bad recording. It also does if the first connection gives no frame, unless
+    `retry_first_connection` is set.
     """
-    retry_s, retries = FIRST_RETRY_S, patient and source.scheme != "file"
+    retry_s, retries = FIRST_RETRY_S, retry_first_connection and source.scheme != "file"
     reader = _Reader(source, limits, stop, wants_packets, live=live)
     while not stop.is_set():
         first_frame_at = math.inf

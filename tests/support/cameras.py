@@ -45,7 +45,9 @@ class NoWaiting(threading.Event):
 
 def take(url, amount, *, stop=None, live=True, **limits):
     """Returns the first frames and statuses of a source."""
-    items = follow(parse_source(url), Limits(**limits), stop or NoWaiting(), live=live, patient=True)
+    items = follow(
+        parse_source(url), Limits(**limits), stop or NoWaiting(), live=live, retry_first_connection=True
+    )
     with closing(items):
         return list(islice(items, amount))
 

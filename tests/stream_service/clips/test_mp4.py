@@ -29,7 +29,7 @@ def recorded(path, pictures=RAMP, *, wanted=lambda: True, x264=None, **options):
     tap, ring = Tap(), Ring(60)
     tap.connect(ring.add)
     source = parse_source(str(path))
-    for frame in follow(source, Limits(), threading.Event(), live=False, patient=False, wants_packets=wanted):
+    for frame in follow(source, Limits(), threading.Event(), live=False, wants_packets=wanted):
         tap.take(frame)
     return ring
 

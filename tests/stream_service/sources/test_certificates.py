@@ -50,7 +50,9 @@ def pems(tmp_path, monkeypatch):
 
 
 def read(url, amount=1, **fields):
-    items = follow(replace(parse_source(url), **fields), Limits(), NoWaiting(), live=True, patient=True)
+    items = follow(
+        replace(parse_source(url), **fields), Limits(), NoWaiting(), live=True, retry_first_connection=True
+    )
     with closing(items):
         return list(islice(items, amount))
 

@@ -88,7 +88,9 @@ def test_a_camera_of_unreadable_images_is_offline(bad, good_first):
             yield bad
 
     with http_camera(lambda _: multipart(images())) as url:
-        items = follow(parse_source(url), Limits(stall_s=1), NoWaiting(), live=True, patient=True)
+        items = follow(
+            parse_source(url), Limits(stall_s=1), NoWaiting(), live=True, retry_first_connection=True
+        )
         with closing(items):
             status = next(item for item in items if not isinstance(item, Frame))
     assert status.state == "offline" and "its images cannot be read" in status.reason

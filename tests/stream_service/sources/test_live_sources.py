@@ -130,7 +130,9 @@ def test_a_live_playlist_that_gains_its_end_is_not_replayed(playlist, tmp_path, 
     file = tmp_path / "live.m3u8"
     whole = file.read_text()
     file.write_text(whole[: whole.rindex("#EXTINF")])
-    with closing(follow(parse_source(playlist), Limits(), NoWaiting(), live=True, patient=True)) as items:
+    with closing(
+        follow(parse_source(playlist), Limits(), NoWaiting(), live=True, retry_first_connection=True)
+    ) as items:
         frames = [next(items)]
         if has_outage:
             file.write_text("The server is starting.")
@@ -189,7 +191,7 @@ def test_nothing_is_decoded_before_a_keyframe(tmp_path):
 def test_a_reader_that_pauses_reports_its_lag_and_skips_to_a_keyframe(tmp_path):
     clip = write_clip(tmp_path / "a.mp4", [flat(index) for index in range(250)])
     with closing(
-        follow(parse_source(str(clip)), Limits(), threading.Event(), live=True, patient=True)
+        follow(parse_source(str(clip)), Limits(), threading.Event(), live=True, retry_first_connection=True)
     ) as items:
         next(item for item in items if isinstance(item, Frame))
         time.sleep(1.6)
@@ -258,4 +260,4 @@ def test_an_absent_device_is_waited_for_unless_the_caller_is_impatient():
         "cannot read /dev/video987: No such file or directory"
     ] * 2
     with pytest.raises(InputError, match="No such file"):
-        next(follow(parse_source("/dev/video987"), Limits(), NoWaiting(), live=True, patient=False))
+        next(follow(parse_source("/dev/video987"), Limits(), NoWaiting(), live=True))

@@ -209,7 +209,7 @@ def test_the_reader_goes_on_while_another_thread_catches_up():
 def frames_over_http(data):
     """Yields one connection's frames, as the service reads them."""
     with http_camera(lambda _: ("video/mp2t", iter([data]))) as url:
-        items = follow(parse_source(url), Limits(), threading.Event(), live=True, patient=True)
+        items = follow(parse_source(url), Limits(), threading.Event(), live=True, retry_first_connection=True)
         with closing(items):
             connection = takewhile(lambda item: isinstance(item, Frame) or item.state != "offline", items)
             yield from (item for item in connection if isinstance(item, Frame))

@@ -21,7 +21,9 @@ RAMP = [flat(8 * index) for index in range(25)]
 
 
 def read_frames(path, fps, limits):
-    items = follow(parse_source(str(path)), limits, threading.Event(), live=False, patient=True)
+    items = follow(
+        parse_source(str(path)), limits, threading.Event(), live=False, retry_first_connection=True
+    )
     return (item for item, is_sampled in sample(items, fps) if is_sampled)
 
 
@@ -119,7 +121,7 @@ def test_stamps_in_decoding_order_give_the_true_times(tmp_path, name, live):
     clip = write_clip(tmp_path / (name if "avi" in name else "a.mp4"), RAMP, codec=codec, max_b_frames=3)
     if "copy" in name:
         clip = remux(clip, tmp_path / name, in_decoding_order=True)
-    frames = list(follow(parse_source(str(clip)), Limits(), NoWaiting(), live=live, patient=False))
+    frames = list(follow(parse_source(str(clip)), Limits(), NoWaiting(), live=live))
     assert [frame.pts for frame in frames] == [index / 10 for index in range(25)]
     with av.open(clip) as container:
         shown = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
