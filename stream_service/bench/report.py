@@ -6,7 +6,7 @@ CAMERA_FPS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class HostFigures:
     """The figures of one run. Times are CPU milliseconds for each frame that was answered."""
 
     fps: float  # of each stream
@@ -28,8 +28,8 @@ class HostReport:
     width: int
     height: int
     jpeg_bytes: int
-    paced: Figures  # the cameras take turns, and every frame is decoded
-    bursts: Figures  # the cameras send at the same moment, and frames were decoded beforehand
+    paced: HostFigures  # the cameras take turns, and every frame is decoded
+    bursts: HostFigures  # the cameras send at the same moment, and frames were decoded beforehand
 
     def to_text(self) -> str:
         rows = {

@@ -23,7 +23,7 @@ from stream_service.app.front import Front
 from stream_service.app.models import Models
 from stream_service.bench import cameras
 from stream_service.bench.predecoded import Predecoded
-from stream_service.bench.report import CAMERA_FPS, Figures, HostReport
+from stream_service.bench.report import CAMERA_FPS, HostFigures, HostReport
 from stream_service.queries.spec import Query
 from stream_service.settings.model import SERVING_ONLY, Settings
 from stream_service.soak.footage import Footage, prepare
@@ -119,7 +119,7 @@ class _Bench:
             bursts=await self._measure(_BURSTS_A_SECOND, together=True),
         )
 
-    async def _measure(self, fps: float, *, together: bool = False) -> Figures:
+    async def _measure(self, fps: float, *, together: bool = False) -> HostFigures:
         for attempt in range(_TRIES):
             plan = self.plan.model_copy(update={"fps": fps / 2**attempt})
             self.inform(f"Sending {plan.fps:.3g} frames a second on each stream{', in bursts' * together}")
@@ -130,7 +130,7 @@ class _Bench:
             if spent.answered >= LEAST_ANSWERED * spent.received:
                 break
         loop_ms, service_ms, engine_ms = (1e3 * cpu_s / spent.answered for cpu_s in spent[2:])
-        return Figures(
+        return HostFigures(
             fps=plan.fps,
             frames_received=spent.received,
             frames_answered=spent.answered,

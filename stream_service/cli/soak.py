@@ -19,7 +19,7 @@ from stream_service.soak import summary
 from stream_service.soak.footage import Size, prepare
 from stream_service.soak.page import to_html
 from stream_service.soak.plan import Plan
-from stream_service.soak.report import Report
+from stream_service.soak.report import SoakReport
 from stream_service.soak.run import run_soak
 from stream_service.sources.images import check_size
 from stream_service.tasks import first_to_end
@@ -94,7 +94,7 @@ def _size(typed: str, settings: Settings) -> Size:
     return int(sides[1]), int(sides[2])
 
 
-def _write_report(report: Report, json_file: Path | None, html_file: Path | None) -> None:
+def _write_report(report: SoakReport, json_file: Path | None, html_file: Path | None) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(*summary.setting(report), sep="\n", soft_wrap=True)
     streams = summary.streams(report)

@@ -12,7 +12,7 @@ import av
 
 from engine.request import Pixels
 from stream_service.limits import Limits
-from stream_service.sources.footage import Piece, Run
+from stream_service.sources.footage import PacketRun, Piece
 from stream_service.sources.images import encoded_image
 from stream_service.sources.video import decoder_options, upright_pixels
 
@@ -55,7 +55,7 @@ def _picture(jpeg: bytes, limits: Limits) -> Pixels:
     return encoded_image(jpeg, limits).pixels()
 
 
-def _decoded(run: Run, packets: list[Piece], limits: Limits) -> Iterator[Shown]:
+def _decoded(run: PacketRun, packets: list[Piece], limits: Limits) -> Iterator[Shown]:
     """Yields a run's frames. The nth gets the nth time, since stamps may be in the order of decoding."""
     offset = stamp_offset(packets)
     moments = sorted(each.moment if offset is None else (each.stamp or 0) + offset for each in packets)

@@ -25,7 +25,7 @@ from stream_service.sources.views import JpegView, MotionView, TileView
 from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
-OnItem = Callable[[Frame | Status | m.Answer | m.Ended | m.Footage], None]
+OnItem = Callable[[Frame | Status | m.SdpAnswer | m.Ended | m.NewPieces], None]
 
 _START_S = 60.0
 SILENT_S = 10 * m.HEARTBEAT_S

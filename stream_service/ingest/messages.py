@@ -31,7 +31,7 @@ class Open:
 
 @dataclass(frozen=True)
 class SetTap:
-    """Has the worker start or stop sending a feed's `Footage`."""
+    """Has the worker start or stop sending a feed's `NewPieces`."""
 
     feed: int
     is_tapped: bool
@@ -79,7 +79,7 @@ class Announce:
 
 
 @dataclass(frozen=True)
-class Answer:
+class SdpAnswer:
     """The SDP answer to a WebRTC offer."""
 
     sdp: str
@@ -94,7 +94,7 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Footage:
+class NewPieces:
     """A feed's latest video, for clips. The service keeps it, so that it outlasts the feed and its worker."""
 
     pieces: list[Piece]
@@ -105,7 +105,7 @@ class Update:
     """Anything from a feed that is not a frame."""
 
     feed: int
-    item: Status | Answer | Ended | Footage
+    item: Status | SdpAnswer | Ended | NewPieces
 
 
 @dataclass(frozen=True)

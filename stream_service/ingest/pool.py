@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from stream_service.errors import InputError
 from stream_service.ingest.link import WorkerLink
-from stream_service.ingest.messages import Answer, Ended, Footage
+from stream_service.ingest.messages import Ended, NewPieces, SdpAnswer
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
@@ -66,14 +66,14 @@ class Ingest:
     ) -> Ended:
         ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
 
-        def on_item(item: Frame | Status | Answer | Ended | Footage) -> None:
+        def on_item(item: Frame | Status | SdpAnswer | Ended | NewPieces) -> None:
             if ended.done():  # or cancelled
                 return
             if isinstance(item, Ended):
                 ended.set_result(item)
-            elif isinstance(item, Answer):
+            elif isinstance(item, SdpAnswer):
                 answer(item.sdp)
-            elif isinstance(item, Footage):
+            elif isinstance(item, NewPieces):
                 tap.put(item.pieces)
             else:
                 deliver(item)

@@ -55,7 +55,7 @@ class _Feed:
     def is_tapped(self) -> bool:
         return self._tap.receiver is not None
 
-    def put(self, item: Frame | Status | m.Answer | m.Ended) -> None:
+    def put(self, item: Frame | Status | m.SdpAnswer | m.Ended) -> None:
         if self.stop.is_set():
             return
         if isinstance(item, Frame):
@@ -89,7 +89,7 @@ class _Feed:
 
     def _send_footage(self) -> None:
         if self._footage:
-            self._send(m.Update(self._number, m.Footage(self._footage)))
+            self._send(m.Update(self._number, m.NewPieces(self._footage)))
             self._footage = []
 
 
@@ -192,7 +192,7 @@ class _Worker:
         webrtc.listen_on(self._host)
         try:
             ended = m.Ended(
-                await webrtc.receive(offer, self._limits, lambda sdp: feed.put(m.Answer(sdp)), feed.put)
+                await webrtc.receive(offer, self._limits, lambda sdp: feed.put(m.SdpAnswer(sdp)), feed.put)
             )
         except InputError as error:
             ended = m.Ended(str(error), error.code)

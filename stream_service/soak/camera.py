@@ -14,7 +14,7 @@ from websockets.exceptions import WebSocketException
 from stream_service.errors import InputError
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
-from stream_service.soak.senders import Channel, Opener, Sender
+from stream_service.soak.senders import Channel, FrameSender, Opener
 from stream_service.soak.service import Service, StreamLost
 from stream_service.soak.tally import StreamTally, Tally
 from stream_service.tasks import first_to_end
@@ -60,13 +60,13 @@ class SimulatedCamera:
                 self._whole.lateness.record((time.monotonic() - due) * 1e3)
             self._unsent.put_nowait(index)
 
-    async def _send(self, sender: Sender) -> None:
+    async def _send(self, sender: FrameSender) -> None:
         while True:
             index = await self._unsent.get()
             self.tally.sent = index + 1
             await sender.send(index)
 
-    async def _read_events(self, channel: Channel, sender: Sender) -> None:
+    async def _read_events(self, channel: Channel, sender: FrameSender) -> None:
         while True:
             message, now = await channel.socket.recv(), time.monotonic()
             try:

@@ -4,7 +4,7 @@ import math
 from html import escape
 
 from stream_service.soak import summary
-from stream_service.soak.report import Report
+from stream_service.soak.report import SoakReport
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 800, 220, 60, 24, 14
 _COLOURS = ("#0b9a7f", "#d9730d")
@@ -24,7 +24,7 @@ svg path { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin: 
 Series = list[float | None]
 
 
-def to_html(report: Report) -> str:
+def to_html(report: SoakReport) -> str:
     timeline, plan = report.figures.timeline, report.plan
     target = plan["p99_ms"] if report.judged_clock == "sender" else None
     latency: dict[str, Series] = {"p50": [i.p50_ms for i in timeline], "p99": [i.p99_ms for i in timeline]}

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stream_service.soak.plan import Clock
-from stream_service.soak.tally import Histogram, Percentiles
-from stream_service.soak.trial import Trial
+from stream_service.soak.tally import Latencies, Percentiles
+from stream_service.soak.trial import SoakTrial
 
 MEMORY = "process_resident_memory_bytes"
 
@@ -56,7 +56,7 @@ class Figures:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SoakVerdict:
     failures: dict[str, str]  # a sentence for each reason
     generator_limited: bool
     bottleneck: str | None  # of a run that failed
@@ -64,7 +64,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Step:
+class SearchStep:
     streams: int
     failures: list[str]
     p99_ms: float | None
@@ -72,27 +72,27 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Search:
+class StreamSearch:
     max_streams: int
     bottleneck: str
-    steps: list[Step]
+    steps: list[SearchStep]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class SoakReport:
     version: int = 1
     passed: bool
     judged_clock: Clock
     service: dict[str, Any]
     plan: dict[str, Any]
-    verdict: Verdict
-    search: Search | None
+    verdict: SoakVerdict
+    search: StreamSearch | None
     figures: Figures
 
 
-def figures_of(trial: Trial) -> Figures:
+def figures_of(trial: SoakTrial) -> Figures:
     tally, streams = trial.tally, [camera.tally for camera in trial.cameras]
-    clocks = {clock: Histogram.merged(s.clocks[clock] for s in streams) for clock in streams[0].clocks}
+    clocks = {clock: Latencies.merged(s.clocks[clock] for s in streams) for clock in streams[0].clocks}
     results = sum(tally.answers_over_time)
     return Figures(
         results=results,
@@ -117,7 +117,7 @@ def figures_of(trial: Trial) -> Figures:
     )
 
 
-def _timeline(trial: Trial) -> list[Interval]:
+def _timeline(trial: SoakTrial) -> list[Interval]:
     tally = trial.tally
     memory = {tally.interval(r.time): r.total(MEMORY) / 1e6 or None for r in trial.samples}
     return [
@@ -132,7 +132,7 @@ def _timeline(trial: Trial) -> list[Interval]:
     ]
 
 
-def _load(trial: Trial) -> Load:
+def _load(trial: SoakTrial) -> Load:
     late = trial.tally.lateness.percentiles()
     if len(trial.samples) < 2:
         return Load(trial.own_cpu, late)

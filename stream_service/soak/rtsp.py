@@ -20,7 +20,7 @@ import httpx
 from stream_service.errors import InputError
 from stream_service.soak.footage import RTP_CLOCK
 from stream_service.soak.programs import running
-from stream_service.soak.senders import Channel, Sender
+from stream_service.soak.senders import Channel, FrameSender
 from stream_service.soak.service import accepted
 
 
@@ -62,7 +62,7 @@ class Cameras:
         self._is_read: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
     @asynccontextmanager
-    async def sender(self, channel: Channel) -> AsyncIterator[Sender]:
+    async def sender(self, channel: Channel) -> AsyncIterator[FrameSender]:
         async with self._starting:
             self._url = self._url or await self._start(channel.our_address)
         url, http, route = (

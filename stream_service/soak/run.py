@@ -9,11 +9,11 @@ from stream_service.settings.model import Settings
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
 from stream_service.soak.programs import own_service
-from stream_service.soak.report import Figures, Report, Search, Step, Verdict, figures_of
+from stream_service.soak.report import Figures, SearchStep, SoakReport, SoakVerdict, StreamSearch, figures_of
 from stream_service.soak.rtsp import Cameras
 from stream_service.soak.senders import Opener, socket_sender
 from stream_service.soak.service import Service
-from stream_service.soak.trial import Setup, ShowProgress, Trial
+from stream_service.soak.trial import Setup, ShowProgress, SoakTrial
 from stream_service.soak.verdict import judge
 from stream_service.soak.webrtc import peer_sender
 
@@ -28,8 +28,8 @@ async def run_soak(
     find_max: bool,
     inform: Callable[[str], None],
     show: ShowProgress,
-) -> Report:
-    runs: dict[int, tuple[Figures, Verdict]] = {}
+) -> SoakReport:
+    runs: dict[int, tuple[Figures, SoakVerdict]] = {}
     async with AsyncExitStack() as cleanup:
         opener: Opener = socket_sender if plan.transport == "ws" else peer_sender
         if plan.transport == "rtsp":
@@ -41,7 +41,9 @@ async def run_soak(
         gc.freeze()  # or a full collection would make frames late
         streams: int | None = plan.streams
         while streams:
-            trial = Trial(plan.model_copy(update={"streams": streams}), Setup(service, footage, opener, show))
+            trial = SoakTrial(
+                plan.model_copy(update={"streams": streams}), Setup(service, footage, opener, show)
+            )
             await trial.run()
             figures = figures_of(trial)
             runs[streams] = figures, judge(plan, figures)
@@ -53,7 +55,7 @@ async def run_soak(
     most = max((count for count in runs if passes[count]), default=0)
     figures, verdict = runs[most or min(runs)]
     sent = {"video": video and video.name, "width": footage.size[0], "height": footage.size[1]}
-    return Report(
+    return SoakReport(
         passed=bool(most),
         judged_clock=plan.clock,
         service=facts,
@@ -72,12 +74,12 @@ def next_count(passes: dict[int, bool], limit: int) -> int | None:
     return count if count > passed else None
 
 
-def _search(plan: Plan, runs: dict[int, tuple[Figures, Verdict]], most: int) -> Search:
+def _search(plan: Plan, runs: dict[int, tuple[Figures, SoakVerdict]], most: int) -> StreamSearch:
     steps = []
     for count, (figures, verdict) in runs.items():
         spread = figures.latency_ms[plan.clock]
         steps.append(
-            Step(count, list(verdict.failures), spread.p99 if spread else None, figures.worst_answered)
+            SearchStep(count, list(verdict.failures), spread.p99 if spread else None, figures.worst_answered)
         )
     bottleneck = runs[most + 1][1].bottleneck if most + 1 in runs else None
-    return Search(most, bottleneck or "the limit max_streams", steps)
+    return StreamSearch(most, bottleneck or "the limit max_streams", steps)

@@ -32,14 +32,14 @@ class Channel:
         await self.socket.send(json.dumps({"type": "queries", "queries": self.queries}))
 
 
-class Sender(Protocol):
+class FrameSender(Protocol):
     async def send(self, index: int) -> None: ...
 
     def frame_of(self, result: dict[str, Any]) -> int:
         """Returns the index under which the result's frame was sent."""
 
 
-Opener = Callable[[Channel], AbstractAsyncContextManager[Sender]]
+Opener = Callable[[Channel], AbstractAsyncContextManager[FrameSender]]
 
 
 class _SocketSender:
@@ -54,6 +54,6 @@ class _SocketSender:
 
 
 @asynccontextmanager
-async def socket_sender(channel: Channel) -> AsyncIterator[Sender]:
+async def socket_sender(channel: Channel) -> AsyncIterator[FrameSender]:
     await channel.set_queries()
     yield _SocketSender(channel)

@@ -3,7 +3,7 @@
 from dataclasses import astuple
 from typing import NamedTuple
 
-from stream_service.soak.report import Report
+from stream_service.soak.report import SoakReport
 from stream_service.soak.tally import PARTS
 
 _ROWS = {"sender": "Sender's clock", "server": "Server's clock"}
@@ -15,7 +15,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def setting(report: Report) -> list[str]:
+def setting(report: SoakReport) -> list[str]:
     plan, service = report.plan, report.service
     model = ", ".join(str(service[name]) for name in ("model", "device", "dtype") if name in service)
     return [
@@ -25,13 +25,13 @@ def setting(report: Report) -> list[str]:
     ]
 
 
-def latencies(report: Report) -> Table:
+def latencies(report: SoakReport) -> Table:
     spreads = [(_ROWS[name], spread) for name, spread in report.figures.latency_ms.items() if spread]
     rows = [[name, f"{s.count:,}", *(f"{ms:,.1f}" for ms in astuple(s)[1:])] for name, s in spreads]
     return Table(["Milliseconds", "Count", "p50", "p90", "p99", "p99.9", "Most"], rows)
 
 
-def streams(report: Report) -> Table:
+def streams(report: SoakReport) -> Table:
     """Returns the table of streams, with the worst first."""
     rows = []
     for stream in report.figures.streams:
@@ -45,7 +45,7 @@ def streams(report: Report) -> Table:
     )
 
 
-def search(report: Report) -> Table:
+def search(report: SoakReport) -> Table:
     rows = [
         [
             str(s.streams),
@@ -58,7 +58,7 @@ def search(report: Report) -> Table:
     return Table(["Streams", "p99", "Worst answered", "Verdict"], rows)
 
 
-def findings(report: Report) -> list[str]:
+def findings(report: SoakReport) -> list[str]:
     figures, load, target = report.figures, report.figures.load, report.plan["p99_ms"]
     timed = "Tracks events" if report.plan["tracks"] else "Results"
     lines = [f"{timed}: {figures.results:,}. The worst stream had {figures.worst_answered:.2%} answered."]
@@ -78,7 +78,7 @@ def findings(report: Report) -> list[str]:
     return lines + report.verdict.notes
 
 
-def outcome(report: Report) -> list[str]:
+def outcome(report: SoakReport) -> list[str]:
     lines = [f"FAILED: {reason}" for reason in report.verdict.failures.values()] or ["PASSED"]
     if report.search:
         lines.append(f"The most streams that pass: {report.search.max_streams}")

@@ -32,7 +32,7 @@ class Percentiles:
     max: float
 
 
-class Histogram:
+class Latencies:
     def __init__(self, digits: int = 3) -> None:
         self._hdr = HdrHistogram(1, _LONGEST_MS * _TICKS_A_MS, digits, word_size=4)
 
@@ -41,7 +41,7 @@ class Histogram:
 
     @staticmethod
     def merged(histograms: Iterable["Histogram"]) -> "Histogram":
-        whole = Histogram()
+        whole = Latencies()
         for histogram in histograms:
             if histogram._hdr.get_total_count():
                 whole._hdr.add(histogram._hdr)
@@ -64,10 +64,10 @@ class Tally:
         self.start = self.end = math.inf
         self.intervals = min(max(round(plan.duration), 8), 240)
         self.interval_s = plan.duration / self.intervals
-        self.over_time = [Histogram(digits=2) for _ in range(self.intervals)]  # the sender's clock
+        self.over_time = [Latencies(digits=2) for _ in range(self.intervals)]  # the sender's clock
         self.answers_over_time = [0] * self.intervals
-        self.parts = {part: Histogram() for part in (*PARTS, "overhead")}
-        self.lateness = Histogram()  # of the generator itself
+        self.parts = {part: Latencies() for part in (*PARTS, "overhead")}
+        self.lateness = Latencies()  # of the generator itself
         self.errors: Counter[str] = Counter()
         self.reused = self.free = 0
 
@@ -84,7 +84,7 @@ class StreamTally:
     def __init__(self, plan: Plan, whole: Tally) -> None:
         self.origin = math.inf  # when frame 0 is due
         self.sent = 0
-        self.clocks = {"sender": Histogram(), "server": Histogram()}
+        self.clocks = {"sender": Latencies(), "server": Latencies()}
         self.answers = dict.fromkeys(plan.strides, 0)
         self._newest = dict.fromkeys(plan.strides, -1)  # by query, the frame last answered
         self._fps, self._strides, self._whole = plan.fps, plan.strides, whole

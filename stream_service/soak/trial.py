@@ -29,7 +29,7 @@ class Setup:
     show: ShowProgress
 
 
-class Trial:
+class SoakTrial:
     def __init__(self, plan: Plan, setup: Setup) -> None:
         self.plan, self.tally, self._setup = plan, Tally(plan), setup
         name = f"soak-{secrets.token_hex(3)}"

@@ -5,13 +5,13 @@ from itertools import pairwise
 from statistics import median
 
 from stream_service.soak.plan import Plan
-from stream_service.soak.report import Figures, Verdict
+from stream_service.soak.report import Figures, SoakVerdict
 from stream_service.soak.tally import PARTS
 
 _FULL = 0.85  # of a core, of the machine or of the device
 
 
-def judge(plan: Plan, figures: Figures) -> Verdict:
+def judge(plan: Plan, figures: Figures) -> SoakVerdict:
     failures = dict(_failures(plan, figures))
     is_late, load = _generator_is_late(plan, figures), figures.load
     notes = []
@@ -24,7 +24,7 @@ def judge(plan: Plan, figures: Figures) -> Verdict:
         notes.append("Memory was not judged: /metrics gave no figure.")
     if load.restarts:
         notes.append(f"A model's process was replaced {load.restarts:g} times.")
-    return Verdict(failures, is_late, _bottleneck(figures, is_late) if failures else None, notes)
+    return SoakVerdict(failures, is_late, _bottleneck(figures, is_late) if failures else None, notes)
 
 
 def _failures(plan: Plan, figures: Figures) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ import httpx
 from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCRtpSender, RTCSessionDescription
 
 from stream_service.soak.footage import RTP_CLOCK
-from stream_service.soak.senders import Channel, Sender
+from stream_service.soak.senders import Channel, FrameSender
 from stream_service.soak.service import accepted
 from stream_service.sources.webrtc import listen_on
 
@@ -48,7 +48,7 @@ class _Camera(MediaStreamTrack):
 
 
 @asynccontextmanager
-async def peer_sender(channel: Channel) -> AsyncIterator[Sender]:
+async def peer_sender(channel: Channel) -> AsyncIterator[FrameSender]:
     listen_on(channel.our_address)
     peer, http = RTCPeerConnection(RTCConfiguration(iceServers=[])), channel.service.http
     camera, session = _Camera(channel, peer), None

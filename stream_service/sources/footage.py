@@ -15,7 +15,7 @@ _CODECS = ("h264", "hevc")
 
 
 @dataclass(frozen=True)
-class Run:
+class PacketRun:
     """An unbroken series of packets that starts at a keyframe, and what a decoder needs to know of it."""
 
     codec: str
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
     data: bytes
     moment: float  # as a frame's
-    run: Run | None = None
+    run: PacketRun | None = None
     is_key: bool = True  # it builds on no other
     stamp: float | None = None  # in seconds by the source's own clock, which may be wrong in any way
 
@@ -42,7 +42,7 @@ class PacketKeeper:
     ) -> None:
         self._context, self._aspect, self._is_wanted = context, aspect, is_wanted
         self._is_usable = context.name in _CODECS
-        self._run: Run | None = None
+        self._run: PacketRun | None = None
         self._untaken: list[Piece] = []
         self._group_packets = self._group_bytes = 0
 
@@ -51,7 +51,7 @@ class PacketKeeper:
             self._run = None
             return
         if packet.is_keyframe:
-            self._run = self._run or Run(self._context.name, self._context.extradata, self._aspect)
+            self._run = self._run or PacketRun(self._context.name, self._context.extradata, self._aspect)
             self._group_packets = self._group_bytes = 0
         self._group_packets += 1
         self._group_bytes += packet.size

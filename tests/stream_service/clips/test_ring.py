@@ -1,8 +1,8 @@
 from stream_service.clips import ring as ring_module
 from stream_service.clips.ring import Ring
-from stream_service.sources.footage import Piece, Run
+from stream_service.sources.footage import PacketRun, Piece
 
-RUN = Run("h264", None, None)
+RUN = PacketRun("h264", None, None)
 
 
 def packets(seconds, keyframe_each=10, size=1):
