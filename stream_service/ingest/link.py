@@ -1,4 +1,4 @@
-"""The service's end of one ingest worker. It owns the shared memory that tiles come back in."""
+"""The service's end of one ingest worker. It owns the shared memory in which tiles come back."""
 
 import asyncio
 import logging
@@ -20,14 +20,16 @@ from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, ImageLost, Status
 from stream_service.sources.motion import Motion, MotionMeter
+from stream_service.sources.tap import Tap
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import JpegView, MotionView, TileView
 from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
-OnItem = Callable[[Frame | Status | m.SdpAnswer | m.Ended | m.NewPieces], None]
+Deliver = Callable[[Frame | Status], None]
 
 _START_S = 60.0
+_IDLE_S = 5.0  # that a worker without feeds lasts, so that a reloaded page finds it still there
 SILENT_S = 10 * m.HEARTBEAT_S
 
 
@@ -35,32 +37,55 @@ class WorkerLink:
     """Starts one worker, opens feeds in it, and passes their frames on."""
 
     def __init__(self, limits: Limits, host: str, *, exclusive: bool) -> None:
-        self.exclusive = exclusive  # it is for feeds that are suspected of ending workers
+        self.exclusive = exclusive  # it isolates a feed that is suspected of crashing workers
         self.accepting = True
-        self.feeds: dict[int, OnItem] = {}
+        self.feeds: dict[int, Callable[[Frame | m.Item], None]] = {}
         self.pid: int | None = None
-        self._newest: dict[int, int] = {}  # by feed, the serial of the one frame that can be asked for
-        self._kept: set[tuple[int, int]] = set()  # feeds and serials that can be asked for all the same
+        self._newest: dict[int, int] = {}  # by feed, the serial of its newest frame
+        self._kept: set[tuple[int, int]] = (
+            set()
+        )  # the feeds and serials of older frames that the worker holds
         self._numbers = count()
         self._renderings: dict[int, _Rendering] = {}
         self._arenas: dict[int, Arena] = {}  # by the size of their buffers
         self._early = bytearray()  # sent before the process had started
         self._writer: asyncio.StreamWriter | None = None
+        self._idle: asyncio.TimerHandle | None = None
         self.task = asyncio.create_task(self._run(limits, host))
 
-    def open(self, origin: Source | str, on_item: OnItem, *, is_tapped: bool = False) -> int:
-        feed = next(self._numbers)
+    async def run_feed(
+        self, origin: Source | str, deliver: Deliver, tap: Tap, answer: Callable[[str], None] = lambda _: None
+    ) -> m.Ended:
+        """Runs a source or a WebRTC offer in the worker until it ends. `answer` gets the offer's answer."""
+        loop, feed = asyncio.get_running_loop(), next(self._numbers)
+        ended: asyncio.Future[m.Ended] = loop.create_future()
+
+        def on_item(item: Frame | m.Item) -> None:
+            if ended.done():  # or cancelled
+                return
+            if isinstance(item, m.Ended):
+                ended.set_result(item)
+            elif isinstance(item, m.SdpAnswer):
+                answer(item.sdp)
+            elif isinstance(item, m.NewPieces):
+                tap.put(item.pieces)
+            else:
+                deliver(item)
+
+        if self._idle:
+            self._idle.cancel()
         self.feeds[feed] = on_item
-        self._send(m.Open(feed, origin, is_tapped))
-        return feed
-
-    def set_tap(self, feed: int, is_tapped: bool) -> None:
-        self._send(m.SetTap(feed, is_tapped))
-
-    def close(self, feed: int) -> None:
-        del self.feeds[feed]
-        self._newest.pop(feed, None)
-        self._send(m.Close(feed))
+        self._send(m.Open(feed, origin, is_tapped=tap.receiver is not None))
+        tap.followers.add(follower := lambda is_tapped: self._send(m.SetTap(feed, is_tapped)))
+        try:
+            return await ended
+        finally:
+            tap.followers.remove(follower)
+            del self.feeds[feed]
+            self._newest.pop(feed, None)
+            self._send(m.Close(feed))
+            if not self.feeds:
+                self._idle = loop.call_later(_IDLE_S, self.end)
 
     def end(self) -> None:
         if self.accepting:
@@ -72,18 +97,17 @@ class WorkerLink:
     ) -> asyncio.Future[Any]:
         """Asks the worker for a view of a frame. A tile is also copied into `model_lease`."""
         made, lease = asyncio.get_running_loop().create_future(), None
-        is_held = self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)
-        if is_held and isinstance(view, TileView):
+        if not (self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)):
+            made.set_exception(ImageLost())
+            return made
+        if isinstance(view, TileView):
             size = view.tiling.max_bytes
             if size not in self._arenas:
                 self._arenas[size] = Arena(size, lambda name: self._send(Attach(name)))
             lease = self._arenas[size].lease()
-        if is_held:
-            ticket = next(self._numbers)
-            self._renderings[ticket] = _Rendering(made, lease, model_lease)
-            self._send(m.Render(feed, serial, ticket, view, lease.buffer if lease else None))
-        else:
-            made.set_exception(ImageLost())
+        ticket = next(self._numbers)
+        self._renderings[ticket] = _Rendering(made, lease, model_lease)
+        self._send(m.Render(feed, serial, ticket, view, lease.buffer if lease else None))
         return made
 
     def keep(self, feed: int, serial: int) -> "_WorkerImage":
@@ -103,7 +127,7 @@ class WorkerLink:
     def _send(self, message: m.ToWorker) -> None:
         if self.accepting and not self._writer:
             self._early += encode(message)
-        elif self.accepting and self._writer and not self._writer.is_closing():  # or uvloop would raise
+        elif self.accepting and self._writer and not self._writer.is_closing():  # uvloop raises if it is
             self._writer.write(encode(message))
 
     async def _run(self, limits: Limits, host: str) -> None:
@@ -154,9 +178,8 @@ class WorkerLink:
             case m.Rendered(ticket, rendered, error):
                 rendering = self._renderings.pop(ticket)
                 if rendering.lease and isinstance(rendered, SharedPicture):
-                    in_thread(_copy_out, rendering.lease, rendered, rendering.model_lease).add_done_callback(
-                        rendering.copied
-                    )
+                    copying = in_thread(_copy_out, rendering.lease, rendered, rendering.model_lease)
+                    copying.add_done_callback(rendering.copied)
                 else:
                     rendering.settle(rendered, InputError("bad_frame", error) if error else None)
 

@@ -1,7 +1,7 @@
 """The messages between the service and an ingest worker. A feed is one source or peer in a worker.
 
-Pixels stay in the worker until they are asked for. It announces a frame, and no further one until the
-service has sent `Seen`; so nothing queues, and any frame that the service can name is still held.
+Pixels stay in the worker until they are asked for. After it announces a frame, the worker announces no other
+until the service has sent `Seen`. So nothing queues up, and any frame that the service knows is still held.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Open:
 
 @dataclass(frozen=True)
 class SetTap:
-    """Has the worker start or stop sending a feed's `NewPieces`."""
+    """Tells the worker to start or stop sending a feed's `NewPieces`."""
 
     feed: int
     is_tapped: bool
@@ -54,7 +54,7 @@ class Render:
 
 @dataclass(frozen=True)
 class Keep:
-    """Has the worker hold a frame until `Drop`, even past its feed's end."""
+    """Tells the worker to hold a frame until `Drop`, even after its feed's end."""
 
     feed: int
     serial: int
@@ -100,12 +100,15 @@ class NewPieces:
     pieces: list[Piece]
 
 
+Item = Status | SdpAnswer | Ended | NewPieces
+
+
 @dataclass(frozen=True)
 class Update:
     """Anything from a feed that is not a frame."""
 
     feed: int
-    item: Status | SdpAnswer | Ended | NewPieces
+    item: Item
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,14 @@ from stream_service.sources.motion import MotionMeter
 from stream_service.sources.reader import follow
 from stream_service.sources.tap import Tap
 from stream_service.sources.views import MotionView, TileView
+from stream_service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 Send = Callable[[m.FromWorker], None]
 
 
 def main(connection: socket.socket, limits: Limits, host: str) -> None:
-    cv2.setNumThreads(1)  # streams are resized side by side already
+    cv2.setNumThreads(1)  # the streams already run in parallel
     asyncio.run(_Worker(limits, host).serve(connection))
 
 
@@ -55,7 +56,7 @@ class _Feed:
     def is_tapped(self) -> bool:
         return self._tap.receiver is not None
 
-    def put(self, item: Frame | Status | m.SdpAnswer | m.Ended) -> None:
+    def put(self, item: Frame | m.Item) -> None:
         if self.stop.is_set():
             return
         if isinstance(item, Frame):
@@ -65,7 +66,7 @@ class _Feed:
                 self._tap.take(item)
         else:
             self._send_footage()
-            self._announce()  # or the last frame would come after the feed's end
+            self._announce()  # the last frame must arrive before the feed's end
             self._send(m.Update(self._number, item))
 
     def see(self, serial: int) -> None:
@@ -98,7 +99,7 @@ class _Worker:
         self._limits, self._host = limits, host
         self._feeds: dict[int, _Feed] = {}
         self._kept: dict[tuple[int, int], FrameImage] = {}  # by feed and serial
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._peers = Tasks()  # a peer's task outlives its feed while the peer closes
 
     async def serve(self, connection: socket.socket) -> None:
         reader, self._writer = await asyncio.open_connection(sock=connection)
@@ -126,9 +127,7 @@ class _Worker:
                     loop = asyncio.get_running_loop()
                     threading.Thread(target=self._read, args=(origin, feed, loop), daemon=True).start()
                 else:
-                    feed.peer = asyncio.create_task(self._receive(origin, feed))
-                    self._tasks.add(feed.peer)  # it outlives its feed while the peer closes
-                    feed.peer.add_done_callback(self._tasks.discard)
+                    feed.peer = self._peers.start(self._receive(origin, feed))
             case Attach(name):
                 attach(name)
             case m.SetTap(number, is_tapped):
@@ -138,10 +137,9 @@ class _Worker:
             case m.Render(number, serial, _, view, _):
                 image = self._kept.get((number, serial)) or self._feeds[number].held[serial].image
                 making: asyncio.Future[Any]
-                if isinstance(view, MotionView):  # a kept frame may have outlived its feed
-                    making = image.motion(
-                        view, self._feeds[number].meter if number in self._feeds else MotionMeter()
-                    )
+                if isinstance(view, MotionView):
+                    open_feed = self._feeds.get(number)  # a kept frame may have outlived its feed
+                    making = image.motion(view, open_feed.meter if open_feed else MotionMeter())
                 else:
                     making = image.tile(view) if isinstance(view, TileView) else image.jpeg(view)
                 making.add_done_callback(partial(self._deliver, message))
@@ -165,9 +163,7 @@ class _Worker:
             self._send(m.Rendered(render.ticket, made.result()))
 
     def _read(self, source: Source, feed: _Feed, loop: asyncio.AbstractEventLoop) -> None:
-        def put(item: Frame | Status | m.Ended) -> None:
-            loop.call_soon_threadsafe(feed.put, item)
-
+        put = partial(loop.call_soon_threadsafe, feed.put)
         items = follow(
             source,
             self._limits,
@@ -183,17 +179,16 @@ class _Worker:
             put(Status("ended", "the recording is over"))
         except InputError as error:
             put(Status("ended", str(error)))
-        except Exception as error:  # its text may hold the password, and the stream must not just fall silent
+        except Exception as error:  # only its type is reported, since its text may hold the password
             put(m.Ended(f"its reader failed with {type(error).__name__}"))
 
     async def _receive(self, offer: str, feed: _Feed) -> None:
-        from stream_service.sources import webrtc  # a worker with only cameras does without aiortc
+        from stream_service.sources import webrtc  # a worker with only cameras needs no aiortc
 
         webrtc.listen_on(self._host)
         try:
-            ended = m.Ended(
-                await webrtc.receive(offer, self._limits, lambda sdp: feed.put(m.SdpAnswer(sdp)), feed.put)
-            )
+            why = await webrtc.receive(offer, self._limits, lambda sdp: feed.put(m.SdpAnswer(sdp)), feed.put)
+            ended = m.Ended(why)
         except InputError as error:
             ended = m.Ended(str(error), error.code)
         except Exception as error:
