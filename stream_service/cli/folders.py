@@ -11,7 +11,7 @@ from engine.vision.images import FORMATS
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame, LocalImage
-from stream_service.sources.images import encoded_image, is_still
+from stream_service.sources.images import is_still, read_image
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -28,8 +28,7 @@ def frames_of(files: Sequence[Path], limits: Limits) -> Generator[Frame, None, N
     """Yields a frame for each file. One that cannot be read fails when it is used, as any bad frame does."""
     for index, file in enumerate(files):
         try:
-            limits.enforce("max_image_bytes", file.stat().st_size, "bytes in the image")
-            image = encoded_image(file.read_bytes(), limits)
+            image = read_image(file, limits)
         except (InputError, OSError) as error:
             image = LocalImage(partial(_fail, str(error)))
         yield Frame(index=index, image=image, pts=float(index), can_wait=True)

@@ -1,13 +1,15 @@
-"""Requests to an HTTP source that are made without FFmpeg."""
+"""Makes requests to an HTTP source without FFmpeg."""
 
 import re
+from collections.abc import Iterable
 
 import httpx
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
-from stream_service.sources.certificates import checking_context
+from stream_service.sources.certificates import checking_context, refusal_in
+from stream_service.sources.opening import CLOSED, STALLED
 
 
 def client_for(source: Source, limits: Limits) -> httpx.Client:
@@ -40,3 +42,18 @@ def send(client: httpx.Client, request: httpx.Request, login: tuple[str, str] | 
     method = " ".join([challenges[0].partition(" ")[0], *re.findall(r'algorithm="?([\w-]+)', challenges[0])])
     message = f"it asks for a login by {method[:40]}, which is not supported: let it take Basic or Digest"
     raise InputError("bad_source", message)
+
+
+def read_whole(chunks: Iterable[bytes], limits: Limits, limit: str, what: str) -> bytes:
+    """Joins a body's chunks. Raises InputError as soon as they are over the limit called `limit`."""
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        limits.enforce(limit, len(body), f"bytes in {what}")
+    return bytes(body)
+
+
+def explain_request(error: Exception) -> InputError:
+    """Returns the error that users are shown for a request that failed."""
+    reason = STALLED if isinstance(error, httpx.TimeoutException) else CLOSED
+    return InputError("bad_source", refusal_in(error) or reason)

@@ -1,11 +1,11 @@
 """Fetches images from the HTTP cameras that FFmpeg cannot read.
 
-FFmpeg wants strict multipart and a Basic or MD5 login, and takes a HEIF's parts for separate videos. It still
-reads every camera that it can, since it does so without holding the interpreter's lock.
+FFmpeg needs strict multipart and a Basic or MD5 login, and reads a HEIF's parts as separate videos. It is
+still tried first, because it reads without holding the interpreter's lock.
 """
 
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import chain
 
@@ -15,9 +15,9 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.certificates import refusal_in
-from stream_service.sources.http_client import client_for, send
+from stream_service.sources.http_client import client_for, explain_request, read_whole, send
 from stream_service.sources.mjpeg import split_jpegs
-from stream_service.sources.opening import CLOSED, STALLED
+from stream_service.sources.opening import CLOSED
 
 _STILL = re.compile(rb"\xff\xd8\xff|\x89PNG|....ftyp(?:hei|mif1|avif)", re.DOTALL)
 _BAD_PLAYLIST = (
@@ -50,31 +50,22 @@ def fetch_images(source: Source, limits: Limits, *, was_refused: bool) -> Genera
             with closing(response):
                 yield from _images(response, limits, was_refused)
         except httpx.HTTPError as error:
-            reason = STALLED if isinstance(error, httpx.TimeoutException) else CLOSED
-            raise InputError("bad_source", reason) from None
+            raise explain_request(error) from None
 
 
 def _images(response: httpx.Response, limits: Limits, was_refused: bool) -> Iterator[bytes]:
     if not response.is_success:
         raise NoImages
     kind, chunks = response.headers.get("Content-Type", "").lower(), response.iter_raw()
-    first = next(chunks, b"")
+    body = chain([first := next(chunks, b"")], chunks)
     if kind.startswith("multipart/"):
-        yield from split_jpegs(chain([first], chunks), limits)
+        yield from split_jpegs(body, limits)
         raise InputError("bad_source", CLOSED)
     if kind.startswith("image/") or _STILL.match(first):
-        yield _whole(chain([first], chunks), limits)
+        yield read_whole(body, limits, "max_image_bytes", "the image")
     elif was_refused:
         raise InputError("bad_source", _LOGIN_FOR_IMAGES_ONLY)
     elif first.startswith(b"#EXTM3U"):
         raise InputError("bad_source", _BAD_PLAYLIST)
     else:
         raise NoImages
-
-
-def _whole(chunks: Iterable[bytes], limits: Limits) -> bytes:
-    body = bytearray()
-    for chunk in chunks:
-        body += chunk
-        limits.enforce("max_image_bytes", len(body), "bytes in the image")
-    return bytes(body)

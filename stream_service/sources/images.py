@@ -19,7 +19,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import LocalImage
 
-Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
+Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` replaces Pillow's own limit
 register_heif_opener()
 
 _SEGMENT = struct.Struct(">HHBHHB")  # of a JPEG: its marker and length, and the fields of a frame header
@@ -39,16 +39,21 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
             size = image.size
     check_size(*size, limits)
     decode = partial(_decode, data)
-    return LocalImage(
-        decode, decode, min(size), data if data.startswith(_START_OF_IMAGE) else None, len(data)
-    )
+    jpeg_data = data if data.startswith(_START_OF_IMAGE) else None
+    return LocalImage(decode, decode, min(size), jpeg_data, len(data))
+
+
+def read_image(path: Path, limits: Limits) -> LocalImage:
+    """Returns the image in a file, whose size is checked before it is read. Raises InputError or OSError."""
+    limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path.name}")
+    return encoded_image(path.read_bytes(), limits)
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """Returns the width and height of a camera's usual JPEG, much faster than Pillow, or else None.
+    """Returns the width and height of an ordinary JPEG, or None if Pillow has to read the header.
 
-    It takes only a header in which each segment is of a usual kind and follows the last without a gap, and
-    which has one size. Pillow then reads the same segments, and cannot come to another size.
+    This runs on the event loop for each pushed frame, and takes a tenth of Pillow's time. It accepts only the
+    usual segments, with no gaps and one size, so Pillow cannot find another size in the same header.
     """
     at, size = 2, None
     if not data.startswith(_START_OF_IMAGE):
@@ -112,7 +117,8 @@ def _decode(data: bytes, enough: float = math.inf) -> Pixels:
 def _unended_jpeg(data: bytes, enough: float) -> Pixels | None:
     """Returns the pixels of a JPEG that lacks only its end marker, or None if more is missing.
 
-    It is decoded with two different paddings. Where no pixel's data is missing, they make no difference.
+    Pillow and OpenCV cannot tell the two cases apart. So it is decoded with two different paddings, which
+    give the same pixels only if no pixel's data is missing.
     """
     try:
         with _opened(data) as image:  # given the marker, a decoder would fill any missing rows with grey

@@ -1,4 +1,4 @@
-"""Turns an open container's video into frames: all of a recording, or the present of a live source."""
+"""Turns an open container's video into frames: all of a recording's, or a live source's newest."""
 
 import threading
 import time
@@ -33,7 +33,7 @@ _UNDECODABLE = "its video cannot be decoded: check the camera's codec, and that 
 class Playback:
     """Iterates over one container. Without `live`, a recording is read on request and nothing is dropped.
 
-    While `wants_packets` says so, frames bring their packets along.
+    While `wants_packets()` is true, each frame carries its packets.
     """
 
     def __init__(
@@ -42,9 +42,8 @@ class Playback:
         source: Source,
         limits: Limits,
         stop: threading.Event,
-        *,
         live: bool,
-        wants_packets: Callable[[], bool] = lambda: False,
+        wants_packets: Callable[[], bool],
     ) -> None:
         name, stream = container.format.name, _video_stream(container, source, limits)
         stream.codec_context.options = decoder_options(limits)
@@ -56,7 +55,7 @@ class Playback:
             source.is_http and bool(container.duration) and not self.is_images
         )
         self.is_live_playlist = name == "hls" and not self.is_recording
-        # Such packets need no decoder here: see `images`.
+        # Each packet is then an image file, which `images` yields without decoding it.
         self.has_whole_images = self.is_images or (stream.name == "mjpeg" and not self.is_recording)
         self.damage = Damage(name)
         self.count = 0  # of frames, dropped ones too
@@ -72,7 +71,7 @@ class Playback:
         )
         self._may_refresh = stream.name in intra_refresh.CODECS  # until a keyframe comes in mid-stream
         self._refresh: RefreshDecoder | None = None
-        self._is_whole = False  # the decoder has all that the next packet builds on
+        self._is_whole = False  # the decoder has every frame that the next packet refers to
         self._is_skipping = False
         self._bad_packets = 0  # since the last frame
 

@@ -13,9 +13,7 @@ from cryptography.hazmat.primitives import ciphers, padding
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
-from stream_service.sources.certificates import refusal_in
-from stream_service.sources.http_client import client_for, send
-from stream_service.sources.opening import CLOSED, STALLED
+from stream_service.sources.http_client import client_for, explain_request, read_whole, send
 
 _LINK = re.compile(r'(?m)^[^#\s].*?(?=\s*$)|(?<=URI=")[^"]+')
 
@@ -41,14 +39,11 @@ class PlaylistFiles:
         try:
             with closing(self._get(url.removeprefix("crypto+"), options)) as response:
                 if response.is_success:
-                    chunks = self._with_whole_links(response)
+                    chunks = self._with_absolute_links(response)
                     yield from _decrypted(chunks, options) if url.startswith("crypto+") else chunks
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, InputError) as error:
             self._has_failed = True
-            if isinstance(error, InputError):
-                raise
-            reason = STALLED if isinstance(error, httpx.TimeoutException) else CLOSED
-            raise InputError("bad_source", refusal_in(error) or reason) from None
+            raise (error if isinstance(error, InputError) else explain_request(error)) from None
 
     def _get(self, url: str, options: dict[str, str]) -> httpx.Response:
         request = self._client.build_request("GET", url)
@@ -58,16 +53,14 @@ class PlaylistFiles:
         is_own = (request.url.scheme, request.url.netloc) == (own.scheme, own.netloc)
         return send(self._client, request, self._source.login if is_own else None)
 
-    def _with_whole_links(self, response: httpx.Response) -> Iterator[bytes]:
+    def _with_absolute_links(self, response: httpx.Response) -> Iterator[bytes]:
         """Yields a body. A playlist's links are made absolute, since FFmpeg does not learn of a redirect."""
         chunks = response.iter_bytes()
-        if not (first := next(chunks, b"")).startswith(b"#EXTM3U"):
-            yield from chain([first], chunks)
+        chunks = chain([first := next(chunks, b"")], chunks)
+        if not first.startswith(b"#EXTM3U"):
+            yield from chunks
             return
-        body = bytearray(first)
-        for chunk in chunks:
-            body += chunk
-            self._limits.enforce("max_request_bytes", len(body), "bytes in the playlist")
+        body = read_whole(chunks, self._limits, "max_request_bytes", "the playlist")
         base = str(response.url)
         yield _LINK.sub(lambda link: urljoin(base, link[0]), body.decode(errors="replace")).encode()
 
@@ -82,7 +75,7 @@ def _decrypted(chunks: Iterable[bytes], options: dict[str, str]) -> Iterator[byt
 
 
 class _File:
-    """Chunks, as a file that is read once."""
+    """A file that reads from a generator of chunks, and cannot seek."""
 
     def __init__(self, chunks: Generator[bytes, None, None]) -> None:
         self._chunks, self._chunk = chunks, io.BytesIO()

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from itertools import takewhile
@@ -18,10 +19,11 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
-from stream_service.sources.images import encoded_image, is_still
+from stream_service.sources.images import is_still, read_image
 from stream_service.sources.opening import CLOSED, STALLED, explained, open_container
 from stream_service.sources.playback import Playback
 from stream_service.sources.whole_images import WholeImages
+from stream_service.tasks import Backoff
 
 FIRST_RETRY_S = 0.5
 LONGEST_RETRY_S = 15.0
@@ -47,12 +49,15 @@ def follow(
 ) -> Items:
     """Yields a source's frames and statuses. It ends with a recording, and reconnects to anything else.
 
-    While `wants_packets` says so, frames bring their packets along, for clips.
+    While `wants_packets()` is true, each frame carries its packets, for clips.
     Raises InputError for a bad recording. It also does if the first connection gives no frame, unless
     `retry_first_connection` is set.
     """
-    retry_s, retries = FIRST_RETRY_S, retry_first_connection and source.scheme != "file"
-    reader = _Reader(source, limits, stop, wants_packets, live=live)
+    retries = retry_first_connection and source.scheme != "file"
+    reader, backoff = (
+        _Reader(source, limits, stop, live, wants_packets),
+        Backoff(FIRST_RETRY_S, LONGEST_RETRY_S),
+    )
     while not stop.is_set():
         first_frame_at = math.inf
         try:
@@ -67,72 +72,56 @@ def follow(
                 raise
             yield Status("offline", str(error))
         if time.monotonic() - first_frame_at > LONGEST_RETRY_S:
-            retry_s = FIRST_RETRY_S
-        stop.wait(retry_s * random.uniform(0.8, 1.0))  # cameras that fell together do not retry together
-        retry_s = min(2 * retry_s, LONGEST_RETRY_S)
+            backoff.reset()
+        stop.wait(backoff.next_s() * random.uniform(0.8, 1.0))  # so that cameras do not all retry at once
 
 
+@dataclass
 class _Reader:
     """Makes one connection after another to a source."""
 
-    def __init__(
-        self,
-        source: Source,
-        limits: Limits,
-        stop: threading.Event,
-        wants_packets: Callable[[], bool],
-        *,
-        live: bool,
-    ) -> None:
-        self._source, self._limits, self._stop, self._live = source, limits, stop, live
-        self._wants_packets = wants_packets
-        self._was_live_playlist = False
+    source: Source
+    limits: Limits
+    stop: threading.Event
+    live: bool
+    wants_packets: Callable[[], bool]
+    was_live_playlist: bool = False
 
     def connection(self) -> Items:
         """Yields what one connection gives, or one run of polls. Raises InputError when that fails."""
-        source, images = self._source, WholeImages(self._limits)
+        source, images = self.source, WholeImages(self.limits)
         with explained(source):
             if source.scheme == "file" and is_still(path := Path(source.location)):
-                self._limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path}")
-                image = encoded_image(path.read_bytes(), self._limits)
-                yield Frame(index=0, image=image, can_wait=not self._live)
+                yield Frame(index=0, image=read_image(path, self.limits), can_wait=not self.live)
                 return
             try:
                 yield from self._poll(partial(self._play, images))
             except av.FFmpegError as failure:
-                if not (
-                    source.is_http and (isinstance(failure, _BEYOND_FFMPEG) or failure.errno == errno.EIO)
-                ):
+                may_be_images = isinstance(failure, _BEYOND_FFMPEG) or failure.errno == errno.EIO
+                if not (source.is_http and may_be_images):
                     raise
                 yield from self._poll(partial(self._fetch, images, failure))
 
     def _poll(self, request: Callable[[], _Request]) -> Items:
-        while not self._stop.is_set():
+        while not self.stop.is_set():
             asked_at = time.monotonic()
             if not (yield from request()):
                 return
-            self._stop.wait(asked_at + self._limits.poll_s - time.monotonic())
+            self.stop.wait(asked_at + self.limits.poll_s - time.monotonic())
 
     def _play(self, images: WholeImages) -> _Request:
         """Reads the source through FFmpeg."""
-        source, images_before = self._source, images.count
-        with open_container(source, self._limits) as container:
-            playback = Playback(
-                container,
-                source,
-                self._limits,
-                self._stop,
-                live=self._live,
-                wants_packets=self._wants_packets,
-            )
-            if self._was_live_playlist and playback.is_recording:  # it has ended, and must not be replayed
+        source, images_before = self.source, images.count
+        with open_container(source, self.limits) as container:
+            playback = Playback(container, source, self.limits, self.stop, self.live, self.wants_packets)
+            if self.was_live_playlist and playback.is_recording:  # it has ended, and must not be replayed
                 return False
-            self._was_live_playlist |= playback.is_live_playlist
+            self.was_live_playlist |= playback.is_live_playlist
             try:
                 yield from images.frames(playback.images()) if playback.has_whole_images else playback
             except av.error.ExitError:
                 raise InputError("bad_source", STALLED) from None
-            except OSError:  # also how FFmpeg takes the end of a body that has no stated length
+            except OSError:  # FFmpeg also raises this at the end of a body that has no stated length
                 if not (source.is_network and (playback.count or images.count > images_before)):
                     raise
                 if playback.is_recording:
@@ -144,13 +133,13 @@ class _Reader:
         return False
 
     def _fetch(self, images: WholeImages, failure: Exception) -> _Request:
-        """Reads an HTTP source without FFmpeg, which had this failure."""
+        """Reads an HTTP source without FFmpeg, after FFmpeg has failed with `failure`."""
         from stream_service.sources.http_images import NoImages, fetch_images  # few workers need httpx
 
         was_refused = isinstance(failure, av.error.HTTPUnauthorizedError)
         try:
-            with closing(fetch_images(self._source, self._limits, was_refused=was_refused)) as fetched:
-                yield from images.frames(takewhile(lambda _: not self._stop.is_set(), fetched))
+            with closing(fetch_images(self.source, self.limits, was_refused=was_refused)) as fetched:
+                yield from images.frames(takewhile(lambda _: not self.stop.is_set(), fetched))
         except NoImages:
             if images.count:
                 raise InputError("bad_source", CLOSED) from None
@@ -160,7 +149,7 @@ class _Reader:
 
     def _check_end(self, playback: Playback) -> None:
         """Raises InputError unless the playback ended as a whole recording or playlist does."""
-        shown = self._source.shown
+        shown = self.source.shown
         if not playback.is_recording:  # FFmpeg takes a camera that went away for a plain end
             if not (playback.is_live_playlist and self._has_ended()):
                 raise InputError("bad_source", CLOSED)
@@ -171,9 +160,9 @@ class _Reader:
 
     def _has_ended(self) -> bool:
         """Returns whether a playlist has gained its end tag, which gives it a duration."""
-        if self._stop.is_set():
+        if self.stop.is_set():
             return False
-        with open_container(self._source, self._limits) as container:
+        with open_container(self.source, self.limits) as container:
             return bool(container.duration)
 
 
@@ -183,7 +172,7 @@ def sample(items: Iterable[Frame | Status], fps: Fraction) -> Iterator[tuple[Fra
     for item in items:
         is_first = True
         if isinstance(item, Frame) and fps:
-            # Back to the exact stamp: as a float, 0.3 is a little under three tenths.
+            # Recovers the exact stamp, since the float 0.3 is a little under three tenths.
             interval = math.floor(Fraction(item.moment).limit_denominator(10**6) * fps)
             is_first, last_interval = interval != last_interval, interval
         yield item, is_first
