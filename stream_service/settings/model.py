@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -18,10 +19,10 @@ from stream_service.settings.models import NamedModel, with_memory_shares
 from stream_service.settings.targets import Mqtt, Notify, Webhook
 from stream_service.validation import Id, Integer, Number
 
-# Neither a replica nor a soak's own service takes these over.
+# The settings that are not passed on to a replica, or to the service that a soak starts.
 SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
-SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "mqtt", "ray", "replicas"}
-SERVING_ONLY |= {"notify"}
+SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "notify", "mqtt"}
+SERVING_ONLY |= {"ray", "replicas"}
 _TAKEN_NAMES = {
     DEFAULT: "the setting `model`",
     DETECTOR: "the setting `detector`",
@@ -89,7 +90,7 @@ class Settings(Limits):
 
     @property
     def hosts(self) -> list[str]:
-        """The names that the service is reached by, besides loopback's."""
+        """The host names that the service accepts, besides those of loopback."""
         public = [urlsplit(self.public_url).hostname or ""] if self.public_url else []
         return [self.bind_host.lower(), *self.allowed_hosts, *public]
 
@@ -99,31 +100,15 @@ class Settings(Limits):
 
     @property
     def engine(self) -> EngineConfig:
-        return EngineConfig(
-            model=self.model,
-            device=self.device,
-            dtype=self.dtype,
-            exact=self.exact,
-            eager=self.eager,
-            pipeline=self.pipeline,
-            random_weights=self.random_weights,
-            target_ms=self.target_ms,
-            kv_tokens=self.kv_tokens,
-            tiles=self.tiles,
-            draft=self.draft,
-            reused_tiles=self.reused_tiles,
-        )
+        return EngineConfig(**self._values_for(EngineConfig))
 
     @property
     def detection(self) -> DetectorConfig:
-        return DetectorConfig(
-            model=self.detector,
-            device=self.device,
-            dtype=self.dtype,
-            random_weights=self.random_weights,
-            exact=self.exact,
-            reused_tiles=self.reused_tiles,
-        )
+        return DetectorConfig(**self._values_for(DetectorConfig) | {"model": self.detector})
+
+    def _values_for(self, config: type[EngineConfig | DetectorConfig]) -> dict[str, Any]:
+        """Returns the settings that have the name of one of a config's fields."""
+        return {each.name: getattr(self, each.name) for each in fields(config) if hasattr(self, each.name)}
 
     @property
     def model_names(self) -> tuple[str, ...]:
@@ -133,14 +118,12 @@ class Settings(Limits):
     def model_configs(self) -> dict[str, ModelConfig]:
         """What each model's process is started with, by the model's name. Raises ValueError."""
         default: ModelConfig = self.engine
-        if self.model_url:
-            default = NamedModel.model_construct(
-                model=self.model, url=self.model_url, api_key=self.model_api_key
-            ).config(self.engine)
-        elif self.runner == "transformers":
+        if self.model_url or self.runner != "engine":  # each runner takes only the values that it knows
             default = NamedModel.model_construct(
                 model=self.model,
-                runner=self.runner,
+                runner="remote" if self.model_url else self.runner,
+                url=self.model_url,
+                api_key=self.model_api_key,
                 tiles=self.tiles,
                 trust_remote_code=self.trust_remote_code,
             ).config(self.engine)
@@ -171,7 +154,7 @@ class Settings(Limits):
 
     @field_validator("allowed_origins")
     @classmethod
-    def _as_browsers_send_them(cls, origins: list[str]) -> list[str]:
+    def _normalise_origins(cls, origins: list[str]) -> list[str]:
         return [_origin(origin) for origin in origins]
 
     @field_validator("public_url")

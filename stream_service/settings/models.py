@@ -74,7 +74,7 @@ def _fields_of(runner: str) -> list[str]:
 
 
 def with_memory_shares(configs: Mapping[str, ModelConfig]) -> dict[str, ModelConfig]:
-    """Gives the models on each GPU equal shares of what those with a `memory_share` of their own leave.
+    """Divides each GPU's memory. Models without a `memory_share` get equal parts of what the others leave.
 
     Raises ValueError. A detector is small, and fits in what an engine leaves free.
     """
