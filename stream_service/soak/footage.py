@@ -66,7 +66,7 @@ def prepare(video: Path | None, size: Size | None, plan: Plan, limits: Limits) -
 
 
 def _read(video: Path, fps: float, limits: Limits) -> Iterator[Pixels]:
-    """Yields a clip's frames at this rate. None is repeated, since that would flatter patch reuse."""
+    """Yields a clip's frames at this rate. None is repeated, since patch reuse would then look too good."""
     with closing(follow(Source(str(video), "file"), limits, threading.Event(), live=False)) as items:
         sampled = sample(items, Fraction(fps).limit_denominator(1000))
         frames = (item for item, is_due in sampled if is_due and isinstance(item, Frame))

@@ -12,10 +12,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import av
-import httpx
 
 from stream_service.errors import InputError
 from stream_service.soak.footage import RTP_CLOCK
@@ -24,9 +22,11 @@ from stream_service.soak.senders import Channel, FrameSender
 from stream_service.soak.service import accepted
 
 
-class _Publisher:
+class _Publisher(FrameSender):
+    """Publishes to mediamtx. Nothing is sent before the service reads, so both number the frames alike."""
+
     def __init__(self, channel: Channel, url: str) -> None:
-        self._channel = channel
+        super().__init__(channel)
         self._container = av.open(url, "w", format="rtsp", options={"rtsp_transport": "tcp"})
         width, height = channel.footage.size
         self._track = self._container.add_mux_stream("h264", width=width, height=height)
@@ -38,17 +38,13 @@ class _Publisher:
         packet.stream = self._track
         self._container.mux(packet)  # mediamtx takes it at once, whatever its reader does
 
-    def frame_of(self, result: dict[str, Any]) -> int:
-        """Returns the result's own number: nothing is sent before the service reads, so both count alike."""
-        return int(result["frame"])
-
     def close(self) -> None:
         with suppress(av.FFmpegError):
             self._container.close()
 
 
 class Cameras:
-    """Opens RTSP senders. It starts mediamtx with the first, whose socket shows the address to listen on."""
+    """Opens RTSP senders. The first one starts mediamtx, on the address that its socket uses."""
 
     def __init__(self, cleanup: AsyncExitStack) -> None:
         if not (program := shutil.which("mediamtx")):
@@ -65,26 +61,22 @@ class Cameras:
     async def sender(self, channel: Channel) -> AsyncIterator[FrameSender]:
         async with self._starting:
             self._url = self._url or await self._start(channel.our_address)
-        url, http, route = (
-            f"{self._url}/{channel.stream}",
-            channel.service.http,
-            f"/v1/streams/{channel.stream}",
-        )
+        url, route = f"{self._url}/{channel.stream}", f"/v1/streams/{channel.stream}"
         publisher = await asyncio.to_thread(_Publisher, channel, url)
         try:
-            accepted(await http.put(route, json={"source": url, "queries": channel.queries}))
+            accepted(await channel.service.http.put(route, json={"source": url, "queries": channel.queries}))
             await self._is_read[channel.stream].wait()
             yield publisher
         finally:
-            with suppress(httpx.HTTPError):
-                await http.delete(route, timeout=2)
+            await channel.service.delete(route)
             publisher.close()
 
     async def _start(self, address: str) -> str:
+        is_ipv6 = ":" in address
         with socket.create_server(
-            (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        ) as s:
-            place = f"{f'[{address}]' if ':' in address else address}:{s.getsockname()[1]}"
+            (address, 0), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        ) as free:
+            place = f"{f'[{address}]' if is_ipv6 else address}:{free.getsockname()[1]}"
         login = {"user": "soak", "pass": secrets.token_hex(16)}
         settings = {
             **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),

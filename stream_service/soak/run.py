@@ -1,4 +1,4 @@
-"""A whole soak: what it starts, and one trial or a search for the most streams."""
+"""Runs a whole soak: one trial, or a search for the most streams that pass."""
 
 import gc
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from stream_service.soak.report import Figures, SearchStep, SoakReport, SoakVerd
 from stream_service.soak.rtsp import Cameras
 from stream_service.soak.senders import Opener, socket_sender
 from stream_service.soak.service import Service
-from stream_service.soak.trial import Setup, ShowProgress, SoakTrial
+from stream_service.soak.trial import ShowProgress, SoakTrial
 from stream_service.soak.verdict import judge
 from stream_service.soak.webrtc import peer_sender
 

@@ -1,10 +1,10 @@
-"""The interface of a soak's transports, and the one that sends over the WebSocket."""
+"""Sends a simulated camera's frames over its WebSocket, and is the base of the other transports."""
 
 import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from websockets.asyncio.client import ClientConnection
 
@@ -14,7 +14,7 @@ from stream_service.soak.service import Service
 
 @dataclass(frozen=True)
 class Channel:
-    """One stream's socket, on which its results come."""
+    """One stream's socket, on which its results come, and the footage and queries that it is sent."""
 
     service: Service
     socket: ClientConnection
@@ -32,17 +32,9 @@ class Channel:
         await self.socket.send(json.dumps({"type": "queries", "queries": self.queries}))
 
 
-class FrameSender(Protocol):
-    async def send(self, index: int) -> None: ...
+class FrameSender:
+    """Sends a stream's frames over its socket. The other transports override `send`."""
 
-    def frame_of(self, result: dict[str, Any]) -> int:
-        """Returns the index under which the result's frame was sent."""
-
-
-Opener = Callable[[Channel], AbstractAsyncContextManager[FrameSender]]
-
-
-class _SocketSender:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
@@ -50,10 +42,14 @@ class _SocketSender:
         await self._channel.socket.send(self._channel.footage.frame(self._channel.number, index))
 
     def frame_of(self, result: dict[str, Any]) -> int:
+        """Returns the index under which a result's frame was sent."""
         return int(result["frame"])
+
+
+Opener = Callable[[Channel], AbstractAsyncContextManager[FrameSender]]
 
 
 @asynccontextmanager
 async def socket_sender(channel: Channel) -> AsyncIterator[FrameSender]:
     await channel.set_queries()
-    yield _SocketSender(channel)
+    yield FrameSender(channel)

@@ -1,4 +1,4 @@
-"""The service under test, as its API shows it."""
+"""A client for the service under test."""
 
 import asyncio
 import ssl
@@ -72,6 +72,11 @@ class Service:
         except (httpx.HTTPStatusError, ValueError, LookupError, TypeError):
             message = f"{self.url} does not answer like vlmstream: {reply.status_code} {reply.text[:200]!r}"
             raise InputError("bad_settings", message) from None
+
+    async def delete(self, url: httpx.URL | str) -> None:
+        """Cleans up after a run. It ignores a failure, since the service may be gone."""
+        with suppress(httpx.HTTPError):
+            await self.http.delete(url, timeout=2)
 
     async def sample(self) -> MetricsSample | None:
         with suppress(httpx.HTTPError, ValueError):

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from stream_service.soak.camera import SimulatedCamera
 from stream_service.soak.footage import Footage
@@ -21,29 +20,20 @@ _LAST_ANSWERS_S = 5.0
 _POLL_S = 0.25
 
 
-@dataclass
-class Setup:
-    service: Service
-    footage: Footage
-    open_sender: Opener
-    show: ShowProgress
-
-
 class SoakTrial:
-    def __init__(self, plan: Plan, setup: Setup) -> None:
-        self.plan, self.tally, self._setup = plan, Tally(plan), setup
+    def __init__(self, plan: Plan, show: ShowProgress) -> None:
+        self.plan, self.tally, self._show = plan, Tally(plan), show
         name = f"soak-{secrets.token_hex(3)}"
         self.cameras = [SimulatedCamera(f"{name}-{n + 1}", n, plan, self.tally) for n in range(plan.streams)]
         self.samples: list[MetricsSample] = []
         self.own_cpu = 0.0  # in cores
 
-    async def run(self) -> None:
+    async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
         """Runs the trial. It ends early when a stream is lost, since it can then no longer pass."""
-        setup = self._setup
-        sending = [camera.run(setup.service, setup.footage, setup.open_sender) for camera in self.cameras]
-        await first_to_end(*sending, self._direct())
+        sending = [camera.run(service, footage, open_sender) for camera in self.cameras]
+        await first_to_end(*sending, self._run_stages(service))
 
-    async def _direct(self) -> None:
+    async def _run_stages(self, service: Service) -> None:
         plan, tally, streams = self.plan, self.tally, [camera.tally for camera in self.cameras]
         try:
             await self._wait("connecting", float("inf"), lambda: all(stream.sent for stream in streams))
@@ -52,7 +42,7 @@ class SoakTrial:
             await self._wait("warming up", _LEAST_WARMUP_S if plan.warmup is None else plan.warmup)
             tally.start, cpu_seconds = time.monotonic(), time.process_time()
             tally.end = tally.start + plan.duration
-            await first_to_end(self._wait("measuring", plan.duration), self._read_metrics())
+            await first_to_end(self._wait("measuring", plan.duration), self._read_metrics(service))
             self.own_cpu = (time.process_time() - cpu_seconds) / plan.duration
             patience = _LAST_ANSWERS_S + 2 * plan.longest_gap_s + (plan.p99_ms or 0) / 1e3
             await self._wait("finishing", patience, lambda: all(stream.is_complete for stream in streams))
@@ -64,12 +54,12 @@ class SoakTrial:
     async def _wait(self, stage: str, seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
         started = time.monotonic()
         while not is_over() and (passed := time.monotonic() - started) < seconds:
-            self._setup.show(f"{self.plan.streams} at {self.plan.fps:g} a second: {stage}", passed / seconds)
+            self._show(f"{self.plan.streams} at {self.plan.fps:g} a second: {stage}", passed / seconds)
             await asyncio.sleep(min(_POLL_S, seconds - passed))
 
-    async def _read_metrics(self) -> None:
+    async def _read_metrics(self, service: Service) -> None:
         while True:
-            if sample := await self._setup.service.sample():
+            if sample := await service.sample():
                 self.samples.append(sample)
             since = time.monotonic() - self.tally.start
             await asyncio.sleep(self.tally.interval_s - since % self.tally.interval_s)

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 import av
-import httpx
 from aiortc import MediaStreamTrack, RTCConfiguration, RTCPeerConnection, RTCRtpSender, RTCSessionDescription
 
 from stream_service.soak.footage import RTP_CLOCK
@@ -15,13 +14,13 @@ from stream_service.soak.service import accepted
 from stream_service.sources.webrtc import listen_on
 
 
-class _Camera(MediaStreamTrack):
+class _Camera(MediaStreamTrack, FrameSender):
     kind = "video"
 
     def __init__(self, channel: Channel, peer: RTCPeerConnection) -> None:
-        super().__init__()
+        MediaStreamTrack.__init__(self)
+        FrameSender.__init__(self, channel)
         self.is_wanted = asyncio.Event()
-        self._channel = channel
         self._unsent: asyncio.Queue[int] = asyncio.Queue()
         self._first_stamp: int | None = None
         self._newest = 0
@@ -31,7 +30,7 @@ class _Camera(MediaStreamTrack):
         self._sender: Any = transceiver.sender
 
     async def recv(self) -> "av.Packet[Any]":
-        if self.is_wanted.is_set() and self._first_stamp is None:  # frame 0 has left, under a random stamp
+        if self.is_wanted.is_set() and self._first_stamp is None:  # frame 0 was sent, with a random stamp
             self._first_stamp = self._sender._RTCRtpSender__rtp_timestamp
         self.is_wanted.set()
         return self._channel.footage.packet(self._channel.number, await self._unsent.get())
@@ -65,6 +64,5 @@ async def peer_sender(channel: Channel) -> AsyncIterator[FrameSender]:
         yield camera
     finally:
         await peer.close()
-        with suppress(httpx.HTTPError):
-            if session:
-                await http.delete(session, timeout=2)
+        if session:
+            await channel.service.delete(session)
