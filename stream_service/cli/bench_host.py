@@ -1,4 +1,4 @@
-"""`vlmstream bench --host`. It is apart from `bench` because a serving process imports no torch."""
+"""`vlmstream bench --host`, which runs a service in this process."""
 
 import asyncio
 import json
@@ -7,14 +7,13 @@ from pathlib import Path
 
 from stream_service.bench.run import LEAST_ANSWERED, run_host_bench
 from stream_service.cli.hosting import until_signal
-from stream_service.cli.outcome import Exit, check_writable, inform
+from stream_service.cli.outcome import Exit, inform
 from stream_service.settings.model import Settings
 from stream_service.system import run_service
 from stream_service.tasks import first_to_end
 
 
 def bench_host(settings: Settings, video: Path | None, json_file: Path | None) -> int:
-    check_writable(json_file)
     return run_service(first_to_end(until_signal(), _bench(settings, video, json_file)))
 
 

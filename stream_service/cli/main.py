@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports its work when it runs, so that none pays for another's."""
+"""The commands and their flags. Each imports its own module when it runs, so that it starts quickly."""
 
 import io
 import logging
@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from engine import LoadError
 from stream_service.cli.options import with_settings
-from stream_service.cli.outcome import Exit, inform
+from stream_service.cli.outcome import Exit, check_writable, inform
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT
 from stream_service.queries.spec import parse_stream
@@ -21,13 +21,18 @@ from stream_service.settings.load import load_queries
 from stream_service.settings.model import Settings
 from stream_service.validation import validate
 
-_PERSON = "Is there a person in this image?"
+_ASK_FOR_PERSON = {"kind": "yes_no", "prompt": "Is there a person in this image?"}
+_TRACK_PEOPLE = {"kind": "detect", "prompt": "person", "track": True}
 _VerifyTls = Annotated[
     bool | None,
     Option(
         "--verify-tls/--no-verify-tls", help="Check the source's certificate. Default: unless it is local."
     ),
 ]
+_Json = Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")]
+_Video = Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")]
+_Photos = Annotated[list[Path], Argument(help="Images to compare the answers on.")]
+_Object = Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")]
 
 app = typer.Typer(
     help="A real-time video service for vision-language models.",
@@ -148,9 +153,9 @@ def watch(
 @with_settings
 def bench(
     settings: Settings,
-    json: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")] = None,
+    json: _Json = None,
     repeats: Annotated[int, Option(min=1, help="Timed runs of each workload.")] = 3,
-    video: Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")] = None,
+    video: _Video = None,
     frames: Annotated[int, Option(min=1, max=1000, help="How many of its frames to time.")] = 30,
     timeline: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also draw an SVG.")] = None,
     of_host: Annotated[bool, Option("--host", help="Instead, time the host's work for a frame.")] = False,
@@ -158,17 +163,19 @@ def bench(
     """Time the pipelined loop, the blocking loop and transformers."""
     if settings.model_configs[DEFAULT].runner != "engine":
         raise InputError("bad_settings", "bench times the engine; time another runner with `vlmstream soak`")
+    if of_host and timeline:
+        raise InputError("bad_settings", "--timeline draws a device's work, and --host has none: drop one")
+    check_writable(json, timeline)
     if of_host:
-        if timeline:
-            raise InputError(
-                "bad_settings", "--timeline draws a device's work, and --host has none: drop one"
-            )
         from stream_service.cli.bench_host import bench_host
 
         return bench_host(settings, video, json)
-    from stream_service.cli.bench import bench
+    from engine.bench.run import run_bench
 
-    return bench(settings, repeats, video, frames, json, timeline)
+    report = run_bench(settings.engine, repeats, inform, video, frames)
+    print(report.to_table())
+    report.write(json, timeline)
+    return Exit.DONE
 
 
 @app.command()
@@ -183,7 +190,7 @@ def soak(
         float | None, Option(metavar="SECONDS", help="Default: until 3 s after all have an answer.")
     ] = None,
     transport: Annotated[str, Option(metavar="ws|webrtc|rtsp", help="rtsp needs mediamtx.")] = "ws",
-    video: Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")] = None,
+    video: _Video = None,
     size: Annotated[str | None, Option(metavar="WxH", help="Default: the clip's own, or 640x480.")] = None,
     queries: Annotated[Path | None, Option(metavar="FILE", help="Default: one yes/no.")] = None,
     tracks: Annotated[bool, Option("--tracks", help="Time `tracks` events, in place of results.")] = False,
@@ -191,19 +198,14 @@ def soak(
     min_answered: Annotated[float, Option(help="Fail if a stream has a smaller share answered.")] = 0.99,
     find_max: Annotated[bool, Option("--find-max", help="Search for the most streams that pass.")] = False,
     target_ms: Annotated[float | None, Option(help="For the service that it starts. Default: 33.")] = None,
-    json: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")] = None,
+    json: _Json = None,
     report: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write HTML.")] = None,
 ) -> int:
     """Send video on a fixed schedule, and judge latency, delivery and memory."""
     from stream_service.cli.soak import soak
     from stream_service.soak.plan import Plan
 
-    usual = (
-        {"kind": "detect", "prompt": "person", "track": True}
-        if tracks
-        else {"kind": "yes_no", "prompt": _PERSON}
-    )
-    written = load_queries(queries) if queries else [usual]
+    written = load_queries(queries) if queries else [_TRACK_PEOPLE if tracks else _ASK_FOR_PERSON]
     asked = [query.written for query in parse_stream({"queries": written}, settings).queries]
     sending = {"streams": streams, "fps": fps, "duration": duration, "warmup": warmup, "transport": transport}
     demands = {"queries": asked, "p99_ms": p99_ms, "min_answered": min_answered, "tracks": tracks}
@@ -245,11 +247,7 @@ def evaluate(
 
 @app.command("check-model")
 @with_settings
-def check_model(
-    settings: Settings,
-    photos: Annotated[list[Path], Argument(help="Pictures to compare the answers on.")],
-    name: Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")] = "person",
-) -> int:
+def check_model(settings: Settings, photos: _Photos, name: _Object = "person") -> int:
     """Compare a model's answers in the engine with those of transformers."""
     from stream_service.cli.check_model import check_model
 
@@ -260,8 +258,8 @@ def check_model(
 @with_settings
 def check_moondream(
     settings: Settings,
-    photos: Annotated[list[Path], Argument(help="Pictures to compare the answers on.")],
-    name: Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")] = "person",
+    photos: _Photos,
+    name: _Object = "person",
     trust_remote_code: Annotated[
         bool, Option("--trust-remote-code", help="Agree to run the code that is published with the model.")
     ] = False,
@@ -271,7 +269,7 @@ def check_moondream(
         raise InputError(
             "bad_settings", "this runs the model's published code: agree with --trust-remote-code"
         )
-    from stream_service.cli.check_moondream import check_moondream
+    from stream_service.cli.check_model import check_moondream
 
     return check_moondream(settings, photos, name)
 
