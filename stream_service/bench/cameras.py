@@ -1,4 +1,4 @@
-"""A process that plays cameras to a service until it is ended, and judges nothing."""
+"""The process that sends the benchmark's frames to the service, until it is ended."""
 
 import asyncio
 import gc
@@ -15,7 +15,7 @@ from stream_service.tasks import first_to_end
 
 
 def main(connection: socket.socket, url: str, plan: Plan, footage: Footage, together: bool) -> None:
-    """Runs the cameras, with `together` all in one phase. If a stream is lost, it sends why and ends."""
+    """Runs the cameras until a stream is lost, and sends why. With `together`, all send at the same time."""
     service, tally = Service(url, None), Tally(plan)
     cameras = [
         SimulatedCamera(f"camera-{number + 1}", 0 if together else number, plan, tally)

@@ -1,4 +1,4 @@
-"""A backend that can leave out decoding, as a stand-in for a machine with cores enough for any rate."""
+"""A backend that can skip decoding, to imitate a machine with enough cores to decode at any rate."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,7 +14,7 @@ from stream_service.streams.connection import Connection
 
 
 class Predecoded(LocalBackend):
-    """A backend whose new sockets check each pushed image, and then use one of `images`, if there are any."""
+    """Once `images` is set, a new socket checks each pushed image's header and uses one of these instead."""
 
     def __init__(self, node: Node, process: EngineProcess) -> None:
         super().__init__(node, process)
@@ -25,10 +25,10 @@ class Predecoded(LocalBackend):
         self, stream_id: str, *, tokens: bool = False, tracks: bool = False
     ) -> AsyncIterator[SocketHandle]:
         with self._streams.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
-            yield _Swapping(connection, self) if self.images else connection
+            yield _PredecodedSocket(connection, self) if self.images else connection
 
 
-class _Swapping:
+class _PredecodedSocket:
     def __init__(self, connection: Connection, backend: Predecoded) -> None:
         self.events, self.set_queries = connection.events, connection.set_queries
         self.flush, self.report = connection.flush, connection.report

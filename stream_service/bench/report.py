@@ -16,7 +16,7 @@ class HostFigures:
     event_loop_ms: float
     engine_ms: float
     other_threads_ms: float  # the service's, which decode and copy, and can use many cores
-    cameras_at_30_fps: int  # that the slower of the first two allows
+    cameras_at_30_fps: int  # that the slower of the event loop and the engine can serve
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,20 +62,20 @@ def doctor(settings: Settings, given: StreamSpec | None) -> int:
 
 
 def _check_model(config: Any) -> str:
-    """Loads a local model, or asks a remote one about a blank picture."""
+    """Loads a local model, or asks a remote one about a blank image."""
     if not isinstance(config, RemoteConfig):
         return checkup.check_model(config)
-    blank, question = np.zeros((64, 64, 3), np.uint8), Branch("Is this picture dark?", constraint=YesNo())
+    blank, question = np.zeros((64, 64, 3), np.uint8), Branch("Is this image dark?", constraint=YesNo())
     with closing(RemoteRunner(config)) as runner:
         (result,) = runner.generate(Request([blank], [question]))
     if result.error:
         raise LoadError(f"{config.model}: {result.error}")
     how = "without" if result.probability is None else "with"
-    return f"{config.model}: its server answers about a picture, {how} probabilities"
+    return f"{config.model}: its server answers about an image, {how} probabilities"
 
 
 def _check_detector(settings: Settings) -> str:
-    """Loads the detector, unless it is neither here nor asked for: many services never need one."""
+    """Loads the detector, if it is downloaded already or the settings ask for it."""
     locates = any(query.locates for spec in settings.streams.values() for query in spec.queries)
     if locates or settings.detector != DEFAULT_DETECTOR or checkup.is_downloaded(settings.detector):
         return checkup.check_model(settings.detection)
@@ -102,11 +102,11 @@ def _check_source(source: Source, settings: Settings) -> str:
         with closing(follow(source, settings, stop, live=False)) as items:
             frame = next((item for item in items if isinstance(item, Frame)), None)
     except InputError as error:
-        late = f"it sends, but no whole picture came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"
+        late = f"it sends, but no whole image came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"
         raise InputError(error.code, late if stop.is_set() else str(error)) from None
     finally:
         timer.cancel()
     if not frame:
-        raise InputError("bad_source", "it gave no picture")
+        raise InputError("bad_source", "it gave no image")
     height, width, _ = cast(LocalImage, frame.image).pixels().shape
-    return f"{source.shown} gave a {width}x{height} picture after {time.monotonic() - started:.1f} s"
+    return f"{source.shown} gave a {width}x{height} image after {time.monotonic() - started:.1f} s"

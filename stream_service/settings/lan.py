@@ -1,4 +1,4 @@
-"""What `--lan` makes once and keeps: an API key, and a certificate, since a phone's camera needs HTTPS."""
+"""Makes and stores the API key and the certificate of `--lan`. A phone's camera needs HTTPS."""
 
 import ipaddress
 import os
@@ -36,7 +36,7 @@ def lan_address() -> str:
 
 
 def with_lan_files(settings: Settings, address: str) -> Settings:
-    """Returns the settings with a kept key and certificate, where the user gave none."""
+    """Returns the settings with a stored key and certificate, where the user gave none."""
     folder = settings.data_folder / "lan"
     folder.mkdir(0o700, parents=True, exist_ok=True)
     name = socket.gethostname().lower().partition(".")[0]

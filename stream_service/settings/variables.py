@@ -22,11 +22,11 @@ def fill_variables(text: str) -> str:
         elif name not in os.environ:
             raise InputError("bad_settings", f"the variable {name} is not set")
         else:
-            filled += _for_its_place(os.environ[name], filled, text[end:])
+            filled += _encoded_for_url(os.environ[name], filled, text[end:])
     return filled + text[end:]
 
 
-def _for_its_place(value: str, before: str, after: str) -> str:
+def _encoded_for_url(value: str, before: str, after: str) -> str:
     """Encodes a value that is one field of a URL. A whole URL, a host, a path or a query stays as it is."""
     if not (url := _URL.match(before)):
         return value

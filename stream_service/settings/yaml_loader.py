@@ -103,7 +103,7 @@ def parse_yaml(data: bytes) -> Any:
 
 
 def problem_of(error: yaml.MarkedYAMLError) -> str:
-    """Returns an error's cause. Its own text quotes the line, which may hold a secret."""
+    """Returns an error's cause without the line that PyYAML quotes, which may hold a secret."""
     if isinstance(error, _Refusal):
         return error.problem or ""
     return f"{_ECHO.sub('', error.problem or '')}; if punctuation is meant as text, {_QUOTE_IT}"

@@ -1,4 +1,4 @@
-"""One simulated camera. It is an open loop: frames leave on schedule, whatever the service does."""
+"""One simulated camera. It sends its frames on schedule, however slow the service is."""
 
 import asyncio
 import json
@@ -80,6 +80,8 @@ class SimulatedCamera:
                     case {"type": "error", "code": code}:
                         self._whole.errors[str(code)] += 1
                     case {"type": "status", "state": "offline" | "ended", "reason": cause}:
-                        raise StreamLost(cause)  # frames would be counted anew
+                        raise StreamLost(cause)  # the frames' numbers would start again
             except (ValueError, LookupError, TypeError):
-                raise StreamLost(f"the service sent what is no event: {message[:200]!r}") from None
+                raise StreamLost(
+                    f"the service sent something that is not an event: {message[:200]!r}"
+                ) from None

@@ -1,4 +1,4 @@
-"""What a soak sends, and what it demands."""
+"""What a soak sends, and the targets that the service must meet."""
 
 from typing import Literal, Self
 
@@ -24,7 +24,7 @@ class Plan(Document):
 
     @property
     def clock(self) -> Clock:
-        """The clock that is judged. Codecs add a frame or more, which is not the service's doing."""
+        """The clock that is judged. Codecs add a frame or more, which is not the service's delay."""
         return "sender" if self.transport == "ws" else "server"
 
     @property

@@ -1,4 +1,4 @@
-"""A report in words and tables, for the terminal and the page alike."""
+"""Turns a report into lines and tables, which the terminal and the HTML page both show."""
 
 from dataclasses import astuple
 from typing import NamedTuple

@@ -101,7 +101,7 @@ class StreamTally:
 
     @property
     def answered(self) -> float:
-        """The answered share of its worst query. Under `max_fps`, one answer may fall outside the run."""
+        """The share of due frames that its worst query answered. `max_fps` may cost one answer."""
         due = self.frames_due
         owed = {q: due if stride == 1 else math.ceil(due / stride) - 1 for q, stride in self._strides.items()}
         return min(1.0, *(self.answers[query] / max(count, 1) for query, count in owed.items()))

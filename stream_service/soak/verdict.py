@@ -1,4 +1,4 @@
-"""Whether a run passed; and if not, why, and what held it back."""
+"""Judges a run. For one that failed, it gives the reasons and the bottleneck."""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -60,7 +60,7 @@ class Source:
     scheme: str  # of the URL, or "file" or "device"
     username: str | None = None
     password: str | None = field(default=None, repr=False)
-    verify_tls: bool | None = None  # None leaves it to the host's kind
+    verify_tls: bool | None = None  # None checks every host but a local one
 
     @property
     def is_network(self) -> bool:
@@ -80,7 +80,7 @@ class Source:
 
     @property
     def checks_certificates(self) -> bool:
-        """Whether certificates must be valid. By default they need not be where cameras sign their own."""
+        """Whether certificates must be valid. By default, a local camera may sign its own."""
         return not _is_local(self.server[0]) if self.verify_tls is None else self.verify_tls
 
     @property
@@ -100,7 +100,7 @@ class Source:
 
     @property
     def login(self) -> tuple[str, str] | None:
-        """The username and password to log in with, unless the password has its place in the URL."""
+        """The username and password to log in with, unless `{password}` puts the password in the URL."""
         if not (self.username or (self.password and _PASSWORD_FIELD not in self.location)):
             return None
         return self.username or "", self.password or ""
@@ -167,7 +167,7 @@ def parse_source(text: str) -> Source:
 
 
 def _split_login(rest: str) -> tuple[str, str]:
-    """Returns the login and the rest of a URL that has lost its scheme.
+    """Returns the login and the rest of a URL, given without its scheme.
 
     People type passwords raw, with @ # / and ? in them. A URL that can be read in two ways is an error.
     """
@@ -184,7 +184,7 @@ def _split_login(rest: str) -> tuple[str, str]:
 
 
 def _exists(path: str | Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110  # unlike `Path.exists`, it takes a name that is too long
+    return os.path.exists(path)  # noqa: PTH110  # unlike `Path.exists`, it allows a very long name
 
 
 def _parse_local(text: str) -> Source:

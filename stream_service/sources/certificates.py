@@ -1,4 +1,4 @@
-"""Which authorities a source's certificate is checked against, and why one was refused."""
+"""Checks a source's TLS certificate, and explains why one was refused."""
 
 import socket
 import ssl
@@ -12,7 +12,7 @@ _PORTS = {"rtsps": 322, "rtmps": 443}
 
 
 def authorities_file() -> str:
-    """Returns `SSL_CERT_FILE`, or the system's file. FFmpeg would look where its build machine had one."""
+    """Returns `SSL_CERT_FILE`, or the system's file. FFmpeg's default is a path of its build machine."""
     return ssl.get_default_verify_paths().cafile or certifi.where()
 
 
@@ -38,7 +38,7 @@ def refusal_in(error: BaseException | None) -> str | None:
 
 
 def refusal_of(source: Source, timeout_s: float) -> str | None:
-    """Shakes hands with an RTSPS or RTMPS server to learn why FFmpeg, which does not say, has refused it."""
+    """Returns why an RTSPS or RTMPS certificate is refused. FFmpeg does not say, so this connects again."""
     if source.scheme not in _PORTS or not source.checks_certificates:
         return None
     host, port = source.server

@@ -5,7 +5,7 @@ from typing import Any
 import av
 
 _CUT_SHORT = "a packet is cut short"
-_PACKETS_BEFORE_JOIN = 2  # FFmpeg's flag lands this far before the place that it is about
+_PACKETS_BEFORE_JOIN = 2  # FFmpeg flags a packet this far before the join itself
 
 
 class Damage:
@@ -18,7 +18,7 @@ class Damage:
     def __init__(self, format_name: str) -> None:
         self._may_be_joined = format_name in ("mpegts", "hls")
         self._fault: str | None = None
-        self._since_flag: int | None = None  # packets since a flag that no keyframe has explained
+        self._since_flag: int | None = None  # packets since a flagged one, until a keyframe comes
         self._was_flagged = False
 
     @property

@@ -16,7 +16,7 @@ _CODECS = ("h264", "hevc")
 
 @dataclass(frozen=True)
 class PacketRun:
-    """An unbroken series of packets that starts at a keyframe, and what a decoder needs to know of it."""
+    """An unbroken series of packets that starts at a keyframe, with its decoder's parameters."""
 
     codec: str
     extradata: bytes | None
@@ -28,9 +28,9 @@ class Piece(NamedTuple):
     """One frame's bytes: a packet of a run, or a JPEG."""
 
     data: bytes
-    moment: float  # as a frame's
+    moment: float  # see `Frame.moment`
     run: PacketRun | None = None
-    is_key: bool = True  # it builds on no other
+    is_key: bool = True  # it can be decoded alone
     stamp: float | None = None  # in seconds by the source's own clock, which may be wrong in any way
 
 
@@ -66,7 +66,7 @@ class PacketKeeper:
         self._run, self._untaken = None, []
 
     def check(self, frame: av.VideoFrame) -> None:
-        """Stops for good at a frame that its file turns, as a phone's does. Packets lack that fact."""
+        """Stops keeping packets if the file rotates its frames, as a phone's does. Packets lack the angle."""
         if self._run and SideDataContainer(frame).get(Type.DISPLAYMATRIX):  # type: ignore[call-arg]
             self._is_usable = False
             self.interrupt()

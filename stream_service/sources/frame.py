@@ -22,7 +22,7 @@ _MOST_KEPT_TILES = 4
 
 
 class ImageLost(Exception):
-    """The process that held the image is gone. Its source reports that, and the frame is not bad."""
+    """The process that held the image is gone. The source reports this; it is no bad frame."""
 
 
 class FrameImage(Protocol):
@@ -32,7 +32,7 @@ class FrameImage(Protocol):
     """
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
-        """Cuts what a model sees, in a thread that also copies it into `lease`."""
+        """Makes a model's tile in a thread, and copies it into `lease`."""
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         """Encodes the image for a viewer, in a thread."""
@@ -48,8 +48,8 @@ class LocalImage:
     """A `FrameImage` in this process.
 
     `load` returns its upright pixels. It is slow, so it is never called on the event loop. `load_smaller(n)`
-    may return them at a half, a quarter or an eighth, if that leaves `n` pixels of `shortest_side`.
-    `jpeg_data` is the JPEG that they decode, if it is one, and `encoded_bytes` the size of any format.
+    may reduce them to a half, a quarter or an eighth, as long as `shortest_side` keeps `n` pixels.
+    `jpeg_data` is the image's file if that is a JPEG, and `encoded_bytes` is the file's size in any format.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class LocalImage:
         self.load, self.jpeg_data, self.encoded_bytes = load, jpeg_data, encoded_bytes
         self._load_smaller, self._shortest_side = load_smaller, shortest_side
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
-        self._loaded: dict[int, Pixels] = {}  # by reduction, for the frame's other views
+        self._loaded: dict[int, Pixels] = {}  # by the factor of reduction, for the frame's other views
         self._keeps_tiles = False
         self._tiles: dict[TileView, engine.Picture] = {}
 

@@ -48,7 +48,7 @@ class CodedFrame:
 
 
 class GroupDecoder:
-    """Decodes groups from their keyframes, and fills in each `CodedFrame` that someone still refers to.
+    """Decodes groups from their keyframes, and fills in each `CodedFrame` that is still in use.
 
     It is for one thread at a time. It never touches the container, so that may be read or closed meanwhile.
     """
@@ -63,7 +63,7 @@ class GroupDecoder:
         self._outputs = count()
 
     def position_in(self, group: Group) -> int:
-        """Returns how many of the group's packets the decoder has behind it."""
+        """Returns how many of the group's packets have been decoded."""
         return self._position if group is self._group else 0
 
     def advance(self, group: Group, position: int) -> None:

@@ -19,9 +19,9 @@ _FILLER = 128  # the grey that a decoder puts in place of a frame that it has mi
 class RefreshDecoder:
     """Decodes from any packet on, and withholds the frames until they no longer depend on what was missed.
 
-    To know when that is, a second decoder has its first frames overwritten in place, where later frames
-    refer to them. Once both decoders agree again, the past no longer shows. An ordinary camera's frames
-    never get there, so none of them is shown before its keyframe.
+    To find that moment, a second decoder runs beside the first, with its first frames overwritten by zeros.
+    Once the two agree again, nothing from the start is left in the image. An ordinary camera's decoders never
+    agree, so none of its frames is shown before a keyframe.
     """
 
     def __init__(self, original: av.VideoCodecContext, limits: Limits) -> None:
@@ -31,7 +31,7 @@ class RefreshDecoder:
 
     def decode(self, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
         """Returns the whole frames that this packet completes. Raises FFmpegError for damage."""
-        if self.context.reorder_depth:  # a frame would be built on before it comes out to be overwritten
+        if self.context.reorder_depth:  # with B-frames, a frame is referred to before it can be overwritten
             return []
         frames = self.context.decode(packet)
         if self._second is None:

@@ -8,7 +8,7 @@ _TRIAL_S = 0.3  # this long is enough to see whether skipping gains anything
 _LEAST_GAIN_S = 0.1
 
 
-class _Moment(NamedTuple):
+class _Reading(NamedTuple):
     video_s: float  # the sum of the steps between stamps
     lag_s: float
 
@@ -27,8 +27,8 @@ class Lag:
         self._stretch = 1.0  # our seconds for each of the camera's
         self._video_s = 0.0
         self._last: tuple[float, float] | None = None  # (stamp, now)
-        self._level_at = _Moment(0.0, 0.0)  # when there was last no lag
-        self._trial_from: _Moment | None = None  # None unless packets are being dropped
+        self._caught_up_at = _Reading(0.0, 0.0)  # when there was last no lag
+        self._trial_from: _Reading | None = None  # None unless packets are being dropped
         self.peak = 0.0  # the greatest lag of the present skip
 
     @property
@@ -46,39 +46,40 @@ class Lag:
         self._video_s += step
         self.seconds += (now - last_now) - step
         if self.seconds <= 0 and not self._paced:
-            self._level()
+            self._reset()
 
     def drops(self, is_keyframe: bool) -> bool:
         """Returns whether to drop the packet that was last observed.
 
-        Once the reader is behind, it drops everything up to a keyframe that is as fresh as any will be.
+        Once the reader is behind, it drops packets until a keyframe comes that is recent, or until dropping
+        stops reducing the lag.
         """
         if self._trial_from is None:
             if self.seconds <= MAX_LAG_S:
                 return False
-            self._trial_from, self.peak = _Moment(self._video_s, self.seconds), 0.0
+            self._trial_from, self.peak = _Reading(self._video_s, self.seconds), 0.0
         self.peak = max(self.peak, self.seconds)
         if not is_keyframe:
             return True
         if self.seconds > MAX_LAG_S / 2:
-            dropped_s, gained_s = (
-                self._video_s - self._trial_from.video_s,
-                self._trial_from.lag_s - self.seconds,
-            )
+            dropped_s = self._video_s - self._trial_from.video_s
+            gained_s = self._trial_from.lag_s - self.seconds
             if max(dropped_s, dropped_s - gained_s) < _TRIAL_S:  # by either clock
                 return True
             if gained_s > 0.1 * dropped_s:
-                self._trial_from = _Moment(self._video_s, self.seconds)
+                self._trial_from = _Reading(self._video_s, self.seconds)
                 return True
-            if not self._paced:  # a delay that came at once, as from the network, shows in only one of these
-                self._stretch *= max(min(self._slowness(self._trial_from), self._slowness(self._level_at)), 1)
-            self._level()  # dropping gains nothing, so the delay is the camera's or its clock's
+            if not self._paced:  # a slow clock shows in both spans, and a sudden network delay in only one
+                self._stretch *= max(
+                    min(self._slowness(self._trial_from), self._slowness(self._caught_up_at)), 1
+                )
+            self._reset()  # dropping gains nothing, so the delay is the camera's or its clock's
         self._trial_from = None
         return False
 
-    def _level(self) -> None:
-        self.seconds, self._level_at = 0.0, _Moment(self._video_s, 0.0)
+    def _reset(self) -> None:
+        self.seconds, self._caught_up_at = 0.0, _Reading(self._video_s, 0.0)
 
-    def _slowness(self, since: _Moment) -> float:
+    def _slowness(self, since: _Reading) -> float:
         """Returns how many of our seconds have passed for each second of video."""
         return 1 + (self.seconds - since.lag_s) / max(self._video_s - since.video_s, 1e-6)

@@ -8,7 +8,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 
 _START = b"\xff\xd8\xff"
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # but for restart markers, which lie among the pixels
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # any but a restart marker, which is part of a scan
 _START_OF_IMAGE, _END_OF_IMAGE = 0xD8, 0xD9
 
 
@@ -35,7 +35,7 @@ def split_jpegs(chunks: Iterable[bytes], limits: Limits) -> Iterator[bytes]:
 
 
 def _scan(buffer: bytearray, position: int) -> tuple[int, bool]:
-    """Returns the end of the JPEG that starts the buffer and True, or else where to scan on and False."""
+    """Scans the JPEG at the start of the buffer. Returns how far it got, and whether that is its end."""
     while marker := _MARKER.search(buffer, position):
         start, end = marker.span()
         if buffer[end - 1] == _END_OF_IMAGE:

@@ -1,8 +1,8 @@
 """Decodes a camera's video only as far as its frames are wanted.
 
-Every packet still gives a frame, in the order of showing, but its image is decoded when it is first used.
-That rests on each packet being one frame, on true time stamps and on true keyframes. So everything is decoded
-at first, and after any sign to the contrary, until a whole group of packets has borne those out.
+Every packet still gives a frame, in display order, but its image is decoded when it is first used. This needs
+one frame for each packet, correct time stamps and real keyframes. So every packet is decoded at the start,
+and again after any sign that one of these fails, until a whole group of packets has shown that they hold.
 """
 
 import math
@@ -129,7 +129,7 @@ class OnDemandDecoder:
         self._keyframe_stamp, self._is_unbroken, self._is_long = stamp, True, False
 
     def _decode_all(self) -> list[_Pending]:
-        """Returns the frames that the decoder gave, and notes whether the stamps would have foretold them."""
+        """Returns the frames that the decoder gave, and checks that the stamps predict their order."""
         group = self._group
         with self._lock:
             self._decoder.advance(group, len(group.packets))
@@ -139,15 +139,15 @@ class OnDemandDecoder:
                 (each for each in self._pending if each.frame.decoded), key=lambda e: e.frame.output_order
             )
         due = [each for each in self._in_order() if each.is_lost] + due
-        foretold = self._in_order()
+        predicted = self._in_order()
         oldest = self._packets - _MOST_REORDERED
         self._pending = [each for each in self._pending if each not in due and each.frame.number >= oldest]
-        if foretold[: len(due)] != due or len(foretold) - len(due) > self._context.reorder_depth:
+        if predicted[: len(due)] != due or len(predicted) - len(due) > self._context.reorder_depth:
             self._doubted_group = group.number
         return due
 
     def _decode_ahead(self) -> None:
-        """Decodes the keyframe, which may change the size; and more if there is demand or too much waits."""
+        """Decodes the keyframe, which may change the size, and more under demand or with a long backlog."""
         group = self._group
         arrived = len(group.packets)
         in_demand = self._clock() - self._wanted[0][1] < DEMAND_S
@@ -177,7 +177,7 @@ class OnDemandDecoder:
             self._wanted.append((frame.number, self._clock()))
         if not frame.decoded:
             with self._lock:
-                if not self._group.is_released:  # or the decoder could never come back to it
+                if not self._group.is_released:  # the decoder could never return to a released group
                     self._decoder.decode(frame)
         if frame.decoded:
             return upright_pixels(frame.decoded, self._aspect or frame.aspect)

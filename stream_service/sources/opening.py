@@ -20,7 +20,7 @@ CLOSED = "the connection was closed: check the camera and its server"
 
 _HEIF_BRANDS = ("hei", "mif", "avif")
 _SEGMENT_WAIT_S = 20.0  # a live playlist is silent between segments
-# The others open further addresses, without checking their certificates.
+# These four formats open further addresses, without checking their certificates.
 _SINGLE_FILE_FORMATS = ",".join(av.formats_available - {"hls", "concat", "dash", "imf"})
 
 _RTSP_OPTIONS = {
@@ -96,7 +96,7 @@ def open_container(source: Source, limits: Limits) -> Iterator[InputContainer]:
 
 
 def _open(source: Source, limits: Limits, stack: ExitStack) -> InputContainer:
-    stall_s, options = limits.stall_s, decoder_options(limits)  # opening decodes too
+    stall_s, options = limits.stall_s, decoder_options(limits)  # opening also decodes frames
     if source.scheme == "file":  # the prefix keeps "12:30.mp4" from naming a protocol
         options["protocol_whitelist"] = "file"
         return av.open(f"file:{source.location}", options=options, metadata_errors="replace")
@@ -114,7 +114,7 @@ def _open(source: Source, limits: Limits, stack: ExitStack) -> InputContainer:
     except av.FFmpegError as error:
         if error.errno == errno.EIO and (refusal := refusal_of(source, stall_s)):
             raise InputError("bad_source", refusal) from None
-        if not (source.is_http and isinstance(error, av.error.ArgumentError)):  # as for a format left out
+        if not (source.is_http and isinstance(error, av.error.ArgumentError)):  # its format may be HLS
             raise
     from stream_service.sources.playlists import PlaylistFiles  # few workers need httpx
 

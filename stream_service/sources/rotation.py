@@ -1,4 +1,4 @@
-"""Turns the frames of a camera that is mounted turned. The work is done where a view is made."""
+"""Rotates the frames of a camera that is not mounted upright. Pixels are rotated when a view is made."""
 
 import asyncio
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from stream_service.sources.views import JpegView, MotionView, TileView
 
 
 def rotated(frame: Frame, degrees: int) -> Frame:
-    """Returns the frame turned clockwise from how its source gave it, whatever turn it had before."""
+    """Returns the frame rotated clockwise from how its source gave it. This replaces any earlier rotation."""
     image = frame.image.original if isinstance(frame.image, _RotatedImage) else frame.image
     return replace(frame, image=_RotatedImage(image, degrees) if degrees else image)
 

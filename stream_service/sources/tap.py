@@ -1,4 +1,4 @@
-"""Takes a stream's video off for clips, while some rule wants them."""
+"""Copies a stream's video for clips, while a rule wants them."""
 
 import asyncio
 import math
@@ -13,15 +13,15 @@ from stream_service.sources.views import JpegView
 
 Receiver = Callable[[list[Piece]], None]
 
-_PICTURES_A_SECOND = 10
-_LARGEST_JPEG_BYTES = 400_000  # a larger one is made again, smaller
-_PICTURE = JpegView(longest_side=1280, quality=80)
+_IMAGES_A_SECOND = 10
+_LARGEST_JPEG_BYTES = 400_000  # a larger JPEG is encoded again at a smaller size
+_JPEG = JpegView(longest_side=1280, quality=80)
 
 
 class Tap:
     """Turns frames into pieces for its receiver. A frame that brings no packets is kept as a JPEG.
 
-    A feed in an ingest worker has a tap of its own there, which follows its stream's through `followers`.
+    A feed in an ingest worker has a second tap there, which `followers` switches on and off with this one.
     """
 
     def __init__(self) -> None:
@@ -42,28 +42,28 @@ class Tap:
             self.receiver(pieces)
 
     def take(self, frame: Frame) -> None:
-        """Takes a frame as its source gave it. One whose image is in a worker has been taken there."""
+        """Copies an unrotated frame. If its image is in a worker, the tap there has already done so."""
         if not isinstance(image := frame.image, LocalImage):
             return
         moment = frame.moment
         if frame.packets is not None:
             self.put([packet._replace(moment=moment) for packet in frame.packets])
             return
-        interval = round(moment * _PICTURES_A_SECOND)
+        interval = round(moment * _IMAGES_A_SECOND)
         if interval == self._last_interval or self._is_encoding:
             return
         self._last_interval = interval
         if image.jpeg_data and len(image.jpeg_data) <= _LARGEST_JPEG_BYTES:
             self.put([Piece(image.jpeg_data, moment)])
-        elif frame.can_wait:  # a recording waits, and so loses no picture
+        elif frame.can_wait:  # a recording waits for the encoding, so that no frame is skipped
             with suppress(InputError):
-                self.put([Piece(_PICTURE.make(image.pixels()), moment)])
+                self.put([Piece(_JPEG.make(image.pixels()), moment)])
         else:
             self._is_encoding = True
-            image.jpeg(_PICTURE).add_done_callback(partial(self._put_picture, moment))
+            image.jpeg(_JPEG).add_done_callback(partial(self._put_jpeg, moment))
 
-    def _put_picture(self, moment: float, jpeg: asyncio.Future[bytes]) -> None:
+    def _put_jpeg(self, moment: float, jpeg: asyncio.Future[bytes]) -> None:
         self._is_encoding = False
-        # A bad frame is reported where it is asked about. Later packets may have overtaken a good one.
+        # The queries report a bad frame. A good one is dropped if later packets came while it was encoded.
         if not jpeg.exception() and moment > self._last_moment:
             self.put([Piece(jpeg.result(), moment)])

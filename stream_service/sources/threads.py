@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
 
-_THREADS = min(32, (os.cpu_count() or 1) + 4)  # over the cores, so that huge images hold up no others
+_THREADS = min(32, (os.cpu_count() or 1) + 4)  # more than the cores, so huge images block no others
 
 
 def in_thread(work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:

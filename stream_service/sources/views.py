@@ -59,7 +59,7 @@ class TileView:
 
     tiling: Tiling
     crop: Crop
-    # Other views of the same frame are to follow, so its pixels are worth keeping.
+    # More views of the same frame will follow, so its pixels are worth keeping.
     has_siblings: bool = field(default=False, compare=False)
     rotate: int = 0  # degrees clockwise, before the crop
 

@@ -33,7 +33,7 @@ _interface_addresses = aioice.ice.get_host_addresses
 
 
 def listen_on(host: str) -> None:
-    """Makes media arrive on HTTP's address. aioice has no setting for that, and leaves loopback out."""
+    """Makes WebRTC listen on this address. aioice has no setting for that, and leaves loopback out."""
 
     def addresses(use_ipv4: bool, use_ipv6: bool) -> list[str]:
         if not ipaddress.ip_address(host).is_unspecified:

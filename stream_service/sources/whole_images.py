@@ -12,10 +12,10 @@ _CHECKS_PER_STALL = 3
 
 
 class WholeImages:
-    """Numbers the images of one connection, or of one run of polls, and passes over the bad ones.
+    """Numbers the images of one connection, or of one run of polls, and skips the bad ones.
 
     An image is decoded only if it is used, so its header is all that is known of it. To notice a camera that
-    sends nothing readable, one is decoded small every few seconds, and each one after a bad one.
+    sends nothing readable, an image is decoded at a small size every few seconds, and after each bad one.
     """
 
     def __init__(self, limits: Limits) -> None:

@@ -55,7 +55,7 @@ def test_doctor_asks_each_remote_model(tmp_path):
     with chat_server(lambda _: completion("Yes")) as remote:
         flags = ["--config", file, "--model-url", remote.url, "--model", "big", "--detector", tmp_path]
         lines = vlmstream("doctor", *flags).stdout
-    assert "ok      model: big: its server answers about a picture, without probabilities" in lines
+    assert "ok      model: big: its server answers about an image, without probabilities" in lines
     assert "FAILED  model gone: m: " in lines
 
 
