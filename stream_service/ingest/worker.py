@@ -163,7 +163,9 @@ class _Worker:
             self._send(m.Rendered(render.ticket, made.result()))
 
     def _read(self, source: Source, feed: _Feed, loop: asyncio.AbstractEventLoop) -> None:
-        put = partial(loop.call_soon_threadsafe, feed.put)
+        def put(item: Frame | m.Item) -> None:
+            loop.call_soon_threadsafe(feed.put, item)
+
         items = follow(
             source,
             self._limits,

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -104,7 +104,7 @@ class Settings(Limits):
 
     @property
     def detection(self) -> DetectorConfig:
-        return DetectorConfig(**self._values_for(DetectorConfig) | {"model": self.detector})
+        return replace(DetectorConfig(**self._values_for(DetectorConfig)), model=self.detector)
 
     def _values_for(self, config: type[EngineConfig | DetectorConfig]) -> dict[str, Any]:
         """Returns the settings that have the name of one of a config's fields."""

@@ -41,10 +41,8 @@ async def run_soak(
         gc.freeze()  # or a full collection would make frames late
         streams: int | None = plan.streams
         while streams:
-            trial = SoakTrial(
-                plan.model_copy(update={"streams": streams}), Setup(service, footage, opener, show)
-            )
-            await trial.run()
+            trial = SoakTrial(plan.model_copy(update={"streams": streams}), show)
+            await trial.run(service, footage, opener)
             figures = figures_of(trial)
             runs[streams] = figures, judge(plan, figures)
             passes = {count: not verdict.failures for count, (_, verdict) in runs.items()}

@@ -33,6 +33,8 @@ class Percentiles:
 
 
 class Latencies:
+    """A histogram of latencies in milliseconds."""
+
     def __init__(self, digits: int = 3) -> None:
         self._hdr = HdrHistogram(1, _LONGEST_MS * _TICKS_A_MS, digits, word_size=4)
 
@@ -40,7 +42,7 @@ class Latencies:
         self._hdr.record_value(round(min(max(ms, 0), _LONGEST_MS) * _TICKS_A_MS))
 
     @staticmethod
-    def merged(histograms: Iterable["Histogram"]) -> "Histogram":
+    def merged(histograms: Iterable["Latencies"]) -> "Latencies":
         whole = Latencies()
         for histogram in histograms:
             if histogram._hdr.get_total_count():

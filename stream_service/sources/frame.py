@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Protocol
 
 import engine
 from engine.process.arena import Lease
@@ -47,21 +47,13 @@ class FrameImage(Protocol):
 class LocalImage:
     """A `FrameImage` in this process.
 
-    `load` returns its upright pixels. It is slow, so it is never called on the event loop. `load_smaller(n)`
-    may reduce them to a half, a quarter or an eighth, as long as `shortest_side` keeps `n` pixels.
-    `jpeg_data` is the image's file if that is a JPEG, and `encoded_bytes` is the file's size in any format.
+    `load()` returns its upright pixels. It is slow, so it is never called on the event loop. For an image
+    file, `encoded` is its bytes, and `load(n)` may reduce it as long as `shortest_side` keeps `n` pixels.
     """
 
-    def __init__(
-        self,
-        load: Callable[[], Pixels],
-        load_smaller: Callable[[float], Pixels] | None = None,
-        shortest_side: int = 0,
-        jpeg_data: bytes | None = None,
-        encoded_bytes: int = 0,
-    ) -> None:
-        self.load, self.jpeg_data, self.encoded_bytes = load, jpeg_data, encoded_bytes
-        self._load_smaller, self._shortest_side = load_smaller, shortest_side
+    def __init__(self, load: Callable[..., Pixels], encoded: bytes = b"", shortest_side: int = 0) -> None:
+        self.load, self.encoded, self._shortest_side = load, encoded, shortest_side
+        self.encoded_bytes = len(encoded)
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
         self._loaded: dict[int, Pixels] = {}  # by the factor of reduction, for the frame's other views
         self._keeps_tiles = False
@@ -90,15 +82,11 @@ class LocalImage:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles the image for a replica, without its lock and what it has loaded."""
-        return LocalImage, self._arguments
-
-    @property
-    def _arguments(self) -> tuple[Any, ...]:
-        return self.load, self._load_smaller, self._shortest_side, self.jpeg_data, self.encoded_bytes
+        return LocalImage, (self.load, self.encoded, self._shortest_side)
 
     def keep(self) -> "LocalImage":
         """Returns a copy that holds no decoded pixels, which may be a hundred times a JPEG's size."""
-        kept = LocalImage(*self._arguments)
+        kept = LocalImage(self.load, self.encoded, self._shortest_side)
         kept._lock = self._lock
         return kept
 
@@ -108,7 +96,7 @@ class LocalImage:
         reduction = next((factor for factor in (8, 4, 2) if factor <= fits), 1)
         with self._lock:
             if (pixels := self._loaded.get(reduction)) is None:
-                pixels = self._load_smaller(enough) if self._load_smaller else self.load()
+                pixels = self.load(enough) if self.encoded else self.load()
             if keep:
                 self._loaded[reduction] = pixels
             return pixels

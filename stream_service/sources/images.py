@@ -27,7 +27,7 @@ _FRAME_HEADERS, _START_OF_SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA
 # Huffman and quantisation tables, the restart interval, a comment, and applications' data such as EXIF.
 _OTHER_SEGMENTS = frozenset([0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)])
 _MOST_SEGMENTS = 32
-_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+START_OF_JPEG, _END_OF_JPEG = b"\xff\xd8", b"\xff\xd9"
 _READ_AHEAD = 16  # bytes past its data that a JPEG decoder may ask for
 
 
@@ -38,9 +38,7 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
         with _opened(data) as image:
             size = image.size
     check_size(*size, limits)
-    decode = partial(_decode, data)
-    jpeg_data = data if data.startswith(_START_OF_IMAGE) else None
-    return LocalImage(decode, decode, min(size), jpeg_data, len(data))
+    return LocalImage(partial(_decode, data), data, min(size))
 
 
 def read_image(path: Path, limits: Limits) -> LocalImage:
@@ -56,7 +54,7 @@ def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
     usual segments, with no gaps and one size, so Pillow cannot find another size in the same header.
     """
     at, size = 2, None
-    if not data.startswith(_START_OF_IMAGE):
+    if not data.startswith(START_OF_JPEG):
         return None
     for _ in range(_MOST_SEGMENTS):
         if at + _SEGMENT.size > len(data):
@@ -109,7 +107,7 @@ def _decode(data: bytes, enough: float = math.inf) -> Pixels:
     try:
         return _pixels(data, enough)
     except InputError:
-        if data.startswith(_START_OF_IMAGE) and (pixels := _unended_jpeg(data, enough)) is not None:
+        if data.startswith(START_OF_JPEG) and (pixels := _unended_jpeg(data, enough)) is not None:
             return pixels
         raise
 
@@ -122,7 +120,7 @@ def _unended_jpeg(data: bytes, enough: float) -> Pixels | None:
     """
     try:
         with _opened(data) as image:  # given the marker, a decoder would fill any missing rows with grey
-            end = _END_OF_IMAGE if image.info.get("progressive") else b""
+            end = _END_OF_JPEG if image.info.get("progressive") else b""
         first, second = (
             _pixels(data.rstrip(b"\xff") + padding * _READ_AHEAD + end, enough)
             for padding in (b"\0", b"\xa5")

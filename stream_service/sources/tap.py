@@ -9,6 +9,7 @@ from functools import partial
 from stream_service.errors import InputError
 from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.images import START_OF_JPEG
 from stream_service.sources.views import JpegView
 
 Receiver = Callable[[list[Piece]], None]
@@ -53,8 +54,8 @@ class Tap:
         if interval == self._last_interval or self._is_encoding:
             return
         self._last_interval = interval
-        if image.jpeg_data and len(image.jpeg_data) <= _LARGEST_JPEG_BYTES:
-            self.put([Piece(image.jpeg_data, moment)])
+        if image.encoded.startswith(START_OF_JPEG) and len(image.encoded) <= _LARGEST_JPEG_BYTES:
+            self.put([Piece(image.encoded, moment)])
         elif frame.can_wait:  # a recording waits for the encoding, so that no frame is skipped
             with suppress(InputError):
                 self.put([Piece(_JPEG.make(image.pixels()), moment)])

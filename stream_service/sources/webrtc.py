@@ -20,7 +20,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame
 from stream_service.sources.video import decoder_options, video_image
-from stream_service.tasks import first_to_end
+from stream_service.tasks import Tasks, first_to_end
 
 _RTP_CLOCK = 90_000
 _MAX_UNDECODED_FRAMES = 150
@@ -72,7 +72,7 @@ async def receive(
     _limit_decoders(limits)
     _accept_h264_profiles()
     peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))  # aiortc's default is a public STUN server
-    closed = asyncio.Event()
+    closed, drains = asyncio.Event(), Tasks()
 
     @peer.on("connectionstatechange")
     def note_the_end() -> None:
@@ -86,9 +86,12 @@ async def receive(
     try:
         video, *others = await _negotiate(peer, offer)
         answer(_with_start_bitrate(peer.localDescription.sdp))
-        return await first_to_end(_read(video, limits, push), until_closed(), _drain(others))
+        for receiver in others:
+            drains.start(_drain(receiver.track))
+        return await first_to_end(_read(video, limits, push), until_closed())
     finally:
         await peer.close()
+        await drains.cancel()
 
 
 async def _negotiate(peer: RTCPeerConnection, offer: str) -> list[Any]:
@@ -140,13 +143,8 @@ async def _read(receiver: Any, limits: Limits, push: Callable[[Frame], None]) ->
     return "its video comes faster than it can be decoded: lower its size or rate"
 
 
-async def _drain(receivers: list[Any]) -> str:
-    """Discards these tracks' frames until it is cancelled. An unread track would queue without bound."""
-
-    async def drain(track: MediaStreamTrack) -> None:
-        with suppress(MediaStreamError):
-            while True:
-                await track.recv()
-
-    await asyncio.gather(*(drain(receiver.track) for receiver in receivers))
-    return await asyncio.Future[str]()
+async def _drain(track: MediaStreamTrack) -> None:
+    """Discards a track's frames, since those of an unread track would queue without bound."""
+    with suppress(MediaStreamError):
+        while True:
+            await track.recv()
