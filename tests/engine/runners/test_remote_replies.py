@@ -251,6 +251,6 @@ def test_an_idle_server_is_probed_only_while_it_fails_and_ever_more_rarely(conne
 
 def test_a_models_lone_surrogates_become_question_marks(connect):
     written = r'["\ud800", "\ud83d\ude00", "\\ud800", "\uDE00\uD83D", ' + '"\ud800"]'
-    runner, _ = connect(completion(written))
+    runner, _ = connect(lambda _: completion(written))
     result = ask(runner, Branch("What?", constraint=Json({"type": "array"})))
     assert json.loads(result.text) == ["?", "😀", "\\ud800", "??", "?"]

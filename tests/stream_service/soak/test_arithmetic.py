@@ -18,7 +18,7 @@ def tally_of(answered_frames, **query):
     stream.origin, stream.sent = 0.0, 400
     latency = dict.fromkeys(["total", *PARTS], 1.0)
     for frame in answered_frames:
-        stream.record({"query": "q", "reused": False, "latency_ms": latency}, frame, frame / 30 + 0.005)
+        stream.record({"query": "q", "work": None, "latency_ms": latency}, frame, frame / 30 + 0.005)
     stream.close(14.0)
     return stream
 
