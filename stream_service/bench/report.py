@@ -6,7 +6,7 @@ CAMERA_FPS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class HostFigures:
     """The figures of one run. Times are CPU milliseconds for each frame that was answered."""
 
     fps: float  # of each stream
@@ -16,7 +16,7 @@ class Figures:
     event_loop_ms: float
     engine_ms: float
     other_threads_ms: float  # the service's, which decode and copy, and can use many cores
-    cameras_at_30_fps: int  # that the slower of the first two allows
+    cameras_at_30_fps: int  # that the slower of the event loop and the engine can serve
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +28,8 @@ class HostReport:
     width: int
     height: int
     jpeg_bytes: int
-    paced: Figures  # the cameras take turns, and every frame is decoded
-    bursts: Figures  # the cameras send at the same moment, and frames were decoded beforehand
+    paced: HostFigures  # the cameras take turns, and every frame is decoded
+    bursts: HostFigures  # the cameras send at the same moment, and frames were decoded beforehand
 
     def to_text(self) -> str:
         rows = {

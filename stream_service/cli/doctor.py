@@ -18,7 +18,7 @@ from engine.system import SHARED_MEMORY_CURE, free_shared_memory
 from stream_service.cli.outcome import Exit
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.spec import StreamSpec
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, LocalImage
@@ -29,7 +29,8 @@ _LEAST_SHARED_BYTES = 256 << 20
 _FIRST_FRAME_S = 60.0
 
 
-def doctor(settings: Settings, source: str | None) -> int:
+def doctor(settings: Settings, given: StreamSpec | None) -> int:
+    """Prints a line for each check. A `given` source is tried in place of those in the settings."""
     configs = settings.model_configs
     of_engine = {
         "dtype": partial(checkup.check_dtype, settings.engine),
@@ -44,8 +45,10 @@ def doctor(settings: Settings, source: str | None) -> int:
         "detector": partial(_check_detector, settings),
         **{f"model {name}": partial(_check_model, configs[name]) for name in settings.models},
     }
-    specs = {"source": parse_stream({"source": source}, settings)} if source else {}
-    for name, spec in (specs or {f"stream {name}": spec for name, spec in settings.streams.items()}).items():
+    specs = (
+        {"source": given} if given else {f"stream {name}": spec for name, spec in settings.streams.items()}
+    )
+    for name, spec in specs.items():
         if spec.origin:
             checks[name] = partial(_check_source, spec.origin, settings)
     outcome = Exit.DONE
@@ -59,20 +62,20 @@ def doctor(settings: Settings, source: str | None) -> int:
 
 
 def _check_model(config: Any) -> str:
-    """Loads a local model, or asks a remote one about a blank picture."""
+    """Loads a local model, or asks a remote one about a blank image."""
     if not isinstance(config, RemoteConfig):
         return checkup.check_model(config)
-    blank, question = np.zeros((64, 64, 3), np.uint8), Branch("Is this picture dark?", constraint=YesNo())
+    blank, question = np.zeros((64, 64, 3), np.uint8), Branch("Is this image dark?", constraint=YesNo())
     with closing(RemoteRunner(config)) as runner:
         (result,) = runner.generate(Request([blank], [question]))
     if result.error:
         raise LoadError(f"{config.model}: {result.error}")
     how = "without" if result.probability is None else "with"
-    return f"{config.model}: its server answers about a picture, {how} probabilities"
+    return f"{config.model}: its server answers about an image, {how} probabilities"
 
 
 def _check_detector(settings: Settings) -> str:
-    """Loads the detector, unless it is neither here nor asked for: many services never need one."""
+    """Loads the detector, if it is downloaded already or the settings ask for it."""
     locates = any(query.locates for spec in settings.streams.values() for query in spec.queries)
     if locates or settings.detector != DEFAULT_DETECTOR or checkup.is_downloaded(settings.detector):
         return checkup.check_model(settings.detection)
@@ -96,14 +99,14 @@ def _check_source(source: Source, settings: Settings) -> str:
     stop, started = threading.Event(), time.monotonic()
     (timer := threading.Timer(_FIRST_FRAME_S, stop.set)).start()
     try:
-        with closing(follow(source, settings, stop, live=False, patient=False)) as items:
+        with closing(follow(source, settings, stop, live=False)) as items:
             frame = next((item for item in items if isinstance(item, Frame)), None)
     except InputError as error:
-        late = f"it sends, but no whole picture came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"
+        late = f"it sends, but no whole image came in {_FIRST_FRAME_S:g} s: shorten its keyframe interval"
         raise InputError(error.code, late if stop.is_set() else str(error)) from None
     finally:
         timer.cancel()
     if not frame:
-        raise InputError("bad_source", "it gave no picture")
+        raise InputError("bad_source", "it gave no image")
     height, width, _ = cast(LocalImage, frame.image).pixels().shape
-    return f"{source.shown} gave a {width}x{height} picture after {time.monotonic() - started:.1f} s"
+    return f"{source.shown} gave a {width}x{height} image after {time.monotonic() - started:.1f} s"

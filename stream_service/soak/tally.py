@@ -32,7 +32,9 @@ class Percentiles:
     max: float
 
 
-class Histogram:
+class Latencies:
+    """A histogram of latencies in milliseconds."""
+
     def __init__(self, digits: int = 3) -> None:
         self._hdr = HdrHistogram(1, _LONGEST_MS * _TICKS_A_MS, digits, word_size=4)
 
@@ -40,8 +42,8 @@ class Histogram:
         self._hdr.record_value(round(min(max(ms, 0), _LONGEST_MS) * _TICKS_A_MS))
 
     @staticmethod
-    def merged(histograms: Iterable["Histogram"]) -> "Histogram":
-        whole = Histogram()
+    def merged(histograms: Iterable["Latencies"]) -> "Latencies":
+        whole = Latencies()
         for histogram in histograms:
             if histogram._hdr.get_total_count():
                 whole._hdr.add(histogram._hdr)
@@ -64,10 +66,10 @@ class Tally:
         self.start = self.end = math.inf
         self.intervals = min(max(round(plan.duration), 8), 240)
         self.interval_s = plan.duration / self.intervals
-        self.over_time = [Histogram(digits=2) for _ in range(self.intervals)]  # the sender's clock
+        self.over_time = [Latencies(digits=2) for _ in range(self.intervals)]  # the sender's clock
         self.answers_over_time = [0] * self.intervals
-        self.parts = {part: Histogram() for part in (*PARTS, "overhead")}
-        self.lateness = Histogram()  # of the generator itself
+        self.parts = {part: Latencies() for part in (*PARTS, "overhead")}
+        self.lateness = Latencies()  # of the generator itself
         self.errors: Counter[str] = Counter()
         self.reused = self.free = 0
 
@@ -84,7 +86,7 @@ class StreamTally:
     def __init__(self, plan: Plan, whole: Tally) -> None:
         self.origin = math.inf  # when frame 0 is due
         self.sent = 0
-        self.clocks = {"sender": Histogram(), "server": Histogram()}
+        self.clocks = {"sender": Latencies(), "server": Latencies()}
         self.answers = dict.fromkeys(plan.strides, 0)
         self._newest = dict.fromkeys(plan.strides, -1)  # by query, the frame last answered
         self._fps, self._strides, self._whole = plan.fps, plan.strides, whole
@@ -101,7 +103,7 @@ class StreamTally:
 
     @property
     def answered(self) -> float:
-        """The answered share of its worst query. Under `max_fps`, one answer may fall outside the run."""
+        """The share of due frames that its worst query answered. `max_fps` may cost one answer."""
         due = self.frames_due
         owed = {q: due if stride == 1 else math.ceil(due / stride) - 1 for q, stride in self._strides.items()}
         return min(1.0, *(self.answers[query] / max(count, 1) for query, count in owed.items()))
@@ -131,9 +133,9 @@ class StreamTally:
         self._newest[query] = frame
         if whole.counts(due := self.due(frame)):
             self.answers[query] += 1
-            whole.free += result.get("work") == _NO_WORK  # an older service sends no `work`
             whole.answers_over_time[whole.interval(due)] += 1
-            if latency.keys() >= set(PARTS):  # tracks have only a total
+            if latency.keys() >= set(PARTS):  # a `tracks` event has only a total, and no `work`
+                whole.free += result["work"] == _NO_WORK
                 for part in PARTS:
                     whole.parts[part].record(latency[part])
                 whole.parts["overhead"].record((now - due) * 1e3 - latency["prefill"] - latency["decode"])

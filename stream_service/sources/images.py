@@ -19,7 +19,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import LocalImage
 
-Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` stands in for Pillow's own limit
+Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` replaces Pillow's own limit
 register_heif_opener()
 
 _SEGMENT = struct.Struct(">HHBHHB")  # of a JPEG: its marker and length, and the fields of a frame header
@@ -27,7 +27,7 @@ _FRAME_HEADERS, _START_OF_SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA
 # Huffman and quantisation tables, the restart interval, a comment, and applications' data such as EXIF.
 _OTHER_SEGMENTS = frozenset([0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)])
 _MOST_SEGMENTS = 32
-_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+START_OF_JPEG, _END_OF_JPEG = b"\xff\xd8", b"\xff\xd9"
 _READ_AHEAD = 16  # bytes past its data that a JPEG decoder may ask for
 
 
@@ -38,20 +38,23 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
         with _opened(data) as image:
             size = image.size
     check_size(*size, limits)
-    decode = partial(_decode, data)
-    return LocalImage(
-        decode, decode, min(size), data if data.startswith(_START_OF_IMAGE) else None, len(data)
-    )
+    return LocalImage(partial(_decode, data), data, min(size))
+
+
+def read_image(path: Path, limits: Limits) -> LocalImage:
+    """Returns the image in a file, whose size is checked before it is read. Raises InputError or OSError."""
+    limits.enforce("max_image_bytes", path.stat().st_size, f"bytes in {path.name}")
+    return encoded_image(path.read_bytes(), limits)
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """Returns the width and height of a camera's usual JPEG, much faster than Pillow, or else None.
+    """Returns the width and height of an ordinary JPEG, or None if Pillow has to read the header.
 
-    It takes only a header in which each segment is of a usual kind and follows the last without a gap, and
-    which has one size. Pillow then reads the same segments, and cannot come to another size.
+    This runs on the event loop for each pushed frame, and takes a tenth of Pillow's time. It accepts only the
+    usual segments, with no gaps and one size, so Pillow cannot find another size in the same header.
     """
     at, size = 2, None
-    if not data.startswith(_START_OF_IMAGE):
+    if not data.startswith(START_OF_JPEG):
         return None
     for _ in range(_MOST_SEGMENTS):
         if at + _SEGMENT.size > len(data):
@@ -104,7 +107,7 @@ def _decode(data: bytes, enough: float = math.inf) -> Pixels:
     try:
         return _pixels(data, enough)
     except InputError:
-        if data.startswith(_START_OF_IMAGE) and (pixels := _unended_jpeg(data, enough)) is not None:
+        if data.startswith(START_OF_JPEG) and (pixels := _unended_jpeg(data, enough)) is not None:
             return pixels
         raise
 
@@ -112,11 +115,12 @@ def _decode(data: bytes, enough: float = math.inf) -> Pixels:
 def _unended_jpeg(data: bytes, enough: float) -> Pixels | None:
     """Returns the pixels of a JPEG that lacks only its end marker, or None if more is missing.
 
-    It is decoded with two different paddings. Where no pixel's data is missing, they make no difference.
+    Pillow and OpenCV cannot tell the two cases apart. So it is decoded with two different paddings, which
+    give the same pixels only if no pixel's data is missing.
     """
     try:
         with _opened(data) as image:  # given the marker, a decoder would fill any missing rows with grey
-            end = _END_OF_IMAGE if image.info.get("progressive") else b""
+            end = _END_OF_JPEG if image.info.get("progressive") else b""
         first, second = (
             _pixels(data.rstrip(b"\xff") + padding * _READ_AHEAD + end, enough)
             for padding in (b"\0", b"\xa5")
