@@ -14,7 +14,7 @@ from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
-from stream_service.queries.spec import parse_queries
+from stream_service.queries.stream_spec import parse_queries
 from stream_service.streams import events
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json

@@ -10,7 +10,7 @@ from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
 from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
-from stream_service.queries.spec import parse_edit, parse_query
+from stream_service.queries.stream_spec import parse_edit, parse_query
 from stream_service.validation import parse_json
 
 

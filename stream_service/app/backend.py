@@ -15,7 +15,8 @@ from stream_service.errors import InputError
 from stream_service.events import PreviewEvent, PreviewMessage, ResultEvent
 from stream_service.limits import Limits
 from stream_service.queries.examples import Example
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.scheduling.calls import Part
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.outbox import Outbox

@@ -10,7 +10,8 @@ from stream_service.errors import InputError
 from stream_service.events import AlertEvent, now_as_text
 from stream_service.limits import Limits
 from stream_service.queries.examples import PICTURE, Example, Value, checked_value, read_examples
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.scheduling.objects import crop_around
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image

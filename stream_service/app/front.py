@@ -12,7 +12,7 @@ from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.counts import CountStore

@@ -14,7 +14,8 @@ from weakref import WeakValueDictionary
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.queries.schemas import off_loop
-from stream_service.queries.spec import Query, StreamSpec, parse_stored
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec, parse_stored
 from stream_service.sources.address import PROTOCOLS
 from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.streams import StreamStore

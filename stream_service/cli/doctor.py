@@ -18,7 +18,7 @@ from engine.system import SHARED_MEMORY_CURE, free_shared_memory
 from stream_service.cli.outcome import Exit
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, LocalImage

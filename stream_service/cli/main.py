@@ -16,7 +16,7 @@ from stream_service.cli.options import with_settings
 from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.load import load_queries
 from stream_service.settings.model import Settings
 from stream_service.validation import validate

@@ -13,7 +13,7 @@ from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.limits import Limits
 from stream_service.queries.refusals import check_wording
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.validation import Document, Integer, Number, parse_json, validate
 
 _HOW_MANY = re.compile(r"\bhow\s+many\b", re.I)

@@ -27,7 +27,7 @@ from stream_service.cli.outcome import Exit, inform
 from stream_service.cluster.launch import replica_actors
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
-from stream_service.queries.spec import StreamSpec, parse_stream
+from stream_service.queries.stream_spec import StreamSpec, parse_stream
 from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore

@@ -21,7 +21,8 @@ from stream_service.cli.outcome import Exit, inform
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent, TracksEvent
 from stream_service.overlays.recorder import Recorder
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status

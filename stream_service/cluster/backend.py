@@ -22,7 +22,8 @@ from stream_service.errors import InputError
 from stream_service.events import OpenAlert, PreviewEvent, PreviewMessage, StreamEvent
 from stream_service.limits import Limits
 from stream_service.queries.examples import Example
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.streams import events
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.manager import check_new_stream, no_such_stream

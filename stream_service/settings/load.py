@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_service.errors import InputError
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.settings.documents import naming_odd_spaces, read_document
 from stream_service.settings.model import Settings
 from stream_service.validation import validate

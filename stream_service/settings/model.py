@@ -13,7 +13,7 @@ from engine import DetectorConfig, EngineConfig
 from engine.config import ModelConfig
 from engine.process.watchdog import HANG_S
 from stream_service.limits import DEFAULT, DETECTOR, Limits
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.settings.models import NamedModel, with_memory_shares
 from stream_service.settings.targets import Mqtt, Notify, Webhook
 from stream_service.validation import Id, Integer, Number

@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 from stream_service.errors import InputError
-from stream_service.queries.spec import SOURCE_KEYS, StreamSpec
+from stream_service.queries.stream_spec import SOURCE_KEYS, StreamSpec
 from stream_service.storage.alerts import AlertStore
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.sources.address import Source
 
 Origin = Literal["socket", "api", "settings"]  # a stream that a socket made ends with its last connection

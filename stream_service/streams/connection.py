@@ -7,7 +7,8 @@ from typing import Protocol
 from stream_service.errors import InputError
 from stream_service.events import FlushedEvent
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, QueryList, parse_queries
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import QueryList, parse_queries
 from stream_service.sources.frame import Frame, LocalImage, Status
 from stream_service.sources.images import encoded_image
 from stream_service.streams import events

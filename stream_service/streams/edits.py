@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from dataclasses import replace
 
 from stream_service.errors import InputError
-from stream_service.queries.spec import LOGIN_NEEDS_URL, SOURCE_KEYS, StreamSpec
+from stream_service.queries.stream_spec import LOGIN_NEEDS_URL, SOURCE_KEYS, StreamSpec
 from stream_service.sources.address import Source
 
 _MASK = re.compile(r"(?i)(?:\*|%2A){3}")  # a client may percent-encode what it was shown

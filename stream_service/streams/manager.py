@@ -11,7 +11,8 @@ from stream_service.errors import InputError
 from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
-from stream_service.queries.spec import Query, StreamSpec, check_links, with_ids
+from stream_service.queries.spec import Query, check_links, with_ids
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.streams import previews, socket_queries
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.connection import Connection, QueryScheduler

@@ -7,7 +7,7 @@ from stream_service.alerts.timer import RuleTimer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 
 EXTRAS = {"choice": {"choices": ["on", "off", "gone"]}, "json": {"schema": {"type": "object"}}}
 

@@ -13,7 +13,8 @@ from stream_service.app.front import Front
 from stream_service.app.node import Node
 from stream_service.ingest.pool import Ingest
 from stream_service.queries import answers
-from stream_service.queries.spec import Query, parse_stream
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import Search

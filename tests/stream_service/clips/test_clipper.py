@@ -12,7 +12,7 @@ from stream_service.clips.maker import Maker
 from stream_service.clips.ring import Cut
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Frame
 from stream_service.sources.images import encoded_image

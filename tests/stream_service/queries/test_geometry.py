@@ -7,7 +7,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.geometry import check_zone, is_inside
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 
 CARS = {"id": "cars", "kind": "detect", "prompt": "car"}
 RED = {"id": "red", "kind": "yes_no", "prompt": "Is it red?"}

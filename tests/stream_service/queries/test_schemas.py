@@ -5,7 +5,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries import schema_trial
 from stream_service.queries.schemas import check_user_schema
-from stream_service.queries.spec import parse_stored
+from stream_service.queries.stream_spec import parse_stored
 from stream_service.settings.load import load_settings
 from tests.support.schemas import COSTLY, all_of_any_ofs
 

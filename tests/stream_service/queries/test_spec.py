@@ -7,7 +7,8 @@ from engine import Branch, Result, YesNo
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch, to_value
-from stream_service.queries.spec import Query, parse_stream
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import parse_stream
 
 ASK = {"kind": "ask", "prompt": "What?"}
 CHOICE, JSON = ASK | {"kind": "choice", "choices": ["a", "b"]}, ASK | {"kind": "json", "schema": {}}

@@ -7,7 +7,8 @@ import pytest
 
 from engine import Branch
 from stream_service.errors import InputError
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.scheduling import dispatcher
 from stream_service.sources.frame import LocalImage
 from stream_service.streams.config import StreamConfig

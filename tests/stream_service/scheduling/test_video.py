@@ -8,7 +8,7 @@ import pytest
 
 from engine.models.smolvlm.tiling import SmolTiling
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.sources import images
 from tests.support.hand_driven import INFO, ask, frame, heard, prepared
 from tests.support.pictures import encode, flat

@@ -8,7 +8,7 @@ from engine import DetectorInfo, Picture
 from engine.events import Reuse
 from engine.process.arena import Arena, describe, view
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from tests.support.hand_driven import ask, frame, heard, prepared
 from tests.support.pictures import encode, flat
 

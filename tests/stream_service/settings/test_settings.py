@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from stream_service.errors import InputError
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.documents import read_document
 from stream_service.settings.load import load_queries, load_settings
 from stream_service.settings.model import Settings

@@ -11,7 +11,7 @@ import pytest
 from stream_service.api.alerts import Filters
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import FILE, Database, StreamLabel, Target

@@ -10,7 +10,7 @@ from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_edit, parse_query, parse_stream
+from stream_service.queries.stream_spec import parse_edit, parse_query, parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database

@@ -6,7 +6,7 @@ import pytest
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.streams import events
 from stream_service.streams.changes import ChangeFilter
 from stream_service.streams.config import StreamConfig

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from stream_service.errors import InputError
-from stream_service.queries.spec import StreamSpec
+from stream_service.queries.stream_spec import StreamSpec
 from tests.support.hand_driven import INFO, ask, frame, heard, prepared
 from tests.support.pictures import QUARTERS, decode, encode, flat, looks_like
 
