@@ -17,7 +17,7 @@ from stream_service.events import AlertEvent, ErrorEvent, Observation, OpenAlert
 from stream_service.limits import Limits
 from stream_service.scheduling.calls import Call
 from stream_service.streams import events
-from stream_service.streams.listeners import Answer, Listeners, LocalListener, Onset, Sighting
+from stream_service.streams.listeners import Listeners, LocalListener, LocalResult, Onset, Sighting
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 
@@ -105,7 +105,7 @@ class AlertMonitor(LocalListener):
         if alert and alert.gap.since:
             self._sink.note_gap(alert.event["id"], alert.gap.since)
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, answer: LocalResult) -> None:
         stream, query, received, event, _ = answer
         if not (rule := query.alert) or rule.crossing:
             return
@@ -116,7 +116,7 @@ class AlertMonitor(LocalListener):
             seen = events.observation(stream.id, query, received.frame, found["value"], found["probability"])
             self._judge(stream, Subject(query.id, found["id"]), received, seen, rule.is_met(seen), found)
 
-    def on_skip(self, answer: Answer) -> None:
+    def on_skip(self, answer: LocalResult) -> None:
         watched = self._rules.get(answer.stream.id, {}).get(answer.query.id)
         if watched and watched.query is answer.query:  # a new query may be skipped before `on_stream`
             for subject in self._subjects(answer.stream.id, answer.query.id):

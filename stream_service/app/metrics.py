@@ -16,7 +16,7 @@ from stream_service.limits import DEFAULT
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.scheduler import Scheduler
 from stream_service.streams.events import NO_WORK
-from stream_service.streams.listeners import Answer, LocalListener
+from stream_service.streams.listeners import LocalListener, LocalResult
 from stream_service.streams.stream import Stream
 
 _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.033, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)
@@ -68,7 +68,7 @@ class Metrics(LocalListener):
         if stream.is_removed:
             self._streams.retire(stream)
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, answer: LocalResult) -> None:
         if (event := answer.event)["reused"]:
             return
         for stage, ms in event["latency_ms"].items():

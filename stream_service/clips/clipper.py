@@ -15,7 +15,7 @@ from stream_service.ingest.messages import FOOTAGE_EACH_S
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule
 from stream_service.sources.footage import Piece
-from stream_service.streams.listeners import Answer, LocalListener, Onset
+from stream_service.streams.listeners import LocalListener, LocalResult, Onset
 from stream_service.streams.stream import Stream
 from stream_service.tasks import wait_at_most
 
@@ -72,7 +72,7 @@ class Clipper(LocalListener):
             self._answered.pop(stream, None)
             stream.tap.connect(None)
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, answer: LocalResult) -> None:
         if answer.stream in self._rings and answer.query.alert:
             moments = self._answered.setdefault(answer.stream, {}).setdefault(answer.query.id, deque())
             moments.append(moment := answer.received.frame.moment)

@@ -12,7 +12,7 @@ from stream_service.scheduling.window import FrameTile
 from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import ImageLost
 from stream_service.streams import events
-from stream_service.streams.listeners import Answer, Listeners
+from stream_service.streams.listeners import Listeners, LocalResult
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
@@ -100,7 +100,7 @@ class Outcomes:
             is_yes = any(each["value"] for each in value) if query.each else bool(event["value"])
             run.standing.verdict = Verdict(run.received, is_yes)
         stream.publish_result(event, run.received)
-        self._listeners.answer(Answer(stream, query, run.received, event, output))
+        self._listeners.answer(LocalResult(stream, query, run.received, event, output))
 
     def end(self, run: Run) -> None:
         run.standing.run = None

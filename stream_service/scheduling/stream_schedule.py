@@ -14,7 +14,7 @@ from stream_service.scheduling.standing import Link, StandingQuery, Verdict
 from stream_service.sources.views import Crop
 from stream_service.streams import events
 from stream_service.streams.counts import LineCounts
-from stream_service.streams.listeners import Answer, Listeners
+from stream_service.streams.listeners import Listeners, LocalResult
 from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 from stream_service.teaching.lesson import Lesson
@@ -151,4 +151,4 @@ class StreamSchedule:
             standing.is_skipping = True
             self._tracking.end_tracks(query.id)
             stream.publish_result(event, received)
-        self._listeners.skip(Answer(stream, query, received, event, _NO_OUTPUT))
+        self._listeners.skip(LocalResult(stream, query, received, event, _NO_OUTPUT))

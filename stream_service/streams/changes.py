@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_service.events import ChangeEvent, ErrorEvent, ResultEvent, StatusEvent, now_as_text, time_as_text
 from stream_service.queries.spec import Query
-from stream_service.streams.listeners import Answer, Listeners, LocalListener
+from stream_service.streams.listeners import Listeners, LocalListener, LocalResult
 from stream_service.streams.stream import Stream
 
 _NOTICED_WITHIN = timedelta(
@@ -80,7 +80,7 @@ class ChangeFilter(LocalListener):
         if followed.stream.state != "live":  # the last frame before an outage is still answered
             self._begin_gap(followed, query.id, event["time"])
 
-    def on_skip(self, answer: Answer) -> None:
+    def on_skip(self, answer: LocalResult) -> None:
         self.on_result(answer.event)  # only the first in a row is published, and a gap may have come since
 
     def on_status(self, event: StatusEvent) -> None:

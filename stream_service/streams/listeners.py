@@ -44,7 +44,7 @@ class StreamSummary:
     is_new: bool = False  # it has just been made, and has yet to get its configuration
 
 
-class Answer(NamedTuple):
+class LocalResult(NamedTuple):
     """A result, with what only its own process has: the stream, the frame and the model's output."""
 
     stream: Stream
@@ -113,10 +113,10 @@ class LocalListener(Listener):
     `app/node.py` adds these.
     """
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, answer: LocalResult) -> None:
         """A query was answered, and its result has been published."""
 
-    def on_skip(self, answer: Answer) -> None:
+    def on_skip(self, answer: LocalResult) -> None:
         """A query was not asked, because of its `when`. Only the first in a row has been published."""
 
     def on_sighting(self, sighting: Sighting) -> None:
@@ -168,10 +168,10 @@ class Listeners:
     def alert_picture(self, stream_id: str, jpeg: bytes) -> None:
         self._call("alert_picture", stream_id, jpeg)
 
-    def answer(self, answer: Answer) -> None:
+    def answer(self, answer: LocalResult) -> None:
         self._call("answer", answer)
 
-    def skip(self, answer: Answer) -> None:
+    def skip(self, answer: LocalResult) -> None:
         self._call("skip", answer)
 
     def sighting(self, sighting: Sighting) -> None:

@@ -9,7 +9,7 @@ from stream_service.limits import Limits
 from stream_service.queries.examples import PICTURE, Example, Examples, read_examples
 from stream_service.queries.spec import Query
 from stream_service.sources.frame import ImageLost, LocalImage
-from stream_service.streams.listeners import Answer, LocalListener
+from stream_service.streams.listeners import LocalListener, LocalResult
 from stream_service.streams.stream import Stream
 from stream_service.tasks import wait_at_most
 from stream_service.teaching.frames import KeptFrames
@@ -76,7 +76,7 @@ class Teacher(LocalListener):
             self._frames.pop(stream.id, None)
         return lessons
 
-    def on_answer(self, answer: Answer) -> None:
+    def on_answer(self, answer: LocalResult) -> None:
         frames, image = self._frames.get(answer.stream.id), answer.received.kept_image
         if frames and image and answer.query.taught_values:
             most = max(_RECENT_IN_ALL // len(self._frames), _RECENT_AT_LEAST)

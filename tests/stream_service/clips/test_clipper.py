@@ -17,7 +17,7 @@ from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Frame
 from stream_service.sources.images import encoded_image
 from stream_service.streams.config import StreamConfig
-from stream_service.streams.listeners import Answer, Onset
+from stream_service.streams.listeners import LocalResult, Onset
 from stream_service.streams.stream import Stream
 from tests.support.alerts import alert
 from tests.support.clips import levels
@@ -160,7 +160,7 @@ async def test_where_answers_are_far_apart_a_clip_starts_at_the_frame_answered_b
     (query,) = rig.stream.config.queries
     for first, last in [(0, 3), (4, 10), (11, 20)]:
         rig.play(first, last)
-        rig.clipper.on_answer(Answer(rig.stream, query, rig.stream.newest, {}, None))
+        rig.clipper.on_answer(LocalResult(rig.stream, query, rig.stream.newest, {}, None))
     rig.clipper.on_onset(Onset(rig.stream, alert(1, query=query.id), query.alert, 20))
     rig.clipper.on_alert(alert(1))
     rig.play(21, 30)

@@ -10,7 +10,7 @@ from stream_service.queries.stream_spec import parse_stream
 from stream_service.streams import events
 from stream_service.streams.changes import ChangeFilter
 from stream_service.streams.config import StreamConfig
-from stream_service.streams.listeners import Answer, Listeners
+from stream_service.streams.listeners import Listeners, LocalResult
 from stream_service.streams.stream import Stream
 from tests.support.hand_driven import frame
 
@@ -95,7 +95,7 @@ def test_a_failed_or_edited_query_has_a_gap_and_the_others_go_on(rig):
 
 
 def test_skipping_is_a_change_once_and_again_after_a_gap(rig):
-    skip = Answer(
+    skip = LocalResult(
         rig.stream, rig.queries["cars"], None, events.skipped("door", rig.queries["cars"], frame(0)), None
     )
     for _ in range(2):
