@@ -6,7 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import model_validator
 
-from stream_service.api.calls import image_in, read_json
+from stream_service.api.calls import image_in
+from stream_service.api.transfer import read_json
 from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.queries.examples import PICTURE
