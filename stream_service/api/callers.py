@@ -15,7 +15,7 @@ _FORWARDING_HEADERS = ("forwarded", "x-forwarded", "via", "x-real-ip", "true-cli
 
 
 def caller_of(request: HTTPConnection, settings: Settings) -> str | None:
-    """Returns what identifies a request's sender, or None if its call must stand alone.
+    """Returns what identifies a request's sender, or None if its call must not reuse earlier work.
 
     Behind a proxy many people may share one key and one address, so there a caller must name itself.
     """
@@ -30,7 +30,7 @@ def caller_of(request: HTTPConnection, settings: Settings) -> str | None:
 def session_key(caller: str | None, parts: Sequence[Part], branch: Branch) -> str | None:
     """Returns a key that is the same for a caller's calls that ask the same of different images.
 
-    It is a digest, so that neither an API key nor a long prompt is held on to.
+    It is a digest, so that no API key or long prompt stays in memory.
     """
     if caller is None:
         return None

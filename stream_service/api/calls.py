@@ -1,33 +1,28 @@
-"""What the OpenAI and Moondream routes share: admitting a call, reading its body, and replying."""
+"""What the OpenAI and Moondream routes share: admitting a call, decoding its images, and replying."""
 
-import asyncio
 import base64
 import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, suppress
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import ExitStack
+from typing import Any
 
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 from pydantic import ConfigDict, Field
-from starlette.requests import ClientDisconnect
-from starlette.types import Send
 
 from engine import Branch, Event, Result, Token
 from stream_service.api.callers import caller_of, session_key
-from stream_service.api.errors import error_body, status_of
-from stream_service.api.streams import read_body
+from stream_service.api.errors import error_json
+from stream_service.api.transfer import body_chunks, read_json, streamed, while_connected
 from stream_service.app.backend import Backend, CallHandle
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.queries.answers import whole_answer
 from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
-from stream_service.tasks import first_to_end
-from stream_service.validation import Document, Integer, Number, parse_json, validate
-
-_UPLOAD_S = 60.0  # for the body to arrive; a call counts toward `max_calls` from its first byte
+from stream_service.validation import D, Document, Integer, Number
 
 
 class Body(Document):
@@ -47,7 +42,7 @@ class Sampling(Body):
     def branch(self, prompt: str, limits: Limits, **options: Any) -> Branch:
         """Returns what the model is asked. A `top_p` of 0 means greedy decoding.
 
-        Clients send a `max_tokens` that suits large models, so it is lowered to what fits, and not refused.
+        Clients send a `max_tokens` that suits large models, so one that is too high is lowered, not refused.
         """
         return Branch(
             prompt,
@@ -60,21 +55,6 @@ class Sampling(Body):
         )
 
 
-B = TypeVar("B", bound=Document)
-
-
-class _AbortError(Exception):
-    """Raised by the body of an `_AbortableResponse` to break that response off."""
-
-
-class _AbortableResponse(StreamingResponse):
-    """A streamed response that can be left unfinished, which makes the server close the connection."""
-
-    async def stream_response(self, send: Send) -> None:
-        with suppress(_AbortError):
-            await super().stream_response(send)
-
-
 class Exchange:
     """One HTTP request, and the call that answers it."""
 
@@ -82,7 +62,7 @@ class Exchange:
         self.model: str | None = None  # the name of the model that is to answer
         self._request, self._call, self._limits, self._caller = request, call, limits, caller
 
-    async def read(self, model: type[B]) -> B:
+    async def read(self, model: type[D]) -> D:
         """Returns the request's body as a `model`. Raises InputError."""
         return await read_json(self._request, model, self._limits)
 
@@ -100,11 +80,9 @@ class Exchange:
 
         async def collect() -> Result:
             await self._ask(parts, branch)
-            while not isinstance(event := await self._call.next_event(), Result):
-                pass
-            return event
+            return await whole_answer(self._call.next_event)
 
-        return await first_to_end(collect(), self._fail_on_disconnect())
+        return await while_connected(self._request, collect())
 
     async def stream(
         self,
@@ -116,55 +94,26 @@ class Exchange:
     ) -> StreamingResponse:
         """Returns the answer as server-sent events, which `messages` makes from each token and the result.
 
-        The response starts only with the first token, so that a refusal still has its own status.
-        A later failure is sent as an error event. With `abort`, for clients that ignore such an event,
-        the response is then broken off.
+        A failure is sent as an error event. `abort` then cuts the connection, for clients that ignore those.
         """
 
-        async def begin() -> Event:
+        async def pieces() -> AsyncGenerator[str, None]:
             await self._ask(parts, branch)
-            return await self._call.next_event()
-
-        async def lines(event: Event) -> AsyncIterator[str]:
-            try:
-                while isinstance(event, Token):
-                    yield _server_events(messages(event))
-                    event = await self._call.next_event()
+            while isinstance(event := await self._call.next_event(), Token):
                 yield _server_events(messages(event))
-            except InputError as error:
-                yield _server_events([error_body(status_of(error), error.code, str(error))])
-                if abort:
-                    # Python's urllib takes a cut between events for the end, so the cut is made inside one.
-                    yield "data: {"
-                    raise _AbortError from None
+            yield _server_events(messages(event))
 
-        first = await first_to_end(begin(), self._fail_on_disconnect())
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return _AbortableResponse(lines(first), headers=headers, media_type="text/event-stream")
+        def error_text(error: InputError) -> str:
+            # Python's urllib takes a cut between events for a normal end, so the cut is made inside one.
+            return _server_events([error_json(error)]) + ("data: {" if abort else "")
+
+        return await streamed(self._request, pieces(), "text/event-stream", error_text, abort=abort)
 
     async def _ask(self, parts: list[Part], branch: Branch) -> None:
         await self._call.ask(parts, branch, self.model, session_key(self._caller, parts, branch))
 
-    async def _fail_on_disconnect(self) -> Any:
-        while (await self._request.receive())["type"] != "http.disconnect":
-            pass
-        raise ClientDisconnect
-
 
 Opener = Callable[[Request], AsyncIterator[Exchange]]
-
-
-async def read_json(request: Request, model: type[B], limits: Limits) -> B:
-    """Returns a body that may hold images as a `model`. Raises InputError."""
-    try:
-        async with asyncio.timeout(_UPLOAD_S):
-            body = await read_body(request, limits, "max_request_bytes")
-    except TimeoutError:
-        raise InputError("bad_request", f"the body did not arrive within {_UPLOAD_S:g} s") from None
-    # Values are counted before parsing, which can take twenty times the body's size in memory.
-    values = sum(map(body.count, (b",", b"[", b"{")))
-    limits.enforce("max_request_values", values, "commas and brackets in the body")
-    return validate(model, parse_json(body, "bad_request"), "bad_request")
 
 
 def image_in(url: str, param: str, limits: Limits) -> LocalImage:
@@ -197,16 +146,10 @@ def exchange_opener(backend: Backend, settings: Settings) -> Opener:
             try:
                 call = stack.enter_context(backend.call())
             except InputError:
-                await _discard_body(request, backend.limits)
+                # A client that is still sending would never see the refusal, so its body is read first.
+                async for _ in body_chunks(request, backend.limits, "max_request_bytes"):
+                    pass
                 raise
             yield Exchange(request, call, backend.limits, caller_of(request, settings))
 
     return open_exchange
-
-
-async def _discard_body(request: Request, limits: Limits) -> None:
-    """Reads the body to its end, or a client that is still sending would never see the refusal."""
-    received = 0
-    async for chunk in request.stream():
-        received += len(chunk)
-        limits.enforce("max_request_bytes", received, "bytes in the body")

@@ -35,18 +35,18 @@ def error_body(status: int, code: str, message: str, param: str | None = None) -
     return {"error": {"code": code, "message": message, "type": kind, "param": param}}
 
 
-def status_of(error: InputError) -> int:
-    return _STATUS.get(error.code, 400)
+def error_json(error: InputError) -> dict[str, object]:
+    return error_body(_STATUS.get(error.code, 400), error.code, str(error), error.param)
 
 
-def input_error_response(error: InputError) -> JSONResponse:
-    status = status_of(error)
-    return JSONResponse(error_body(status, error.code, str(error), error.param), status, _HEADERS.get(status))
+def _error_response(error: InputError) -> JSONResponse:
+    status = _STATUS.get(error.code, 400)
+    return JSONResponse(error_json(error), status, _HEADERS.get(status))
 
 
 async def refuse(error: InputError, scope: Scope, receive: Receive, send: Send) -> None:
     """Sends the error from a middleware, in reply to an HTTP request or to a WebSocket's handshake."""
-    response = input_error_response(error)
+    response = _error_response(error)
     if scope["type"] == "websocket":
         await WebSocket(scope, receive, send).send_denial_response(response)
     else:
@@ -60,7 +60,7 @@ def _status_response(status: int, message: str, headers: Mapping[str, str] | Non
 def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def refused(_: Request, error: InputError) -> JSONResponse:
-        return input_error_response(error)
+        return _error_response(error)
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> JSONResponse:

@@ -18,7 +18,6 @@ from stream_service.validation import Integer
 
 
 def _check_text(text: str) -> str:
-    text.encode()  # raises ValueError for a lone surrogate, which JSON can carry
     if not text.strip():
         raise ValueError("must not be empty")
     return text
@@ -27,7 +26,7 @@ def _check_text(text: str) -> str:
 NonEmptyText = Annotated[str, AfterValidator(_check_text)]
 
 
-class Settings(Sampling):
+class TaskSettings(Sampling):
     max_objects: Integer | None = Field(default=None, ge=1)
 
 
@@ -36,7 +35,7 @@ class Task(Body):
 
     image_url: str | None = None
     stream: bool = False
-    settings: Settings = Settings()
+    settings: TaskSettings = TaskSettings()
     reasoning: Any = None
     spatial_refs: Any = None
 
@@ -50,16 +49,16 @@ class Task(Body):
         return [] if self.image_url is None else [exchange.image(self.image_url, "image_url")]
 
 
-class Question(Task):
+class QueryTask(Task):
     question: NonEmptyText
 
 
-class Caption(Task):
+class CaptionTask(Task):
     image_url: str
     length: CaptionLength = "normal"
 
 
-class Search(Task):
+class LocateTask(Task):
     image_url: str
     object: NonEmptyText
 
@@ -78,12 +77,11 @@ async def _generate(exchange: Exchange, task: Task, branch: Branch, field: str) 
 
 async def _locate(exchange: Exchange, kind: type[Locate], field: str) -> Response:
     """Replies with an object's boxes or points, under `field`."""
-    search = await exchange.read(Search)
-    constraint = kind(max_objects=search.settings.max_objects or Locate.max_objects)
-    branch = Branch(
-        exchange.checked_text(search.object.strip(), "object"), constraint=constraint, fit_context=True
-    )
-    result = await exchange.answer(search.parts(exchange), branch)
+    task = await exchange.read(LocateTask)
+    constraint = kind(max_objects=task.settings.max_objects or Locate.max_objects)
+    name = exchange.checked_text(task.object.strip(), "object")
+    branch = Branch(name, constraint=constraint, fit_context=True)
+    result = await exchange.answer(task.parts(exchange), branch)
     return JSONResponse({"request_id": result.request, field: places(result, Crop())})
 
 
@@ -92,13 +90,13 @@ def moondream_routes(backend: Backend, opener: Opener) -> APIRouter:
 
     @router.post("/query")
     async def query(exchange: Annotated[Exchange, opened]) -> Response:
-        task = await exchange.read(Question)
+        task = await exchange.read(QueryTask)
         branch = task.settings.branch(exchange.checked_text(task.question, "question"), backend.limits)
         return await _generate(exchange, task, branch, "answer")
 
     @router.post("/caption")
     async def caption(exchange: Annotated[Exchange, opened]) -> Response:
-        task = await exchange.read(Caption)
+        task = await exchange.read(CaptionTask)
         branch = task.settings.branch(CAPTION_PROMPTS[task.length], backend.limits, caption=task.length)
         return await _generate(exchange, task, branch, "caption")
 

@@ -46,13 +46,13 @@ class ContentPart(Body):
         return image.get("url") if isinstance(image, dict) else image
 
 
-class Message(Body):
+class ChatMessage(Body):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[ContentPart] = Field(default_factory=list, max_length=256, fail_fast=True)
 
     @property
     def length(self) -> int:
-        """The characters of its text."""
+        """The number of characters in its text."""
         return sum(len(part.text) for part in self.content)
 
     @field_validator("content", mode="before")
@@ -87,7 +87,7 @@ class Chat(Sampling):
     """The body of a chat completion request."""
 
     model: Any = None  # a name that the settings do not have means the default model
-    messages: list[Message] = Field(min_length=1, max_length=1024, fail_fast=True)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=1024, fail_fast=True)
     max_tokens: Integer | None = Field(
         default=None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
     )
@@ -128,7 +128,7 @@ class Chat(Sampling):
     @field_validator("reasoning")
     @classmethod
     def _refuse_required_reasoning(cls, reasoning: Any) -> None:
-        """Ignores a mapping of preferences. Moondream's `true` asks for the reasoning's own text."""
+        """Ignores a mapping of preferences, but refuses Moondream's `true`, which asks for the reasoning."""
         if reasoning and not isinstance(reasoning, dict):
             raise ValueError("this is not supported; leave it out")
 
@@ -194,7 +194,7 @@ def _call_context(info: ModelInfo | None) -> int | None:
 
 
 def openai_routes(backend: Backend, opener: Opener, model: str, named: Mapping[str, str] = {}) -> APIRouter:
-    """`model` is the default model's id, and `named` has the ids of the others that can chat, by name."""
+    """`model` is the default model's id. `named` maps the name of each other chat model to its id."""
     router, started, opened = APIRouter(prefix="/v1"), int(time.time()), Depends(opener)
 
     @router.get("/models")

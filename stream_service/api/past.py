@@ -1,31 +1,28 @@
-"""`POST /v1/alerts/ask`: a new yes/no question, put to the stored pictures of alerts."""
+"""`POST /v1/alerts/ask`: a new yes/no question, put to the stored images of alerts."""
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
-from starlette.requests import ClientDisconnect
 
 from stream_service.alerts import questions
 from stream_service.api.alerts import Filters
-from stream_service.api.errors import error_body, status_of
-from stream_service.api.streams import read_body
+from stream_service.api.errors import error_json
+from stream_service.api.transfer import read_json, streamed
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.limits import DEFAULT
-from stream_service.queries.answers import to_branch, to_value
+from stream_service.queries.answers import to_branch, to_value, whole_answer
 from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import ListedAlert, Search
-from stream_service.tasks import first_to_end
-from stream_service.validation import Id, Integer, parse_json, validate
+from stream_service.validation import Id, Integer, validate
 
 _PAGE = 50
 _BUSY_S = 0.2
@@ -36,29 +33,29 @@ class Inquiry(Filters):
 
     prompt: str
     model: Id | None = None
-    limit: Integer = Field(default=2**31, ge=1)  # of pictures
+    limit: Integer = Field(default=2**31, ge=1)  # of images
 
 
 def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
     router = APIRouter()
 
     async def answer(query: Query, alert: ListedAlert) -> dict[str, Any]:
-        """Returns an alert's line. Only a fault of its own picture is put in that; others are raised."""
+        """Returns an alert's line of the reply, with an error if its image is bad. Raises other errors."""
         line = {**alert, "alert_probability": alert.get("probability")}
         try:
             if not (jpeg := await store.picture(alert["id"])):
                 raise InputError("bad_frame", "its picture is gone")
             with backend.call() as call:
                 await questions.ask(call, jpeg, to_branch(query, backend.limits), query.model)
-                result = await questions.answer(call)
+                result = await whole_answer(call.next_event)
         except InputError as error:
             if error.code != "bad_frame":
                 raise
-            return {**line, "answer": None, "probability": None, **_error(error)}
+            return {**line, "answer": None, "probability": None, **error_json(error)}
         return {**line, "answer": to_value(query, result), "probability": result.probability}
 
-    async def answers(query: Query, search: Search, total: int) -> AsyncGenerator[dict[str, Any], None]:
-        """Asks about one picture at a time, as a call, so that cameras keep their share of the model."""
+    async def answers(query: Query, search: Search, total: int) -> AsyncGenerator[str, None]:
+        """Asks about one image at a time, as a call, so that cameras keep their share of the model."""
         done = 0
         while done < total:
             page, end = await store.find(replace(search, limit=min(_PAGE, total - done)))
@@ -68,11 +65,11 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
                         line = await answer(query, alert)
                         break
                     except InputError as error:
-                        if error.code != "busy" or not done:  # once begun, it waits for other callers
+                        if error.code != "busy" or not done:  # once the reply has begun, wait for a free call
                             raise
                     await asyncio.sleep(_BUSY_S)
                 done += 1
-                yield line
+                yield _as_line(line)
             if not end:
                 return
             search = replace(search, after=end)
@@ -80,9 +77,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
     @router.post("/v1/alerts/ask")
     async def ask_the_past(request: Request) -> StreamingResponse:
         limits = backend.limits
-        inquiry = validate(
-            Inquiry, parse_json(await read_body(request, limits), "bad_request"), "bad_request"
-        )
+        inquiry = await read_json(request, Inquiry, limits, "max_json_bytes")
         limits.enforce("max_prompt_chars", len(inquiry.prompt), "characters in the prompt", param="prompt")
         limits.check_model(inquiry.model, "model")
         query = validate(
@@ -93,35 +88,12 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
         search = replace(inquiry.to_search(), has_picture=True)
         total = min(await store.count(search), inquiry.limit)
         lines = answers(query, search, total)
-
-        async def first_line() -> dict[str, Any] | None:
-            return await anext(lines, None)
-
-        first = await first_to_end(first_line(), _fail_on_disconnect(request))  # a refusal gets its status
-        headers = {"X-Total-Count": str(total), "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingResponse(_as_text(first, lines), headers=headers, media_type="application/x-ndjson")
+        reply = await streamed(request, lines, "application/x-ndjson", lambda e: _as_line(error_json(e)))
+        reply.headers["X-Total-Count"] = str(total)
+        return reply
 
     return router
 
 
-async def _as_text(
-    first: dict[str, Any] | None, rest: AsyncGenerator[dict[str, Any], None]
-) -> AsyncIterator[str]:
-    async with aclosing(rest):
-        try:
-            line = first
-            while line:
-                yield f"{json.dumps(line)}\n"
-                line = await anext(rest, None)
-        except InputError as error:
-            yield f"{json.dumps(_error(error))}\n"
-
-
-def _error(error: InputError) -> dict[str, object]:
-    return error_body(status_of(error), error.code, str(error))
-
-
-async def _fail_on_disconnect(request: Request) -> NoReturn:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-    raise ClientDisconnect
+def _as_line(value: object) -> str:
+    return f"{json.dumps(value)}\n"

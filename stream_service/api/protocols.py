@@ -13,11 +13,11 @@ from stream_service.tasks import wait_at_most
 
 PROTOCOL = "vlmstream.protocol"  # the key of a socket's `SocketProtocol` in its scope's `state`
 
-_CHECKS = 4  # in a timeout; they are counted so that a pause of this process closes nothing
+_CHECKS = 4  # per timeout. Counting checks, not seconds, means that a pause of this process closes nothing
 
 
 def http_protocol(timeout_s: float) -> type[H11Protocol]:
-    """Returns a protocol that drops a request whose headers take this long, or whose body stops for it."""
+    """Returns a protocol that drops a request if its headers take this long, or its body stalls as long."""
 
     class HttpProtocol(H11Protocol):
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -27,7 +27,7 @@ def http_protocol(timeout_s: float) -> type[H11Protocol]:
 
         def data_received(self, data: bytes) -> None:
             super().data_received(data)
-            if self.conn.their_state is not h11.IDLE:  # headers that trickle in gain no time
+            if self.conn.their_state is not h11.IDLE:  # more bytes of the headers do not reset the timer
                 self._stalled_checks = 0
 
         def _check(self) -> None:

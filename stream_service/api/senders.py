@@ -1,7 +1,7 @@
 """Lets a sender that reconnects take its stream over from its own vanished connection.
 
-A stream has one sender. One that lost its network closes nothing, and would hold the stream until its
-keepalive ran out. So when another socket pushes a frame, those that pushed before it are pinged first.
+A stream has one sender. A sender that loses its network does not close its socket, and would hold the stream
+until its keepalive ran out. So when another socket pushes a frame, the earlier senders are pinged first.
 """
 
 import asyncio
@@ -9,13 +9,15 @@ import time
 
 from stream_service.api.protocols import SocketProtocol
 
-_PING_S = 2.0  # how long a pong is waited for, and how long it then counts
+_PING_S = 2.0  # how long to wait for a pong, and then how long before that socket is pinged again
 
 
-class Sender:
-    """A socket that may push frames. All share `pushers`: by stream, the sockets that have, in order."""
+class SocketSender:
+    """A socket that may push frames. The shared `pushers` lists each stream's senders, oldest first."""
 
-    def __init__(self, stream_id: str, protocol: SocketProtocol, pushers: dict[str, list["Sender"]]) -> None:
+    def __init__(
+        self, stream_id: str, protocol: SocketProtocol, pushers: dict[str, list["SocketSender"]]
+    ) -> None:
         self._stream_id, self._protocol, self._pushers = stream_id, protocol, pushers
         self._frames = 0
         self._trusted_until = 0.0

@@ -35,7 +35,7 @@ class _Server(uvicorn.Server):
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Drops the connections that outlast the grace, so their handlers end without being cancelled."""
+        """Drops the connections still open after `_GRACE_S`, so that their handlers need no cancelling."""
 
         def drop_all() -> None:
             for connection in list(self.server_state.connections):
@@ -55,7 +55,7 @@ async def serve_on(server_socket: socket.socket, app: ASGIApp, settings: Setting
         access_log=False,
         http=http_protocol(settings.request_timeout_s),
         ws=SocketProtocol,
-        ws_per_message_deflate=False,  # milliseconds a frame, and JPEG does not shrink
+        ws_per_message_deflate=False,  # it costs milliseconds a frame, and JPEG does not shrink
         # Beyond this a socket is closed. Below it, an image over the limit gets an error event.
         ws_max_size=2 * max(settings.max_image_bytes, settings.max_json_bytes),
         ssl_certfile=settings.tls_cert,

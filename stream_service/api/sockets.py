@@ -8,7 +8,8 @@ from contextlib import aclosing, asynccontextmanager, closing, suppress
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from stream_service.api.protocols import PROTOCOL
-from stream_service.api.senders import Sender
+from stream_service.api.senders import SocketSender
+from stream_service.api.transfer import flag
 from stream_service.app.backend import Backend, SocketHandle
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
@@ -20,23 +21,21 @@ from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
 
 _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
-# As `send_json` writes it, but without a new encoder for each event.
+# Gives the same text as `send_json`, which would make a new encoder for each event.
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 
 
 def socket_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     router = APIRouter()
-    pushers: dict[str, list[Sender]] = {}
+    pushers: dict[str, list[SocketSender]] = {}
 
     @router.websocket("/v1/streams/{stream_id}/ws")
     async def stream_socket(socket: WebSocket, stream_id: str) -> None:
-        wanted = {
-            name: socket.query_params.get(name, "").lower() in ("true", "1") for name in ("tokens", "tracks")
-        }
-        with closing(Sender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
+        tokens, tracks = flag(socket, "tokens"), flag(socket, "tracks")
+        with closing(SocketSender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
             async with _accepted(socket, stream_id):
                 editor.check_started(stream_id)
-                async with backend.connect(stream_id, **wanted) as connection:
+                async with backend.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
                     receiving = _receive(socket, sender, connection, backend.limits)
                     await first_to_end(receiving, _send_events(socket, connection))
 
@@ -72,7 +71,7 @@ async def _send_preview(socket: WebSocket, backend: Backend, stream_id: str) -> 
     await socket.close()
 
 
-async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, limits: Limits) -> None:
+async def _receive(socket: WebSocket, sender: SocketSender, connection: SocketHandle, limits: Limits) -> None:
     while (message := await socket.receive())["type"] != "websocket.disconnect":
         if (image := message.get("bytes")) is not None:
             if sender.count_frame():
@@ -83,8 +82,8 @@ async def _receive(socket: WebSocket, sender: Sender, connection: SocketHandle, 
             try:
                 await asyncio.shield(editing)
             finally:
-                await editing  # the edit holds even if its sender leaves while a schema is compiled
-        await asyncio.sleep(0)  # a backlog is read without a pause, which would shut other sockets out
+                await editing  # finishes the edit even if the socket closes while a schema is compiled
+        await asyncio.sleep(0)  # otherwise reading a backlog would never yield to other sockets
 
 
 async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> None:

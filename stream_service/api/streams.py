@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from stream_service.api.transfer import read_body
 from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
-from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
 from stream_service.queries.stream_spec import parse_edit, parse_query
 from stream_service.validation import parse_json
@@ -25,15 +25,15 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
     async def put_stream(stream_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
         edit = await off_loop(parse_edit, written, backend.limits)
-        return _tagged(await editor.put(stream_id, edit, _when(request)))
+        return _reply(await editor.put(stream_id, edit, _preconditions(request)))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str) -> Response:
-        return _tagged(await editor.describe(stream_id))
+        return _reply(await editor.describe(stream_id))
 
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str, request: Request) -> Response:
-        await editor.remove(stream_id, _when(request))
+        await editor.remove(stream_id, _preconditions(request))
         await examples.remove_stream(stream_id)
         return Response(status_code=204)
 
@@ -41,11 +41,11 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
     async def put_query(stream_id: str, query_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits), "bad_query")
         query = await off_loop(parse_query, written, query_id, backend.limits)
-        return _tagged(await editor.set_query(stream_id, query_id, query, _when(request)))
+        return _reply(await editor.set_query(stream_id, query_id, query, _preconditions(request)))
 
     @router.delete("/{stream_id}/queries/{query_id}")
     async def delete_query(stream_id: str, query_id: str, request: Request) -> Response:
-        stream = await editor.set_query(stream_id, query_id, None, _when(request))
+        stream = await editor.set_query(stream_id, query_id, None, _preconditions(request))
         await examples.remove(stream_id, query_id)
         return Response(status_code=204, headers=_etag_header(stream))
 
@@ -58,7 +58,7 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
     return router
 
 
-def _when(request: Request) -> Preconditions:
+def _preconditions(request: Request) -> Preconditions:
     return Preconditions(request.headers.get("if-match"), request.headers.get("if-none-match"))
 
 
@@ -66,16 +66,6 @@ def _etag_header(stream: Described) -> dict[str, str]:
     return {"ETag": stream["etag"]} if stream["etag"] else {}
 
 
-def _tagged(stream: Described) -> Response:
-    # The tag does not cover the state and the results, so no cache may rely on it.
+def _reply(stream: Described) -> Response:
+    # The ETag covers the configuration but not the state or results, so the reply must not be cached.
     return JSONResponse(stream, headers={"Cache-Control": "no-store", **_etag_header(stream)})
-
-
-async def read_body(request: Request, limits: Limits, limit: str = "max_json_bytes") -> bytes:
-    """Returns a request's body. Raises InputError as soon as it is known to be over the named limit."""
-    limits.enforce(limit, int(request.headers.get("content-length", 0)), "bytes in the body")
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        limits.enforce(limit, len(body), "bytes in the body")
-    return bytes(body)

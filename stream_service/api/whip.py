@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from stream_service.api.streams import read_body
+from stream_service.api.transfer import flag, read_body
 from stream_service.app.backend import Backend
 from stream_service.app.stream_editor import StreamEditor
 
@@ -19,9 +19,8 @@ def whip_routes(backend: Backend, editor: StreamEditor, public_url: str | None) 
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _SDP:
             raise HTTPException(415, f"the offer's Content-Type must be {_SDP}", {"Accept-Post": _SDP})
         offer = (await read_body(request, backend.limits)).decode(errors="replace")
-        takes_over = request.query_params.get("takeover", "").lower() in ("true", "1")
         editor.check_started(stream_id)
-        answer, session = await backend.accept_peer(stream_id, offer, takes_over)
+        answer, session = await backend.accept_peer(stream_id, offer, flag(request, "takeover"))
         location = f"{_prefix(request, public_url)}/v1/streams/{stream_id}/whip/{session}"
         return Response(answer, 201, {"Location": location}, _SDP)
 
@@ -41,6 +40,5 @@ def whip_routes(backend: Backend, editor: StreamEditor, public_url: str | None) 
 def _prefix(request: Request, public_url: str | None) -> str:
     """Returns the path under which a proxy serves the API, if this request came through that proxy."""
     public = urlsplit(public_url or "")
-    return (
-        public.path if "x-forwarded-for" in request.headers or request.url.hostname == public.hostname else ""
-    )
+    is_proxied = "x-forwarded-for" in request.headers or request.url.hostname == public.hostname
+    return public.path if is_proxied else ""

@@ -2,11 +2,11 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from engine import Box, Boxes, Branch, Choice, Json, Points, Result, YesNo
+from engine import Box, Boxes, Branch, Choice, Event, Json, Points, Result, YesNo
 from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
 from stream_service.queries.anchors import anchor_of, with_anchor
@@ -42,6 +42,13 @@ def to_branch(
         draft=draft,
         fit_context=query.locates and (query.max_objects is None or query.zone is not None),
     )
+
+
+async def whole_answer(next_event: Callable[[], Awaitable[Event]]) -> Result:
+    """Reads a call's events, and returns its result. Raises InputError."""
+    while not isinstance(event := await next_event(), Result):
+        pass
+    return event
 
 
 def asked(query: Query) -> str:
