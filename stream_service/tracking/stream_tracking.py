@@ -15,6 +15,7 @@ from stream_service.events import CrossingEvent, Direction, TracksEvent
 from stream_service.queries.anchors import with_anchor
 from stream_service.queries.answers import box_fields, box_in_frame, is_reported, most_objects
 from stream_service.queries.spec import Query
+from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import ImageLost
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.threads import in_thread
@@ -40,12 +41,12 @@ class Objects(NamedTuple):
     alive: set[int]
     outside: set[int]
     visible: dict[int, dict[str, Any]]  # the shown boxes, and those outside the zone or past `max_objects`
-    clear: set[int]  # those of the shown that are in good view
+    clear: set[int]  # the ids of the shown boxes that are in good view
 
 
 @dataclass(eq=False)
 class _Tracked:
-    """A query with its tracker. It is replaced, not changed, so that a thread's late work can be dropped."""
+    """A query with its tracker. An edit makes a new one, so late results for the old one can be dropped."""
 
     query: Query
     tracker: Tracker
@@ -78,7 +79,7 @@ class _Detection(NamedTuple):
 
 
 class StreamTracking:
-    """Does one thing at a time, each in a thread. While it is busy, a newer frame replaces the waiting one.
+    """Runs a stream's tracking jobs in a thread, one at a time. A newer frame replaces one that is waiting.
 
     `is_awaited` says whether a detection of this frame is still to come; a recording's tracks wait for it.
     `on_progress` is called when there are new objects, and when nothing is left to do.
@@ -97,8 +98,8 @@ class StreamTracking:
         self._tracked: dict[str, _Tracked] = {}  # by query
         self._ids, self._meter = count(1), MotionMeter()
         self._waiting: ReceivedFrame | None = None
-        self._last: ReceivedFrame | None = None  # the last frame that was taken up
-        self._is_published = True  # that frame's tracks
+        self._last: ReceivedFrame | None = None  # the frame that the trackers were last moved to
+        self._is_published = True  # whether that frame's tracks have been published
         self._detections: deque[_Detection] = deque()  # at most one for each query
         self._task: asyncio.Task[None] | None = None
 
@@ -110,7 +111,7 @@ class StreamTracking:
         return tracked.objects if (tracked := self._tracked.get(query_id)) else None
 
     def set_queries(self, queries: Sequence[Query]) -> None:
-        """Takes the tracked queries. Tracks outlast a change of anything but what the detector is asked."""
+        """Sets the tracked queries. A query keeps its tracks unless its prompt or its crop has changed."""
         former, self._tracked = self._tracked, {}
         for query in queries:
             old = former.get(query.id)
@@ -131,17 +132,14 @@ class StreamTracking:
             self._tracked[query_id] = self._start(tracked.query)
 
     def offer(self, received: ReceivedFrame) -> None:
-        """Takes a frame, which must be the stream's newest."""
-        if (
-            self._tracked
-            and received is not self._last
-            and received.serial >= (self._last or received).serial
-        ):
+        """Queues the stream's newest frame for tracking."""
+        last = self._last
+        if self._tracked and received is not last and received.serial >= (last or received).serial:
             self._waiting = received
             self.resume()
 
     def correct(self, query_id: str, received: ReceivedFrame, output: Result, on_ids: OnIds) -> None:
-        """Takes a detection. `on_ids` is always called, later, with the track of each of its boxes."""
+        """Queues a detection. `on_ids` is always called later, with the track id of each of its boxes."""
         self._detections.append(_Detection(query_id, received, output, on_ids))
         self.resume()
 
@@ -167,7 +165,7 @@ class StreamTracking:
         while job := self._next_job():
             try:
                 await job()
-            except Exception:  # it must not leave the stream's detections waiting for ever
+            except Exception:  # carry on, or the stream's detections would wait for ever
                 log.exception("%s: tracking failed", self._stream.id)
         self._task = None
         self._on_progress()
@@ -186,6 +184,9 @@ class StreamTracking:
             return
         except (InputError, MemoryError) as error:
             self._stream.discard(received, str(error) or "there is not enough memory for the frame")
+            return
+        except Exception as error:
+            self._stream.discard(received, str(PreparationError.logged(error)))
             return
         for tracked in list(self._tracked.values()):
             await in_thread(tracked.tracker.move, received.serial, received.frame.moment, motion)

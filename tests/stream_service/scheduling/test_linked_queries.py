@@ -118,6 +118,22 @@ async def test_a_stream_that_tracks_nothing_measures_nothing(camera, play, detec
     assert not detector.constraints[0].weak
 
 
+async def test_a_fault_in_measuring_motion_discards_that_frame_only(camera, play, monkeypatch, caplog):
+    def fail(*_):
+        raise cv2.error("no memory for the pyramid")
+
+    camera.set_queries([FIGURES | {"track": True}])
+    await play(0, (20, 40))
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalImage, "motion", fail)
+        events = await play(1, (24, 40))
+    assert [(event["frame"], event["code"], event["message"]) for event in events if "code" in event] == [
+        (1, "bad_frame", "the image could not be prepared: no memory for the pyramid")
+    ]
+    assert of(events, "tracks") == [] and "an image could not be prepared" in caplog.text
+    assert lefts(of(await play(2, (28, 40)), "tracks")[0]) == {1: 28}
+
+
 @pytest.mark.parametrize("fault", ["outage", "detector"])
 async def test_tracks_end_after_a_fault_and_ids_are_not_used_again(camera, play, detector, fault):
     camera.set_queries([FIGURES | {"track": True}])
