@@ -46,7 +46,7 @@ __all__ = [
 
 _Frame = bytes | Path | str | Image.Image | NDArray[np.uint8]
 _MOST_UNREAD = 4096
-_ANSWERED = ("stop", "length")  # any other `finish` is of a query that was held back
+_ANSWERED = ("stop", "length")  # any other `finish` means that the query was skipped
 
 
 class ClientError(Exception):
@@ -58,7 +58,7 @@ class ClientError(Exception):
 
 
 class _FrameError(ClientError, TypeError):
-    """Something was pushed that is no frame."""
+    """The value that was pushed is not a frame."""
 
     def __init__(self, message: str) -> None:
         super().__init__("bad_frame", message)
@@ -116,7 +116,7 @@ class Client:
     def ask(
         self, frame: _Frame, timeout: float | None = None, *, bgr: bool = False
     ) -> dict[str, ResultEvent]:
-        """Pushes a frame, and returns its results by query id, without the queries that were held back.
+        """Pushes a frame, and returns its results by query id, without the queries that were skipped.
 
         If this client gave queries, only theirs are returned. Raises TimeoutError after `timeout` seconds in
         all. Other events are kept for `events`, which no other thread may be reading.
@@ -151,7 +151,7 @@ class Client:
                 is_lost = True
                 raise
 
-        # A generator would be finished by the first exception, and these are not.
+        # Unlike a generator, these iterators can be read on after an exception.
         return filter(lambda event: event["type"] != "flushed", iter(next_event, None))
 
     def results(self, timeout: float | None = None) -> Iterator[ResultEvent]:
@@ -177,7 +177,7 @@ class Client:
             raise _lost(error) from None
 
     def _receive(self, timeout: float | None) -> Any:
-        """Returns the socket's next event, or None once the socket has been closed in order."""
+        """Returns the socket's next event, or None once the socket has been closed normally."""
         try:
             return json.loads(self._socket.recv(timeout))
         except ConnectionClosedOK:

@@ -37,7 +37,7 @@ class FrameFields(TypedDict):
 
 
 class Observation(FrameFields):
-    """What a rule judges: a result, or what was found out about one tracked object."""
+    """What a rule judges: a result, or the answer about one tracked object."""
 
     stream: str
     query: str
@@ -61,7 +61,7 @@ class ResultEvent(Observation):
     latency_ms: dict[str, float]
     taught: NotRequired[bool]  # the answer comes from the query's examples
     untaught: NotRequired[dict[str, Any]]  # the `value` and `probability` that the model alone gave
-    unfamiliar: NotRequired[bool]  # the picture is unlike all the examples
+    unfamiliar: NotRequired[bool]  # the image is unlike all the examples
     warning: NotRequired[str]  # why the query's examples are not used
 
 
@@ -73,7 +73,7 @@ class TracksEvent(FrameFields):
     query: str
     value: list[dict[str, Any]]  # boxes, each with an `id`
     counts: NotRequired[Counts]
-    detected_frame: int | None  # the last that the detector answered
+    detected_frame: int | None  # the last frame that the detector answered
     latency_ms: dict[str, float]
 
 
@@ -85,7 +85,7 @@ class CrossingEvent(FrameFields):
     query: str
     id: int
     direction: Direction
-    counts: Counts  # with this crossing
+    counts: Counts  # including this crossing
 
 
 class AlertEvent(TypedDict):
@@ -105,7 +105,7 @@ class AlertEvent(TypedDict):
     probability: float | None
     description: str | None
     snapshot: str | None
-    reason: NotRequired[Literal["gap", "verifier"] | None]  # its rule's `gap_s` ended it, or a verifier's no
+    reason: NotRequired[Literal["gap", "verifier"] | None]  # set if a gap or the verifier ended it
     object: NotRequired[dict[str, Any]]  # the id and box of the object that it is about
     direction: NotRequired[Direction]  # in which that object crossed the line
     verified: NotRequired[bool | None]  # only under `verify`; None if the verifier gave no answer
@@ -153,7 +153,7 @@ class FlushedEvent(TypedDict):
     type: Literal["flushed"]
     stream: str
     frame: int
-    queries: NotRequired[list[str]]  # the ids of the socket's own, on a stored stream
+    queries: NotRequired[list[str]]  # on a stored stream, the ids of the socket's own queries
 
 
 class PreviewEvent(FrameFields):

@@ -1,7 +1,7 @@
 """Tools for asyncio: sets of tasks, pauses between retries, time limits, and a timer for silence."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
@@ -11,7 +11,7 @@ _CHECK_S = 0.5
 
 
 async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
-    """Returns or raises as the first job to end does, once the others have been cancelled and are gone."""
+    """Runs the jobs until one ends, cancels and awaits the others, and returns or raises as that one did."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -38,6 +38,9 @@ class Tasks:
     def __len__(self) -> int:
         return len(self._tasks)
 
+    def __iter__(self) -> Iterator[asyncio.Task[Any]]:
+        return iter(self._tasks)
+
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return self.add(asyncio.create_task(work))
 
@@ -47,7 +50,7 @@ class Tasks:
         return task
 
     async def wait(self) -> None:
-        """Waits until no task is left, also for those that start meanwhile."""
+        """Waits until no task is left, including any that start meanwhile."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -77,7 +80,7 @@ class Backoff:
 
 
 class SilenceTimer:
-    """Times a peer's silence in checks, not by the clock, so that this process's own pause does not count."""
+    """Times a peer's silence. It counts checks, not seconds, so that a pause of this process is left out."""
 
     def __init__(self, limit_s: float) -> None:
         self._left_s = limit_s

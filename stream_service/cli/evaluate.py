@@ -7,7 +7,7 @@ from engine import EngineInfo
 from engine.process.parent import EngineProcess
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, inform
-from stream_service.cli.questions import Question, read_questions
+from stream_service.cli.questions import LabelledQuestion, read_questions
 from stream_service.errors import InputError
 from stream_service.events import ErrorEvent, ResultEvent
 from stream_service.settings.model import Settings
@@ -16,7 +16,7 @@ from stream_service.streams.manager import StreamManager
 
 def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
     questions = read_questions(folder, settings)
-    by_photo: dict[str, list[Question]] = {}
+    by_photo: dict[str, list[LabelledQuestion]] = {}
     for question in questions:
         by_photo.setdefault(question.photo, []).append(question)
 
@@ -29,18 +29,14 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
                 for question, event in zip(batch, await _ask(streams, folder / photo, batch), strict=True):
                     if event["type"] == "error":
                         inform(f"error: {photo}: {event['message']}")
-                        return (
-                            Exit.BAD_INPUT if event["code"] in ("bad_query", "model_failed") else Exit.FAILED
-                        )
+                        is_bad_input = event["code"] in ("bad_query", "model_failed")
+                        return Exit.BAD_INPUT if is_bad_input else Exit.FAILED
                     if mistake := question.mistake(event):
                         print(f"wrong: {photo}: {question.query['prompt']} ({mistake})")
                     else:
                         correct += 1
-        notes = [
-            info.model,
-            info.dtype,
-            *((info.shortcuts or ["exact"]) if isinstance(info, EngineInfo) else [info.runner]),
-        ]
+        mode = (info.shortcuts or ["exact"]) if isinstance(info, EngineInfo) else [info.runner]
+        notes = [info.model, info.dtype, *mode]
         notes += ["random weights"] * info.random_weights
         print(f"{correct} of {len(questions)} right ({', '.join(notes)})")
         return Exit.DONE if correct >= min_correct else Exit.TARGET_MISSED
@@ -49,7 +45,7 @@ def evaluate(settings: Settings, folder: Path, min_correct: int) -> int:
 
 
 async def _ask(
-    streams: StreamManager, photo: Path, questions: list[Question]
+    streams: StreamManager, photo: Path, questions: list[LabelledQuestion]
 ) -> list[ResultEvent | ErrorEvent]:
     """Returns each question's result or error, in their order."""
     with streams.connect("eval") as connection:

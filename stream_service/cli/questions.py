@@ -1,6 +1,6 @@
 """The labelled questions of `vlmstream eval`: reading their file, and comparing an answer with its label."""
 
-import json
+import codecs
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _WORDS = "zero one two three four five six seven eight nine ten eleven twelve th
 _NUMBERS = {word: number for number, word in enumerate(_WORDS.split())} | {"no": 0, "none": 0}
 _COUNT_TOKENS = 16
 _ACCENT_FORMS: Final = ("NFC", "NFD")
-_YES_OR_COUNT = ("0", "1", "0.0", "1.0")  # the question decides which these are
+_YES_OR_COUNT = ("0", "1", "0.0", "1.0")  # each may be a yes/no or a count, depending on the question
 
 
 class _Line(Document):
@@ -51,7 +51,7 @@ class _Count(Document):
 
 
 @dataclass(frozen=True)
-class Question:
+class LabelledQuestion:
     photo: str
     query: dict[str, Any]
     label: bool | str | int
@@ -74,11 +74,13 @@ def _number_in(text: str) -> int | None:
     return None
 
 
-def read_questions(folder: Path, limits: Limits) -> list[Question]:
+def read_questions(folder: Path, limits: Limits) -> list[LabelledQuestion]:
     """Returns the questions in a folder's questions.jsonl. Raises InputError, which names the line."""
-    file, data = folder / "questions.jsonl", (folder / "questions.jsonl").read_bytes()
+    file = folder / "questions.jsonl"
+    data = file.read_bytes()
     try:
-        text = data.decode(json.detect_encoding(data))
+        # Notepad and PowerShell save UTF-16 with a byte order mark, and UTF-8 with or without one.
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError("bad_source", f"{file} is not UTF-8: {error.reason} at byte {error.start}") from None
     lines, questions, number = {}, [], 0
@@ -96,7 +98,7 @@ def read_questions(folder: Path, limits: Limits) -> list[Question]:
     return questions
 
 
-def _question(line: _Line, is_count: bool, folder: Path, limits: Limits) -> Question:
+def _question(line: _Line, is_count: bool, folder: Path, limits: Limits) -> LabelledQuestion:
     query, label = _query_and_label(line, is_count)
     check_wording(parse_stream({"queries": [query]}, limits).queries[0], None)
     # A Mac may have stored the accents of a file's name, or of this text, as separate characters.
@@ -105,11 +107,12 @@ def _question(line: _Line, is_count: bool, folder: Path, limits: Limits) -> Ques
         raise InputError("bad_source", f"there is no photo {folder / line.photo}")
     photo = folder / name
     limits.enforce("max_image_bytes", photo.stat().st_size, f"bytes in {photo}")
-    return Question(name, query, label)
+    return LabelledQuestion(name, query, label)
 
 
 def _query_and_label(line: _Line, is_count: bool) -> tuple[dict[str, Any], bool | str | int]:
     answer = {"answer": line.answer}
+    query: dict[str, Any]
     if line.detect is not None:
         query = {"kind": "detect", "prompt": line.detect, "min_score": line.min_score, "max_objects": 1000}
         return query, validate(_Count, answer, "bad_source").answer
@@ -121,11 +124,8 @@ def _query_and_label(line: _Line, is_count: bool) -> tuple[dict[str, Any], bool 
         alike = [choice for choice in choices if choice.casefold() == typed.casefold()]
         if not alike:
             raise InputError("bad_source", f"the answer {typed[:80]!r} is not one of its choices")
-        return {
-            "kind": "choice",
-            "prompt": line.question,
-            "choices": choices,
-        }, typed if typed in alike else alike[0]
+        query = {"kind": "choice", "prompt": line.question, "choices": choices}
+        return query, typed if typed in alike else alike[0]
     is_digit = str(line.answer) in _YES_OR_COUNT
     if is_count or (is_digit and _HOW_MANY.search(line.question)):
         query = {"kind": "ask", "prompt": line.question, "max_tokens": _COUNT_TOKENS}

@@ -13,7 +13,7 @@ from stream_service.overlays.fonts import split_by_font
 from stream_service.queries.geometry import Line, Position, Zone
 from stream_service.queries.spec import Query
 
-COLOURS = ("#2ee6a8", "#ffd23f", "#ff7eb6", "#6cc4ff")  # a query each, in turn
+COLOURS = ("#2ee6a8", "#ffd23f", "#ff7eb6", "#6cc4ff")  # one for each query, in turn
 _MAX_LINES = 3  # of one answer
 _TRAIL_S = 1.5
 _LONGEST_TAG = 40  # characters of an answer beside its object
@@ -21,7 +21,7 @@ _Edges = tuple[float, float, float, float]  # left, top, right and bottom, in pi
 
 
 class Trails:
-    """Where each track has lately been."""
+    """The recent positions of each track."""
 
     def __init__(self) -> None:
         self._walks: dict[int, deque[tuple[float, Position]]] = {}

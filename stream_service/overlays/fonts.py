@@ -56,7 +56,7 @@ def _installed() -> list[Path]:
 
 @lru_cache(maxsize=1 << 16)
 def _has(file: Path | None, character: str) -> bool:
-    """Returns whether a font draws a character otherwise than it draws one that it lacks."""
+    """Returns whether a font has a character, by comparing its glyph with that of a missing character."""
     try:
         drawn, lacking = (_load(file, _PROBE_SIZE).getmask(each) for each in (character, _IN_NO_FONT))
     except OSError:  # a damaged file, or a font of bitmaps in other sizes

@@ -1,4 +1,4 @@
-"""`watch --out`: every frame under its newest results, as a video; or the last one, as an image."""
+"""`watch --out`: draws the results on every frame for a video, or on the last frame for an image."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +26,7 @@ _LEAST_TICKS = 90  # between frames: Matroska counts in milliseconds
 
 
 class Recorder:
-    """Writes frames to a file, which it first touches at the first frame. Its methods block."""
+    """Writes frames to a file, which is left alone until the first frame. Its methods block."""
 
     def __init__(self, path: Path, source: Source, queries: Sequence[Query], rotate: int = 0) -> None:
         _check(path, source)
@@ -38,8 +38,8 @@ class Recorder:
         self._last: Image.Image | None = None
 
     def write(self, frame: Frame, latest: Mapping[str, Any], tracks: Mapping[str, Any] | None = None) -> None:
-        """Writes a frame under the newest results and `tracks` events, both by query."""
-        with suppress(InputError):  # a bad frame is reported where it is asked about
+        """Writes a frame with the newest results and `tracks` events, both by query."""
+        with suppress(InputError):  # the stream reports a bad frame
             image = Image.fromarray(rotate_pixels(cast(LocalImage, frame.image).pixels(), self._rotate))
             if self._path.suffix.lower() in _IMAGES:
                 self._last = image

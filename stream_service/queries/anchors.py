@@ -1,4 +1,4 @@
-"""Finds the point of an object that its query's zone and line judge."""
+"""Finds an object's anchor: the point that is tested against its query's zone and line."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +12,9 @@ _MOST_RISE, _STEPS = 1 / 3, 24  # a share of the box's height, and the steps in 
 def anchor_of(place: Mapping[str, Any], query: Query) -> Position:
     """Returns the position by which a box or a point is judged.
 
-    A box that the picture cuts off below has no foot to judge, and few draw a zone or a line to the very
-    edge. So its anchor rises until it is in the zone and beside the line, within the box's lowest third.
+    If the image's lower edge cuts a box off, the object's foot is out of sight, and zones and lines seldom
+    reach that edge. The anchor then moves up, by at most a third of the box, until it is inside the zone and
+    level with the line.
     """
     if "x" in place:
         return place["x"], place["y"]

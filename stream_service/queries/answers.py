@@ -22,8 +22,8 @@ CAPTION_PROMPTS: dict[CaptionLength, str] = {
 }
 _VIDEO_CAPTION_PROMPT = "Describe what happens in one sentence."
 _MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256  # for a query that gives no `max_tokens`
-_MIN_SHARE = 0.4  # of the frame's best score. Under it, a detector's boxes are mostly phantoms
-_OBJECTS_BEFORE_ZONE = 100  # the least that is asked for, since the best may be outside the zone
+_MIN_SHARE = 0.4  # of the frame's best score. Boxes that score less are mostly false
+_OBJECTS_BEFORE_ZONE = 100  # ask for at least this many, since the best may be outside the zone
 
 
 def to_branch(

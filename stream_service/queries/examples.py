@@ -1,4 +1,4 @@
-"""Examples: pictures with the right answer to a query, from which that query is taught."""
+"""Examples: images with the right answer to a query, from which that query is taught."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,11 +23,11 @@ class Example:
     id: str
     value: Value
     jpeg: bytes = field(repr=False)
-    prompt: str  # the query's, when the example was given
+    prompt: str  # the query's prompt when the example was given
     time: str | None = None  # when it was given. One from a file has none, and is not stored
 
     def is_for(self, prompt: str | None) -> bool:
-        """Returns whether it teaches this wording. One that a file lists teaches any."""
+        """Returns whether the example applies to this prompt. An example from a file applies to any."""
         return self.time is None or self.prompt == prompt
 
 
@@ -54,7 +54,7 @@ def checked_value(value: Any, choices: list[str] | None) -> Value:
 
 
 def read_examples(entries: list[FileExample], prompt: str, limits: Limits) -> tuple[Example, ...]:
-    """Reads the pictures that a file names. It blocks, and raises InputError."""
+    """Reads the images that a file names. It blocks, and raises InputError."""
     examples = []
     for number, entry in enumerate(entries, 1):
         try:

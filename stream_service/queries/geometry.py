@@ -11,7 +11,7 @@ Line = Sequence[Position]  # its start and its end
 Zone = Sequence[Position]  # its corners, in order
 
 MOST_CORNERS = 64
-AT_EDGE = 0.025  # a box that ends this near the picture's edge is taken to be cut off by it
+AT_EDGE = 0.025  # a box that ends this near the image's edge is taken to be cut off by it
 _SHORTEST_LINE, _SMALLEST_AREA = 1e-3, 1e-6
 _JUST_INSIDE = 1e-6
 

@@ -1,7 +1,7 @@
-"""Tells a sentence that is plainly not English from one that is English, however short or misspelt.
+"""Detects sentences that are clearly not English. Short or misspelt English is never taken for foreign.
 
-It counts the small words that any sentence needs. Statistical detectors take "Kitten in den" for German and
-"pasta sauce" for Hausa, and are surer of that than of many a true German question.
+It counts common small words. Statistical detectors do not work on such short texts: they take "Kitten in den"
+for German and "pasta sauce" for Hausa, with more confidence than they have in many real German questions.
 """
 
 import re
@@ -16,7 +16,7 @@ _ENGLISH = word_set("""
     the this that these there here it are does did has have can could you see any anyone anybody someone
     anything something with at and or not what which who how many image picture visible
 """)
-# None of these is an English word, or a likely slip for one.
+# None of these is an English word, or a likely typo of one.
 _SURELY_FOREIGN = word_set("""
     una esta está están alguien algún alguna imagen puerta abierta abierto ves puedes qué cuál cuántos
     est-ce a-t-il est-il est-elle une dans quelqu'un c'est cette sont voyez vois ouverte ouvert combien quelle
@@ -28,7 +28,7 @@ _SURELY_FOREIGN = word_set("""
     czy ktoś nějaký někdo obrázku jsou valaki képen există cineva
     m\u0131 mü resimde apakah adakah không có người
 """)
-# Each of these may also be English, a name or a slip, so it is only a hint, as an accent is.
+# Each of these may also be English, a name or a typo, so it is only a hint. So is an accented letter.
 _MAYBE_FOREIGN = word_set("""
     hay un el la los las es en del con est le les des du il y sur et porte personne persona ist der die das
     da im dem den zu de het er op je met ci di che porta tem um na em pessoa det ett på jest tu tam ima li

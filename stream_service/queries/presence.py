@@ -1,14 +1,14 @@
 """Recognises an English question that asks whether a thing is there, however it is put.
 
 A small model answers "Is there a cat in this image?" far better than "Any cats?" or "Do you see a cat?", and
-no added instruction closes that gap. So the words that only ask are taken off, which leaves the thing.
+no added instruction closes that gap. So this strips the question's framing words, and returns the thing.
 """
 
 import re
 
 from stream_service.queries.language import is_foreign, word_set
 
-_LONGEST = 200  # characters; a longer text says more than that a thing is there
+_LONGEST = 200  # characters; a longer text asks more than whether a thing is there
 
 _IMAGE = (
     r"(?:the|this|that|your) (?:current |given )?"
@@ -72,9 +72,9 @@ _PLURAL_ENDINGS = (  # the first that fits is taken
 
 
 def thing_asked_for(text: str) -> tuple[str, str] | None:
-    """Returns what a text asks the presence of, or None if it asks something else.
+    """Returns the thing whose presence a text asks about, or None if it asks something else.
 
-    That is a name with its article, and what is said about it: "Any cats on the sofa?" gives "a cat" and
+    The thing is a name with its article, and a detail: "Any cats on the sofa?" gives "a cat" and
     "on the sofa".
     """
     text = (text.lower() if text.isupper() else text).replace("\u2019", "'")
@@ -84,7 +84,7 @@ def thing_asked_for(text: str) -> tuple[str, str] | None:
     before, article, after = (found[part].lower().strip() for part in ("before", "article", "after"))
     thing = found["thing"]
     if not (before or article or thing[1:2].isupper()):
-        thing = thing[0].lower() + thing[1:]  # its capital is only the sentence's
+        thing = thing[0].lower() + thing[1:]  # it has a capital only because it starts the sentence
     if not article and (someone := _SOMEONE.match(thing)):
         article, thing = "any", f"person{thing[someone.end() :]}"
     name, detail = _split(thing.split())
@@ -137,7 +137,7 @@ def _is_state(word: str) -> bool:
 
 
 def _with_article(name: list[str], article: str) -> str | None:
-    """Returns one of a thing, as "a car" for "cars"; or None if it comes only in the plural."""
+    """Returns the singular with its article, as "a car" for "cars", or None if there is no singular."""
     if article in ("a", "an"):
         return " ".join([article, *name])
     *first, last = name

@@ -1,6 +1,6 @@
 """Finds the prompts that a model cannot answer, so that they are refused and not answered at random.
 
-Only plain cases are refused: never a single word, and never for what stands in quotes.
+Only clear cases are refused. A single word never is, and text in quotes is ignored.
 """
 
 import re
@@ -54,7 +54,7 @@ def check_wording(query: Query, info: ModelInfo | None) -> None:
         raise InputError("bad_query", cause, param="prompt")
 
 
-@lru_cache(maxsize=4096)  # it is asked for each frame
+@lru_cache(maxsize=4096)  # this runs for each frame
 def _refusal(kind: str, typed: str, reads_only_english: bool) -> str | None:
     text = _QUOTED.sub("_", plain_text(typed)).lower()
     shown = " ".join(typed.split())[:80]
@@ -64,7 +64,7 @@ def _refusal(kind: str, typed: str, reads_only_english: bool) -> str | None:
 
 
 def _is_open_question(text: str) -> bool:
-    """Returns whether some clause asks for more than yes or no, and none asks for just that."""
+    """Returns whether some clause is an open question, and no clause is a yes/no question."""
     if len(text.split()) < 2:
         return False
     is_open = False

@@ -22,11 +22,10 @@ _YEAR_S = 366 * 86400
 _LONGEST_EQUALS = 4000
 _LONGEST_CLIP_SIDE_S = 60
 _DEFAULT_GAP_S = 60.0
-_NEVER = object()  # a `gap_s` of null, on its way past `Document`, which drops nulls
+_NEVER = object()  # stands in for `gap_s: null`, because `Document` drops nulls
 
 
 def _check_prompt(prompt: str) -> str:
-    prompt.encode()  # JSON can spell half a character, which no reply could then carry
     if not prompt.strip():
         raise ValueError("must not be empty")
     return prompt.strip()
@@ -70,23 +69,17 @@ class Rule(Document):
     describe_model: Id | None = None
     verify: Verify | None = None
     clip: Clip | None = None
-    crossing: Literal["in", "out", "any"] | None = (
-        None  # then each crossing is an alert, and results are none
-    )
+    crossing: Literal["in", "out", "any"] | None = None  # if set, crossings start alerts, and results do not
 
     @model_validator(mode="before")
     @classmethod
-    def _imply_describe(cls, written: Any) -> Any:
-        is_implied = isinstance(written, dict) and (
-            written.get("describe_prompt") or written.get("describe_model")
-        )
-        return {**written, "describe": True} if is_implied else written
-
-    @model_validator(mode="before")
-    @classmethod
-    def _keep_null_gap(cls, written: Any) -> Any:
-        is_null = isinstance(written, dict) and written.get("gap_s", 0) is None
-        return {**written, "gap_s": _NEVER} if is_null else written
+    def _fill_in(cls, written: Any) -> Any:
+        """Turns `describe` on if its prompt or model is given, and keeps a `gap_s` of null."""
+        if not isinstance(written, dict):
+            return written
+        if written.get("describe_prompt") or written.get("describe_model"):
+            written = written | {"describe": True}
+        return written | {"gap_s": _NEVER} if written.get("gap_s", 0) is None else written
 
     @field_validator("gap_s", mode="wrap")
     @classmethod
@@ -117,7 +110,7 @@ class Rule(Document):
         return self
 
     def for_kind(self, kind: str, choices: list[str] | None) -> Self:
-        """With `equals` as that kind's values are, since YAML gives only text. Raises ValueError."""
+        """Returns the rule with `equals` in this kind's type, since YAML gives text. Raises ValueError."""
         equals = self.equals
         if kind in ("yes_no", "detect", "point"):
             try:

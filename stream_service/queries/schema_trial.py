@@ -1,4 +1,4 @@
-"""Compiles a schema's grammar on trial, in a child process that gives up after a set processor time.
+"""Test-compiles a schema's grammar in a child process that gives up after a set processor time.
 
 llguidance's own limits miss some schemas, which then take minutes and gigabytes. A thread could not be
 stopped, and a process can. The child runs this file as a script, so the file imports nothing of the project.
@@ -70,7 +70,9 @@ def _serve_trials() -> None:
     def compile_grammar(grammar: str) -> str:
         if error := LLMatcher.validate_grammar(grammar):
             return error
-        LLMatcher(tokenizer, grammar, log_level=0).compute_bitmask()  # only timed, as the engine will do it
+        LLMatcher(
+            tokenizer, grammar, log_level=0
+        ).compute_bitmask()  # the engine will do this too, so time it
         return ""
 
     compiler = ThreadPoolExecutor(1)

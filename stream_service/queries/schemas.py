@@ -19,7 +19,7 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _run_trial = lru_cache(maxsize=256)(SchemaTrials().run)
-# These threads mostly wait for a trial. Those of asyncio's own pool are few, and frames need them.
+# These threads mostly wait for a trial, so they are kept apart from asyncio's small pool, which frames need.
 _threads = ThreadPoolExecutor(64, "schemas")
 
 

@@ -36,7 +36,7 @@ _Positions = list[tuple[Number, Number]]
 class Query(Document):
     """A standing question to a stream's frames."""
 
-    id: Id = ""  # a stream names those that come without one
+    id: Id = ""  # a stream gives an id to a query that has none
     kind: Kind
     prompt: str | None = None
     max_tokens: Integer | None = Field(default=None, ge=1)
@@ -74,7 +74,7 @@ class Query(Document):
 
     @property
     def keeps_image(self) -> bool:
-        """Whether a frame must stay readable after its result, for an alert's picture or as an example."""
+        """Whether a frame must stay readable after its result, for an alert's image or as an example."""
         return bool(self.taught_values) or (self.alert is not None and not self.alert.crossing)
 
     @property
@@ -99,14 +99,13 @@ class Query(Document):
     @field_validator("prompt")
     @classmethod
     def _check_prompt(cls, prompt: str) -> str:
-        prompt.encode()  # JSON can spell half a character, which no event could then carry
         # A YAML block ends in a newline, which would change the answer.
         return prompt.strip()
 
     @field_validator("choices")
     @classmethod
     def _check_choices(cls, choices: list[str]) -> list[str]:
-        choices = [cls._check_prompt(choice) for choice in choices]
+        choices = [choice.strip() for choice in choices]
         Choice(choices)  # raises ValueError
         return choices
 
@@ -127,15 +126,14 @@ class Query(Document):
     @field_validator("alert")
     @classmethod
     def _fit_rule_to_kind(cls, rule: Rule, so_far: ValidationInfo) -> Rule:
-        return (
-            rule.for_kind(so_far.data["kind"], so_far.data.get("choices")) if "kind" in so_far.data else rule
-        )
+        kind = so_far.data.get("kind")  # None if it was wrong
+        return rule.for_kind(kind, so_far.data.get("choices")) if kind else rule
 
     @field_validator("examples")
     @classmethod
     def _fit_examples_to_kind(cls, examples: list[FileExample], so_far: ValidationInfo) -> list[FileExample]:
         if so_far.data.get("kind") not in _KINDS_THAT_TAKE["examples"]:
-            return examples  # which is refused below
+            return examples  # `_check_fields_of_kind` refuses them
         choices = so_far.data.get("choices")
         return [each.model_copy(update={"value": checked_value(each.value, choices)}) for each in examples]
 
@@ -179,13 +177,12 @@ class Query(Document):
                     raise InputError("bad_query", f"{param}: a detector answers no questions", param=param)
 
     def check(self, limits: Limits, path: str) -> None:
-        rule = self.alert or Rule()
-        rule_prompts = [rule.describe_prompt, rule.verify.prompt if rule.verify else None]
+        """Raises InputError if the query is over a limit, or its schema cannot be used. It may block."""
+        rule, name = self.alert or Rule(), self.id or self.kind
+        verify_prompt = rule.verify.prompt if rule.verify else None
         for field, limit, amount, what in [
-            *(
-                ("alert", "max_prompt_chars", len(text or ""), "characters in the rule")
-                for text in rule_prompts
-            ),
+            ("alert", "max_prompt_chars", len(rule.describe_prompt or ""), "characters in the rule"),
+            ("alert", "max_prompt_chars", len(verify_prompt or ""), "characters in the rule"),
             ("prompt", "max_prompt_chars", len(self.prompt or ""), "characters"),
             ("max_tokens", "max_tokens", self.max_tokens or 0, "max_tokens"),
             ("choices", "max_choices", len(self.choices or []), "choices"),
@@ -193,9 +190,7 @@ class Query(Document):
             ("examples", "max_examples", len(self.examples or []), "examples"),
             ("frames", "max_images", self.frames or 0, "frames"),
         ]:
-            limits.enforce(
-                limit, amount, f"{what} of the query {self.id or self.kind!r}", param=f"{path}.{field}"
-            )
+            limits.enforce(limit, amount, f"{what} of the query {name!r}", param=f"{path}.{field}")
         if self.json_schema is not None:
             check_user_schema(self.json_schema, limits, f"{path}.schema")
 

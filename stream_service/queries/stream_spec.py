@@ -33,7 +33,7 @@ class QueryList(Document):
         return queries
 
     def check(self, limits: Limits, *, is_stored: bool = False) -> None:
-        """Raises InputError. In a stored stream, a model that has left the settings is no error."""
+        """Raises InputError. A stored stream may name a model that the settings no longer have."""
         limits.enforce("max_queries", len(self.queries), "queries on a stream", param="queries")
         for index, query in enumerate(self.queries):
             query.check(limits, f"queries[{index}]")
@@ -73,7 +73,6 @@ class StreamSpec(QueryList):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
-        name.encode()  # JSON can spell half a character, which no reply could then carry
         return " ".join(name.split()) if re.search(r"[\r\n\t]", name) else name.strip()
 
     @field_validator("rotate")

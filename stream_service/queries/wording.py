@@ -1,8 +1,8 @@
 """Turns a prompt as a person typed it into the text that a model is given.
 
-A small model says yes to most questions unless it is told to answer yes or no, so it is always told. The one
-form that does better without is "Is there a cat in this image?", and every question that means this becomes
-it. `benchmarks/wording.py` measures both. Text in another language keeps its words and its punctuation.
+A small model says yes to most questions unless it is told to answer yes or no, so it is always told. Only the
+form "Is there a cat in this image?" does better without that instruction, so questions about presence are
+reworded to it. `benchmarks/wording.py` measures both. Other languages keep their words and punctuation.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Picks the changes out of stored streams' results. On Ray it runs in each replica, so only those travel."""
+"""Finds the changes in stored streams' results. On Ray each replica does this, and sends only changes."""
 
 import json
 from dataclasses import dataclass, field
@@ -10,9 +10,7 @@ from stream_service.queries.spec import Query
 from stream_service.streams.listeners import Listeners, LocalListener, LocalResult
 from stream_service.streams.stream import Stream
 
-_NOTICED_WITHIN = timedelta(
-    seconds=30
-)  # an outage is dated back to the last answer, but no further than this
+_NOTICED_WITHIN = timedelta(seconds=30)  # an outage's gap starts at the last answer, at most this long ago
 _SKIPPED = object()
 
 
@@ -22,7 +20,7 @@ def count_of(query: Query, value: Any) -> int | None:
 
 
 def _compared(query: Query, result: ResultEvent) -> object:
-    """Returns the part of a result in which a difference is a change. Boxes move in every frame."""
+    """Returns what is compared to find a change. Boxes move in every frame, so only their number is."""
     if result["finish"] == "skipped":
         return _SKIPPED
     if query.each:
@@ -32,11 +30,11 @@ def _compared(query: Query, result: ResultEvent) -> object:
 
 @dataclass
 class _Followed:
-    """A stored stream, with what was last said of it."""
+    """A stored stream, with the last answer that was published for each query."""
 
     stream: Stream
     queries: dict[str, Query] = field(default_factory=dict)
-    answers: dict[str, object] = field(default_factory=dict)  # by query; one in a gap has none
+    answers: dict[str, object] = field(default_factory=dict)  # by query, except those in a gap
     interrupted: set[str] = field(default_factory=set)  # the queries whose gap began with the present outage
     answered_at: str = ""  # the time of the newest frame that any query answered
 
@@ -61,9 +59,8 @@ class ChangeFilter(LocalListener):
             del self._streams[stream.id]
 
     def on_result(self, event: ResultEvent) -> None:
-        if not (followed := self._streams.get(event["stream"])):
-            return
-        if not (query := followed.queries.get(event["query"])):
+        followed = self._streams.get(event["stream"])
+        if not (followed and (query := followed.queries.get(event["query"]))):
             return
         followed.answered_at = max(followed.answered_at, event["time"])
         if event.get("unfamiliar"):
@@ -71,7 +68,7 @@ class ChangeFilter(LocalListener):
                 self._begin_gap(followed, query.id, event["time"])
             return
         if followed.stream.state != "live" and query.id in followed.interrupted:
-            return  # of a frame from before the outage, which it would cut in two
+            return  # a late result of a frame from before the outage must not split the gap
         answer = _compared(query, event)
         if query.id in followed.answers and followed.answers[query.id] == answer:
             return
@@ -81,7 +78,7 @@ class ChangeFilter(LocalListener):
             self._begin_gap(followed, query.id, event["time"])
 
     def on_skip(self, answer: LocalResult) -> None:
-        self.on_result(answer.event)  # only the first in a row is published, and a gap may have come since
+        self.on_result(answer.event)  # repeated skips are not published, but must still end a gap
 
     def on_status(self, event: StatusEvent) -> None:
         if not (followed := self._streams.get(event["stream"])):

@@ -1,4 +1,4 @@
-"""What a stream was told to do, apart from how it is doing."""
+"""A stream's configuration. `stream.py` has its state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from stream_service.queries.stream_spec import StreamSpec
 from stream_service.sources.address import Source
 
 Origin = Literal["socket", "api", "settings"]  # a stream that a socket made ends with its last connection
+BySocket = Mapping[int, tuple[Query, ...]]  # each socket's queries, by the socket's number
 
 
 @dataclass(frozen=True)
@@ -16,11 +17,11 @@ class StreamConfig:
     origin: Origin = "socket"
     source: Source | None = None  # without one, frames are pushed
     change_gate: bool = False
-    queries: tuple[Query, ...] = ()  # all that run: its own, and then the sockets'
+    queries: tuple[Query, ...] = ()  # the stream's own, followed by those of its sockets
     name: str | None = None
     rotate: int = 0  # degrees clockwise
-    by_socket: Mapping[int, tuple[Query, ...]] = field(default_factory=dict)  # on a stored stream
-    socket_ids: frozenset[str] = frozenset()  # of the queries that only sockets have asked for
+    by_socket: BySocket = field(default_factory=dict)  # only a stored stream has these
+    socket_ids: frozenset[str] = frozenset()  # the ids of the queries that only sockets asked for
 
     @classmethod
     def of(cls, spec: StreamSpec, origin: Origin) -> "StreamConfig":

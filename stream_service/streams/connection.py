@@ -41,7 +41,7 @@ def sender_busy(stream: Stream) -> InputError:
 
 
 class Connection:
-    """One party on a stream. Its own mistakes come back as `error` events, to it alone."""
+    """One client's connection to a stream. Only that client gets the `error` events for its bad input."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Connection:
             self.report(error, frame=index)
 
     def _image(self, data: bytes) -> LocalImage:
-        """Returns the image in these bytes. One that is sent again and again is not decoded each time."""
+        """Returns the image in these bytes. If they repeat the last ones, its tiles are reused."""
         if self._last and self._last[0] == data:
             self._last[1].keep_tiles()
         else:
@@ -91,7 +91,7 @@ class Connection:
             self._scheduler.offer(stream)
 
     def push_for_windows(self, frame: Frame) -> None:
-        """Pushes a frame that is not answered, but that windows may keep and tracks follow."""
+        """Pushes a frame that no query answers. Windows and tracking still use it."""
         self._scheduler.offer_unanswered(self._stream, self._stream.count(frame, self.events))
 
     def push_outage(self, reason: str | None) -> None:
@@ -102,7 +102,7 @@ class Connection:
     def set_queries(self, queries: object) -> None:
         """Replaces this connection's queries. Raises InputError, and then the former queries stand.
 
-        `queries` is a `QueryList` that has been checked, or a list as written, whose check may block.
+        `queries` is a checked `QueryList`, or a list as the user wrote it. Checking such a list may block.
         """
         checked = queries if isinstance(queries, QueryList) else parse_queries(queries, self._limits)
         if not self._stream.is_removed:
@@ -127,6 +127,6 @@ class Connection:
         self._flushing = asyncio.create_task(flush(self._next_index - 1))
 
     async def settled(self) -> None:
-        """Waits until the newest frame is answered and its alerts are announced. A recording does this."""
+        """Waits until the newest frame is answered and its alerts are announced. Recordings use this."""
         await self._scheduler.wait_until_answered(self._stream)
         await self._stream.wait_for_tasks()

@@ -1,4 +1,4 @@
-"""The counts of crossings of every stream's lines."""
+"""Counts the crossings of every stream's lines."""
 
 import json
 from typing import NamedTuple
@@ -21,7 +21,7 @@ def subject_of(query: Query) -> str:
 
 
 class LineCounts(Listener):
-    """Follows summaries and crossings. A node has one, and so has the front, which stores its counts."""
+    """Keeps each line's counts. Each node has one of these, and the front has one whose counts are stored."""
 
     def __init__(self) -> None:
         self.tallies: dict[str, Tallies] = {}  # by stream
@@ -31,7 +31,7 @@ class LineCounts(Listener):
         return {query: tally.counts for query, tally in self.tallies.get(stream_id, {}).items()}
 
     def adopt(self, stream_id: str, tallies: Tallies) -> None:
-        """Replaces a stream's counts, as with those of an earlier run or another replica."""
+        """Replaces a stream's counts, for example with those of an earlier run or another replica."""
         if tallies:
             self.tallies[stream_id] = tallies
         else:
@@ -44,9 +44,8 @@ class LineCounts(Listener):
         for query in summary.config.queries:
             if query.line:
                 zero = LineTally(subject_of(query), {"in": 0, "out": 0})
-                tallies[query.id] = (
-                    kept if (kept := former.get(query.id, zero)).subject == zero.subject else zero
-                )
+                kept = former.get(query.id, zero)
+                tallies[query.id] = kept if kept.subject == zero.subject else zero
         if tallies != former:
             self.adopt(summary.id, tallies)
 

@@ -1,4 +1,4 @@
-"""Applies a `PUT` to a stream. What it leaves out is kept, and so are the secrets, which no reply holds."""
+"""Applies a `PUT` to a stream. Fields that it leaves out are kept, and so are secrets that it masks."""
 
 import re
 from collections import defaultdict, deque
@@ -28,9 +28,9 @@ def edited(former: StreamSpec, edit: StreamSpec) -> StreamSpec:
 
 
 def with_stored_secrets(source: Source, stored: Source | None) -> Source:
-    """Returns the source with its masks filled in, and with the stored password if it has none.
+    """Returns the source with the stored secret for each `***`, and the stored password if it has none.
 
-    Raises InputError for a mask that stands for nothing, or if a secret would go to another server.
+    Raises InputError if nothing is stored for a `***`, or if a secret would go to another server.
     """
     is_unchanged = stored and source.location == stored.location
     filled = source if is_unchanged else replace(source, location=_unmasked(source.location, stored))
@@ -70,7 +70,7 @@ def _split_field(field: str) -> tuple[str, str]:
 
 
 def _unmasked_path(path: str, stored: str, shown: str) -> str:
-    """Fills a path's masks, in order, with what those in the stored path hide."""
+    """Replaces each `***` in a path, in order, with the secret at that place in the stored path."""
     hidden = re.fullmatch("(.*?)".join(map(re.escape, shown.split("***"))), stored)
     secrets = list(hidden.groups()) if hidden else []
     if len(secrets) != len(_MASK.findall(path)):

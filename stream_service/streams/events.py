@@ -68,7 +68,7 @@ def observation(
 
 
 def alert_start(alert_id: str, result: Observation) -> AlertEvent:
-    """Returns the start of the alert that this result sets off, without its picture and description."""
+    """Returns the start of the alert that this result sets off, without its image and description."""
     return {
         "type": "alert",
         "stream": result["stream"],
@@ -127,7 +127,7 @@ def result(
         "prefill": answer.timing.prefill_ms,
         "decode": answer.timing.decode_ms,
     }
-    # Every wait counts as queue, wherever it was spent, so that the parts add up.
+    # All remaining time counts as `queue`, so that the parts add up to the total.
     latency = {"total": total, "queue": max(0.0, total - sum(stages.values())), **stages}
     event: ResultEvent = {
         "type": "result",
@@ -147,7 +147,7 @@ def result(
 
 
 def skipped(stream: str, query: Query, frame: Frame) -> ResultEvent:
-    """Returns the result with which a query's `when` starts to hold it back. It is not timed."""
+    """Returns the result that says that a query's `when` has skipped it. Its latencies are 0."""
     return {
         "type": "result",
         **observation(stream, query, frame, None, None),  # type: ignore[typeddict-item]

@@ -73,7 +73,7 @@ class Feeds:
         await self._ingest.follow(source, partial(self._deliver, stream), stream.tap)
 
     async def _receive_peer(self, stream: Stream, offer: str, answer: asyncio.Future[str]) -> InputError:
-        """Feeds the stream from a peer. Returns why that ended, for a caller who still awaits the answer."""
+        """Feeds the stream from a peer. Returns why it ended, in case the SDP answer never came."""
         peer = asyncio.current_task()
 
         def deliver(item: Frame | Status) -> None:
@@ -99,7 +99,7 @@ class Feeds:
             stream.set_source_status(item)
 
     def _lose_peer(self, stream: Stream, reason: str) -> None:
-        if isinstance(stream.sender, Outbox):  # the peer never took over, so the socket sends on
+        if isinstance(stream.sender, Outbox):  # the peer never took over, so the socket keeps sending
             self._cancel(stream)
             return
         self.stop(stream)

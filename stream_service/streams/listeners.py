@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 from engine import Result
 from stream_service.events import (
@@ -29,7 +29,9 @@ from stream_service.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
-_LOG_EACH_S = 60.0  # for one hook, which may fail at every frame
+P = ParamSpec("P")
+
+_LOG_EACH_S = 60.0  # the least time between two logged failures of one hook, which may fail at every frame
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class StreamSummary:
 
 
 class LocalResult(NamedTuple):
-    """A result, with what only its own process has: the stream, the frame and the model's output."""
+    """A result with its stream, its frame and the model's output, which never leave this process."""
 
     stream: Stream
     query: Query
@@ -55,19 +57,19 @@ class LocalResult(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """One query's tracks in one frame, with what only their own process has."""
+    """One query's tracks in one frame, with the stream and the frame, which never leave this process."""
 
     stream: Stream
     query: Query
     received: ReceivedFrame
     event: TracksEvent
-    alive: set[int]  # the tracks that have not ended, also those that the event leaves out
-    outside: set[int]  # those that are in sight, but not in the query's zone
+    alive: set[int]  # ids of the tracks that have not ended, including those that the event leaves out
+    outside: set[int]  # ids of the tracks that are in sight, but outside the query's zone
     crossings: list[CrossingEvent]
 
 
 class Onset(NamedTuple):
-    """An alert in the moment that it begins, before it is stored, verified or announced."""
+    """An alert that has just begun, before it is stored, verified or announced."""
 
     stream: Stream
     alert: AlertEvent
@@ -77,7 +79,7 @@ class Onset(NamedTuple):
 
 
 class Listener:
-    """Hears of every stream, on Ray too. Its hooks run on the event loop, so they must not block.
+    """Is called for every stream, on Ray too. Its hooks run on the event loop, so they must not block.
 
     Events are shared with other listeners and with sockets, so a hook must not change them.
     """
@@ -104,7 +106,7 @@ class Listener:
         """A stream was made, changed or removed."""
 
     def on_alert_picture(self, stream_id: str, jpeg: bytes) -> None:
-        """An alert with this picture is about to be announced."""
+        """An alert with this image is about to be announced."""
 
 
 class LocalListener(Listener):
@@ -117,7 +119,7 @@ class LocalListener(Listener):
         """A query was answered, and its result has been published."""
 
     def on_skip(self, answer: LocalResult) -> None:
-        """A query was not asked, because of its `when`. Only the first in a row has been published."""
+        """A query's `when` has skipped it. Of consecutive skips, only the first is published as a result."""
 
     def on_sighting(self, sighting: Sighting) -> None:
         """A frame's tracks and crossings have been published."""
@@ -135,8 +137,25 @@ class LocalListener(Listener):
         """A model's process has failed, so answers were missed."""
 
 
+def _calls(hook: Callable[Concatenate[Any, P], None]) -> Callable[Concatenate["Listeners", P], None]:
+    """Returns a method of `Listeners` that calls this hook of every listener."""
+    name = hook.__name__.removeprefix("on_")
+    return lambda listeners, *arguments: listeners._call(name, *arguments)
+
+
 class Listeners:
     """Calls the hooks of several listeners. A hook that raises is logged, and affects nothing else."""
+
+    change = _calls(Listener.on_change)
+    summary = _calls(Listener.on_summary)
+    alert_picture = _calls(Listener.on_alert_picture)
+    answer = _calls(LocalListener.on_answer)
+    skip = _calls(LocalListener.on_skip)
+    sighting = _calls(LocalListener.on_sighting)
+    onset = _calls(LocalListener.on_onset)
+    unannounced = _calls(LocalListener.on_unannounced)
+    stream = _calls(LocalListener.on_stream)
+    model_restart = _calls(LocalListener.on_model_restart)
 
     def __init__(self, *listeners: Listener) -> None:
         self._hooks: dict[str, list[Callable[..., None]]] = defaultdict(list)  # by name, without `on_`
@@ -144,7 +163,7 @@ class Listeners:
         self.add(*listeners)
 
     def add(self, *listeners: Listener) -> None:
-        """Subscribes the hooks that these override, so that the others cost nothing."""
+        """Subscribes only the hooks that each listener overrides, so that unused hooks cost nothing."""
         for listener in listeners:
             for name in (name for name in dir(LocalListener) if name.startswith("on_")):
                 if getattr(type(listener), name, None) not in (None, getattr(LocalListener, name)):
@@ -159,36 +178,6 @@ class Listeners:
     def publish(self, event: StreamEvent) -> None:
         self._call(event["type"], event)
 
-    def change(self, event: ChangeEvent) -> None:
-        self._call("change", event)
-
-    def summary(self, summary: StreamSummary) -> None:
-        self._call("summary", summary)
-
-    def alert_picture(self, stream_id: str, jpeg: bytes) -> None:
-        self._call("alert_picture", stream_id, jpeg)
-
-    def answer(self, answer: LocalResult) -> None:
-        self._call("answer", answer)
-
-    def skip(self, answer: LocalResult) -> None:
-        self._call("skip", answer)
-
-    def sighting(self, sighting: Sighting) -> None:
-        self._call("sighting", sighting)
-
-    def onset(self, onset: Onset) -> None:
-        self._call("onset", onset)
-
-    def unannounced(self, alert_id: str) -> None:
-        self._call("unannounced", alert_id)
-
-    def stream(self, stream: Stream) -> None:
-        self._call("stream", stream)
-
-    def model_restart(self) -> None:
-        self._call("model_restart")
-
     def _call(self, name: str, *arguments: Any) -> None:
         for hook in self._hooks[name]:
             try:
@@ -196,6 +185,5 @@ class Listeners:
             except Exception:
                 if (now := time.monotonic()) > self._logged_at.get(hook, -_LOG_EACH_S) + _LOG_EACH_S:
                     self._logged_at[hook] = now
-                    log.exception(
-                        "the listener %s failed; answers go on", getattr(hook, "__qualname__", hook)
-                    )
+                    hook_name = getattr(hook, "__qualname__", hook)
+                    log.exception("the listener %s failed; answers go on", hook_name)

@@ -41,7 +41,7 @@ class StreamManager:
     ) -> None:
         self.limits, self._counts = limits, counts
         self._scheduler, self._listeners, self._alerting = scheduler, listeners, alerting
-        self._feeds = Feeds(ingest, scheduler, self._end_if_deserted)
+        self._feeds = Feeds(ingest, scheduler, self._end_if_unused)
         self._streams: dict[str, Stream] = {}
         self._sockets: dict[int, Connection] = {}  # by number
         self._socket_numbers = count()
@@ -66,12 +66,12 @@ class StreamManager:
         elif not queries.pop(query_id, None):
             raise InputError("not_found", f"the stream {stream_id!r} has no query {query_id[:80]!r}")
         check_links(own := list(queries.values()))
-        self._report_ousted(config, changed := socket_queries.combined(config, own, config.by_socket))
+        self._report_ended_queries(config, changed := socket_queries.combined(config, own, config.by_socket))
         self._configure(stream, changed)
         return self.describe(stream_id)
 
     def _check_new(self, stream_id: str, former: StreamConfig, queries: Sequence[Query]) -> None:
-        """Checks new and changed queries. One that stands already must not block an edit of the others."""
+        """Checks new and changed queries. Unchanged ones are skipped, so they cannot block an edit."""
         standing = [query.written for query in former.queries]
         for index, query in enumerate(queries):
             try:
@@ -83,9 +83,9 @@ class StreamManager:
     def restore(self, stream_id: str, config: StreamConfig) -> None:
         """Like `put`, but checks nothing: a stored stream, or a lost replica's, must not be refused."""
         stream, source = self._find_or_make(stream_id), config.source
-        self._report_ousted(stream.config, config)
+        self._report_ended_queries(stream.config, config)
         if source != stream.config.source or (source and stream.state == "ended"):
-            self._stop(stream, config)  # what is running is about the former source
+            self._stop(stream, config)  # the running queries are about the former source
             stream.set_state("connecting", None if source else NOTHING_SENT)
             if source:
                 self._feeds.start_source(stream, source)
@@ -95,12 +95,12 @@ class StreamManager:
         self._end(self._find(stream_id))
 
     async def release(self, stream_id: str, drop_alerts: Callable[[], None]) -> bool:
-        """Stops a stream that is to go on on another node. Returns False if that would lose anything.
+        """Stops a stream so that it can move to another node. Returns False if the move would lose anything.
 
-        A WebRTC peer cannot follow it, a file would start again, and an alert may be on its way.
+        That is so if it has a WebRTC peer, reads a file or a device, or has an alert still being handled.
         """
         stream = self._find(stream_id)
-        if not (stream.config.source or self._feeds.has_peer(stream)):  # its sender may await this answer
+        if not (stream.config.source or self._feeds.has_peer(stream)):  # a socket may await this answer
             await self._scheduler.wait_until_answered(stream)
         source = stream.config.source
         if (
@@ -138,10 +138,8 @@ class StreamManager:
 
         On Ray the front gives each socket its `number`, by which it finds its queries again after a move.
         """
-        stream, number = (
-            self._find_or_make(stream_id),
-            next(self._socket_numbers) if number is None else number,
-        )
+        stream = self._find_or_make(stream_id)
+        number = next(self._socket_numbers) if number is None else number
         stream.subscribe(outbox := Outbox(tokens=tokens, tracks=tracks))
         if tokens:
             self._scheduler.want_tokens(stream)
@@ -153,7 +151,7 @@ class StreamManager:
             del self._sockets[number]
             stream.unsubscribe(outbox)
             self._end_socket_queries(stream)
-            self._end_if_deserted(stream)
+            self._end_if_unused(stream)
 
     async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]:
         """Makes a WebRTC peer a stream's sender. Returns the SDP answer and the session's name."""
@@ -193,7 +191,7 @@ class StreamManager:
         if staying != config.by_socket and not (stream.is_removed or self._is_closed):
             self._configure(stream, socket_queries.combined(config, config.own_queries, staying))
 
-    def _report_ousted(self, former: StreamConfig, config: StreamConfig) -> None:
+    def _report_ended_queries(self, former: StreamConfig, config: StreamConfig) -> None:
         """Tells each socket which of its queries an edit of the stream ends."""
         for number, queries in former.by_socket.items():
             for query in queries:
@@ -214,7 +212,7 @@ class StreamManager:
             StreamSummary(stream.id, stream.config, alerting, is_live, stream.is_removed, is_new)
         )
 
-    def _end_if_deserted(self, stream: Stream) -> None:
+    def _end_if_unused(self, stream: Stream) -> None:
         is_used = stream.has_subscribers or stream.sender or self._is_closed
         if stream.config.origin == "socket" and not (stream.is_removed or is_used):
             self._end(stream)

@@ -18,7 +18,7 @@ class Outbox:
         self.has_overflowed = False
         self.wants_tokens, self.wants_tracks = tokens, tracks
         self._events: deque[StreamEvent] = deque()
-        self._waiting_since = 0.0  # when the consumer last caught up, or was last made to
+        self._waiting_since = 0.0  # when the queue was last empty, or last thinned out
         self._cut_answers: dict[str, int] = {}  # by query, the frame whose further tokens are dropped
         self._closed = False
         self._changed = asyncio.Event()
@@ -29,7 +29,7 @@ class Outbox:
         if event["type"] == "tracks":
             if not self.wants_tracks:
                 return
-            query = event["query"]  # only its newest tracks wait
+            query = event["query"]  # only a query's newest `tracks` event is kept
             self._events = deque(e for e in self._events if e["type"] != "tracks" or e["query"] != query)
         now = time.monotonic()
         if not self._events:
@@ -66,7 +66,7 @@ class Outbox:
         for subject in [subject for subject in newest if subject[0] not in _NEVER_DROPPED][: max(spare, 0)]:
             del newest[subject]
         self._events = deque(newest.values())
-        if len(newest) > MAX_WAITING // 2:  # closing tells the consumer that it has missed some of those
+        if len(newest) > MAX_WAITING // 2:  # too many alerts or crossings: closing tells the consumer so
             self.has_overflowed = self._closed = True
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Snapshots and previews of a stream. Nothing is encoded until someone looks, and then once for all."""
+"""Snapshots and previews of a stream. A frame is encoded on demand, once for all its viewers."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -16,7 +16,7 @@ _PREVIEW_INTERVAL_S = 1 / 15
 
 
 async def snapshot(stream: Stream) -> tuple[PreviewEvent, bytes]:
-    """Returns the newest frame as a JPEG. Raises InputError rather than pass an old picture off as new."""
+    """Returns the newest frame as a JPEG. Raises InputError unless the stream is live."""
     reason = stream.reason
     if stream.state == "live" and (received := stream.newest):
         try:

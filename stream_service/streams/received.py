@@ -17,7 +17,7 @@ class ReceivedFrame:
         self.frame = frame
         self.sender = sender
         self.serial = serial  # unlike the frame's index, it does not start again at a new connection
-        self.scene = scene  # its stream's, when it came
+        self.scene = scene  # the stream's `scene` when this frame arrived
         self.is_bad = False  # its stream has found that it cannot be read
         self.kept_image: FrameImage | None = None  # see `keep_image`
         self._tiles: dict[TileView, asyncio.Future[Picture]] = {}
@@ -28,7 +28,7 @@ class ReceivedFrame:
         return bool(self._tiles)
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[Picture]:
-        """Returns the picture that a model sees. `lease` is filled only if that has yet to be made."""
+        """Returns the tile that a model sees. It is written to `lease` only if this call has to make it."""
         if (making := self._tiles.get(view)) is None:
             making = self._tiles[view] = self.frame.image.tile(view, lease)
         return making

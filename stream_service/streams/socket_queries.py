@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from stream_service.errors import InputError
 from stream_service.queries.spec import Query, check_links, with_ids
-from stream_service.streams.config import StreamConfig
-
-BySocket = Mapping[int, tuple[Query, ...]]  # by the socket's number
+from stream_service.streams.config import BySocket, StreamConfig
 
 
 def with_socket(config: StreamConfig, socket: int, queries: Sequence[Query]) -> StreamConfig:
@@ -24,7 +22,7 @@ def with_socket(config: StreamConfig, socket: int, queries: Sequence[Query]) -> 
 
 
 def combined(config: StreamConfig, own: Sequence[Query], by_socket: BySocket) -> StreamConfig:
-    """Returns the configuration with these queries, less the sockets' that do not fit the stream's own."""
+    """Returns the configuration with these queries. A socket's query that conflicts with them is dropped."""
     stored = {query.id: query for query in own}
     fitting = {socket: kept for socket, theirs in by_socket.items() if (kept := _fitting(theirs, stored))}
     beside = {query.id: query for theirs in fitting.values() for query in theirs if query.id not in stored}
@@ -32,7 +30,7 @@ def combined(config: StreamConfig, own: Sequence[Query], by_socket: BySocket) ->
 
 
 def _fitting(queries: Sequence[Query], stored: Mapping[str, Query]) -> tuple[Query, ...]:
-    """Returns a socket's queries, without those that have lost their id or the query that they wait for."""
+    """Returns a socket's queries, except those whose id is taken or whose `when` or `each` is gone."""
     kept = [query for query in queries if not _collides(query, stored)]
     usable = {query.id: query for query in kept} | dict(stored)
     kept = [query for query in kept if query.can_wait_for(usable)]

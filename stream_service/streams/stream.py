@@ -18,6 +18,7 @@ from stream_service.streams import events
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.outbox import Outbox
 from stream_service.streams.received import ReceivedFrame
+from stream_service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -48,29 +49,28 @@ class Stream:
         self.is_removed = False
         self.sender: object = None  # a socket's outbox, or the task that reads a source or a WebRTC peer
         self.newest: ReceivedFrame | None = None  # frames are never queued: a new one replaces this
-        self.scene = uuid.uuid4().hex  # new after an outage or a turn, since what follows may look different
+        self.scene = uuid.uuid4().hex  # changes after an outage or a new `rotate`, to end all reuse
         self.lag_ms = 0.0
         self.counters = Counters()
         self.tap = Tap()
         self._on_event = on_event
         self._next_index = 0
         self._latest: dict[str, ResultEvent] = {}  # by query
-        self._tracks: dict[str, TracksEvent] = {}  # likewise
-        self._errors: dict[str, ErrorEvent] = {}  # likewise, until the query is answered again
+        self._tracks: dict[str, TracksEvent] = {}  # by query
+        self._errors: dict[str, ErrorEvent] = {}  # by query, until the query is answered again
         self._outboxes: list[Outbox] = []
         self._watchers: set[asyncio.Event] = set()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
 
     def configure(self, config: StreamConfig) -> None:
         """Replaces the configuration. A query that did not change stays the same object, with its result."""
         former = {query.id: query for query in self.config.queries}
         kept = {query.id: former[query.id] for query in config.queries if former.get(query.id) == query}
-        if config.rotate != self.config.rotate:  # nothing that was computed holds for the turned image
+        if config.rotate != self.config.rotate:  # earlier results do not hold for the rotated image
             kept, self.scene = {}, uuid.uuid4().hex
             if old := self.newest:
-                self.newest = ReceivedFrame(
-                    rotated(old.frame, config.rotate), old.sender, old.serial, self.scene
-                )
+                frame = rotated(old.frame, config.rotate)
+                self.newest = ReceivedFrame(frame, old.sender, old.serial, self.scene)
         self.config = replace(config, queries=tuple(kept.get(query.id, query) for query in config.queries))
         self._latest = {query_id: result for query_id, result in self._latest.items() if query_id in kept}
         self._errors = {query_id: error for query_id, error in self._errors.items() if query_id in kept}
@@ -78,7 +78,7 @@ class Stream:
             tracked = tracked_ids(self.config.queries) & kept.keys()
             self._tracks = {name: tracks for name, tracks in self._tracks.items() if name in tracked}
         if self.state != "live":
-            self.newest = None  # a new query must not pass an old picture off as the present
+            self.newest = None  # a new query must not answer a frame from before the outage
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -98,7 +98,7 @@ class Stream:
         self.set_state("ended", "the stream was removed")
 
     def release(self) -> None:
-        """Marks the stream as gone from this node. No event is published, since it goes on elsewhere."""
+        """Marks the stream as gone from this node. No event is published, since it continues on another."""
         self.is_removed = True
         self.set_state(self.state, self.reason)  # which wakes its previews
 
@@ -139,7 +139,7 @@ class Stream:
         self.counters.frames_bad += 1
 
     def discard(self, received: ReceivedFrame, fault: str | None) -> None:
-        """Drops a frame that could not be read. A fault is reported once, however many crops met it."""
+        """Drops a frame that could not be read. Reports the fault once, however many crops failed."""
         if fault and not received.is_bad:
             self.counters.frames_bad += 1
             self.publish(events.error(self.id, "bad_frame", fault, frame=received.frame.index), received)
@@ -148,7 +148,7 @@ class Stream:
             self.newest = None
 
     def _count_up_to(self, index: int) -> None:
-        never_seen = max(index - self._next_index, 0)  # their reader dropped them
+        never_seen = max(index - self._next_index, 0)  # frames that the source's reader dropped
         self.counters.frames_received += 1 + never_seen
         self.counters.frames_skipped += never_seen
         self._next_index = index + 1
@@ -203,9 +203,9 @@ class Stream:
             self.set_state("offline", SENDER_LEFT)
 
     def close_outboxes(self) -> None:
-        """Closes the outboxes once the tasks are done, so that they still get the ends of alerts."""
-        if pending := [task for task in self._tasks if not task.done()]:
-            pending[0].add_done_callback(lambda _: self.close_outboxes())
+        """Closes the outboxes once the listeners' tasks are done, so that subscribers see alerts end."""
+        if pending := next((task for task in self._tasks if not task.done()), None):
+            pending.add_done_callback(lambda _: self.close_outboxes())
             return
         for outbox in self._outboxes:
             outbox.close()
@@ -213,7 +213,7 @@ class Stream:
     def publish(self, event: StreamEvent, about: ReceivedFrame | None = None) -> None:
         self._on_event(event)
         for outbox in self._outboxes:
-            # A sender would take another sender's frame numbers for its own.
+            # The sender gets no events about an earlier sender's frames: it would mistake them for its own.
             if not (about and outbox is self.sender and outbox is not about.sender):
                 outbox.put(event)
 
@@ -231,15 +231,13 @@ class Stream:
     def publish_error(self, error: InputError, query: str, about: ReceivedFrame | None = None) -> None:
         frame = about.frame.index if about else None
         event = events.error(self.id, error.code, str(error), query=query, frame=frame)
-        if about:  # otherwise it is about an alert, and the query's answers go on
+        if about:  # an error without a frame is about an alert, and the query itself still works
             self._errors[query] = event
         self.publish(event, about)
 
     def add_task(self, task: asyncio.Task[Any]) -> None:
-        """Notes a listener's task that will publish an event, so that a recording can wait for it."""
+        """Registers a listener's task that will publish an event, so that a recording can wait for it."""
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def wait_for_tasks(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._tasks.wait()

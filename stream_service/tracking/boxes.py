@@ -37,7 +37,7 @@ def grown(boxes: Floats, share: float | Floats) -> Floats:
 
 
 def best_pairs(scores: NDArray[np.floating], least: float) -> list[tuple[int, int]]:
-    """Returns rows with their columns, the best score first. None is used twice, or scores under `least`."""
+    """Pairs rows with columns, best score first. Each is used once, and no pair scores under `least`."""
     pairs, scores = [], scores.copy()
     while scores.size and scores.max() >= least:
         row, column = divmod(int(scores.argmax()), scores.shape[1])

@@ -1,4 +1,4 @@
-"""Moves boxes with the picture's motion.
+"""Moves boxes with the image's motion.
 
 An object's state is a row of numbers, whose columns are named here. Lengths are in fractions of the frame.
 """
@@ -9,14 +9,14 @@ from stream_service.queries.geometry import AT_EDGE
 from stream_service.sources.motion import Floats, Motion
 
 BOX = slice(0, 4)
-VELOCITY = slice(4, 6)  # a second; NaN until it has been measured
-STILL_S = 6  # for which it has not moved
-HELD_S = 7  # for which it ignores motion, since that is someone else's
-COVERED = 8  # 1 if the last detection showed a part of it at most
+VELOCITY = slice(4, 6)  # per second; NaN until it has been measured
+STILL_S = 6  # how long it has not moved
+HELD_S = 7  # how much longer it ignores motion in its box, which is that of a passing object
+COVERED = 8  # 1 if the last detection missed it, or showed only a part of it
 FLOOR, TALLEST = 9, 10  # a box that is cut off below stretches down to this y as it rises, up to this height
 COLUMNS = 11
 
-PARKED_S = 2.0  # what has been still for this long is not taken along by what passes it
+PARKED_S = 2.0  # an object that has been still for this long is not dragged along by passing ones
 LEAVING_SPEED = 0.5  # box sizes a second
 
 _LEAST_COVER = 0.04  # the share of a box that must move, or its object stands still
@@ -24,7 +24,7 @@ _AGREEMENT = 0.35  # shifts agree if they differ by less than this many box size
 _LEAST_AGREEMENT = 0.5  # or by less than this many pixels
 _TRUST = 0.15  # the share of the box that must agree with a new velocity, to replace half of the old
 _ROUNDS = 6
-_GAIN = 1.05  # flow falls short, since its windows take in some still background
+_GAIN = 1.05  # flow underestimates motion, since its windows include some still background
 _STILL_SPEED = 0.08  # box sizes a second
 _LEAVING_SHARE = 0.15  # of a box, outside the frame
 _SURROUNDINGS = 3.0  # halves of a box, from its centre
@@ -34,7 +34,7 @@ _MOST_STRETCH = 2.0  # times the detected height
 
 
 def states_of(boxes: Floats, floor: float) -> Floats:
-    """Returns the states of newly detected boxes. `floor` is the picture's lower edge."""
+    """Returns the states of newly detected boxes. `floor` is the image's lower edge."""
     states = np.zeros((len(boxes), COLUMNS), np.float32)
     states[:, BOX], states[:, VELOCITY] = boxes, np.nan
     states[:, FLOOR] = np.where(boxes[:, 3] >= floor - AT_EDGE, boxes[:, 3], -np.inf)
@@ -53,7 +53,7 @@ def carry(states: Floats, motion: Motion, seconds: float) -> Floats:
         measured, seen = _follow(states, motion, seconds)
     else:
         measured, seen, states[:, HELD_S] = np.nan_to_num(velocities), np.zeros_like(sides[:, :1]), 0
-    # Flow fails on the last of an object that leaves the frame, so its box goes on by itself.
+    # Flow fails once most of an object has left the frame, so its box keeps its last velocity.
     outside = np.where(measured > 0, boxes[:, 2:] - 1, -boxes[:, :2])
     seen[((outside > _LEAVING_SHARE * sides) & (abs(measured) > LEAVING_SPEED * sides)).any(1)] = 1
 
@@ -113,8 +113,8 @@ def _follow(states: Floats, motion: Motion, seconds: float) -> tuple[Floats, Flo
 def _holds(states: Floats, places: Floats, seconds: float) -> Floats:
     """Returns `HELD_S` for parked boxes with motion in them. `places` is [2, boxes, points], in half boxes.
 
-    Someone else's motion arrives from one side, whereas an object sets off within its box, and a pan moves
-    all around it. Once it is inside, it is known by filling only a strip of the box.
+    A passing object's motion arrives from one side, and then fills only a strip of the box. The parked
+    object's own motion starts inside its box, and a camera's pan moves everything around it.
     """
     distances = abs(places).max(0)
     around, inside = distances < _SURROUNDINGS, distances < 1

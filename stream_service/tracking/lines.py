@@ -17,11 +17,11 @@ class _Walk:
     position: Position
     distance: float  # from the line, positive on its `in` side
     side: float = 0  # the sign of the distance when it last was beyond the band
-    went_through: bool = False  # it last changed sides between the line's ends, and not around one
+    went_through: bool = False  # it last changed sides through the line, not around one of its ends
 
 
 class LineJudge:
-    """Follows tracks' sides of a line. Someone who lingers on it crosses only on leaving a band around it."""
+    """Finds crossings of a line. A track must leave a band around the line, so lingering does not count."""
 
     def __init__(self, line: Line) -> None:
         self._start, end = line

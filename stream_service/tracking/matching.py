@@ -14,12 +14,12 @@ _LEAST_NEAR, _LEAST_WEAK, _LEAST_FAR = 0.3, 0.4, 0.1  # overlaps
 _STRAIGHT_WEIGHT = 0.4  # of the overlap with where a track would be, had it gone straight on
 _VELOCITY_WEIGHT, _MOST_VELOCITY = 1.5, 2.0  # of a difference in box sizes a second, and the most that counts
 _HEIGHT_WEIGHT = 2.0  # of the logarithm of two heights' ratio
-_FOLLOWED = 0.75  # an overlap
-_SAME_AREA = 1.3  # the greatest ratio
+_FOLLOWED = 0.75  # the overlap above which flow is taken to have followed the object
+_SAME_AREA = 1.3  # the greatest ratio of two areas that count as the same
 
 
 def match(found: Floats, strong: int, tracks: Sequence[Track], then: Floats, moment: float) -> dict[int, int]:
-    """Returns the index of a track by that of its detection. Strong boxes go first, and may be farther off.
+    """Maps each matched box's index to its track's. Strong boxes match first, and from farther away.
 
     `found` has the detected states, of which the first `strong` are strong. `then` has the tracks' states in
     the same frame, which is at `moment`. A track that has long been still is found only where it is.
@@ -37,7 +37,8 @@ def match(found: Floats, strong: int, tracks: Sequence[Track], then: Floats, mom
         ahead *= is_stirring
         return np.maximum(here, ahead), (here + _STRAIGHT_WEIGHT * ahead) * likeness
 
-    # What is being passed shows as a part of its box. A box of its own size may be it, driving off too.
+    # A parked object that something passes is detected only in part. A box of its full size may be the same
+    # object, starting to move.
     is_part = is_held & are_parts(boxes, followed)
     is_same_size = abs(np.log((areas(boxes)[:, None] + 1e-9) / (areas(followed) + 1e-9))) < np.log(_SAME_AREA)
     is_strong = (np.arange(len(found)) < strong)[:, None]

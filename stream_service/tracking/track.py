@@ -10,25 +10,25 @@ from stream_service.sources.motion import Floats
 from stream_service.tracking.boxes import are_parts, overlaps
 from stream_service.tracking.flow import BOX, COVERED, HELD_S, LEAVING_SPEED, PARKED_S, STILL_S, VELOCITY
 
-ENDED_AFTER_S = 2.5  # without a confirmation, by a detection that missed it
-_HIDDEN_AFTER_S = 0.5  # likewise
-_BEHIND_HIDDEN_AFTER_S = 1.5  # likewise, if another box covers it
-_MOST_WEAK_S = 3.0  # for which weak boxes alone keep a track going
-_MOST_COVERED_S = 60.0  # for which a parked object is taken to be behind what covers it
+ENDED_AFTER_S = 2.5  # a detection that misses a track ends it, if none has found it for this long
+_HIDDEN_AFTER_S = 0.5  # or hides it, after this long
+_BEHIND_HIDDEN_AFTER_S = 1.5  # or after this long, if another box covers it
+_MOST_WEAK_S = 3.0  # how long weak boxes alone keep a track going
+_MOST_COVERED_S = 60.0  # how long a parked object's track lasts while something covers it
 
 _SIZE_GAIN = 0.7  # the share of a change of size that is believed at once
 _SAME_PLACE, _SAME_OBJECT = 0.7, 0.2  # overlaps
 _STOPPED_S = 0.3  # what is detected after standing still for this long is parked
-_MOVED_WEIGHT = 0.6  # in its heading, of the way between two detections; the rest is the flow's
-_LEAST_VIEW = 0.6  # of an object's width or height, where the picture cuts it off
+_MOVED_WEIGHT = 0.6  # the share of a heading that comes from two detections; the rest comes from flow
+_LEAST_VIEW = 0.6  # of an object's width or height that must show where the image's edge cuts it off
 _ENTERING_SPEED = 0.3  # box sizes a second
-_SLIVER, _ENTERED = 0.1, 0.25  # how far a box reaches into the picture, as a share of that
+_SLIVER, _ENTERED = 0.1, 0.25  # how far a box reaches into the image, as a share of the image
 _AXES = np.array([0, 1, 0, 1])  # of a box's edges
 
 
 @dataclass(eq=False)
 class Track:
-    """`bounds` are the edges of the picture that the detector sees."""
+    """`bounds` are the edges of the image that the detector sees."""
 
     id: int
     bounds: Floats
@@ -36,11 +36,11 @@ class Track:
     confirmed: Floats  # its state in the frame of the last detection that matched it
     is_newcomer: bool  # it was not there at the detection before its last
     whole: Floats = field(default_factory=lambda: np.zeros(2, np.float32))  # its greatest width and height
-    heading: Floats = field(default_factory=lambda: np.zeros(2, np.float32))  # its velocity about then
+    heading: Floats = field(default_factory=lambda: np.zeros(2, np.float32))  # its velocity when last found
     score: float | None = None
     confirmed_at: float = -math.inf
     strong_at: float = -math.inf  # the moment of the last strong box
-    covered_at: float = -math.inf  # and of the last detection in which it was parked behind something
+    covered_at: float = -math.inf  # the moment of the last detection in which it was parked behind something
     is_hidden: bool = False  # the detector has lost it, but it keeps its id for a while
 
     def straight_on(self, moment: float) -> Floats:
@@ -49,7 +49,7 @@ class Track:
         return np.asarray(self.confirmed[BOX] + self.heading[_AXES] * seconds)
 
     def corrected(self, then: Floats, found: Floats) -> Floats:
-        """Returns its state in a detection's frame, from the state that it had there and the detected one."""
+        """Returns its state in a detection's frame, by blending the tracked state with the detected one."""
         box, former = found[BOX], then[BOX]
         overlap = overlaps(box[None], former[None].clip(0, 1)).item()
         if then[HELD_S] and are_parts(box[None], former[None]).item():
@@ -67,7 +67,7 @@ class Track:
         return state
 
     def confirm(self, then: Floats, now: Floats, score: float | None, moment: float, is_strong: bool) -> None:
-        """Takes its states in the frame of a detection that found it, and in the last frame."""
+        """Records a detection that found it. `then` is its state in that frame, and `now` in the last."""
         self.is_newcomer &= self.confirmed_at == -math.inf
         self.heading, seconds = then[VELOCITY], moment - self.confirmed_at
         if 0 < seconds < ENDED_AFTER_S:
@@ -81,7 +81,7 @@ class Track:
         self.whole = np.where(is_cut, np.maximum(self.whole, sides), sides)
 
     def miss(self, then: Floats, moment: float, is_behind: bool) -> None:
-        """Notes a detection without it. `is_behind` says whether a detected box covers its place."""
+        """Records a detection that missed it. `is_behind` says whether a detected box covers its place."""
         self.state[COVERED] = 1
         outwards = np.concatenate([-self.heading, self.heading]) > LEAVING_SPEED * np.tile(
             _sides(then[BOX]), 2
@@ -102,7 +102,7 @@ class Track:
         )
 
     def is_in_good_view(self) -> bool:
-        """Returns False while it is covered, or only a small part of it has come in or is left."""
+        """Returns False while it is covered, or the image's edge cuts most of it off."""
         if self.state[COVERED]:
             return False
         now, then = self._cut_edges(self.state[BOX]), self._cut_edges(self.confirmed[BOX])

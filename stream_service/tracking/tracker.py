@@ -16,11 +16,11 @@ from stream_service.tracking.matching import match
 from stream_service.tracking.track import Track
 
 MOST_TRACKS = 100
-MOST_STEPS = 600  # frames through which a late detection can be carried
+MOST_STEPS = 600  # the most frames by which a late detection can be brought up to date
 
 _LEAST_IN_FRAME = 0.5
 _BEHIND = 0.4  # the share of a track's box that another covers
-_MOST_LOST_S = 3.5  # after which a hidden track is not found again, however seldom the detector looks
+_MOST_LOST_S = 3.5  # a track hidden for longer is never matched again, however seldom the detector runs
 _LEAST_STEP_S = 1e-3
 
 
@@ -73,9 +73,9 @@ class Tracker:
     def correct(
         self, serial: int, moment: float, strong: Sequence[Box], weak: Sequence[Box]
     ) -> list[int | None]:
-        """Takes the detections of an earlier frame, or of the last. Returns the strong ones' tracks' ids.
+        """Corrects the tracks with the detection of the last frame or an earlier one.
 
-        An id is None only past `MOST_TRACKS`.
+        Returns the track id of each strong box. An id is None only if there are `MOST_TRACKS` already.
         """
         boxes = [*strong, *weak]
         found = self._detected_states(serial, boxes)
@@ -105,7 +105,7 @@ class Tracker:
         return [matched[index].id if index in matched else None for index in range(len(strong))]
 
     def _detected_states(self, serial: int, boxes: Sequence[Box]) -> Floats:
-        """Forgets the steps up to a frame. Returns its boxes' states, at the velocities of the last step."""
+        """Drops the steps up to a frame, and returns its boxes' states with their velocities then."""
         edges = np.array([box[:4] for box in boxes], np.float32).reshape(-1, 4)
         found, step = states_of(edges, self._bounds[3]), None
         while self._steps and self._steps[0].serial <= serial:
@@ -115,7 +115,7 @@ class Tracker:
         return found
 
     def _go_back(self, moment: float) -> Floats:
-        """Returns the tracks' states before the steps that are kept, and ends those that had gone."""
+        """Returns the tracks' states in the detection's frame, and ends the tracks that were gone by then."""
         before = self._steps[0].before if self._steps else {}
         then = _stacked(before.get(track.id, track.state) for track in self._tracks)
         is_kept = [

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stream_service.cli.questions import Question, read_questions
+from stream_service.cli.questions import LabelledQuestion, read_questions
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from tests.support.pictures import encode, flat
@@ -34,7 +34,7 @@ def test_eval_judges_choices_and_counts(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_0_and_1_are_counts_only_where_the_question_counts(tmp_path, encoding):
     lines = [
         ("Is it?", 1),
@@ -55,7 +55,7 @@ def test_0_and_1_are_counts_only_where_the_question_counts(tmp_path, encoding):
 )
 def test_a_count_is_the_first_number_in_the_answer(text, count):
     result = {"kind": "ask", "value": text, "probability": None}
-    assert [label for label in range(20) if not Question("a", {}, label).mistake(result)] == [count]
+    assert [label for label in range(20) if not LabelledQuestion("a", {}, label).mistake(result)] == [count]
 
 
 @pytest.mark.parametrize(

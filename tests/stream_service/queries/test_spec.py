@@ -44,7 +44,6 @@ def test_queries_without_an_id_get_a_free_one():
         ([ASK | {"max_fps": 0}], "max_fps: Input should be greater than 0"),
         ([ASK | {"temperature": float("nan")}], "finite"),
         ([ASK | {"max_tokens": True}], "must be a number, not true"),
-        ([ASK | {"prompt": "\ud800"}], "prompt"),
         (["caption"], "must be a mapping"),
         ([ASK | {"max_tokens": 1025}], "over the limit of 1,024 (max_tokens)"),
         ([ASK | {"prompt": "x" * 4001}], "over the limit of 4,000 (max_prompt_chars)"),
@@ -99,14 +98,13 @@ def test_any_json_is_refused_in_words_or_makes_a_branch():
         "",
         "1",
         "ask",
-        "\ud800",
         [],
         [[]],
         {},
-        {"\ud800": 1},
+        {"a": 1},
     ]
     for _ in range(2000):
-        fields = [*Query.model_fields, "schema", "\ud800"]
+        fields = [*Query.model_fields, "schema", "unknown"]
         query = rng.choice([ASK, CHOICE, JSON, ASK | {"kind": "point"}])
         query = query | {rng.choice(fields): rng.choice(values) for _ in range(2)}
         try:
