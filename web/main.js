@@ -15,7 +15,7 @@ const health = new Health();
 const live = new Live(health);
 const wall = new Wall(health);
 const timeline = new Timeline(health);
-const ownSources = [load("camera", {})]; // an entry of the history names its source by its place here
+const ownSources = [load("camera", {})]; // this device's sources; each entry of the browser's history holds an index into this
 let isSignedIn = false;
 let shown = { view: null, leaving: new AbortController() };
 let playing = { source: undefined, stopping: new AbortController() }; // the live view's source
@@ -28,7 +28,7 @@ const picker = new Picker((source) => {
   route();
 });
 
-/** Returns the own source of the present entry of the history. A new entry gets the one that was chosen last. */
+/** Returns this device's source for the present entry of the browser's history. A new entry gets the last one chosen. */
 function ownSource() {
   const isOfThisLoad = history.state?.load === performance.timeOrigin;
   if (!isOfThisLoad) history.replaceState({ load: performance.timeOrigin, source: ownSources.length - 1 }, "");
@@ -44,7 +44,7 @@ function route() {
     if (link.ariaCurrent) document.title = `${link.textContent} · vlmstream`;
   }
   const source = view === "live" ? (stream ? { stream } : ownSource()) : undefined;
-  // This device's video goes on behind the other views, or its alerts and counts would end.
+  // This device keeps sending video while another view is open, or its alerts and counts would end.
   if (source || !view || (shown.view === "live" && !hasOwnVideo())) play(source);
   showInCorner(Boolean(playing.source) && !source);
   if (view !== shown.view) {
@@ -58,7 +58,7 @@ function route() {
   if (view === "alerts") timeline.showFilters(rest);
 }
 
-/** Gives the live view a source, or with undefined none. */
+/** Sets the live view's source. Undefined stops it. */
 function play(source) {
   if (source === playing.source || (source?.stream && source.stream === playing.source?.stream)) return;
   playing.stopping.abort();
@@ -67,7 +67,7 @@ function play(source) {
   if (source) live.open(source, playing.stopping.signal);
 }
 
-/** Opens the wall if there are cameras and the address names no view. A webcam that was on before a reload goes on. */
+/** Picks the first view if the address names none: the wall if there are cameras. Restarts a webcam that was on before a reload. */
 async function begin() {
   const hasCameras = !location.hash && (await cameras().catch(() => [])).some(({ origin }) => origin !== "socket");
   if (!location.hash) history.replaceState(null, "", hasCameras ? "#cameras" : "#live");

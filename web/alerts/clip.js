@@ -25,7 +25,7 @@ export class Clip {
 
   #close(note = "") {
     this.#video.removeAttribute("src");
-    this.#video.load(); // which ends its request
+    this.#video.load(); // ends the video's request
     this.#video.remove();
     this.#setVideo(null, note);
   }

@@ -11,7 +11,7 @@ export class AlertHistory {
   /** Where the next older page starts: "" before the first page, and null after the last. */
   cursor = "";
   #newest; // the last reply for the first page
-  #turn = Promise.resolve(); // requests take turns, so that an old reply never overrules a newer one
+  #turn = Promise.resolve(); // requests run one at a time, so that an old reply never replaces a newer one
 
   constructor(filters) {
     this.filters = filters;
@@ -42,13 +42,13 @@ export class AlertHistory {
     });
   }
 
-  /** Whether more alerts have come than the first page holds. */
+  /** Whether so many new alerts have come that the first page may not hold them all. */
   get hasOverflowed() {
     return this.arrived.length === PAGE && this.#newest.next !== null;
   }
 
   admitArrived() {
-    if (this.hasOverflowed) [this.alerts, this.cursor] = [[], this.#newest.next]; // or the list would have a hole
+    if (this.hasOverflowed) [this.alerts, this.cursor] = [[], this.#newest.next]; // start again, or alerts would be missing in between
     [this.alerts, this.arrived] = [merged(this.alerts, this.arrived), []];
   }
 

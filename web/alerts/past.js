@@ -1,4 +1,4 @@
-// Puts a new yes/no question to the pictures of stored alerts, and lists the answers as they come.
+// Asks a new yes/no question about the images of stored alerts, and lists the answers as they come.
 
 import { element, make, setOptions, setText } from "../common/dom.js";
 import { answerText, count } from "../common/words.js";
@@ -75,7 +75,7 @@ export class Past {
     }
   }
 
-  /** `outcome` is the word for how the asking ended, once it has. */
+  /** `outcome` says how the run ended. It is left out while the run goes on. */
   #showProgress({ total, done, yes, failed }, outcome) {
     const bar = element("past-progress");
     element("past-stop").hidden = bar.hidden = Boolean(outcome);
@@ -83,7 +83,7 @@ export class Past {
     else bar.removeAttribute("value");
     const counted = total === undefined ? "" : `Asked about ${done.toLocaleString("en")} of ${count(total, "picture")}: ${yes} yes${failed ? `, ${failed} without an answer` : ""}.`;
     setText(element("past-count"), total === 0 ? "No stored picture matches the filters." : counted);
-    setText(element("past-outcome"), outcome ? `${outcome}.` : ""); // only this is spoken
+    setText(element("past-outcome"), outcome ? `${outcome}.` : ""); // a screen reader announces only this element
   }
 }
 
@@ -91,7 +91,7 @@ const errorOf = ({ error }) => new Error(error?.message ?? error ?? "The service
 
 function rowOf(alert, prompt) {
   const row = new Row();
-  row.show({ ...alert, probability: alert.alert_probability }, {}); // `probability` is the new question's
+  row.show({ ...alert, probability: alert.alert_probability }, {}); // the line's own `probability` is that of the new question
   const isAnswered = typeof alert.answer === "boolean";
   const words = isAnswered ? answerText({ kind: "yes_no", value: alert.answer, probability: alert.probability }) : "No answer";
   const why = alert.error ? `: ${plainly(errorOf(alert))}` : "";

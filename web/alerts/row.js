@@ -8,7 +8,7 @@ import { Clip } from "./clip.js";
 
 export const sourceName = (id, name) => ownStreamName(id) ?? name ?? id;
 
-/** Only its text is drawn anew when the alert changes, so that a clip plays on and the focus stays. */
+/** An alert's row. A change redraws only its text, so that a clip keeps playing and the focus stays. */
 export class Row {
   #picture = make("span", { className: "snapshot" });
   #text = make("div", { className: "about" });
@@ -19,14 +19,14 @@ export class Row {
   #actions = make("div", { className: "row actions" }, this.#clip.button, this.#verdict.element, this.deleteButton);
   element = make("li", {}, this.#picture, this.#text, this.#actions, this.#clip.element);
 
-  /** Without `onDelete`, the row has no such button. */
+  /** Without `onDelete`, the row has no Delete button. */
   constructor(onDelete) {
     [this.deleteButton.onclick, this.deleteButton.hidden] = [onDelete, !onDelete];
   }
 
   /**
-   * `isRecent` says whether the alert was fetched recently enough to stand for the present. Without it, the row
-   * says nothing of the present. `teachable` is the query that the alert's picture can be an example for, if any.
+   * `isRecent` is false if the alert was fetched too long ago. The row then does not claim that it is still open.
+   * `teachable` is the query for which the alert's image can be an example, if any.
    */
   show(alert, { isRecent, teachable }) {
     const { id, stream, value, snapshot } = alert;
@@ -66,7 +66,7 @@ function linesOf(alert, isRecent) {
   ];
 }
 
-/** Returns the badge for a second opinion. An alert whose rule asks for none has no `verified`. */
+/** Returns the badge for the verifier's answer. An alert whose rule has no verifier has no `verified`. */
 function opinionOf({ verified, rejected }) {
   if (rejected) return make("span", { className: "badge" }, "Rejected");
   if (verified === null) return make("span", { className: "badge unknown" }, "Not verified");

@@ -1,4 +1,4 @@
-// The alerts view: past alerts, newest first, with their pictures. Its filters are in the page's address.
+// The alerts view: past alerts, newest first, with their images. Its filters are in the page's address.
 
 import { element, keptParts, setChildren, setOptions, setText } from "../common/dom.js";
 import { every } from "../common/waiting.js";
@@ -14,7 +14,7 @@ import { Row, sourceName } from "./row.js";
 
 const REFRESH_MS = 2000;
 const SOURCES_MS = 10e3;
-const RECENT_MS = 6000; // for so long a reply stands for the present
+const RECENT_MS = 6000; // how long a reply counts as current
 const FILTERS = ["search", "stream", "query", "day", "rejected"];
 
 export class Timeline {
@@ -36,7 +36,7 @@ export class Timeline {
     this.#form.addEventListener("input", ({ target }) => {
       const filters = { ...this.#filters, [target.name]: target.value, ...(target.name === "stream" && { query: "" }) };
       const text = String(new URLSearchParams(Object.entries(filters).filter(([, value]) => value)));
-      // Back undoes a choice, but not each letter of a search.
+      // Each filter gets an entry in the browser's history, but each letter of a search does not.
       const isTyping = target.tagName === "INPUT" && this.#filters[target.name];
       history[isTyping ? "replaceState" : "pushState"](null, "", `#alerts${text && `?${text}`}`);
       this.showFilters(text);
@@ -57,7 +57,7 @@ export class Timeline {
       for (const video of element("timeline").querySelectorAll("video")) video.pause();
     });
     every(REFRESH_MS, signal, () => this.#history && this.#refresh());
-    every(REFRESH_MS / 2, signal, () => this.#history && this.#draw()); // "Now" must go while a request hangs
+    every(REFRESH_MS / 2, signal, () => this.#history && this.#draw()); // removes a stale "Now" even while a request hangs
     every(SOURCES_MS, signal, () => this.#loadSources());
   }
 
@@ -105,7 +105,7 @@ export class Timeline {
     const isLoaded = await this.#attempt((alerts) => alerts.refresh());
     if (isLoaded === undefined) return;
     this.#repliedAt = isLoaded ? Date.now() : -Infinity;
-    // New rows would push the others from under the eye or the pointer.
+    // New rows wait while the user is reading, since they would move the others.
     const isBeingRead = scrollY > 0 || element("timeline").matches(":hover, :focus-within, :has(video)");
     if (!isBeingRead || !this.#history.alerts.length) this.#history.admitArrived();
     this.#draw();
@@ -127,7 +127,7 @@ export class Timeline {
     ([...this.#rows.values()][place]?.deleteButton ?? element("timeline")).focus({ preventScroll: true });
   }
 
-  /** Does work on the history and shows its error. Returns whether it worked, or undefined if the filters have changed. */
+  /** Runs `work` on the list of alerts, and shows any error. Returns whether it worked, or undefined if the filters changed meanwhile. */
   async #attempt(work) {
     const alerts = this.#history;
     const error = await work(alerts).catch((failure) => failure);

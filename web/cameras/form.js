@@ -10,15 +10,15 @@ const FIELD_OF_PARAM = { name: "label", source: "source", username: "username", 
 const REMOVED = "This camera has been removed.";
 
 export class CameraForm {
-  /** Counts the saves. A reply that was asked for before the last one is out of date. */
+  /** Counts the saves. A reply to a request from before the last save is out of date. */
   saves = 0;
   #form = element("camera-form");
   #target = null;
   #stream = null; // the camera that is being edited
   #edits = new Map(); // by target: the fields that were changed and are not saved
-  #before = new Map(); // by target: what those fields, and the address, were when they were changed
+  #before = new Map(); // by target: the values that those fields and the address had before the edit
   #isRemoved = false;
-  #newId = null; // of a camera whose request got no reply, and which may therefore exist
+  #newId = null; // the id of a new camera whose request got no reply, so that it may exist already
   #isSaving = false;
   #isAwaited = false; // the camera has been saved, and is expected to go live
 
@@ -30,11 +30,11 @@ export class CameraForm {
       event.preventDefault();
       if (!this.#isSaving) this.#submit();
     });
-    // The fields hold secrets, so they are not stored. The browser asks before they are lost.
+    // The fields hold secrets, so they are not stored. Instead the browser warns before the page is left.
     addEventListener("beforeunload", (event) => this.#edits.size && event.preventDefault());
   }
 
-  /** Opens the form for a target, or closes it. A camera's form appears once `follow` has brought that camera. */
+  /** Opens the form for a target, or closes it. A camera's form appears once `follow` has been given that camera. */
   open(target = null) {
     if (target === this.#target) return;
     [this.#target, this.#stream, this.#isAwaited, this.#isRemoved] = [target, null, false, false];
@@ -43,7 +43,7 @@ export class CameraForm {
     if (target === NEW) this.#reveal();
   }
 
-  /** Takes all the cameras that there are. */
+  /** Updates the form from the service's list of streams. */
   follow(streams) {
     if (!this.#target?.startsWith("edit/")) return;
     const stream = streams.find(({ id }) => `edit/${id}` === this.#target);
@@ -62,7 +62,7 @@ export class CameraForm {
     return { ...valuesOf(this.#stream), ...this.#edits.get(this.#target) };
   }
 
-  /** A field that is changed back is no longer edited, and so follows the service again. */
+  /** Records an edit. A field that is changed back counts as unedited, and shows the service's value again. */
   #edit(name, value) {
     const [edits, present] = [{ ...this.#edits.get(this.#target) }, valuesOf(this.#stream)];
     const before = { ...(Object.keys(edits).length ? this.#before.get(this.#target) : present) };
@@ -70,7 +70,7 @@ export class CameraForm {
     edits[name] = value;
     if (value === before[name] && !this.#isSaving) delete edits[name];
     this.#setEdits(this.#target, edits, before);
-    this.#isAwaited = false; // the form must not close under the typing
+    this.#isAwaited = false; // the form must not close while the user is typing
     this.#draw();
   }
 
@@ -143,7 +143,7 @@ export class CameraForm {
     this.#showVerdict(text, { isTrouble: true, field });
   }
 
-  /** From now on the form edits the saved camera. */
+  /** Switches the form to editing the saved camera, and waits for that camera to go live. */
   #await(stream, hasLaterEdits) {
     [this.#target, this.#stream, this.#isAwaited] = [`edit/${stream.id}`, stream, !hasLaterEdits];
     if (location.hash.startsWith("#cameras/")) history.replaceState(null, "", `#cameras/${this.#target}`);

@@ -1,4 +1,4 @@
-// Converts between a camera and the values of its form, and saves those. The service alone parses addresses.
+// Converts between a camera and its form's values, and saves them. Only the service parses addresses.
 
 import { idFrom, nameOf } from "../common/words.js";
 import { FieldError, NEW_RULE } from "../questions/fields.js";
@@ -23,7 +23,7 @@ export function valuesOf(stream) {
   return { ...BLANK, label: nameOf(stream), source: source ?? "", username: username ?? "", verify_tls: String(verify_tls), rotate: String(rotate) };
 }
 
-/** Returns an id that no earlier camera had. Alerts, history and examples go by it, and outlast their camera. */
+/** Returns a new random id. A removed camera's alerts stay under its id, so an id must not be used twice. */
 export function newCameraId(values) {
   const ending = [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => (byte % 36).toString(36)).join("");
   return `${idFrom(values.label, [], "camera")}-${ending}`;

@@ -16,7 +16,7 @@ export class Tile {
   #reason = make("p", { className: "reason" });
   #answers = make("ul", { className: "answers" });
   #lines = new Map(); // by query
-  #outdated = new Set(); // the results that the stream had when it was last seen not to be live
+  #outdated = new Set(); // results from before the stream's last outage
   #open;
   #edit;
   #remove;
@@ -33,7 +33,7 @@ export class Tile {
     const head = make("header", {}, this.#name, this.#state, this.#edit, this.#remove);
     this.element = make("li", { className: "tile" }, screen, head, this.#answers);
     this.#canvas.addEventListener("resize", () => frame.style.setProperty("--ratio", this.#canvas.width / this.#canvas.height));
-    // Only what is in sight costs the service an encoding.
+    // Only a tile that is on the screen gets a preview, since the service has to encode each frame.
     this.#observer = new IntersectionObserver((entries) => {
       this.#watching?.abort();
       this.#watching = entries.at(-1).isIntersecting ? new AbortController() : null;
@@ -42,13 +42,13 @@ export class Tile {
     this.#observer.observe(this.element);
   }
 
-  /** `isRecent` says whether the stream's description is recent enough to stand for the present. */
+  /** `isRecent` is false if `stream` was fetched too long ago to be trusted. */
   show(stream, isRecent, models) {
     const [name, state] = [nameOf(stream), isRecent ? stream.state : "unknown"];
     const isLive = state === "live";
     setText(this.#name, (this.#name.title = name));
     [this.#open.ariaLabel, this.#edit.ariaLabel, this.#remove.ariaLabel] = ["Open", "Edit", "Remove"].map((verb) => `${verb} ${name}`);
-    this.#edit.hidden = stream.origin === "socket"; // saving would make it outlast its sender
+    this.#edit.hidden = stream.origin === "socket"; // saving would turn a temporary stream into a stored one
     this.#state.className = `badge ${state}`;
     setText(this.#state, stateText({ state }));
     setText(this.#reason, isRecent && !isLive ? (stream.reason ?? "") : "");

@@ -10,7 +10,7 @@ import { CameraForm } from "./form.js";
 import { Tile } from "./tile.js";
 
 const REFRESH_MS = 500;
-const RECENT_MS = 4000; // for so long a reply stands for the present
+const RECENT_MS = 4000; // how long a reply counts as current
 
 export class Wall {
   #form = new CameraForm();
@@ -30,7 +30,7 @@ export class Wall {
     });
     setText(element("wall-error"), "");
     every(REFRESH_MS, signal, () => this.#load(signal));
-    every(REFRESH_MS, signal, () => this.#draw()); // ages run on while a request hangs
+    every(REFRESH_MS, signal, () => this.#draw()); // keeps the ages up to date even while a request hangs
     followLeftovers(signal);
   }
 

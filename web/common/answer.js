@@ -1,4 +1,4 @@
-// A result with its age, which runs on this browser's clock whether or not the service still answers.
+// A result with its age. The age follows this browser's clock, so it grows even if the service is away.
 
 import { age, answerText } from "./words.js";
 
@@ -12,24 +12,24 @@ export class Answer {
     this.words = answerText(result, query);
     this.takenAt = Date.now() - ageMs;
     this.lastsMs = PATIENCE_MS + 2 * result.latency_ms.total + 1000 / (query.max_fps ?? Infinity);
-    if (this.isSkipped) this.lastsMs = Infinity; // no further result comes while that lasts
+    if (this.isSkipped) this.lastsMs = Infinity; // a skipped query sends no more results until it runs again
   }
 
   get isSkipped() {
     return this.result.finish === "skipped";
   }
 
-  /** Notes that the stream has been away since, so that the answer stays past when it is back. */
+  /** Marks the answer as old after an outage, so that it is not shown as current when the stream is back. */
   outdate() {
     if (!this.isSkipped) this.lastsMs = -Infinity;
   }
 
-  /** Whether the answer still stands for the present: its stream is live, and the next answer is not overdue. */
+  /** Whether the answer is current: its stream is live, and the next answer is not overdue. */
   isCurrent(isLive) {
     return isLive && Date.now() - this.takenAt < this.lastsMs;
   }
 
-  /** Whether the answer may be shown without its age. On a busy machine even the newest one is not. */
+  /** Whether the answer is new enough to be shown without its age. On a busy machine even the newest may not be. */
   get isRecent() {
     return Date.now() - this.takenAt < RECENT_MS;
   }

@@ -14,7 +14,7 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-/** Gives a select these options. It changes nothing if they are the same, which would close its open list. */
+/** Sets a select's options. It does nothing if they are the same, since a change would close its open list. */
 export function setOptions(select, options) {
   const wanted = make("select", {}, ...options);
   if (wanted.innerHTML !== select.innerHTML) select.replaceChildren(...options);
@@ -39,14 +39,14 @@ export function markField(form, name, note) {
 /** Returns a small button. */
 export const quietButton = (text, onclick, properties = {}) => make("button", { type: "button", className: "quiet", onclick, ...properties }, text);
 
-/** Gives `parent` these children. Those that it already has stay in place, and so keep the focus and their pictures. */
+/** Sets `parent`'s children. Those that it already has are not moved, so they keep their focus and their images. */
 export function setChildren(parent, children) {
   const wanted = new Set(children);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
   children.forEach((child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at]));
 }
 
-/** Returns a Map with a part for each item, by its key. Parts come from the `former` Map, or else from `makePart`. */
+/** Returns a Map from each item's key to its part of the page. It reuses those in `former`, and makes the rest with `makePart`. */
 export function keptParts(former, items, keyOf, makePart) {
   return new Map(items.map((item) => [keyOf(item), former.get(keyOf(item)) ?? makePart(item)]));
 }

@@ -1,10 +1,10 @@
-// Moves marks' labels apart and into the picture, so that each can be read.
+// Moves the labels of boxes and points apart and into the image, so that each can be read.
 
 const GAP = 1; // pixels between labels
 const POINT = 18; // pixels that are kept free around an obstacle without a size, such as a handle
-const cost = ([across, down]) => Math.hypot(across, down > 0 ? 2 * down : down); // below, a label hides its object
+const cost = ([across, down]) => Math.hypot(across, down > 0 ? 2 * down : down); // moving down costs double, since the label then hides its object
 const steps = (most) => Array.from({ length: 2 * most + 1 }, (_, at) => at - most);
-// The moves to try, the nearest first: across in quarters of a label's width, and down in its heights.
+// The moves to try, nearest first. A step across is a quarter of the label's width, and a step down is its height.
 const MOVES = steps(8).flatMap((across) => steps(10).map((down) => [across, down])).sort((a, b) => cost(a) - cost(b));
 
 /** Puts each label above its mark, or at the nearest free place. Earlier marks go first, and none covers an obstacle. */
@@ -20,7 +20,7 @@ export function spreadLabels(marks, obstacles = []) {
   const within = (value, most) => Math.max(Math.min(value, most), 0);
   marks.forEach(({ style, firstChild }, at) => {
     const { width, height } = sizes[at];
-    const [left, top] = [(parseFloat(style.left) * picture.width) / 100, (parseFloat(style.top) * picture.height) / 100]; // where a glide ends
+    const [left, top] = [(parseFloat(style.left) * picture.width) / 100, (parseFloat(style.top) * picture.height) / 100]; // the mark's position at the end of its CSS transition
     const moved = ([across, down]) => ({ x: within(left + (across * width) / 4, picture.width - width), y: within(top + GAP + (down - 1) * height, picture.height - height), width, height });
     const place = moved(MOVES.find((move) => isFree(moved(move), taken)) ?? MOVES[0]);
     taken.push(place);

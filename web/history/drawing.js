@@ -4,7 +4,7 @@ import { element, make, setText } from "../common/dom.js";
 import { duration, percent } from "../common/words.js";
 import { hourlyCounts, namedStates } from "./series.js";
 
-const LEAST_SHARE = 0.08; // a visit of seconds would not show in a bar of an hour
+const LEAST_SHARE = 0.08; // the least height of a bar, or a few seconds in an hour would not show
 
 export function drawSummary(summary, query, period) {
   const states = namedStates(summary, query);
@@ -14,7 +14,7 @@ export function drawSummary(summary, query, period) {
 }
 
 function drawStates(buckets, states, period) {
-  // "No" and "none" go on top, so that what was seen rises from the axis.
+  // "No" and "none" are stacked on top, so that the other answers start at the axis.
   const order = [...states.keys()].sort((one, other) => isNothing(states[one]) - isNothing(states[other]));
   const bars = buckets.map(({ start, end, seconds }) => {
     const whole = sum(seconds);
@@ -31,7 +31,7 @@ function drawHours({ hours, crossings }, { title, series }, period) {
   const numbers = hours.map((hour) => series.map(({ of }) => of(hour)));
   const most = Math.max(0, ...numbers.map(sum));
   const bars = hours.map(({ start, end }, at) => ({ start, end, heights: numbers[at].map((number) => number / most) }));
-  element("history-hourly").hidden = most === 0 || (period.span === "hour" && !crossings); // which only this chart has
+  element("history-hourly").hidden = most === 0 || (period.span === "hour" && !crossings); // a single hour needs this chart only for crossings
   drawBars(element("history-hours"), bars, series, period, 0.15);
   setText(element("history-hours-title"), title);
   setText(element("history-most"), `highest: ${most.toLocaleString("en")}`);
@@ -41,7 +41,7 @@ function drawHours({ hours, crossings }, { title, series }, period) {
   element("history-hour-rows").replaceChildren(...rows.filter(Boolean));
 }
 
-/** Stacks each bar's `heights`, which are parallel to `series`. `margin` is the share of a bar's width that stays empty. */
+/** Draws stacked bars. A bar's `heights` has one value for each series. `margin` is the share of its width that stays empty. */
 function drawBars(svg, bars, series, period, margin) {
   const outlines = series.map(() => "");
   for (const { start, end, heights } of bars) {

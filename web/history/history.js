@@ -12,8 +12,8 @@ const TIME_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 export class AnswerHistory {
   #span = element("history-span");
-  #back = 0; // spans before the present one
-  #isChosen = false; // until the user chooses a period, the history's length does
+  #back = 0; // how many hours, days or weeks before the present one is shown
+  #isChosen = false; // until the user chooses a period, it depends on how much history there is
   #stream;
   #query;
   #requests = 0;
@@ -25,7 +25,7 @@ export class AnswerHistory {
     element("history-later").addEventListener("click", () => this.#move(-1));
   }
 
-  /** Shows a camera's query. Without either, the panel goes. It asks the service only now and then. */
+  /** Shows the history of a camera's query, or hides the panel if either is missing. Most calls make no request. */
   show(stream, query) {
     const isAnother = stream !== this.#stream || query?.id !== this.#query?.id || query?.prompt !== this.#query?.prompt;
     [this.#stream, this.#query] = [stream, query];
@@ -37,7 +37,7 @@ export class AnswerHistory {
     if (stream && query && performance.now() > this.#nextLoadAt) this.#load();
   }
 
-  /** Goes back by `steps` spans. With 0 it goes to the present one. */
+  /** Goes back by `steps` hours, days or weeks. With 0 it returns to the present. */
   #move(steps) {
     [this.#back, this.#isChosen] = [steps && Math.max(0, this.#back + steps), true];
     this.#restart();
@@ -67,7 +67,7 @@ export class AnswerHistory {
     const isEmpty = !summary.states.length;
     const first = summary.buckets.find(({ seconds }) => seconds.some(Boolean));
     if (!this.#isChosen && period.span === "day" && first && new Period("hour", 0).place(first.start) >= 0) {
-      this.#span.value = "hour"; // in a day's chart it would be a sliver
+      this.#span.value = "hour"; // less than an hour of history would hardly show in a day's chart
       return this.#load();
     }
     element("history").hidden &&= isEmpty && !summary.recording;

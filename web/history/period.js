@@ -1,11 +1,11 @@
-// An hour, or a day or a week of this browser's calendar.
+// The period that the history shows: an hour, or a day or a week in this browser's time zone.
 
 const pad = (number) => String(number).padStart(2, "0");
 const HOUR_MS = 3600e3;
-const SLOT_MS = 300e3; // the finest that the service sums
+const SLOT_MS = 300e3; // the shortest interval that the service summarises
 
 export class Period {
-  /** `span` is "hour", "day" or "week". It ends `back` such spans before the present one does. */
+  /** `span` is "hour", "day" or "week". `back` is how many of those it lies before the present one. */
   constructor(span, back) {
     this.span = span;
     const [now, days] = [new Date(), span === "week" ? 7 : 1];
@@ -14,7 +14,7 @@ export class Period {
     [this.since, this.until] = span === "hour" ? [new Date(end - HOUR_MS), new Date(end)] : [midnight(0), midnight(days)];
   }
 
-  /** The parameters that ask for it. The service's hours follow the offset of `since`. */
+  /** The request's parameters for this period. The service starts its hours by the UTC offset of `since`. */
   get parameters() {
     return { since: withOffset(this.since), until: withOffset(this.until) };
   }
@@ -25,7 +25,7 @@ export class Period {
     return format.formatRange(this.since, clock ? this.until : this.until - 1);
   }
 
-  /** A label for the start of each of its equal parts. */
+  /** The labels of the time axis, evenly spaced. */
   get ticks() {
     const parts = this.span === "week" ? 7 : 4;
     const at = (part) => new Date(+this.since + (part * (this.until - this.since)) / parts);
@@ -33,7 +33,7 @@ export class Period {
     return Array.from({ length: parts }, (_, part) => label(part));
   }
 
-  /** Returns how far into it a time is, from 0 to 1. */
+  /** Returns how far into the period a time is, from 0 to 1. */
   place(time) {
     return (Date.parse(time) - this.since) / (this.until - this.since);
   }

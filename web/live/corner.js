@@ -1,4 +1,4 @@
-// Shows this device's video in a corner while it is being sent from behind another view.
+// Shows this device's video in a corner while it is being sent and another view is open.
 
 import { element } from "../common/dom.js";
 
@@ -6,7 +6,7 @@ const video = element("camera");
 
 export const hasOwnVideo = () => Boolean(video.srcObject || video.src);
 
-/** The video itself moves, since a browser may pause one that is hidden. */
+/** Moves the video element itself, since a browser may pause a hidden video. */
 export function showInCorner(isShown) {
   const place = element(isShown ? "corner" : "screen");
   if (video.parentElement !== place) place.prepend(video);

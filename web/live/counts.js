@@ -1,8 +1,8 @@
-// The counts of the questions' lines.
+// Counts the crossings of the questions' lines.
 
 import { load, store } from "../common/stored.js";
 
-/** For one of the service's streams, which keeps them itself. */
+/** The counts of one of the service's streams. The service keeps them. */
 export class ServiceCounts {
   #counts = new Map(); // by query
 
@@ -15,7 +15,7 @@ export class ServiceCounts {
   }
 }
 
-/** For this tab's own stream. That ends with each reload, and the service's counts with it, so the browser counts. */
+/** The counts of this tab's own stream. The browser keeps them, since a reload ends the stream and the service's counts. */
 export class OwnCounts {
   #questions;
   #fileName;

@@ -1,13 +1,13 @@
 // Lets the pointer drag out a crop: the part of the frame that a question is about.
 
-const SMALLEST = 0.02; // anything less is a click
+const SMALLEST = 0.02; // a smaller drag counts as a click
 
 /** Calls `onChange` with each new crop, or with undefined for the whole frame. Returns a function that shows a crop. */
 export function followCrop(stage, onChange) {
   const toggle = document.querySelector("#cropping");
   const outline = document.querySelector("#crop");
   let start;
-  let present; // the question's crop, which stays unless a drag ends in another
+  let present; // the question's crop, which is shown again if a drag makes no new one
 
   function show(crop) {
     outline.hidden = !crop;

@@ -17,7 +17,7 @@ const SILENCE_MS = 6000;
 /** `view` has `onEvent(event, sentMsAgo)`, `onStream(stream)` and `onClose()`. */
 export async function sendOwnVideo(source, questions, view, health, signal) {
   const camera = new Camera(source, signal);
-  questions.streamId = null; // not the former source's
+  questions.streamId = null; // so that nothing is sent to the former source's stream meanwhile
   const id = await ownStreamId(source);
   if (signal.aborted) return;
   questions.streamId = id;
@@ -31,7 +31,7 @@ export async function sendOwnVideo(source, questions, view, health, signal) {
 }
 
 export function followStream(id, questions, view, signal) {
-  // A socket to an unknown id would make the stream anew.
+  // Check that the stream exists first, since a socket to an unknown id would create it again.
   async function exists() {
     const stream = await questions.sync();
     if (signal.aborted) return false;
@@ -54,9 +54,9 @@ export function followStream(id, questions, view, signal) {
   poll(() => socket.open, questions, socket, view, signal);
 }
 
-/** Keeps the questions and the stream in step, and replaces a socket that is silent although the stream goes on. */
+/** Polls the stream to keep the questions in sync. Reconnects a socket that is silent although the stream has news. */
 async function poll(isConnected, questions, socket, view, signal) {
-  let progress; // the stream's, when the socket was last known to work
+  let progress; // the stream's state and number of results when the socket last worked
   let nextAt = 0;
   await every(100, signal, async () => {
     if (!isConnected()) nextAt = 0;

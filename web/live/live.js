@@ -37,12 +37,12 @@ export class Live {
   #history = new AnswerHistory();
   #camera; // the id of the service's stream that is shown, if it is one
   #wanted = null; // the id of the question to select once the list has it
-  #lists = new Map([[undefined, new OwnQuestions()]]); // by stream; a list goes on sending after its view is left
+  #lists = new Map([[undefined, new OwnQuestions()]]); // by stream; a list keeps sending its edits after the user leaves its view
   #questions;
   #health;
-  #state = null; // the stream's, or null without a connection
+  #state = null; // the stream's state, or null without a connection
   #alerting = new Set();
-  #counts; // of lines
+  #counts; // the lines' counts of crossings
   #sentMsAgo = new WeakMap(); // by result
   #drawn = {}; // the question and the answers that are on the screen
   #isDrawDue = false;
@@ -86,7 +86,7 @@ export class Live {
     if (event.type === "status") this.#setState(event.state);
     else if (event.type === "tracks") this.#tracks.take(event);
     else if (event.type === "alert" && event.state === "started") this.#alerting.add(event.query);
-    else if (event.type === "alert" && !event.object) this.#alerting.delete(event.query); // another object's may be open
+    else if (event.type === "alert" && !event.object) this.#alerting.delete(event.query); // one object's alert may end while another's is still open
     else if (event.type === "token") question?.takeToken(event);
     else if (event.type === "error" && question) question.takeError(event);
     else if (event.type === "error" && !event.query && !isHandledElsewhere(event)) setText(element("error"), plainly(event));
@@ -99,7 +99,7 @@ export class Live {
     this.#drawSoon();
   }
 
-  /** Takes from a stream's description what its events have not brought. */
+  /** Updates the view from a polled description of the stream, which covers any events that were missed. */
   onStream(stream) {
     const { alerting, latest, counts, errors } = stream;
     this.#alerting = new Set(alerting);
@@ -124,7 +124,7 @@ export class Live {
     for (const question of this.#questions.all) question.partial = null;
   }
 
-  /** What was answered before or during an outage stays past after it. */
+  /** During an outage, marks all answers as old, so that they are not shown as current afterwards. */
   #outdateAnswers() {
     if (this.#state && this.#state !== "live") for (const { answer } of this.#questions.all) answer?.outdate();
   }
@@ -140,7 +140,7 @@ export class Live {
     this.#drawAnswers();
   }
 
-  /** Events may come faster than the screen is painted. */
+  /** Draws at most once for each screen refresh, since events may come faster. */
   #drawSoon() {
     if (!this.#isDrawDue) requestAnimationFrame(() => this.#drawAnswers());
     this.#isDrawDue = true;
@@ -152,7 +152,7 @@ export class Live {
     const [isLive, { models }] = [isLiveFor(selected), this.#health];
     const current = all.map((question) => (question.answer?.isCurrent(isLiveFor(question)) ? question.answer.result : undefined));
     this.#isDrawDue = false;
-    if (element("live-view").hidden) return; // the webcam goes on behind another view
+    if (element("live-view").hidden) return; // the webcam keeps sending while another view is open
     element("overlay").hidden = this.#state !== "live";
     this.#overlay.show(selected, isLive, this.#waitText(selected), models);
     this.#cards.show(this.#questions, this.#alerting, this.#counts, isLiveFor);
@@ -182,7 +182,7 @@ export class Live {
   }
 }
 
-/** The sender expects to be replaced by its own peer, and the list of questions finds out which query was refused. */
+/** Errors that need no message here. `sender_busy` is normal once WebRTC takes over, and the list shows refused queries. */
 const isHandledElsewhere = ({ code, frame }) => code === "sender_busy" || (/^(bad_query|limit_)/.test(code) && frame === undefined);
 
 const ageOf = (result) => Math.max(result.latency_ms.total, sinceMs(result.time));

@@ -31,7 +31,7 @@ export class Overlay {
     this.#keepHeight(question.id + question.wording);
   }
 
-  /** On a phone the box is above the form, which would jump with each answer if the box could shrink. */
+  /** Keeps the box from shrinking. On a phone it is above the form, which would otherwise jump with each answer. */
   #keepHeight(asked) {
     const isBelowVideo = getComputedStyle(this.#box).position === "static";
     this.#box.style.minHeight = isBelowVideo && asked === this.#asked ? `${this.#box.offsetHeight}px` : "";
@@ -39,7 +39,7 @@ export class Overlay {
   }
 }
 
-/** Says who answered, if the service has a choice, and what teaching did to the answer. */
+/** Says which model answered, if the service has several, and whether examples changed the answer. */
 function originText(result, models) {
   const { model, taught, unfamiliar } = result;
   const hasChoice = models.talking.length > 1 || models.remote.length > 0;

@@ -25,7 +25,7 @@ export class Picker {
     for (const button of document.querySelectorAll(".open-file")) button.addEventListener("click", () => chooser.click());
     element("camera-retry").addEventListener("click", () => onChoice({ deviceId: this.#presentDeviceId }));
     this.#select.addEventListener("focus", () => this.show(this.#chosen)); // cameras may have been added elsewhere
-    // Cameras have names only once one of them is allowed.
+    // The browser names the cameras only after the user has allowed one.
     element("camera").addEventListener("loadedmetadata", () => this.show(this.#chosen));
     navigator.mediaDevices?.addEventListener("devicechange", () => this.show(this.#chosen));
   }

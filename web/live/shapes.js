@@ -4,7 +4,7 @@ import { element, make, setText } from "../common/dom.js";
 import { pointsText, takes, toPoints, unlessWrong } from "../questions/fields.js";
 
 const SMALLEST = 0.02; // any shorter drag is a click
-const LABEL_OFFSET = 0.01; // of the picture. The style sheet moves a label on by its own size, clear of the handle
+const LABEL_OFFSET = 0.01; // a share of the image. The style sheet shifts a label further by its own size, clear of the handle
 const HELP = {
   zone: "Drag a rectangle on the picture.",
   line: "Drag from one end of the line to the other.",
@@ -35,7 +35,7 @@ export class Shapes {
     element("turn-line").addEventListener("click", () => this.#change("line", this.#own.line.toReversed()));
     const layer = element("handles");
     layer.addEventListener("pointerdown", (event) => {
-      event.stopPropagation(); // or it would start a crop too
+      event.stopPropagation(); // otherwise the drag would also start a crop
       this.#drag = this.#dragFrom(this.#pointOf(event), event.target.handle);
       layer.setPointerCapture(event.pointerId);
     });
@@ -58,7 +58,7 @@ export class Shapes {
     });
   }
 
-  /** `countsOf(id)` gives the counts of a question's accepted line. */
+  /** `countsOf(id)` returns the counts of a question's line, as the service has accepted it. */
   show({ all, selected }, countsOf) {
     const { fields, accepted } = selected;
     const [zone, line] = ["zone", "line"].map((name) => unlessWrong(() => toPoints(fields, name)));
@@ -122,7 +122,7 @@ export class Shapes {
     element("handles").replaceChildren(...(this.#tool ? [] : ["zone", "line"].flatMap((name) => this.#handles(name, own[name]))));
   }
 
-  /** Returns a label for each side of a line, with the count of those who have crossed to that side. */
+  /** Returns a label for each side of a line, with the number of crossings to that side. */
   #sideLabels({ line: [start, end], counts }) {
     const [across, down] = [end[0] - start[0], end[1] - start[1]];
     return Object.entries({ in: 1, out: -1 }).map(([direction, sign]) => {

@@ -1,4 +1,4 @@
-// Draws tracked objects over the picture: a box that glides with each, its id, its anchor, its trail and the answers about it.
+// Draws tracked objects over the video: each one's moving box, id, anchor and trail, and the answers about it.
 
 import { element, make, setText } from "../common/dom.js";
 import { spreadLabels } from "../common/labels.js";
@@ -8,7 +8,7 @@ const CURRENT_MS = 2000; // older tracks are not shown
 const TRAIL_MS = 1500;
 const LONGEST_GLIDE_MS = 120;
 const LONGEST_ANSWER = 40; // characters
-const COLOURS = ["#2ee6a8", "#ff9ec7", "#8fd3ff", "#ffb066", "#d0b3ff", "#d4f25a", "#f2f2f2"]; // tie a label that had to move to its box
+const COLOURS = ["#2ee6a8", "#ff9ec7", "#8fd3ff", "#ffb066", "#d0b3ff", "#d4f25a", "#f2f2f2"]; // a box and its label share a colour, since the label may be moved
 
 export class Tracks {
   #stage;
@@ -29,7 +29,7 @@ export class Tracks {
     this.#newest.clear();
   }
 
-  /** Returns whether a query's objects are drawn here, so that its results' boxes need not be. */
+  /** Returns whether a query's tracks are drawn here. If so, the boxes of its results need not be drawn. */
   has(id) {
     return performance.now() - this.#newest.get(id)?.at < CURRENT_MS;
   }

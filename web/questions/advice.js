@@ -1,4 +1,4 @@
-// Finds what the service would accept although it is probably not what was meant.
+// Finds likely mistakes in queries that the service would accept.
 
 import { isObject } from "./fields.js";
 
@@ -58,7 +58,7 @@ function ruleDoubt({ kind, model, schema, max_objects = MOST_OBJECTS, alert: rul
   return isEcho ? { field: "verify", message: "The same model gets the same question again. Choose another model, or give it other words." } : undefined;
 }
 
-/** Yields the reasons why no value under the schema can be `wanted`. The service also compares a value's JSON text. */
+/** Yields the reasons why no answer that fits the schema can equal `wanted`. As in the service, a value's JSON text matches too. */
 function* mismatches(wanted, schema, what) {
   if (!isObject(schema)) return;
   const matches = (value) => [JSON.stringify(value), JSON.stringify(JSON.stringify(value))].includes(JSON.stringify(wanted));

@@ -1,4 +1,4 @@
-// The questions on one of the service's streams. Others rely on them, so they change only on Save.
+// The questions on one of the service's streams. Other people may rely on them, so they change only on Save.
 
 import { QuestionList } from "./list.js";
 import { Question } from "./question.js";

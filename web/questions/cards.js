@@ -64,7 +64,7 @@ export class Cards {
   }
 }
 
-/** Returns the words that the answer is to. Only a question that is not running goes by what is typed. */
+/** Returns a card's title: the running question's words, or the typed ones if it is not running yet. */
 function titleOf({ accepted, fields: { kind, question } }) {
   return questionText(accepted ?? { kind, prompt: kind === "caption" ? undefined : question.trim() || "New question" });
 }

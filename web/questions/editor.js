@@ -13,7 +13,7 @@ export class Editor {
   #inputs = [...this.#form.querySelectorAll("input, select, textarea")];
   #list;
   #shown = {}; // the question and revision whose fields the form holds
-  #questionOfKind = {}; // what the question was when each kind was left
+  #questionOfKind = {}; // by kind, the question's text when the user switched to another kind
 
   constructor() {
     this.#form.addEventListener("input", ({ target }) => {
@@ -44,7 +44,7 @@ export class Editor {
     this.#list.edit(changes, how);
   }
 
-  /** Shows the list's selected question. It leaves the inputs alone while they are what is being typed. */
+  /** Shows the list's selected question. The inputs are not overwritten with the user's own typing. */
   show(list, models) {
     const question = (this.#list = list).selected;
     this.#offerLinks(list, question);
@@ -80,7 +80,7 @@ export class Editor {
     }
   }
 
-  /** Lists the models for the question, its description and its second opinion. */
+  /** Lists the models for the question, its alert's description and its verifier. */
   #offerModels(models, fields) {
     const choices = { model: locates(fields) ? models.locating : models.talking, describe_model: models.talking, verify: models.talking };
     const usual = { model: models.nameFor({ kind: fields.kind }), describe_model: "default" };
@@ -90,7 +90,7 @@ export class Editor {
     }
   }
 
-  /** Fills a select. Its first option has no value, and what is `chosen` stays although it is no longer on offer. */
+  /** Fills a select, starting with an empty option labelled `without`. `chosen` is listed even if it is not in `options`. */
   #offer(name, without, options, chosen, chosenLabel) {
     const unlisted = chosen && !options.some(({ value }) => value === chosen) ? [new Option(chosenLabel, chosen)] : [];
     setOptions(this.#form.elements[name], [new Option(without, ""), ...options, ...unlisted]);

@@ -22,7 +22,7 @@ const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
 const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0 };
 const CLIP_DEFAULTS = { before_s: 5, after_s: 5 };
 const VERIFY_DEFAULTS = { timeout_s: 60, retry_s: 10 };
-/** The field that must be set for each of these to mean anything. */
+/** Maps a field to the field that switches it on. */
 const SWITCH_OF = {
   describe_prompt: "describe",
   describe_model: "describe",
@@ -46,7 +46,7 @@ export class FieldError extends Error {
 }
 
 export const takes = (kind, field) => (KINDS_OF[field] ?? KINDS).includes(kind);
-/** Returns whether a field means anything, given the others. */
+/** Returns whether a field applies, given the values of the others. */
 export function applies(fields, name) {
   const hasLine = takes(fields.kind, "line") && fields.line.trim() !== "";
   if (name in SWITCH_OF) return Boolean(fields[SWITCH_OF[name]]);
@@ -102,7 +102,7 @@ export function toPoints(fields, name) {
   return numbers.flatMap((x, at) => (at % 2 ? [] : [[x, numbers[at + 1]]]));
 }
 
-/** Returns the query without an id. What the form has no field for is taken from `former`. Throws a FieldError. */
+/** Returns the query, without an id. Keys that the form has no field for are copied from `former`. Throws a FieldError. */
 export function toQuery(fields, former) {
   const { kind } = fields;
   const { id, alert, ...given } = former?.kind === kind ? former : {};
@@ -129,7 +129,7 @@ export function toCrop(fields) {
   return edges.some(([edge, value]) => value !== EDGES[edge]) ? crop : undefined;
 }
 
-/** Returns what `convert` does, or undefined if a field is wrong. */
+/** Returns the result of `convert`, or undefined if a field is wrong. */
 export function unlessWrong(convert) {
   try {
     return convert();
@@ -151,7 +151,7 @@ function fingerprint(query) {
   return JSON.stringify([rest, rule, verify, clip].map(sorted));
 }
 
-/** Returns the probability of yes at which the rule turns. */
+/** Returns the rule's threshold as a probability of yes. */
 export function yesThreshold({ threshold, alert, when }) {
   return alert && when === "false" ? 1 - threshold : Number(threshold);
 }
@@ -174,7 +174,7 @@ function ruleFields(rule) {
   };
 }
 
-/** Returns a field for each of the defaults. It is empty where the number is the default one. */
+/** Returns the form's text for each number in `defaults`. It is empty if the number has its default value. */
 function numberFields(numbers, defaults) {
   return Object.fromEntries(Object.entries(defaults).map(([name, usual]) => [name, String(numbers[name] === usual ? "" : (numbers[name] ?? ""))]));
 }

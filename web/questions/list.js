@@ -8,7 +8,7 @@ import { fieldOf } from "./fields.js";
 import { Question } from "./question.js";
 import { StoredQuestions } from "./storage.js";
 
-/** `OwnQuestions` and `CameraQuestions` say when an edit is sent, and who is right when page and service differ. */
+/** The base of `OwnQuestions` and `CameraQuestions`, which decide when an edit is sent, and whether the page or the service wins a conflict. */
 export class QuestionList {
   all;
   selected;
@@ -21,8 +21,8 @@ export class QuestionList {
   hasSource = false;
   onChange = () => {};
   #stored;
-  #refusal = null; // of a removal, as `{question, message, queries}`
-  #turn = Promise.resolve(); // requests take turns, so that an old reply never overrules a newer one
+  #refusal = null; // the last removal that the service refused, as `{question, message, queries}`
+  #turn = Promise.resolve(); // requests run one at a time, so that an old reply never replaces a newer one
 
   constructor(storageName, firstQueries = []) {
     this.#stored = new StoredQuestions(storageName);
@@ -39,13 +39,13 @@ export class QuestionList {
     return this.all.find((question) => question.id === id);
   }
 
-  /** Returns why a question could not be removed, until the queries change or the user goes on to another. */
+  /** Returns why a question could not be removed. That is forgotten when the queries change or another is selected. */
   refusalOf(question) {
     const refusal = this.#refusal;
     return refusal?.question === question && refusal.queries === JSON.stringify(this.acceptedQueries) ? refusal.message : undefined;
   }
 
-  /** Selects a question, or without one a new question. */
+  /** Selects a question. Without an argument, it starts a new one. */
   select(question) {
     this.#refusal = null;
     this.selected = question ?? this.#addBlank();
@@ -89,7 +89,7 @@ export class QuestionList {
     this.sync();
   }
 
-  /** Sends what is due, and resolves to the stream as it then is. It resolves to the error if there is no such reply. */
+  /** Sends the pending edits. Resolves to the stream's description, or to the error if a request fails. */
   sync() {
     return (this.#turn = this.#turn.then(async () => {
       try {
@@ -131,7 +131,7 @@ export class QuestionList {
     }
   }
 
-  /** Drops blank questions but for the selected one, stores the list, and has it drawn. */
+  /** Drops blank questions except the selected one, stores the list, and calls `onChange`. */
   changed() {
     const isKept = (question) => !question.isBlank || question.confirmed || question === this.selected;
     this.all = this.all.filter(isKept);

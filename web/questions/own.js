@@ -1,4 +1,4 @@
-// The questions on this device's camera or file. They live in the browser, and follow the typing.
+// The questions on this device's camera or file. They are stored in the browser, and edits are sent as the user types.
 
 import { RequestError } from "../service/http.js";
 import { isSameQuery } from "./fields.js";
@@ -6,7 +6,7 @@ import { QuestionList } from "./list.js";
 import { StoredQuestions } from "./storage.js";
 
 const TYPING_PAUSE_MS = 600;
-const TAKING_MS = 5000; // how long the service is given to take the list that the socket sent
+const TAKING_MS = 5000; // how long to wait for the service to apply the list that the socket sent
 const FIRST_QUERY = { id: "q1", kind: "ask", prompt: "What is in this image?" };
 const STORAGE_NAME = "questions";
 
@@ -22,7 +22,7 @@ export class OwnQuestions extends QuestionList {
     for (const question of this.all) if (question.isEdited && !question.needsConfirmation) question.confirm();
   }
 
-  /** Each half-typed wording of a rule could start an alert, so a rule's wording waits for Save. */
+  /** A half-typed question could start an alert, so typed edits of a question with a rule are sent only on Save. */
   edit(changes, how) {
     const question = this.selected;
     const isUnfinished = how === "typed" || how === "reworded" || (question.needsConfirmation && how !== "starter");
@@ -40,15 +40,15 @@ export class OwnQuestions extends QuestionList {
     return this.acceptedQueries;
   }
 
-  /** Holds single writes back until the socket's list has arrived. One that came first would end the others' alerts. */
+  /** Delays writes of single queries until the service has the socket's list. An earlier write would end the other queries' alerts. */
   follow({ queries }) {
     const isOnItsWay = !queries.length && this.acceptedQueries.length && performance.now() - this.#listSentAt < TAKING_MS;
     if (isOnItsWay) throw new RequestError(0);
   }
 
-  /** A restarted service refuses the whole list for one query that it no longer takes. The others then go singly. */
+  /** Sends missing queries one by one, since a restarted service refuses the whole list if one query is no longer valid. */
   async repair(stream) {
-    // A query comes after those that it names.
+    // A query is sent after those that its `when` and `each` name.
     const depth = (query) => (query ? 1 + Math.max(...[query.when, query.each].map((id) => depth(id && this.find(id)?.accepted))) : 0);
     for (const question of this.all.toSorted((one, other) => depth(one.accepted) - depth(other.accepted))) {
       const { id, accepted, isBeingRemoved } = question;

@@ -10,15 +10,15 @@ const HISTORY_MS = 120e3;
 
 export class Question {
   id = null;
-  /** Tells the question from others while it has no id. */
+  /** Identifies the question while it has no id. */
   draft = Math.random().toString(36);
   /** The editor's values, as they are typed. */
   fields = BLANK;
   /** The query that waits to be sent, or is on its way. */
   confirmed = null;
-  /** The query that the service runs. Answers are to this one. */
+  /** The query that the service runs, which the answers belong to. */
   accepted = null;
-  /** Whether the fields hold an alert's wording that has not been confirmed. */
+  /** Whether a question with a rule has typed edits that wait for Save. */
   needsConfirmation = false;
   isBeingRemoved = false;
   /** Why the fields were not accepted, as `{field, message}`. */
@@ -27,7 +27,7 @@ export class Question {
   conflict = null;
   /** Counts the times that the fields were replaced by something other than the editor. */
   revision = 0;
-  /** Whether the fields hold another question, and no rewording of the accepted one. */
+  /** Whether the fields hold a different question, rather than a rewording of the accepted one. */
   isAnother = false;
 
   answer = null;
@@ -48,7 +48,7 @@ export class Question {
     return new Question({ id: query.id, accepted: query, fields: toFields(query) });
   }
 
-  /** Returns what outlasts a reload. */
+  /** Returns the state that is stored for a reload. */
   toJSON() {
     const { id, draft, fields, accepted, needsConfirmation, problem, conflict } = this;
     return { id, draft, fields, accepted, needsConfirmation, problem, conflict };
@@ -71,7 +71,7 @@ export class Question {
     return !this.isBlank && !isSameQuery(this.typed, this.accepted);
   }
 
-  /** Whether the answer has no probability, so that a rule goes by the value and its threshold means nothing. */
+  /** Whether the answer has no probability. A rule then uses only the value, and its threshold has no effect. */
   get ignoresThreshold() {
     const { kind, value = null, probability } = this.answer?.result ?? {};
     if (value === null || this.accepted.each) return false;
@@ -85,7 +85,7 @@ export class Question {
     return JSON.stringify(asked);
   }
 
-  /** Makes the fields the next query to send, or notes what is wrong with them. */
+  /** Queues the query in the fields for sending, or records what is wrong with them. */
   confirm() {
     try {
       this.confirmed = toQuery(this.fields, this.accepted);
@@ -111,7 +111,7 @@ export class Question {
     [this.warning, this.isAnother] = [null, false];
   }
 
-  /** Takes over the service's present query, or null if it has none. An edit that was made here is kept. */
+  /** Adopts the service's present query, which is null if it has none. A local edit is kept. */
   follow(query) {
     if (query ? isSameQuery(query, this.accepted) : !this.accepted) return;
     const [wasEdited, isOurs] = [this.isEdited, isSameQuery(query, this.confirmed)];
@@ -126,7 +126,7 @@ export class Question {
     }
   }
 
-  /** Takes a result, unless it is to another wording. `ageMs` is how old its frame is. */
+  /** Stores a result, unless it answers another wording. `ageMs` is how old its frame is. */
   takeResult(result, ageMs) {
     const query = this.accepted;
     if (query?.kind !== result.kind || query.prompt !== (result.prompt ?? undefined)) return;

@@ -28,10 +28,10 @@ const BEGINNINGS = [
   { kind: "json", question: "Describe this image in JSON.", schema: JSON.stringify(SCHEMA, null, 1) },
 ];
 
-/** Returns the model to keep for another kind. Few models both answer in words and find objects. */
+/** Returns the model to keep when the kind changes. It is reset between text and object kinds, since few models do both. */
 export const modelFor = (fields, kind) => (locates(fields) === locates({ kind }) ? fields.model : "");
 
-/** Returns the changes to `fields` for another kind. Typed words are carried over to a kind that takes the same sort. */
+/** Returns the changes to `fields` for another kind. Typed text is kept if the new kind takes the same sort of text. */
 export function changeKind(fields, kind, formerQuestion) {
   const beginning = BEGINNINGS.find((each) => each.kind === kind) ?? {};
   const isTyped = fields.question && !BEGINNINGS.some(({ question }) => question === fields.question);

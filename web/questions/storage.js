@@ -16,7 +16,7 @@ export class StoredQuestions {
     return questionsIn(loadShared(this.#name));
   }
 
-  /** Returns `{questions, selected}`: this tab's questions and those that others have added. It is undefined at first. */
+  /** Returns `{questions, selected}`: this tab's questions and those that other tabs have added. Undefined if nothing is stored. */
   load() {
     const own = loadOwn(this.#name) ?? loadShared(this.#name);
     if (!own) return undefined;

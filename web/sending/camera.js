@@ -1,4 +1,4 @@
-// Opens the webcam or a video file, explains why it does not open, and takes JPEG images from it.
+// Opens the webcam or a video file, explains any failure to open, and takes JPEG images from it.
 
 import { element, setText } from "../common/dom.js";
 

@@ -14,7 +14,7 @@ export class Link {
     this.socket = new Socket(`${id}/ws?tokens=true&tracks=true`, signal, {
       onOpen: () => {
         this.#imagesSent = 0;
-        // They go in one message, so that alerts that were open before a restart all go on.
+        // All queries go in one message, so that every alert that was open before a restart continues.
         this.socket.native.send(JSON.stringify({ type: "queries", queries: questions.beginConnection() }));
       },
       onClose: () => {
@@ -36,12 +36,12 @@ export class Link {
     return this.socket.open && this.hasQueries && this.socket.native.bufferedAmount === 0;
   }
 
-  /** Whether more of a frame is used than one tile of the default model holds. */
+  /** Whether some query needs a higher resolution than the default model's tile. */
   get wantsDetail() {
     return this.#questions.acceptedQueries.some((query) => query.crop || query.alert || query.model || locates(query));
   }
 
-  /** Whether every frame is of use, however slow the models are. */
+  /** Whether some query tracks objects. Tracking uses every frame, however slow the models are. */
   get isTracking() {
     return this.#questions.acceptedQueries.some((query) => query.track || query.line || query.each);
   }

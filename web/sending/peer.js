@@ -3,7 +3,7 @@
 import { until } from "../common/waiting.js";
 import { exchange, RequestError } from "../service/http.js";
 
-const GATHERING_MS = 500; // the service also learns our address from our own checks
+const GATHERING_MS = 500; // a short wait is enough, since the service also learns this address from the ICE checks
 const ANSWER_MS = 20e3; // the service may first have to start an ingest worker
 const LOWEST_FPS = 2;
 
@@ -45,7 +45,7 @@ export class Peer {
     await connection.setRemoteDescription({ type: "answer", sdp: text });
   }
 
-  /** Sends no more frames than one in each `intervalMs`, or thereabouts. */
+  /** Limits the frame rate to about one frame in each `intervalMs`. */
   async pace(intervalMs) {
     const fps = Math.min(Math.max(Math.ceil(1000 / intervalMs), LOWEST_FPS), 30);
     if (Math.abs(fps - this.#fps) < fps / 4 || this.isLost) return;

@@ -6,10 +6,10 @@ import { Peer } from "./peer.js";
 
 const CONNECT_MS = 10000;
 const RETRY_MS = 1000;
-const FRAMES_PER_ANSWER = 8; // the frame that the model takes is then a sixteenth of an answer old, on average
+const FRAMES_PER_ANSWER = 8; // at this rate, the newest frame's average age is a sixteenth of an answer's time
 const LONGEST_INTERVAL_MS = 500;
 const TRACKING_INTERVAL_MS = 25;
-const CLIP_INTERVAL_MS = 80; // every third frame of 30 a second, though they come unevenly
+const CLIP_INTERVAL_MS = 80; // just under 100 ms, to get every third frame at 30 fps even if they come unevenly
 const REMEMBERED_FRAMES = 1024;
 
 export class Sender {
@@ -18,7 +18,7 @@ export class Sender {
   #health;
   #signal;
   #peer = null;
-  #isReplaced = false; // the service has shown that it takes frames from another sender than the socket
+  #isReplaced = false; // the service has switched from the socket to another sender
   #usesWebRtc = false;
   #sentAt = new Map(); // by RTP timestamp or frame number, on this page's clock
   #intervalMs = LONGEST_INTERVAL_MS;
@@ -96,7 +96,7 @@ export class Sender {
     }
   }
 
-  /** Takes and sends an image if one is of use now. Behind a full socket it would only grow old. */
+  /** Takes and sends an image if one is due. None is taken while the socket is full, since it would only wait. */
   async #offerImage() {
     const now = performance.now();
     const isDue = now - this.#lastTakenAt >= Math.min(this.#intervalMs, this.#longestIntervalMs);

@@ -37,7 +37,7 @@ function checkStatus(response, json) {
   if (!response.ok) throw new RequestError(response.status, json?.error);
 }
 
-/** Returns a link of the service's relative to this page, since it may name the service by another address. */
+/** Makes a link from the service relative to this page, since the link may name the service by another address. */
 export const localLink = (link) => link.slice(link.search(/\bv1\/(alerts|streams|clips)\//));
 
 /** Calls `write(stream, headers)` with a fresh copy of the stream, and again if someone changed it in between. */
@@ -52,7 +52,7 @@ export async function withFreshStream(id, write) {
   }
 }
 
-/** Returns the streams that are not some tab's own. */
+/** Returns the service's streams, except those that a browser tab sends. */
 export async function cameras() {
   return (await request("streams")).streams.filter(({ id, origin }) => origin !== "socket" || !id.startsWith("page-"));
 }

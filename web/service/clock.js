@@ -9,8 +9,8 @@ let earlyStamp = null; // the last reply's Date, if that was too early for the e
 export const sinceMs = (time) => Date.now() + aheadMs - Date.parse(time);
 
 /**
- * Corrects the estimate if a reply's Date header contradicts it. A slow reply proves little, and so changes little.
- * A service that has hung repeats the Date from before, so an early one counts only if the next Date is early too.
+ * Corrects the estimate if a reply's Date header contradicts it. The slower the reply, the less it can correct.
+ * A service that has hung sends a stale Date, so one that is too early counts only if the next is too early as well.
  */
 export function compareClocks(response, sentAt) {
   const stamped = Date.parse(response.headers.get("Date"));

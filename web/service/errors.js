@@ -23,7 +23,7 @@ const REWORDED = [
 ];
 const DEPENDENCY = /the `\w+` of the query '(.*?)' names '(.*?)', (?:which the stream|whose kind)/;
 const NEW_HOST = "The host has changed. Type the password again, and the real value in place of each ***, or tick “Remove the stored login”.";
-/** For errors of any code. */
+/** Rewordings that apply whatever the error's code is. */
 const ALWAYS_REWORDED = [
   [/^there is no stream '.*/, "This camera has been removed, or has stopped sending"],
   [/^the stream '.*' has been removed.*/, "This camera has been removed"],
@@ -41,7 +41,7 @@ export function plainly({ message, code, param }, queryOf = () => undefined) {
   return text.replace(/^[a-z]/, (first) => first.toUpperCase()).replace(/[\w)"'’]$/, "$&.");
 }
 
-/** Shows an action's outcome with its error, or nothing without one. That the service is away is said only while it is. */
+/** Shows a failed action's outcome and error, or clears the text. A "no contact" error is removed once the service answers again. */
 export function showFailure(node, error, outcome) {
   const text = error ? `${outcome} ${plainly(error)}` : "";
   setText(node, text);

@@ -28,7 +28,7 @@ export class Health {
     return this.ready !== null || (this.isReachable && this.models.isAnotherReady);
   }
 
-  /** Returns whether a query's answers can be of the present. A named model goes on while the default one is away. */
+  /** Returns whether a query can be answered now. A named model keeps working while the default one is not ready. */
   serves(query) {
     return this.ready !== null || (this.isReachable && (query?.model ?? "default") !== "default");
   }

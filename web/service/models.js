@@ -60,7 +60,7 @@ export class Models {
     return this.#byName.get(name)?.state === "failed" ? `The model “${name}” has failed` : this.waitText(name);
   }
 
-  /** What the first model that is on its way is doing, or undefined. */
+  /** What the first model that is not ready yet is doing, or undefined. */
   get anyWaitText() {
     return [...this.#byName.keys()].map((name) => this.waitText(name)).find(Boolean);
   }

@@ -7,7 +7,7 @@ import { sinceMs } from "./clock.js";
 import { Socket } from "./socket.js";
 
 const OLD_MS = 5000;
-const SILENCE_MS = 15e3; // a slow source and a dead link are equally silent, and reconnecting costs one frame
+const SILENCE_MS = 15e3; // a slow source looks the same as a dead link, and reconnecting costs only one frame
 const CHECK_MS = 500;
 
 /** `note` is the element that gives an old frame's age. */
@@ -15,7 +15,7 @@ export function showPreview(id, canvas, note, signal) {
   let isLive = false;
   let isDrawing = false;
   let announcedAt; // when the frame whose JPEG comes next was taken
-  let takenAt = null; // likewise for the frame on the canvas
+  let takenAt = null; // when the frame on the canvas was taken
 
   function setLive(live) {
     isLive = live;
@@ -57,7 +57,7 @@ export function showPreview(id, canvas, note, signal) {
     if (socket.silentMs > SILENCE_MS) socket.reconnect();
   });
   signal.addEventListener("abort", () => {
-    setLive(false); // or the last frame would stay, and pass for the present
+    setLive(false); // otherwise the last frame would still look live
     markIfOld();
   });
 }

@@ -41,7 +41,7 @@ async function askUntilLetIn() {
   session.dispatchEvent(new Event("unlocked"));
 }
 
-/** Asks until the service answers, and returns whether it refused. */
+/** Retries until the service answers, and returns whether it refused. */
 async function isRefused(options) {
   for (;;) {
     const reply = await exchange("v1/session", { method: "POST", ...options }).catch(() => null);

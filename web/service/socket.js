@@ -40,7 +40,7 @@ export class Socket {
     }
   }
 
-  /** Resolves when the connection is over. */
+  /** Resolves when the connection has closed. */
   async #connect(url, onOpen, onMessage) {
     const native = (this.native = new WebSocket(url));
     const deadline = setTimeout(() => this.reconnect(), CONNECT_MS);
