@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, TypeVarTuple
 
 from engine import Result
 from stream_service.events import (
@@ -29,7 +29,7 @@ from stream_service.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
-P = ParamSpec("P")
+Ts = TypeVarTuple("Ts")
 
 _LOG_EACH_S = 60.0  # the least time between two logged failures of one hook, which may fail at every frame
 
@@ -137,7 +137,7 @@ class LocalListener(Listener):
         """A model's process has failed, so answers were missed."""
 
 
-def _calls(hook: Callable[Concatenate[Any, P], None]) -> Callable[Concatenate["Listeners", P], None]:
+def _calls(hook: Callable[[Any, *Ts], None]) -> Callable[["Listeners", *Ts], None]:
     """Returns a method of `Listeners` that calls this hook of every listener."""
     name = hook.__name__.removeprefix("on_")
     return lambda listeners, *arguments: listeners._call(name, *arguments)
