@@ -9,7 +9,8 @@ from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, now_as_text
 from stream_service.queries.examples import Example, Value, checked_value, read_examples
-from stream_service.queries.spec import Query, StreamSpec
+from stream_service.queries.spec import Query
+from stream_service.queries.stream_spec import StreamSpec
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream

@@ -2,11 +2,11 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from engine import Box, Boxes, Branch, Choice, Json, Points, Result, YesNo
+from engine import Box, Boxes, Branch, Choice, Event, Json, Points, Result, YesNo
 from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
 from stream_service.queries.anchors import anchor_of, with_anchor
@@ -22,8 +22,8 @@ CAPTION_PROMPTS: dict[CaptionLength, str] = {
 }
 _VIDEO_CAPTION_PROMPT = "Describe what happens in one sentence."
 _MAX_TOKENS, _JSON_MAX_TOKENS = 32, 256  # for a query that gives no `max_tokens`
-_MIN_SHARE = 0.4  # of the frame's best score. Under it, a detector's boxes are mostly phantoms
-_OBJECTS_BEFORE_ZONE = 100  # the least that is asked for, since the best may be outside the zone
+_MIN_SHARE = 0.4  # of the frame's best score. Boxes that score less are mostly false
+_OBJECTS_BEFORE_ZONE = 100  # ask for at least this many, since the best may be outside the zone
 
 
 def to_branch(
@@ -42,6 +42,13 @@ def to_branch(
         draft=draft,
         fit_context=query.locates and (query.max_objects is None or query.zone is not None),
     )
+
+
+async def whole_answer(next_event: Callable[[], Awaitable[Event]]) -> Result:
+    """Reads a call's events, and returns its result. Raises InputError."""
+    while not isinstance(event := await next_event(), Result):
+        pass
+    return event
 
 
 def asked(query: Query) -> str:

@@ -13,7 +13,7 @@ from stream_service.queries.examples import PICTURE
 from stream_service.sources.frame import FrameImage, ImageLost, LocalImage
 from stream_service.sources.images import encoded_image
 from stream_service.sources.views import Crop
-from stream_service.streams.listeners import Answer
+from stream_service.streams.listeners import LocalResult
 
 EDGES = ("x_min", "y_min", "x_max", "y_max")
 
@@ -52,7 +52,7 @@ class KeptFrames:
         )
         self._serial = -1  # of the newest frame
 
-    def note(self, answer: Answer, image: FrameImage, most: int) -> None:
+    def note(self, answer: LocalResult, image: FrameImage, most: int) -> None:
         """Keeps a result's frame, and `most` recent ones in all."""
         event, received = answer.event, answer.received
         objects = event["value"] if answer.query.each else []
