@@ -1,4 +1,4 @@
-"""The folder of alerts' pictures."""
+"""The folders of alerts' images and clips. The methods block."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,36 +9,68 @@ from pathlib import Path
 _ID = "[0-9a-f]" * 32
 
 
-class Pictures:
-    """A picture is `ID.part` until its alert is stored, and then `ID.jpg`.
+class AlertFiles:
+    """A folder with one file for each alert. A file is `ID.part` until both it and its alert are stored.
 
-    So what a kill leaves behind can be told from pictures whose database is lost, which are never deleted.
+    So what a kill leaves behind can be told from files whose database is lost.
     """
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(0o700, exist_ok=True)
-        self.folder = folder
+    def __init__(self, folder: Path, suffix: str) -> None:
+        self.folder, self._suffix = folder, suffix
 
     def path(self, alert_id: str) -> Path:
-        return self.folder / f"{alert_id}.jpg"
+        return self.folder / f"{alert_id}{self._suffix}"
 
-    @contextmanager
-    def adding(self, alert_id: str, jpeg: bytes) -> Iterator[None]:
-        """Writes a picture, which gets its name once the block has stored its alert."""
-        part = self.path(alert_id).with_suffix(".part")
+    def part(self, alert_id: str) -> Path:
+        return self.folder / f"{alert_id}.part"
+
+    def read(self, alert_id: str) -> bytes | None:
+        return file.read_bytes() if (file := self.path(alert_id)).exists() else None
+
+    def write_part(self, alert_id: str, data: bytes) -> None:
+        self.folder.mkdir(0o700, exist_ok=True)
         try:
-            with open(part, "wb", opener=partial(os.open, mode=0o600)) as file:
-                file.write(jpeg)
+            with open(self.part(alert_id), "wb", opener=partial(os.open, mode=0o600)) as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file)
+        except OSError:
+            self.part(alert_id).unlink(missing_ok=True)
+            raise
+
+    @contextmanager
+    def adding(self, alert_id: str, data: bytes) -> Iterator[None]:
+        """Writes a file, which gets its name once the block has stored its alert."""
+        self.write_part(alert_id, data)
+        try:
             yield
         except BaseException:
-            part.unlink(missing_ok=True)
+            self.part(alert_id).unlink(missing_ok=True)
             raise
-        part.replace(self.path(alert_id))
+        self.part(alert_id).replace(self.path(alert_id))
 
-    def tidy(self, is_stored: Callable[[str], bool]) -> int:
-        """Finishes or undoes what a kill interrupted. Returns how many pictures have no alert."""
+    def remove(self, alert_id: str) -> None:
+        self.path(alert_id).unlink(missing_ok=True)
+
+    def tidy(self, is_whole: Callable[[str], bool]) -> list[Path]:
+        """Finishes or undoes what a kill interrupted, and returns the files."""
         for part in self.folder.glob(f"{_ID}.part"):
-            part.replace(self.path(part.stem)) if is_stored(part.stem) else part.unlink()
-        return sum(not is_stored(file.stem) for file in self.folder.glob(f"{_ID}.jpg"))
+            part.replace(self.path(part.stem)) if is_whole(part.stem) else part.unlink()
+        return list(self.folder.glob(f"{_ID}{self._suffix}"))
+
+
+class ClipFiles(AlertFiles):
+    """The clips, with their sizes, oldest first."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, ".mp4")
+        found = [(file.stat(), file.stem) for file in self.tidy(lambda _: False)]
+        self.sizes = {key: stat.st_size for stat, key in sorted(found, key=lambda each: each[0].st_mtime_ns)}
+
+    def finish_part(self, alert_id: str) -> None:
+        self.sizes[alert_id] = self.part(alert_id).replace(self.path(alert_id)).stat().st_size
+
+    def remove(self, alert_id: str) -> None:
+        if alert_id in self.sizes:
+            super().remove(alert_id)
+            del self.sizes[alert_id]

@@ -2,26 +2,23 @@
 
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent
-
-if TYPE_CHECKING:
-    from stream_service.storage.alerts import AlertStore
+from stream_service.storage.database import Database
 
 LONGEST_WAIT_S = 120.0  # of one request
 
 
 class ClipStore:
-    """The service's `ClipSink`. The database removes a clip with its alert, and this when room is short."""
+    """The service's `ClipSink`. A clip is deleted with its alert, or earlier if room is short."""
 
     closing_s = 5.0
 
-    def __init__(self, alerts: "AlertStore", budget_mb: float) -> None:
-        self._alerts, self._files, self._most_bytes = alerts, alerts.database.clips, budget_mb * 1e6
+    def __init__(self, database: Database, budget_mb: float) -> None:
+        self._database, self._files, self._most_bytes = database, database.alerts.clips, budget_mb * 1e6
         self._expected: dict[str, tuple[asyncio.Event, asyncio.TimerHandle]] = {}  # by alert
-        alerts.write_later(self._files.prune, self._most_bytes)  # the budget may have been lowered
+        database.write_later(database.alerts.prune_clips, self._most_bytes)  # the budget may have been lowered
 
     def has(self, alert_id: str) -> bool:
         """Returns whether an alert's clip is stored, or is being made."""
@@ -44,7 +41,7 @@ class ClipStore:
                 raise InputError("limit_exceeded", f"its {len(mp4) / 1e6:.1f} MB are more than clips_mb")
             if mp4:  # in another thread than the database's, so that no alert waits for the disk
                 await asyncio.to_thread(self._files.write_part, alert["id"], mp4)
-                await self._alerts.read(self._admit, alert["id"])
+                await self._database.read(self._admit, alert["id"])
         except OSError as error:
             raise InputError("storage_failed", f"the data folder cannot be used: {error.strerror}") from None
         finally:
@@ -64,13 +61,12 @@ class ClipStore:
 
     def _admit(self, alert_id: str) -> None:
         """Gives a written clip its name, unless its alert has been deleted meanwhile."""
-        statement = "SELECT 1 FROM alerts WHERE id = ?"
         try:
-            if self._alerts.database.connection.execute(statement, (alert_id,)).fetchone():
+            if self._database.alerts.has(alert_id):
                 self._files.finish_part(alert_id)
-                self._files.prune(self._most_bytes)
+                self._database.alerts.prune_clips(self._most_bytes)
         finally:
-            self._files.discard_part(alert_id)
+            self._files.part(alert_id).unlink(missing_ok=True)
 
 
 def no_such_clip() -> InputError:

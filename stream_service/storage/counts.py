@@ -1,10 +1,11 @@
 """Keeps the counts of lines in the database, so that they outlast a restart."""
 
 import asyncio
+import json
 from contextlib import suppress
 
 from stream_service.errors import InputError
-from stream_service.storage.alerts import AlertStore
+from stream_service.storage.sqlite_file import SqliteFile
 from stream_service.streams.counts import LineCounts, LineTally, Tallies
 
 _RETRY_S = 2.0
@@ -13,11 +14,11 @@ _RETRY_S = 2.0
 class CountStore(LineCounts):
     """Starts with the stored counts, and stores each change. Changes that come during a write are merged."""
 
-    def __init__(self, alerts: AlertStore) -> None:
+    def __init__(self, file: SqliteFile) -> None:
         super().__init__()
-        for stream_id, stored in alerts.database.counts().items():
-            self.tallies[stream_id] = {query: LineTally(*tally) for query, tally in stored.items()}
-        self._alerts = alerts  # its thread is the only one that may use the database
+        for stream_id, stored in file.execute("SELECT * FROM counts"):
+            self.tallies[stream_id] = {query: LineTally(*tally) for query, tally in json.loads(stored).items()}
+        self._file = file
         self._unsaved: set[str] = set()  # streams
         self._changed = asyncio.Event()
 
@@ -32,7 +33,7 @@ class CountStore(LineCounts):
             self._changed.clear()
             try:
                 await self._save()
-            except InputError:  # the store has logged it
+            except InputError:  # the file has logged it
                 await asyncio.sleep(_RETRY_S)
                 self._changed.set()
 
@@ -42,7 +43,9 @@ class CountStore(LineCounts):
 
     async def _save(self) -> None:
         for stream_id in list(self._unsaved):
-            tallies = self.tallies.get(stream_id)
-            await self._alerts.write(self._alerts.database.put_counts, stream_id, tallies or {})
+            statement: tuple[str, ...] = ("DELETE FROM counts WHERE stream = ?", stream_id)
+            if tallies := self.tallies.get(stream_id):
+                statement = ("INSERT OR REPLACE INTO counts VALUES (?, ?)", stream_id, json.dumps(tallies))
+            await self._file.write(self._file.commit, statement)
             if self.tallies.get(stream_id) is tallies:
                 self._unsaved.discard(stream_id)

@@ -4,13 +4,11 @@ import asyncio
 import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent
 from stream_service.queries.examples import Example, Examples
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import AlertStore
+from stream_service.storage.sqlite_file import SqliteFile
 
 _DELETE = "DELETE FROM examples WHERE id = ?"
 
@@ -18,17 +16,15 @@ _DELETE = "DELETE FROM examples WHERE id = ?"
 class ExampleStore:
     """Has every example in memory, and stores those that came from no file. Methods raise InputError."""
 
-    def __init__(self, alerts: AlertStore, settings: Settings) -> None:
+    def __init__(self, file: SqliteFile, settings: Settings) -> None:
         self.by_stream: dict[str, Examples] = {}
-        self._alerts, self._settings = alerts, settings  # the alerts' thread alone may use the database
+        self._file, self._settings = file, settings
         self._changing = asyncio.Lock()  # or examples that come together would each find room
         self._unbound: set[str] = set()  # examples from before each belonged to a wording
         statement = (
             "SELECT is_bound, stream, query, id, value, jpeg, prompt, time FROM examples ORDER BY rowid"
         )
-        for is_bound, stream, query, example_id, value, *rest in alerts.database.connection.execute(
-            statement
-        ):
+        for is_bound, stream, query, example_id, value, *rest in file.execute(statement):
             self.add_unstored(stream, query, Example(example_id, json.loads(value), *rest))
             self._unbound |= set() if is_bound else {example_id}
 
@@ -39,7 +35,7 @@ class ExampleStore:
         self.by_stream.setdefault(stream_id, {})[query_id] = (*self.of(stream_id, query_id), *examples)
 
     async def add(self, stream_id: str, query_id: str, example: Example, *, replaces: bool = False) -> None:
-        """Stores an example. With `replaces`, it takes the place of those with its picture and wording."""
+        """Stores an example. With `replaces`, it takes the place of those with its image and wording."""
 
         def is_replaced(each: Example) -> bool:
             return replaces and bool(each.time) and (each.jpeg, each.prompt) == (example.jpeg, example.prompt)
@@ -49,7 +45,7 @@ class ExampleStore:
             self._check_room(len(self.of(stream_id, query_id)) + 1 - len(replaced), example)
             row = (example.id, stream_id, query_id, json.dumps(example.value), example.time, example.prompt)
             insert = ("INSERT INTO examples VALUES (?, ?, ?, ?, ?, ?, ?, 1)", *row, example.jpeg)
-            await self._alerts.write(self._write, [*((_DELETE, each) for each in replaced), insert])
+            await self._file.write(self._file.commit, *((_DELETE, each) for each in replaced), insert)
             self._drop(stream_id, query_id, replaced)
             self.add_unstored(stream_id, query_id, example)
 
@@ -57,14 +53,14 @@ class ExampleStore:
         """Removes the chosen ones of a query's stored examples."""
         async with self._changing:
             if ids := {each.id for each in self.of(stream_id, query_id) if each.time and is_chosen(each)}:
-                await self._alerts.write(self._write, [(_DELETE, each) for each in ids])
+                await self._file.write(self._file.commit, *((_DELETE, each) for each in ids))
                 self._drop(stream_id, query_id, ids)
 
     async def bind(self, stream_id: str, query_id: str, prompt: str) -> None:
         """Makes all of a query's examples teach this wording."""
         async with self._changing:
             statement = "UPDATE examples SET prompt = ?, is_bound = 1 WHERE stream = ? AND query = ?"
-            await self._alerts.write(self._write, [(statement, prompt, stream_id, query_id)])
+            await self._file.write(self._file.commit, (statement, prompt, stream_id, query_id))
             bound = tuple(replace(each, prompt=prompt) for each in self.of(stream_id, query_id))
             self.by_stream.setdefault(stream_id, {})[query_id] = bound
 
@@ -87,19 +83,3 @@ class ExampleStore:
     def _drop(self, stream_id: str, query_id: str, ids: Collection[str]) -> None:
         kept = tuple(each for each in self.of(stream_id, query_id) if each.id not in ids)
         self.by_stream.setdefault(stream_id, {})[query_id] = kept
-
-    async def alert(self, alert_id: str) -> tuple[AlertEvent, bytes]:
-        """Returns an alert's start, and its picture."""
-        execute, statement = (
-            self._alerts.database.connection.execute,
-            "SELECT started FROM alerts WHERE id = ?",
-        )
-        row = await self._alerts.read(lambda: execute(statement, (alert_id,)).fetchone())
-        if not (row and (jpeg := await self._alerts.picture(alert_id))):
-            raise InputError("not_found", "there is no such alert, or it has no picture", param="alert")
-        return json.loads(row[0]), jpeg
-
-    def _write(self, statements: list[tuple[Any, ...]]) -> None:
-        with self._alerts.database.connection as db:
-            for statement, *values in statements:
-                db.execute(statement, values)

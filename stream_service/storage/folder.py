@@ -1,21 +1,17 @@
 """Opens a service's data folder, and holds it against other services."""
 
-import logging
 import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import filelock
+
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
-from stream_service.storage.backup import copy_before_migration
-from stream_service.storage.database import FILE, Database
-from stream_service.storage.recovery import find_damage, recovered_copy
-from stream_service.storage.schema import FORMAT
-from stream_service.system import lock_folder
-
-log = logging.getLogger(__name__)
+from stream_service.storage.database import Database
+from stream_service.storage.schema import FILE
 
 
 @contextmanager
@@ -26,10 +22,11 @@ def open_store(settings: Settings) -> Iterator[Database]:
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             # Two services on one file would pull each camera, and send each alert, twice.
-            if not lock_folder(folder, stack):
-                raise InputError("bad_settings", _in_use(folder, settings.port))
+            stack.enter_context(filelock.FileLock(folder / "lock", mode=0o600, blocking=False))
             tempfile.TemporaryFile(dir=folder).close()  # SQLite would notice only at its first write
-            store = _open_or_recover(folder, settings)
+            store = Database(folder, settings.retention_days * 86400)
+        except filelock.Timeout:
+            raise InputError("bad_settings", _in_use(folder, settings.port)) from None
         except (OSError, sqlite3.Error) as error:
             message = (
                 f"cannot use {folder / FILE}: {error}; mend that, or name another folder with --data-dir"
@@ -45,17 +42,3 @@ def _in_use(folder: Path, port: int) -> str:
     flags = " or ".join(f'--data-dir "{each}"' for each in former)
     advice = f"; {flags} opens what a second service has stored before" if former else ""
     return f"another service uses {folder}: stop it, or give this one its own --data-dir{advice}"
-
-
-def _open_or_recover(folder: Path, settings: Settings) -> Database:
-    damage = find_damage(folder / FILE)
-    file = recovered_copy(folder / FILE) if damage else folder / FILE
-    copy_before_migration(file, FORMAT)
-    database = Database(folder, file.name, settings.retention_days * 86400)
-    if damage:
-        database.damage = (
-            f"{FILE} is damaged ({damage}). It is kept as it is, and what could be read goes on in "
-            f"{file.name}. Stop the service, and replace the damaged file with that or with a backup"
-        )
-        log.error("in %s: %s", folder, database.damage)
-    return database

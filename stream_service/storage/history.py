@@ -1,11 +1,12 @@
-"""Lists stored alerts. Like `Database`, these functions block and belong to its one thread."""
+"""Lists stored alerts. These functions block, and belong to the database's thread."""
 
 import json
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from stream_service.events import AlertEvent
-from stream_service.storage.database import Database, StreamLabel
+from stream_service.storage.database import Database
+from stream_service.storage.labels import StreamLabel
 from stream_service.storage.search import has_phrase, phrases
 
 Cursor = tuple[float, int]  # the time and the number of a page's last alert
@@ -61,15 +62,13 @@ def _condition(search: Search, labels: dict[str, StreamLabel]) -> tuple[str, lis
 
 def count(database: Database, search: Search) -> int:
     """Returns how many alerts all of a search's pages hold."""
-    where, values = _condition(search, database.labels())
-    return int(
-        database.connection.execute(f"SELECT count(*) FROM alerts WHERE {where}", values).fetchone()[0]
-    )
+    where, values = _condition(search, database.labels.all())
+    return int(database.one(f"SELECT count(*) FROM alerts WHERE {where}", *values))
 
 
 def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
     """Returns a page of alerts, newest first, and where the next page begins if there is one."""
-    labels = database.labels()
+    labels = database.labels.all()
     where, values = _condition(search, labels)
     rows = database.connection.execute(
         f"SELECT started, ended, gaps, time, number FROM alerts WHERE {where} "
@@ -91,7 +90,7 @@ def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor 
 
 def streams_with_alerts(database: Database) -> list[dict[str, Any]]:
     """Returns each stream that has alerts, with the latest prompt of each query that has any."""
-    labels, streams = database.labels(), dict[str, dict[str, Any]]()
+    labels, streams = database.labels.all(), dict[str, dict[str, Any]]()
     newest = "SELECT max(number) FROM alerts WHERE withheld IS NOT 'pending' GROUP BY stream, query"
     statement = f"SELECT started FROM alerts WHERE number IN ({newest})"
     for (started,) in database.connection.execute(f"{statement} ORDER BY stream, query"):

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from stream_service.events import StatusEvent, now_as_text
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import StreamLabel
+from stream_service.storage.labels import StreamLabel
 from stream_service.streams.listeners import Listener, StreamSummary
 
 _NOTE_EACH_S = 10.0  # so after a kill, a gap begins at most this much too early
@@ -15,7 +15,7 @@ class LiveRecorder(Listener):
     """Passes streams' names and states to the store of alerts."""
 
     def __init__(self, store: AlertStore) -> None:
-        self._store = store
+        self._store, self._database = store, store.database
         for alert_id in store.open:
             store.note_gap(alert_id, now_as_text())
 
@@ -26,7 +26,7 @@ class LiveRecorder(Listener):
         elif labels.get(summary.id) != label:
             labels[summary.id] = label
             if label.origin != "socket":  # every stream is that for a moment, and it has no name
-                self._store.write_later(self._store.database.relabel, summary.id, label)
+                self._database.write_later(self._database.labels.update, summary.id, label)
 
     def on_status(self, event: StatusEvent) -> None:
         """Begins gaps, since a replica that is lost cannot. Only the alerts' monitor ends them."""
@@ -43,4 +43,4 @@ class LiveRecorder(Listener):
             finally:
                 in_sight = [key for key, each in self._store.open.items() if not each.unseen_since]
                 if in_sight:
-                    self._store.write_later(self._store.database.note_live, in_sight, now_as_text())
+                    self._database.write_later(self._database.alerts.note_live, in_sight, now_as_text())

@@ -1,9 +1,9 @@
-"""The database's formats, and the migrations between them."""
+"""The formats of `vlmstream.sqlite3`. A new table takes a step here, and a module that reads and writes it."""
 
-import sqlite3
+from stream_service.storage.migrations import Schema
 
-# Each step takes a file to the next format version. A released step never changes.
-MIGRATIONS = [
+FILE = "vlmstream.sqlite3"
+_MIGRATIONS = [
     """
     CREATE TABLE secrets (name TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE streams (id TEXT PRIMARY KEY, written TEXT NOT NULL);
@@ -90,15 +90,13 @@ MIGRATIONS = [
     ))) WHERE json_type(written, '$.queries') = 'array';
     """,
 ]
-FORMAT = len(MIGRATIONS)
-
-
-def format_of(db: sqlite3.Connection) -> int:
-    """Returns a file's format version, which is 0 for an empty file."""
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
-
-
-def migrate(db: sqlite3.Connection, target: int = FORMAT) -> None:
-    """Brings a file up to a format, with each step in a transaction."""
-    for number in range(format_of(db) + 1, target + 1):
-        db.executescript(f"BEGIN; {MIGRATIONS[number - 1]}; PRAGMA user_version = {number}; COMMIT")
+SCHEMA = Schema(
+    "the data folder",
+    _MIGRATIONS,
+    json_columns={
+        *("alerts.started", "alerts.ended", "alerts.gaps", "outbox.event", "counts.tallies"),
+        *("streams.written", "stream_edits.changes", "examples.value"),
+    },
+    recovered_name="recovered",
+    on_connect="PRAGMA secure_delete = ON",
+)

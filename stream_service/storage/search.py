@@ -1,10 +1,11 @@
-"""Turns the text of alerts, and what a user types to find them, into tokens for SQLite's FTS5."""
+"""The table `alert_search`: the words of alerts, and those that a user types, as tokens for SQLite's FTS5."""
 
 import json
 import re
 import unicodedata
 
 from stream_service.events import AlertEvent
+from stream_service.storage.sqlite_file import SqliteFile
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han have no spaces, so each of their characters is a token.
 _UNSPACED = re.compile(
@@ -29,10 +30,11 @@ def _spaced(character: str) -> str:
     return character if is_letter else " "
 
 
-def alert_tokens(alert: AlertEvent) -> str:
-    """Returns the tokens of an alert's ids and text. Its stream's name is left out, since it can change."""
+def index_alert(file: SqliteFile, alert: AlertEvent) -> None:
+    """Indexes a stored alert's ids and text. Its stream's name is left out, since that can change."""
     parts = (alert["stream"], alert["query"], alert["prompt"], alert["description"], _answer_text(alert))
-    return tokens(" ".join(filter(None, parts)))
+    statement = "INSERT OR REPLACE INTO alert_search (rowid, tokens) SELECT number, ? FROM alerts WHERE id = ?"
+    file.execute(statement, tokens(" ".join(filter(None, parts))), alert["id"])
 
 
 def _answer_text(alert: AlertEvent) -> str | None:

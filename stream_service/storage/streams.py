@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.queries.spec import SOURCE_KEYS, StreamSpec
-from stream_service.storage.alerts import AlertStore
+from stream_service.storage.sqlite_file import SqliteFile
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary
 
@@ -19,13 +19,14 @@ Written = dict[str, Any]  # a stream, as `StreamConfig.to_stored` gives it
 class StreamStore(Listener):
     """Knows every stream's latest summary, and what is stored. Its methods raise InputError."""
 
-    def __init__(self, alerts: AlertStore) -> None:
-        self._alerts, self._db = alerts, alerts.database.connection
+    def __init__(self, file: SqliteFile) -> None:
+        self._file = file
         self.summaries: dict[str, StreamSummary] = {}  # of the running streams
-        self.stored: dict[str, Written] = alerts.database.streams()  # with the settings' edited streams
+        rows = file.execute("SELECT id, written FROM streams ORDER BY rowid")
+        self.stored: dict[str, Written] = {key: json.loads(text) for key, text in rows}  # and edited entries
         self.entries: dict[str, StreamSpec] = {}  # the settings' streams, as the settings have them
-        self.removed = {stream_id for (stream_id,) in self._db.execute("SELECT id FROM removed_streams")}
-        self._edits = {stream_id: rest for stream_id, *rest in self._db.execute("SELECT * FROM stream_edits")}
+        self.removed = {stream_id for (stream_id,) in file.execute("SELECT id FROM removed_streams")}
+        self._edits = {stream_id: rest for stream_id, *rest in file.execute("SELECT * FROM stream_edits")}
 
     def on_summary(self, summary: StreamSummary) -> None:
         self.summaries[summary.id] = summary
@@ -78,33 +79,16 @@ class StreamStore(Listener):
         await self._write(*((statement, stream_id) for statement in statements))
         self.stored.pop(stream_id, None)
 
-    async def retire(self, stream_id: str, new_id: str) -> None:
-        """Moves a removed stream's alerts to another id, under the name that they were listed by."""
-        await self._write(
-            (
-                "UPDATE alerts SET stream = ?, started = json_set(started, '$.stream', ?) WHERE stream = ?",
-                new_id,
-                new_id,
-                stream_id,
-            ),
-            ("UPDATE alert_streams SET id = ?, name = ifnull(name, id) WHERE id = ?", new_id, stream_id),
-            ("DELETE FROM removed_streams WHERE id = ?", stream_id),
-            is_done=False,
-        )
+    async def forget_removed(self, stream_id: str) -> None:
+        """Notes that a removed stream's records are no longer under its id."""
+        await self._file.write(self._file.commit, ("DELETE FROM removed_streams WHERE id = ?", stream_id))
         self.removed.discard(stream_id)
 
-    async def _write(self, *statements: tuple[Any, ...], is_done: bool = True) -> None:
-        def write() -> None:
-            with self._db:
-                for statement, *values in statements:
-                    self._db.execute(statement, values)
-
+    async def _write(self, *statements: tuple[Any, ...]) -> None:
         try:
-            await self._alerts.write(write)
+            await self._file.write(self._file.commit, *statements)
         except InputError as error:
-            raise InputError(
-                error.code, "it is done, but only until a restart: " * is_done + str(error)
-            ) from None
+            raise InputError(error.code, f"it is done, but only until a restart: {error}") from None
 
 
 def _log_edit(stream_id: str) -> None:

@@ -6,16 +6,15 @@ import logging
 import time
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import NoReturn
 
 from stream_service.errors import InputError
 from stream_service.events import ChangeEvent, CrossingEvent, StatusEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.model import Settings
+from stream_service.storage.database import Database
+from stream_service.storage.results.file import ResultFile
 from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, to_microseconds
-from stream_service.storage.results.schema import FILE
-from stream_service.storage.results.store import ResultStore
 from stream_service.streams.listeners import Listener, StreamSummary
 
 log = logging.getLogger(__name__)
@@ -30,17 +29,13 @@ def _now() -> int:
     return time.time_ns() // 1000
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
-
-
 class ResultRecorder(Listener):
     """The front's listener for the history of answers. With a `history_mb` of 0 it records nothing."""
 
-    def __init__(self, settings: Settings, folder: Path) -> None:
-        self.store = ResultStore(folder / FILE, settings.retention_days * 86400, settings.history_mb * 1e6)
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self.file = ResultFile(database.path.parent, database.clock, settings.history_mb * 1e6)
         self._is_on = settings.history_mb > 0
-        self._had_file = self.store.path.exists()  # a service without stored streams makes none
+        self._had_file = self.file.path.exists()  # a service without stored streams makes none
         self._streams: dict[str, dict[str, Query]] = {}  # those that are recorded, with their own queries
         self._present: dict[Series, Row] = {}  # each series' newest row
         self._changed_at: dict[tuple[str, str], int] = {}  # by stream and query, whatever its wording
@@ -50,7 +45,7 @@ class ResultRecorder(Listener):
         self._writing = asyncio.Lock()
         self._has_written = False
         self._noted_at = -_NOTE_EACH_S
-        self._replacements = 0
+        self._openings = 1  # of the file; each further one begins gaps
         self._checked_at = _now()
         self._boot_time = self._checked_at - time.monotonic_ns() // 1000  # moves when the clock is set
         self._overlap_ends: int | None = None  # the clock has gone back, and was at this time before
@@ -79,11 +74,10 @@ class ResultRecorder(Listener):
         if event["stream"] not in self._streams:
             return
         text = json.dumps(event["value"], ensure_ascii=False, separators=(",", ":"))
-        value = None if event["mark"] else _encodable(text)
+        value = None if event["mark"] else text.encode(errors="replace").decode()  # JSON can escape half a character
         moment = min(to_microseconds(datetime.fromisoformat(event["time"])), self._follow_clock())
         row = Row(moment, event["pts"], value, event["probability"], event["count"], event["mark"])
-        prompt = event["prompt"] and _encodable(event["prompt"])
-        self._record(Series(event["stream"], event["query"], event["kind"], prompt), row)
+        self._record(Series(event["stream"], event["query"], event["kind"], event["prompt"]), row)
 
     def on_crossing(self, event: CrossingEvent) -> None:
         wording = self.wording(event["stream"], event["query"])
@@ -106,11 +100,13 @@ class ResultRecorder(Listener):
         """Writes what is waiting, or now and then only that the service runs, and applies the limits."""
         self._follow_clock()
         is_due = time.monotonic() - self._noted_at >= _NOTE_EACH_S
-        if self._waiting or (is_due and (self._streams or self.store.is_open or self._had_file)):
+        if self._waiting or (is_due and (self._streams or self.file.openings or self._had_file)):
             self._noted_at = time.monotonic()
             await self._write(even_if_empty=bool(self._streams))
-            with suppress(InputError):  # the store has logged it
-                await self.store.keep_within_limits()
+            try:
+                await self.file.read(self.file.prune)
+            except InputError as error:
+                self.file.note_failure(error)
 
     async def flush(self) -> None:
         """Writes what is waiting, so that a read finds it. After a failure it goes on waiting."""
@@ -118,16 +114,16 @@ class ResultRecorder(Listener):
 
     async def rename(self, stream_id: str, new_id: str) -> None:
         """Moves a removed stream's history to another id. A fault of the file must not block a new stream."""
-        if self._waiting or self.store.path.exists():
+        if self._waiting or self.file.path.exists():
             await self.flush()
             with suppress(InputError):
-                await self.store.rename(stream_id, new_id)
+                await self.file.read(self.file.rename, stream_id, new_id)
 
     async def aclose(self) -> None:
         self._begin_gaps(list(self._present), self._follow_clock())
         if self._waiting:
             await self.flush()
-        await self.store.aclose()
+        await asyncio.to_thread(self.file.close)
 
     def _record(self, series: Series, row: Row) -> None:
         """Makes a row the series' newest, and queues it."""
@@ -187,18 +183,18 @@ class ResultRecorder(Listener):
                 return
             batch, size, self._waiting = self._waiting, self._waiting_bytes, {}
             try:
-                await self.store.append(batch)
-            except InputError:  # the store has logged it
+                await self.file.write(self.file.append, batch, _now())
+            except InputError:  # the file has logged it
                 for series, later in self._waiting.items():
                     later[:0] = batch.get(series, [])
                 self._waiting = batch | self._waiting
                 return
             self._waiting_bytes -= size
-            if not self._has_written and self.store.former_running_at > _now():
-                self._overlap_ends = self.store.former_running_at
+            if not self._has_written and self.file.last_write > _now():
+                self._overlap_ends = self.file.last_write
             self._has_written = True
             dropped, self._dropped = self._dropped, set()
-            if self._replacements != self.store.replacements:  # opening the new file began gaps
-                self._replacements = self.store.replacements
+            if self._openings != self.file.openings:
+                self._openings = self.file.openings
                 dropped |= self._present.keys() - batch.keys() - self._waiting.keys()
             self._repeat(list(dropped), _now())

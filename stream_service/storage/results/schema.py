@@ -1,6 +1,6 @@
 """The format of the history's file. Times are microseconds since 1970, but trusted times are seconds."""
 
-import sqlite3
+from stream_service.storage.migrations import Schema
 
 FILE = "results.sqlite3"
 SLOT_US = 300 * 10**6
@@ -43,16 +43,22 @@ INSERT INTO worded
 DROP TABLE series;
 ALTER TABLE worded RENAME TO series;
 CREATE INDEX series_by_query ON series (stream, query);
+-- One row: when the service last wrote. The trusted clock is kept in `vlmstream.sqlite3` alone.
+CREATE TABLE last_write (time INTEGER NOT NULL);
+INSERT INTO last_write SELECT running_at FROM clock;
+DROP TABLE clock;
 """
-MIGRATIONS = [_FORMAT_1, _FORMAT_2]
-FORMAT = len(MIGRATIONS)  # in `PRAGMA user_version`
-
-
-def prepare(db: sqlite3.Connection) -> None:
-    """Brings a file up to the present format. Raises OSError for a later format, which is left alone."""
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-        raise OSError(f"it has format {version}, from a later vlmstream; this reads {FORMAT}")
-    if not version:
-        db.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL")
-    for number in range(version + 1, FORMAT + 1):
-        db.executescript(f"BEGIN; {MIGRATIONS[number - 1]} PRAGMA user_version = {number}; COMMIT")
+SCHEMA = Schema(
+    f"the history of answers in {FILE}",
+    [_FORMAT_1, _FORMAT_2],
+    json_columns={"changes.value", "slots.totals"},
+    recovered_name="results-recovered",
+    on_create=f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = FULL",
+    # With a write-ahead log, a commit waits for no disk, and a power cut loses only the last few.
+    on_connect="PRAGMA busy_timeout = 1000; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
+    after_recovery=f"""
+        DELETE FROM slots WHERE series NOT IN (SELECT id FROM series);
+        DELETE FROM changes WHERE NOT EXISTS (
+            SELECT 1 FROM slots WHERE slots.series = changes.series AND start = time - time % {SLOT_US}
+        )""",
+)

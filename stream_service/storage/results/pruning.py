@@ -1,11 +1,11 @@
 """Deletes the history that is too old or too much. Age goes by the trusted clock, which each slot records."""
 
-import math
 import sqlite3
-from collections import deque
+from collections import defaultdict, deque
 
 from stream_service.storage.results.rows import GAP, Row
 from stream_service.storage.results.schema import PAGE_BYTES, SLOT_US
+from stream_service.storage.retention import excess_of
 
 _SLOT_BYTES = "50 + length(state) + length(totals)"  # roughly, in SQL
 _HEADROOM = 0.03  # the share of the budget that is freed beyond the need, so that this is seldom done
@@ -30,25 +30,20 @@ def expire(db: sqlite3.Connection, oldest: float) -> None:
 
 
 def shrink(db: sqlite3.Connection, most_bytes: float) -> None:
-    """Cuts the largest series down to one size, until the file fits. The smaller ones lose nothing."""
-    while (size := db.execute("PRAGMA page_count").fetchone()[0] * PAGE_BYTES) > most_bytes:
-        sizes = dict(db.execute(f"SELECT series, sum(row_bytes + {_SLOT_BYTES}) FROM slots GROUP BY series"))
-        if not sizes:
+    """Cuts the largest streams down until the file fits, and within each of those its largest series."""
+    statement = f"""SELECT stream, id, sum(row_bytes + {_SLOT_BYTES})
+        FROM slots JOIN series ON series = id GROUP BY series"""
+    while (file_bytes := db.execute("PRAGMA page_count").fetchone()[0] * PAGE_BYTES) > most_bytes:
+        streams = defaultdict[str, dict[int, int]](dict)
+        for stream, series_id, size in db.execute(statement):
+            streams[stream][series_id] = size
+        if not (sizes := {stream: sum(series.values()) for stream, series in streams.items()}):
             return
-        level = _level(list(sizes.values()), sum(sizes.values()) * most_bytes / size * (1 - _HEADROOM))
+        room = sum(sizes.values()) * most_bytes / file_bytes * (1 - _HEADROOM)
         with db:
-            for series_id in sizes:
-                if sizes[series_id] > level:
-                    _free(db, series_id, sizes[series_id] - level)
-
-
-def _level(sizes: list[int], room: float) -> float:
-    """Returns the largest size at which all, cut down to it, fit into the room."""
-    for index, size in enumerate(sorted(sizes)):
-        if size > (share := room / (len(sizes) - index)):
-            return share
-        room -= size
-    return math.inf
+            for stream, of_stream in excess_of(sizes, room).items():
+                for series_id, excess in excess_of(streams[stream], sizes[stream] - of_stream).items():
+                    _free(db, series_id, excess)
 
 
 def _free(db: sqlite3.Connection, series_id: int, excess: float) -> None:

@@ -1,0 +1,71 @@
+"""The table `outbox`: the alert events that each receiver has yet to accept."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stream_service.events import AlertEvent
+from stream_service.storage.clock import TrustedClock
+from stream_service.storage.sqlite_file import SqliteFile
+
+
+class Target(NamedTuple):
+    """A receiver: a webhook, a notified recipient or the broker."""
+
+    key: str
+    has_cooldown: bool = True  # it is not sent the alerts that start within a rule's `cooldown_s`
+    on: str = "both"  # or the one state that it is sent
+    streams: Sequence[str] | None = None  # None for all
+    queries: Sequence[str] | None = None
+
+    def wants(self, alert: AlertEvent, *, is_muted: bool) -> bool:
+        return (
+            not (is_muted and self.has_cooldown)
+            and self.on in ("both", alert["state"])
+            and (self.streams is None or alert["stream"] in self.streams)
+            and (self.queries is None or alert["query"] in self.queries)
+        )
+
+
+class OutboxTable:
+    """Its methods block. `add`, `replace` and `delete_alert` run in their caller's transaction."""
+
+    def __init__(self, file: SqliteFile, clock: TrustedClock) -> None:
+        self._file, self._clock = file, clock
+
+    def add(self, alert: AlertEvent, targets: Sequence[Target], *, is_muted: bool) -> None:
+        row = (alert["id"], self._clock.now(), json.dumps(alert))
+        for key in dict.fromkeys(target.key for target in targets if target.wants(alert, is_muted=is_muted)):
+            self._file.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", key, *row)
+
+    def replace(self, alert: AlertEvent) -> None:
+        self._file.execute("UPDATE outbox SET event = ? WHERE alert = ?", json.dumps(alert), alert["id"])
+
+    def delete_alert(self, alert_id: str) -> None:
+        self._file.execute("DELETE FROM outbox WHERE alert = ?", alert_id)
+
+    def waiting(self, target: str) -> dict[int, str]:
+        """Returns the alert of each of a receiver's rows, by the row's number and oldest first."""
+        statement = "SELECT number, alert FROM outbox WHERE target = ? ORDER BY number"
+        return dict(self._file.execute(statement, target))
+
+    def event(self, number: int) -> AlertEvent | None:
+        text = self._file.one("SELECT event FROM outbox WHERE number = ?", number)
+        return json.loads(text) if text else None
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._file.execute("SELECT target, count(*) FROM outbox GROUP BY target"))
+
+    def discard(self, *numbers: int) -> None:
+        self._file.commit(*(("DELETE FROM outbox WHERE number = ?", number) for number in numbers))
+
+    def divide(self, target: str, recipients: Sequence[str]) -> None:
+        """Gives each recipient the events that an earlier release stored under their whole address."""
+        copy = "INSERT INTO outbox SELECT NULL, ?, alert, time, event FROM outbox WHERE target = ? ORDER BY number"
+        copies = [(copy, recipient, target) for recipient in recipients]
+        self._file.commit(*copies, ("DELETE FROM outbox WHERE target = ?", target))
+
+    def expire(self, oldest: float) -> int:
+        """Deletes the events from before this time, and returns their number."""
+        with self._file.connection:
+            return self._file.execute("DELETE FROM outbox WHERE time < ?", oldest).rowcount
