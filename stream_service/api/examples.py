@@ -22,12 +22,21 @@ class NewExample(Document):
     image_url: str | None = None
     alert: Id | None = None
     frame: Integer | None = None
+    object: Integer | None = None  # for a query with `each`: the id of the object whose crop it is
 
     @model_validator(mode="after")
     def _check_one_picture(self) -> Self:
-        if len(self.model_fields_set) > 2:
+        if len(self.model_fields_set - {"object"}) > 2:
             raise ValueError("give only one of image_url, alert and frame")
+        if self.object is not None and (self.image_url or self.alert):
+            raise ValueError("object names one in a frame; an image_url or an alert needs none")
         return self
+
+
+class _Cropping(Document):
+    """The parameters of `GET .../frames/{frame}`."""
+
+    object: Integer | None = None
 
 
 class _Clearing(Document):
@@ -45,7 +54,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
 
         async def picture() -> bytes:
             if new.image_url is None:
-                return await backend.answered_frame(stream_id, query_id, new.frame, True)
+                return await backend.answered_frame(stream_id, query_id, new.frame, True, new.object)
             return await image_in(new.image_url, "image_url", backend.limits).jpeg(PICTURE)
 
         if new.alert:
@@ -82,8 +91,9 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         return Response(status_code=204)
 
     @router.get("/frames/{frame:int}")
-    async def frame_picture(stream_id: str, query_id: str, frame: int) -> Response:
-        jpeg = await backend.answered_frame(stream_id, query_id, frame, False)
+    async def frame_picture(stream_id: str, query_id: str, frame: int, request: Request) -> Response:
+        track = validate(_Cropping, dict(request.query_params), "bad_request").object
+        jpeg = await backend.answered_frame(stream_id, query_id, frame, False, track)
         return Response(jpeg, headers=_NO_STORE, media_type="image/jpeg")
 
     everything = APIRouter()

@@ -165,9 +165,9 @@ class ClusterBackend:
         return teaching
 
     async def answered_frame(
-        self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool
+        self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool, track: int | None = None
     ) -> bytes:
-        jpeg: bytes = await self._call("answered_frame", stream_id, query_id, frame, is_labelled)
+        jpeg: bytes = await self._call("answered_frame", stream_id, query_id, frame, is_labelled, track)
         return jpeg
 
     @contextmanager

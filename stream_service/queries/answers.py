@@ -9,7 +9,8 @@ from typing import Any
 from engine import Box, Boxes, Branch, Choice, Json, Points, Result, YesNo
 from engine.request import CaptionLength, Locate
 from stream_service.limits import Limits
-from stream_service.queries.geometry import anchor_of, is_inside
+from stream_service.queries.anchors import anchor_of, with_anchor
+from stream_service.queries.geometry import is_inside
 from stream_service.queries.spec import Query
 from stream_service.queries.wording import plain_text, question, yes_no_question
 from stream_service.sources.views import Crop
@@ -31,7 +32,7 @@ def to_branch(
     """Returns what the model is asked. `draft` holds the tokens of the query's last answer."""
     usual_tokens = _JSON_MAX_TOKENS if query.kind == "json" else _MAX_TOKENS
     return Branch(
-        _prompt(query),
+        asked(query),
         max_tokens=query.max_tokens or min(usual_tokens, limits.max_tokens),
         temperature=query.temperature or 0.0,
         top_p=query.top_p or 1.0,
@@ -43,7 +44,8 @@ def to_branch(
     )
 
 
-def _prompt(query: Query) -> str:
+def asked(query: Query) -> str:
+    """Returns the text that the model gets."""
     if query.prompt is None:
         return _VIDEO_CAPTION_PROMPT if query.has_window else CAPTION_PROMPTS["short"]
     return _worded(query.kind, query.prompt)
@@ -83,13 +85,15 @@ def most_objects(query: Query) -> int:
 
 def is_reported(query: Query, place: dict[str, Any]) -> bool:
     """Returns whether a box or a point is in the query's zone, if that has one."""
-    return not query.zone or is_inside(anchor_of(place, query.anchor), query.zone)
+    return not query.zone or is_inside(anchor_of(place, query), query.zone)
 
 
 def to_value(query: Query, result: Result, ids: Sequence[int | None] | None = None) -> Any:
     """Returns the `value` of the query's result event. `ids` has each box's track, if it is tracked."""
     if query.locates:
         found = [{"label": query.prompt, **place} for place in places(result, query.crop or Crop())]
+        if query.kind == "detect" and (query.zone or query.line):
+            found = [with_anchor(box, query) for box in found]
         if ids is not None:
             found = [place | {"id": track} for place, track in zip(found, ids, strict=True)]
         return [place for place in found if is_reported(query, place)][: most_objects(query)]

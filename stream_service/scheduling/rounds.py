@@ -82,7 +82,6 @@ class Rounds:
                 self._lane.link.cancel(*branch)
             self._outcomes.fail(run, output)
             return
-        self._outcomes.note_answer(run.standing, output)
         round.answers.note(track, run.received.frame.index, output)
         round.outputs.append(output)
         self._count_down(run, 1)
@@ -95,7 +94,7 @@ class Rounds:
         if round.awaited:
             return
         try:
-            if round.outputs or not round.objects.shown:
+            if round.outputs or not round.objects.clear:
                 self._outcomes.publish(run, round.total, round.answers.value(round.objects), reused=False)
         finally:
             self._outcomes.end(run)

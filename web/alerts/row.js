@@ -6,7 +6,7 @@ import { ownStreamName } from "../sending/identity.js";
 import { Verdict } from "../teaching/verdict.js";
 import { Clip } from "./clip.js";
 
-export const sourceName = (id, name) => name ?? ownStreamName(id) ?? id;
+export const sourceName = (id, name) => ownStreamName(id) ?? name ?? id;
 
 /** Only its text is drawn anew when the alert changes, so that a clip plays on and the focus stays. */
 export class Row {
@@ -49,12 +49,13 @@ export class Row {
 }
 
 function linesOf(alert, isRecent) {
-  const source = sourceName(alert.stream, alert.stream_name);
+  const name = sourceName(alert.stream, alert.stream_name);
+  const source = make("span", { className: "source", title: name }, name);
   const lasted = alert.end_time && !alert.rejected ? ` · for ${between(alert.time, alert.end_time)}` : "";
   const isOpen = !alert.end_time && !alert.rejected && isRecent !== undefined;
   const warning = (text) => make("p", { className: "warning" }, text);
   return [
-    make("p", { className: "question" }, make("time", { dateTime: alert.time }, timeText(alert.time)), ` · ${source}`, lasted),
+    make("p", { className: "question" }, make("time", { dateTime: alert.time }, timeText(alert.time)), " · ", source, lasted),
     make("h3", {}, questionText(alert), " ", isOpen && badgeOf(alert, isRecent)),
     make("p", {}, answerText(alert), " ", opinionOf(alert)),
     alert.description && make("p", { className: "description" }, alert.description),
