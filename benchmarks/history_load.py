@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from stream_service.storage.database import Database
 from stream_service.storage.results.file import ResultFile
 from stream_service.storage.results.rows import SECOND_US, Row, Series, microseconds_as_text
 from stream_service.storage.results.schema import FILE
@@ -30,7 +31,7 @@ CASES = [("yes/no", 1), ("yes/no", 28), ("boxes", 1), ("free text", 1), ("free t
 
 def fill(folder, kind, days, end):
     step = days * DAY_US // CHANGES
-    with closing(ResultFile(folder / FILE, 30 * 86400, 1e9)) as file:
+    with closing(Database(folder)) as database, closing(ResultFile(folder, database.clock, 1e9)) as file:
         for first in range(0, CHANGES, BATCH):
             rows = []
             for number in range(first, first + BATCH):

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from stream_service.alerts.delivery import ready_rows, unsent_event
 from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish, with_client
 from stream_service.alerts.mqtt_prefix import Prefix
 from stream_service.errors import InputError
@@ -19,6 +18,7 @@ from stream_service.storage.alerts import BROKER, AlertStore, Failure
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listener, StreamSummary
+from stream_service.tasks import Tasks
 
 _LONGEST_STATE = 255  # Home Assistant refuses more
 _UNKNOWN = "None"  # its word for no value; an empty payload would remove the topic
@@ -43,9 +43,9 @@ class HomeAssistant(Listener):
 
     def __init__(self, settings: Mqtt, url: str, store: AlertStore, counts: LineCounts) -> None:
         self._store, self._counts = store, counts
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._settings, self._discovery, self._url = settings, settings.discovery_prefix, url
-        self._claim = Prefix(settings, store)
+        self._claim = Prefix(settings, store.database)
         self._devices: dict[str, _Device] = {}
         self._origin = {"name": "vlmstream", "sw_version": version("vlmstream")}
         self._take_prefix()
@@ -56,8 +56,7 @@ class HomeAssistant(Listener):
                 self.broker.remove(topic)
         elif summary.config.origin != "socket":
             if summary.id not in self._devices:
-                self._tasks.add(task := asyncio.create_task(self.show_last_picture(summary.id)))
-                task.add_done_callback(self._tasks.discard)
+                self._tasks.start(self.show_last_image(summary.id))
             self._show(summary.id, summary.config, set(summary.alerting))
             self._set_availability(summary.id, is_live=summary.is_live)
 
@@ -100,21 +99,21 @@ class HomeAssistant(Listener):
         if stream_id in self._devices:
             self.broker.retain(f"{self._prefix}/{stream_id}/snapshot", jpeg)
 
-    async def show_last_picture(self, stream: str) -> None:
-        """Publishes the picture of the stream's newest stored alert, or removes the topic if it has none."""
+    async def show_last_image(self, stream: str) -> None:
+        """Publishes the image of the stream's newest stored alert, or removes the topic if it has none."""
         with suppress(InputError):
-            self.on_alert_picture(stream, await self._store.last_picture(stream) or b"")
+            self.on_alert_picture(stream, await self._store.last_image(stream) or b"")
 
     async def run(self, is_ready: Callable[[], bool]) -> NoReturn:
         if not self._claim.is_settled:
             await with_client(self._settings, self._claim.own, None, self._report, self._claim.claim)
             if self._claim.name != self._prefix:
                 self._take_prefix()
-                await asyncio.gather(*map(self.show_last_picture, self._devices))
+                await asyncio.gather(*map(self.show_last_image, self._devices))
         await self.broker.run(is_ready, self._send_alerts, self._report)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*self._tasks)
+        await self._tasks.wait()
 
     async def _send_alerts(self, publish: Publish) -> None:
         """Sends the stored outbox to the `alerts` topics, also for streams that have no device."""
@@ -122,8 +121,8 @@ class HomeAssistant(Listener):
         while True:
             has_unsent.clear()
             try:
-                for number in await ready_rows(self._store, BROKER):
-                    if event := await unsent_event(self._store, BROKER, number):
+                for number in await self._store.ready_to_send(BROKER):
+                    if event := await self._store.unsent_event(number):
                         await publish(f"{self._prefix}/{event['stream']}/alerts", json.dumps(event).encode())
                         await self._store.discard_unsent(number)
                 await has_unsent.wait()
@@ -223,7 +222,7 @@ class HomeAssistant(Listener):
             "availability_mode": "all",
             "qos": 1,
         }
-        # The last alert's picture matters most when its camera has just gone dark.
+        # The last alert's image matters most when its camera has just gone dark.
         of_image = {"availability": [{"topic": self.broker.status_topic}]}
         return {
             self._config_topic(component, name): {"unique_id": f"{self._prefix}/{component}/{name}"}

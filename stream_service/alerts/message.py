@@ -10,7 +10,7 @@ from PIL import Image
 
 from stream_service.events import AlertEvent
 
-_LONGEST_PART = 300  # some services take only 1,000 characters with a picture
+_LONGEST_PART = 300  # some services take only 1,000 characters with an image
 _MENTION = re.compile(r"(?<=@)(?=everyone|here|channel|all\b|room)|(?<=<)(?=[@!#])")
 
 
@@ -20,9 +20,9 @@ class Message(NamedTuple):
     title: str
     body: str
     jpeg: bytes | None
-    plain_body: str | None = None  # in place of `body`, if the message goes without its picture
+    plain_body: str | None = None  # in place of `body`, if the message goes without its image
 
-    def without_picture(self) -> "Message":
+    def without_image(self) -> "Message":
         return Message(self.title, self.plain_body or self.body, None)
 
 
@@ -45,7 +45,7 @@ def count_message(count: int, first: AlertEvent, last: AlertEvent) -> Message:
 
 
 def trial_message() -> Message:
-    """Returns a test, with a picture, since a service may take text and refuse attachments."""
+    """Returns a test, with an image, since a service may take text and refuse attachments."""
     Image.linear_gradient("L").save(buffer := io.BytesIO(), "JPEG")
     body = "This is a test. Alerts will arrive here, with their picture."
     return Message("vlmstream", body, buffer.getvalue(), "This is a test. Alerts will arrive here, as text.")

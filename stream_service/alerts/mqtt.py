@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import aiomqtt
 
 from stream_service.settings.targets import Mqtt
-from stream_service.tasks import first_to_end
+from stream_service.tasks import Backoff, first_to_end
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -45,7 +45,7 @@ async def with_client(
     work: Callable[[aiomqtt.Client], Awaitable[T]],
 ) -> T:
     """Connects again and again until `work` returns. `on_trouble` gets each failure, and then None."""
-    retry_s, trouble = _FIRST_RETRY_S, None
+    backoff, trouble = Backoff(_FIRST_RETRY_S, _LONGEST_RETRY_S), None
     while True:
         try:
             async with _Client(
@@ -59,8 +59,8 @@ async def with_client(
                 timeout=5,
                 tls_context=ssl.create_default_context() if settings.tls else None,
             ) as client:
-                retry_s, trouble = _FIRST_RETRY_S, None
-                on_trouble(None)
+                backoff.reset()
+                on_trouble(trouble := None)
                 return await work(client)
         except aiomqtt.MqttError as error:
             if trouble != (trouble := str(error)):
@@ -68,8 +68,7 @@ async def with_client(
                     "the MQTT broker at %s port %d: %s; trying again", settings.host, settings.port, error
                 )
             on_trouble(trouble)
-        await asyncio.sleep(retry_s)
-        retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+        await backoff.sleep()
 
 
 class Broker:
@@ -133,7 +132,7 @@ class Broker:
         status = None
         while True:
             waiting = list(self._in_order)
-            for topic in list(self._changed):  # first, so that a picture is there when its sensor turns on
+            for topic in list(self._changed):  # first, so that an image is there when its sensor turns on
                 del self._changed[topic]
                 await client.publish(topic, self._retained.get(topic, b""), qos=1, retain=True)
             for item in waiting:

@@ -1,6 +1,5 @@
 """Shares a broker between services that all have the default prefix: the first keeps it."""
 
-import hmac
 import logging
 from contextlib import suppress
 
@@ -8,7 +7,7 @@ import aiomqtt
 
 from stream_service.errors import InputError
 from stream_service.settings.targets import Mqtt
-from stream_service.storage.alerts import AlertStore
+from stream_service.storage.database import Database
 from stream_service.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
@@ -22,13 +21,13 @@ class Prefix:
     A service that finds the default taken moves to a prefix of its own, for good.
     """
 
-    def __init__(self, settings: Mqtt, store: AlertStore) -> None:
-        self.owner = hmac.new(store.database.link_secret, b"mqtt owner", "sha256").hexdigest()[:8]
+    def __init__(self, settings: Mqtt, database: Database) -> None:
+        self.owner = database.secrets.sign("mqtt owner")[:8]
         self.own = f"{settings.prefix}-{self.owner}"
-        is_given, moved = "prefix" in settings.model_fields_set, store.database.mqtt_prefix
+        is_given, moved = "prefix" in settings.model_fields_set, database.secrets.mqtt_prefix
         self.name = settings.prefix if is_given else moved or settings.prefix
         self.is_settled = is_given or moved is not None
-        self._store = store
+        self._database = database
 
     @property
     def topic(self) -> str:
@@ -57,5 +56,5 @@ class Prefix:
                 *(self.name, self.own, self.name),
             )
             self.name = self.own
-            with suppress(InputError):  # the store has logged it, and the next start finds the owner again
-                await self._store.write(self._store.database.keep_mqtt_prefix, self.own)
+            with suppress(InputError):  # the database has logged it, and the next start finds the owner again
+                await self._database.write(self._database.secrets.keep_mqtt_prefix, self.own)

@@ -1,4 +1,4 @@
-"""Sends an outbox's alerts to phones, chats and mailboxes, through Apprise."""
+"""Sends the outbox's alerts to phones, chats and mailboxes, through Apprise."""
 
 import asyncio
 import logging
@@ -8,18 +8,19 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, TypedDict
 
-from stream_service.alerts.delivery import AlertOutbox, Down, Item, Refused, Sender, failure_of, unsent_event
+from stream_service.alerts.delivery import Down, Item, Refused, Sender, failure_of
 from stream_service.alerts.message import Message, alert_message, count_message, trial_message
 from stream_service.events import AlertEvent
 from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.settings.targets import Notify
+from stream_service.storage.alerts import AlertStore
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_S = 60.0  # beyond Apprise's own limits, which are for each read of a socket
 _THREAD = "notify"
 _STATUS = re.compile(r"error[=:] ?([3-5]\d\d)")  # ntfy's own codes begin with the status too
-_PICTURE_REFUSALS = (400, 413)
+_IMAGE_REFUSALS = (400, 413)
 _MOST_LATE = 5  # alerts that are sent one by one after an outage
 _OLD = "old"  # in place of an alert's id, for the message that counts the others
 
@@ -40,15 +41,15 @@ class Notifier:
         import apprise
 
         self.key, self.service = key, str(plugin.service_name)
-        self.takes_pictures = bool(plugin.attachment_support)
+        self.takes_images = bool(plugin.attachment_support)
         self._apprise = apprise.Apprise(plugin, asset=plugin.asset)
 
     async def send(self, message: Message) -> str | None:
-        """Returns a warning if the service refused the message's picture. Raises Down or Refused."""
-        message = message if self.takes_pictures else message.without_picture()
+        """Returns a warning if the service refused the message's image. Raises Down or Refused."""
+        message = message if self.takes_images else message.without_image()
         status = await self._send(message)
-        is_picture_refused = message.jpeg and status in _PICTURE_REFUSALS
-        if last := await self._send(message.without_picture()) if is_picture_refused else status:
+        is_image_refused = message.jpeg and status in _IMAGE_REFUSALS
+        if last := await self._send(message.without_image()) if is_image_refused else status:
             raise failure_of(last)
         return f"it refused the picture with {status}, and got only the text" if status else None
 
@@ -75,10 +76,10 @@ class Notifier:
         from apprise import NotifyFormat
         from apprise.attachment.memory import AttachMemory
 
-        picture = AttachMemory(message.jpeg, "alert.jpg", "image/jpeg") if message.jpeg else None  # type: ignore[no-untyped-call]
+        image = AttachMemory(message.jpeg, "alert.jpg", "image/jpeg") if message.jpeg else None  # type: ignore[no-untyped-call]
         # Since it is declared as text, Apprise escapes it for services that take HTML or Markdown.
         result = self._apprise.notify(
-            message.body, message.title, body_format=NotifyFormat.TEXT, attach=picture
+            message.body, message.title, body_format=NotifyFormat.TEXT, attach=image
         )
         if result:
             return None
@@ -90,13 +91,13 @@ class Notifier:
 class NotifiedSender(Sender):
     """Sends a recipient its alerts. After an outage the newest go first, and the old are only counted."""
 
-    def __init__(self, notifier: Notifier, outbox: AlertOutbox, name: str) -> None:
-        super().__init__(outbox, notifier.key, name, f"the notified service {name}")
+    def __init__(self, notifier: Notifier, store: AlertStore, name: str) -> None:
+        super().__init__(store, notifier.key, name, f"the notified service {name}")
         self._notifier, self._has_planned = notifier, False
         self._last_old = 0  # rows up to this number are only counted, however often the receiver fails again
 
     def plan(self, waiting: dict[int, str]) -> list[Item]:
-        is_late, self._has_planned = self._key in self._outbox.failures or not self._has_planned, True
+        is_late, self._has_planned = self._key in self._store.failures or not self._has_planned, True
         if not is_late:
             return super().plan(waiting)
         self._last_old = max([self._last_old, *list(waiting)[:-_MOST_LATE]])
@@ -107,12 +108,12 @@ class NotifiedSender(Sender):
     async def send_item(self, item: Item) -> None:
         if item.alert != _OLD:
             await super().send_item(item)
-        elif last := await unsent_event(self._outbox, self._key, item.numbers[-1]):
-            first = await unsent_event(self._outbox, self._key, item.numbers[0]) or last
+        elif last := await self._store.unsent_event(item.numbers[-1]):
+            first = await self._store.unsent_event(item.numbers[0]) or last
             await self._notifier.send(count_message(len(item.numbers), first, last))
 
     async def deliver(self, event: AlertEvent) -> None:
-        name, jpeg = await self._outbox.stream_name(event["stream"]), await self._outbox.picture(event["id"])
+        name, jpeg = await self._store.stream_name(event["stream"]), await self._store.picture(event["id"])
         if warning := await self._notifier.send(alert_message(event, name, jpeg)):
             log.warning("%s: %s", self._logged_name, warning)
 
@@ -147,8 +148,8 @@ async def send_trials(targets: Sequence[Notify]) -> list[Trial]:
         try:
             warning = await notifier.send(trial_message())
         except (Down, Refused) as failure:
-            return str(failure), notifier.takes_pictures
-        return warning, notifier.takes_pictures and not warning
+            return str(failure), notifier.takes_images
+        return warning, notifier.takes_images and not warning
 
     async def send_to_all(recipients: list[Notifier]) -> Trial:
         errors, pictures = zip(*await asyncio.gather(*map(send, recipients)), strict=True)

@@ -1,21 +1,30 @@
-"""The questions that are put to a model about an alert's picture."""
+"""The questions that are put to a model about an alert's image."""
 
+import asyncio
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Protocol
 
 from engine import Branch, Event, Result
+from stream_service.errors import InputError
 from stream_service.events import AlertEvent, Observation
 from stream_service.limits import Limits
 from stream_service.queries.answers import to_branch, to_value
+from stream_service.queries.refusals import check_wording
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
-from stream_service.scheduling.calls import Part
+from stream_service.scheduling.calls import Call, Part
 from stream_service.scheduling.objects import crop_around
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
 from stream_service.sources.views import Crop
 
+log = logging.getLogger(__name__)
+
+RETRY_S = 2.0  # after a verifier's failure
+_DESCRIBE_S = 60.0
 _DESCRIPTION_TOKENS = 96  # for a `describe_prompt`, whose answer is seldom one short sentence
 
 
@@ -28,7 +37,7 @@ class Asker(Protocol):
 
 
 async def ask(call: Asker, jpeg: bytes, branch: Branch, model: str | None, crop: Crop | None = None) -> None:
-    """Queues a question about a stored picture, once its model has loaded. Raises InputError."""
+    """Queues a question about a stored image, once its model has loaded. Raises InputError."""
     whole = encoded_image(jpeg, Limits())  # the user's limits are for what is sent to the service
     await call.ask([LocalImage(lambda: crop.cut(whole.pixels())) if crop else whole], branch, model)
 
@@ -40,19 +49,12 @@ async def answer(call: Asker) -> Result:
     return event
 
 
-def description_branch(rule: Rule, limits: Limits) -> Branch:
-    if not rule.describe_prompt:
-        return to_branch(Query(kind="caption"), limits)
-    most_tokens = min(_DESCRIPTION_TOKENS, limits.max_tokens)
-    return to_branch(Query(kind="ask", prompt=rule.describe_prompt, max_tokens=most_tokens), limits)
-
-
 class SecondOpinion:
     """What a rule's verifier is asked about one alert, and how its answer is judged."""
 
     def __init__(self, query: Query, alert: AlertEvent) -> None:
         assert query.alert and query.alert.verify
-        self.verify, self._alert = query.alert.verify, alert
+        self.verify, self.alert = query.alert.verify, alert
         self.crop = crop_around(alert["object"]) if "object" in alert else query.crop
         self.query, self._rule = query, query.alert
         if self.verify.prompt:
@@ -65,7 +67,7 @@ class SecondOpinion:
 
     def confirms(self, result: Result) -> bool | None:
         """Returns whether an answer meets the rule, or None if it says nothing."""
-        alert = self._alert
+        alert = self.alert
         said: Observation = {
             "stream": alert["stream"],
             "query": alert["query"],
@@ -78,6 +80,80 @@ class SecondOpinion:
             "probability": result.probability,
         }
         return self._rule.is_met(said)
+
+
+class Questioner:
+    """Asks models for alerts' descriptions and verdicts. A model's failure gives None, and costs no alert."""
+
+    def __init__(self, new_call: Callable[[], Call], limits: Limits) -> None:
+        self._new_call, self._limits = new_call, limits
+
+    async def description(self, alert: AlertEvent, jpeg: bytes, rule: Rule) -> str | None:
+        query, most_tokens = Query(kind="caption"), min(_DESCRIPTION_TOKENS, self._limits.max_tokens)
+        if rule.describe_prompt:
+            query = Query(kind="ask", prompt=rule.describe_prompt, max_tokens=most_tokens)
+        try:
+            async with asyncio.timeout(_DESCRIBE_S):
+                with closing(self._new_call()) as call:
+                    await ask(call, jpeg, to_branch(query, self._limits), rule.describe_model)
+                    return (await answer(call)).text
+        except (InputError, TimeoutError) as error:
+            cause = str(error) or "no time"
+            log.warning("%s: an alert goes without its description: %s", alert["stream"], cause)
+            return None
+
+    async def verdict(self, opinion: SecondOpinion, jpeg: bytes, can_wait: bool) -> bool | None:
+        """Asks a verifier until it answers, or its `timeout_s` is over."""
+        trouble = f"it gave no answer within {opinion.verify.timeout_s:g} s"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(opinion.verify.timeout_s) as deadline:
+                while True:
+                    try:
+                        return await self._ask_verifier(opinion, jpeg, deadline if can_wait else None)
+                    except InputError as error:
+                        trouble = str(error)
+                        if error.code == "bad_query":  # it would refuse again
+                            break
+                    await asyncio.sleep(RETRY_S)
+        log.warning(
+            "%s: an alert goes unverified by %r: %s", opinion.alert["stream"], opinion.verify.model, trouble
+        )
+        return None
+
+    async def later_verdict(self, opinion: SecondOpinion, jpeg: bytes | None) -> bool | None:
+        """Asks a verifier just once, since it is soon asked about the next frame."""
+        with suppress(InputError, TimeoutError):
+            async with asyncio.timeout(opinion.verify.timeout_s):
+                return await self._ask_verifier(opinion, jpeg) if jpeg else None
+        return None
+
+    async def _ask_verifier(
+        self, opinion: SecondOpinion, jpeg: bytes, deadline: asyncio.Timeout | None = None
+    ) -> bool | None:
+        """`deadline` stands still while the model loads, so that a recording's verdicts repeat."""
+        branch, model = to_branch(opinion.query, self._limits), opinion.verify.model
+        with closing(self._new_call()) as call:
+            try:
+                with _stopped(deadline) if deadline else nullcontext():
+                    check_wording(opinion.query, await call.model_info(model))
+                    await ask(call, jpeg, branch, model, opinion.crop)
+                return opinion.confirms(await answer(call))
+            except InputError:
+                raise
+            except Exception:
+                log.exception("the verifier %r could not be asked", model)
+                return None
+
+
+@contextmanager
+def _stopped(deadline: asyncio.Timeout) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    left_s = (deadline.when() or 0.0) - loop.time()
+    deadline.reschedule(None)
+    try:
+        yield
+    finally:
+        deadline.reschedule(loop.time() + left_s)
 
 
 def _presence_question(name: str) -> str:

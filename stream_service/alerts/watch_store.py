@@ -1,113 +1,112 @@
-"""The sink of a command that has no database, and sends its alerts to webhooks and notified services."""
+"""Where `watch` keeps its alerts: the service's own store, in a temporary folder."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
-from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 from stream_service.alerts.senders import senders
-from stream_service.alerts.sink import FolderSink
+from stream_service.errors import InputError
 from stream_service.events import AlertEvent
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Failure, Links, targets_of
-from stream_service.storage.database import OutboxRow
+from stream_service.storage.alerts import AlertStore, Links
+from stream_service.storage.database import Database
+from stream_service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 PATIENCE_S = 30.0  # at the end, for any receiver to accept one more event
-_MOST_UNSENT = 500  # of one target, each with its picture; the oldest are given up
 
 
-class _Unsent(NamedTuple):
-    target: str
-    event: AlertEvent
-    jpeg: bytes | None
+class SavedFiles:
+    """The folder of `--snapshots`. It is also the `ClipSink`."""
+
+    closing_s = 300.0
+
+    def __init__(self, folder: Path) -> None:
+        self.expected: set[str] = set()  # alerts whose clips are being made
+        self._folder = folder
+
+    def path(self, alert: AlertEvent, suffix: str) -> Path:
+        return self._folder / f"{alert['query']}-{alert['frame']}-{alert['id']}{suffix}"
+
+    def expect(self, alert_id: str, within_s: float) -> None:
+        self.expected.add(alert_id)
+
+    async def store(self, alert: AlertEvent, mp4: bytes | None) -> None:
+        self.expected.discard(alert["id"])
+        if mp4:
+            await asyncio.to_thread(_write, self.path(alert, ".mp4"), mp4)
 
 
-class SendingSink(FolderSink):
-    """An `AlertSink` and an `AlertOutbox` in memory. On a recording, cooldowns count video time."""
+class WatchStore(AlertStore):
+    """Gives the paths of saved files in place of links. On a recording, cooldowns count video time."""
 
-    reads_source = True
+    retries, reads_source = False, True
 
-    def __init__(self, settings: Settings, folder: Path | None, name: str, *, is_recording: bool) -> None:
-        super().__init__(folder)
-        self._settings, self._name, self._is_recording = settings, name, is_recording
-        self._targets = targets_of(settings)
-        self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
-        self.failures: dict[str, Failure] = {}
-        self.incomplete: set[str] = set()  # none is in the outbox before it is complete
-        self._unsent: dict[int, _Unsent] = {}
-        self._numbers = count(1)
+    def __init__(
+        self, database: Database, settings: Settings, folder: Path | None, name: str, *, is_recording: bool
+    ) -> None:
+        database.execute("PRAGMA synchronous = OFF")  # nothing has to outlast the command
+        database.alerts.counts_video_time = is_recording
+        self._settings, self._name = settings.model_copy(update={"mqtt": None}), name
+        super().__init__(database, self._settings, "")
+        self.clips = self._saved = SavedFiles(folder) if folder else None  # type: ignore[assignment]
         self._has_sent = asyncio.Event()
-        self._pictures: dict[str, bytes | None] = {}  # of alerts that wait for their description
-        self._muted: set[str] = set()  # open alerts that started within a cooldown
-        self._last_sent: dict[str, float] = {}  # by query, the time of the last alert that was not muted
 
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
-        """Sends while the block runs. After a block that ends well, it goes on while that gets anywhere."""
-        tasks = [asyncio.create_task(job) for job in senders(self._settings, self)]
+        """Sends while the block runs. After a block that ends well, it goes on while events get accepted."""
+        tasks = Tasks()
+        for job in (self.keep_within_limits(), *senders(self._settings, self)):
+            tasks.start(job)
         try:
             yield
             with suppress(TimeoutError):
-                while self._unsent:
-                    self._has_sent.clear()
+                while await self._count_unsent():
                     async with asyncio.timeout(PATIENCE_S):
                         await self._has_sent.wait()
+                    self._has_sent.clear()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            if self._unsent:
-                log.warning("%d events for webhooks or notified services were not sent", len(self._unsent))
+            await tasks.cancel()
+            if unsent := await self._count_unsent():
+                log.warning("%d events for webhooks or notified services were not sent", unsent)
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
-        links = await super().start(alert, jpeg, cooldown_s)
-        time = (
-            (alert["pts"] or 0.0) if self._is_recording else datetime.fromisoformat(alert["time"]).timestamp()
-        )
-        if alert["query"] in self._last_sent and 0 <= time - self._last_sent[alert["query"]] < cooldown_s:
-            self._muted.add(alert["id"])
-        else:
-            self._last_sent[alert["query"]] = time
-        self._pictures[alert["id"]] = jpeg
-        return links
-
-    async def complete(self, alert: AlertEvent) -> None:
-        self._add(alert, self._pictures.pop(alert["id"]))
-
-    async def end(self, alert: AlertEvent) -> None:
-        self._add(alert, None)
-        self._muted.discard(alert["id"])
-
-    async def waiting(self, target: str) -> dict[int, str]:
-        return {number: row.event["id"] for number, row in self._unsent.items() if row.target == target}
-
-    async def unsent(self, target: str, after: int, limit: int = 100) -> list[OutboxRow]:
-        numbers = [number for number in await self.waiting(target) if number > after]
-        return [OutboxRow(number, self._unsent[number].event) for number in numbers[:limit]]
+        if self._saved and jpeg:
+            await asyncio.to_thread(_write, self._saved.path(alert, ".jpg"), jpeg)
+        return await super().start(alert, jpeg, cooldown_s)
 
     async def discard_unsent(self, *numbers: int) -> None:
-        for number in numbers:
-            self._unsent.pop(number, None)
+        await super().discard_unsent(*numbers)
         self._has_sent.set()
-
-    async def picture(self, alert_id: str) -> bytes | None:
-        return next((row.jpeg for row in self._unsent.values() if row.event["id"] == alert_id), None)
 
     async def stream_name(self, stream_id: str) -> str:
         return self._name
 
-    def _add(self, alert: AlertEvent, jpeg: bytes | None) -> None:
-        is_muted = alert["id"] in self._muted
-        for key in {target.key for target in self._targets if target.wants(alert, is_muted=is_muted)}:
-            waiting = [number for number, row in self._unsent.items() if row.target == key]
-            if len(waiting) >= _MOST_UNSENT:
-                log.warning("an unsent event is given up, since %d wait for one receiver", _MOST_UNSENT)
-                del self._unsent[waiting[0]]
-            self._unsent[next(self._numbers)] = _Unsent(key, alert.copy(), jpeg)
-            self.has_unsent[key].set()
+    def linked(self, stored: AlertEvent) -> AlertEvent:
+        return stored
+
+    def _unlinked(self, alert: AlertEvent) -> AlertEvent:
+        return alert
+
+    def _links(self, alert: AlertEvent, has_image: bool) -> Links:
+        saved = self._saved
+        return {
+            "snapshot": str(saved.path(alert, ".jpg")) if saved and has_image else None,
+            "clip": str(saved.path(alert, ".mp4")) if saved and alert["id"] in saved.expected else None,
+        }
+
+    async def _count_unsent(self) -> int:
+        return sum((await self.database.read(self.database.outbox.counts)).values())
+
+
+def _write(file: Path, data: bytes) -> None:
+    part = file.with_suffix(".part")
+    try:
+        part.write_bytes(data)
+        part.replace(file)
+    except OSError as error:
+        part.unlink(missing_ok=True)
+        raise InputError("storage_failed", f"cannot write {file}: {error.strerror}") from None

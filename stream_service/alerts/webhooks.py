@@ -1,4 +1,4 @@
-"""Posts an outbox's events to one webhook."""
+"""Posts the outbox's events to one webhook."""
 
 import asyncio
 import hmac
@@ -7,9 +7,10 @@ from typing import NoReturn
 
 import httpx
 
-from stream_service.alerts.delivery import AlertOutbox, Down, Sender, failure_of
+from stream_service.alerts.delivery import Down, Sender, failure_of
 from stream_service.events import AlertEvent
 from stream_service.settings.targets import Webhook
+from stream_service.storage.alerts import AlertStore
 
 TIMEOUT_S = 10.0
 
@@ -17,8 +18,8 @@ TIMEOUT_S = 10.0
 class WebhookSender(Sender):
     """`place` is the webhook's place in the settings. Even its host may be a secret."""
 
-    def __init__(self, webhook: Webhook, outbox: AlertOutbox, place: int = 1) -> None:
-        super().__init__(outbox, webhook.key, f"webhook {place}", f"the webhook at {webhook.host}")
+    def __init__(self, webhook: Webhook, store: AlertStore, place: int = 1) -> None:
+        super().__init__(store, webhook.key, f"webhook {place}", f"the webhook at {webhook.host}")
         self._webhook, self._http = webhook, httpx.AsyncClient(timeout=None)
 
     async def run(self) -> NoReturn:

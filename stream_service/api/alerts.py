@@ -1,4 +1,4 @@
-"""`/v1/alerts`: the history of alerts, and their pictures."""
+"""`/v1/alerts`: the history of alerts, and their images."""
 
 import hmac
 import re

@@ -114,11 +114,11 @@ def result_routes(front: Front) -> APIRouter:
         """A stream that has been removed is found for as long as it has a history."""
         await recorder.flush()
         is_known = stream_id in front.streams.summaries or stream_id in front.streams.stored
-        if not (is_known or await recorder.store.read(listing.has_stream, stream_id)):
+        if not (is_known or await recorder.file.select(listing.has_stream, stream_id)):
             raise no_such_stream(stream_id)
 
     async def json_reply(stream_id: str, work: Callable[..., dict[str, Any]], asked: object) -> Response:
-        reply = await recorder.store.read(work, asked)
+        reply = await recorder.file.select(work, asked)
         return JSONResponse(reply | {"recording": recorder.is_recording(stream_id)})
 
     async def csv_chunks(selection: Selection, limit: int | None) -> AsyncIterator[bytes]:
@@ -126,7 +126,7 @@ def result_routes(front: Front) -> APIRouter:
         header, left = HEADER, limit or math.inf
         while left:
             selection = replace(selection, limit=int(min(left, _CSV_CHUNK_ROWS)))
-            text, rows, end = await recorder.store.read(_csv_chunk, selection)
+            text, rows, end = await recorder.file.select(_csv_chunk, selection)
             yield header + text
             header, left, selection = b"", left - rows if end else 0, replace(selection, after=end)
 
@@ -137,7 +137,7 @@ def result_routes(front: Front) -> APIRouter:
         await check_stream(stream_id)
         if asked.format == "json":
             return await json_reply(stream_id, _page, selection)
-        await recorder.store.read(
+        await recorder.file.select(
             listing.find, replace(selection, limit=1)
         )  # fails while a status can say so
         name = "-".join(filter(None, (stream_id, asked.query)))

@@ -14,6 +14,7 @@ from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling.objects import crop_around
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
+from stream_service.storage.alerts import AlertStore
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream
@@ -25,8 +26,10 @@ _SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar", "obj
 class ExampleEditor:
     """Stores examples, and gives them to the node that answers their query. Its methods raise InputError."""
 
-    def __init__(self, backend: Backend, store: ExampleStore, streams: StreamStore) -> None:
-        self._backend, self._store, self._streams = backend, store, streams
+    def __init__(
+        self, backend: Backend, store: ExampleStore, streams: StreamStore, alerts: AlertStore
+    ) -> None:
+        self._backend, self._store, self._streams, self._alerts = backend, store, streams, alerts
 
     async def start(self, from_settings: dict[str, StreamSpec]) -> None:
         """Reads the settings' examples, and hands all examples out. Call it before any stream starts."""
@@ -67,7 +70,7 @@ class ExampleEditor:
 
         A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
         """
-        alert, jpeg = await self._store.alert(alert_id)
+        alert, jpeg = await self._alerts.with_image(alert_id)
         is_own = (alert["stream"], alert["query"]) == (stream_id, query_id)
         query = self._running(stream_id, query_id)
         if query.each if query else is_own and "object" in alert:

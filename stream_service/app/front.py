@@ -32,13 +32,14 @@ class Front:
     """Owns the stores and the listeners. `url` is the service's address, for the links that it gives out."""
 
     def __init__(self, settings: Settings, alerts: AlertStore, url: str) -> None:
-        self.alerts, self.streams, self.counts = alerts, StreamStore(alerts), CountStore(alerts)
-        self.examples, self.signed_out = ExampleStore(alerts, settings), SignedOut(alerts)
-        self._former_origins = {key: label.origin for key, label in alerts.database.labels().items()}
+        self._database = database = alerts.database
+        self.alerts, self.streams, self.counts = alerts, StreamStore(database), CountStore(database)
+        self.examples, self.signed_out = ExampleStore(database, settings), SignedOut(database)
+        self._former_origins = {key: label.origin for key, label in database.labels.all().items()}
         self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
         self._settings, self._live = settings, LiveRecorder(alerts)
         self._home = HomeAssistant(settings.mqtt, url, alerts, self.counts) if settings.mqtt else None
-        self.results = ResultRecorder(settings, alerts.database.pictures.folder.parent)
+        self.results = ResultRecorder(settings, database)
         self.listeners = Listeners(
             self.results,
             self.streams,
@@ -50,15 +51,13 @@ class Front:
     @property
     def storage_failure(self) -> str | None:
         """What is wrong with the data folder, for `/healthz`."""
-        return self.alerts.failure or self.results.store.failure
+        return self._database.failure or self.results.file.failure
 
     def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, None]]:
         """Returns what runs in the background for as long as the service does."""
-        upkeep = self.alerts.keep_within_limits(self._home.show_last_picture if self._home else None)
-        jobs = [self._end_unclaimed_alerts(backend), upkeep, self._live.run()]
-        jobs.append(self.counts.run())
-        jobs.append(self.results.run())
-        jobs += senders(self._settings, self.alerts)
+        upkeep = self.alerts.keep_within_limits(self._home.show_last_image if self._home else None)
+        jobs = [self._end_unclaimed_alerts(backend), upkeep, self._live.run(), self.counts.run()]
+        jobs += [self.results.run(), *senders(self._settings, self.alerts)]
         if self._home:
             jobs.append(self._home.run(lambda: backend.health().info is not None))
         return jobs
@@ -77,17 +76,17 @@ class Front:
                 await _end_alerts(backend, stream_id)
 
     async def delete_alert(self, alert_id: str) -> None:
-        """Deletes an alert with its picture, also from the broker. Raises InputError."""
-        if not (stream_id := await self.alerts.write(self.alerts.database.delete, alert_id)):
+        """Deletes an alert with its files and unsent events, also from the broker. Raises InputError."""
+        if not (stream_id := await self._database.write(self._database.alerts.delete, alert_id)):
             raise InputError("not_found", "there is no such alert; it may have passed the retention limits")
         if self._home:
-            await self._home.show_last_picture(stream_id)
+            await self._home.show_last_image(stream_id)
 
     def editor(self, backend: Backend) -> StreamEditor:
-        return StreamEditor(backend, self.streams, self.results, self.alerts.database.link_secret)
+        return StreamEditor(backend, self.streams, self.results, self._database)
 
     def example_editor(self, backend: Backend) -> ExampleEditor:
-        return ExampleEditor(backend, self.examples, self.streams)
+        return ExampleEditor(backend, self.examples, self.streams, self.alerts)
 
     async def aclose(self) -> None:
         await self.counts.aclose()
@@ -102,7 +101,7 @@ class Front:
 
 
 async def _end_alerts(backend: Backend, stream_id: str) -> None:
-    """Ends the alerts of a stream that does not exist, by letting it come and go. One that exists is left."""
+    """Creates and removes a temporary stream to end its alerts. A stream that exists is left alone."""
     with suppress(InputError):
         async with backend.connect(stream_id):
             pass

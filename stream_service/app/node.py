@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from stream_service.alerts.monitor import AlertMonitor
-from stream_service.alerts.sink import AlertSink, FolderSink
+from stream_service.alerts.sink import AlertSink, NoSink
 from stream_service.app.metrics import Metrics
 from stream_service.clips.clipper import Clipper
 from stream_service.ingest.pool import Ingest
@@ -32,7 +32,7 @@ class Node:
         sink: AlertSink | None = None,
         listeners: Listeners | None = None,
     ) -> None:
-        listeners, sink = listeners or Listeners(), sink or FolderSink()
+        listeners, sink = listeners or Listeners(), sink or NoSink()
         self.links = links
         self.counts = LineCounts()
         self.scheduler = Scheduler(links, limits, listeners, self.counts)

@@ -1,7 +1,6 @@
 """The API's way to read and change streams: with ETags, stored secrets, and storage."""
 
 import asyncio
-import hmac
 import json
 import logging
 import secrets
@@ -16,6 +15,7 @@ from stream_service.errors import InputError
 from stream_service.queries.schemas import off_loop
 from stream_service.queries.spec import Query, StreamSpec, parse_stored
 from stream_service.sources.address import PROTOCOLS
+from stream_service.storage.database import Database
 from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.config import Origin, StreamConfig
@@ -49,13 +49,12 @@ _ALWAYS = Preconditions()
 
 
 class StreamEditor:
-    """Reads and changes streams, one change to a stream at a time. Its methods raise InputError.
+    """Reads and changes streams, one change to a stream at a time. Its methods raise InputError."""
 
-    `secret` signs the ETags, so that they give no password away.
-    """
-
-    def __init__(self, backend: Backend, store: StreamStore, history: ResultRecorder, secret: bytes) -> None:
-        self._backend, self._store, self._history, self._secret = backend, store, history, secret
+    def __init__(
+        self, backend: Backend, store: StreamStore, history: ResultRecorder, database: Database
+    ) -> None:
+        self._backend, self._store, self._history, self._database = backend, store, history, database
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by stream
 
     async def start(self, entries: Mapping[str, StreamSpec]) -> None:
@@ -145,7 +144,8 @@ class StreamEditor:
         """Moves a removed stream's alerts and history to another id, so that its successor starts empty."""
         new_id = f"{stream_id[:47]}-removed-{secrets.token_hex(4)}"
         await self._history.rename(stream_id, new_id)
-        await self._store.retire(stream_id, new_id)
+        await self._database.write(self._database.alerts.rename_stream, stream_id, new_id)
+        await self._store.forget_removed(stream_id)
         log.info("%s is a new stream; the records of the removed one are now under %s", stream_id, new_id)
 
     async def _saved(self, described: Described) -> Described:
@@ -159,5 +159,6 @@ class StreamEditor:
         summary = self._store.summaries.get(stream_id)
         if not (written := summary.config.to_stored() if summary else self._store.stored.get(stream_id)):
             return None
-        text = "etag " + json.dumps(written)
-        return f'"{hmac.new(self._secret, text.encode(), "sha256").hexdigest()[:32]}"'
+        # It is signed, since a plain hash could give a password away.
+        signature = self._database.secrets.sign(f"etag {json.dumps(written)}")
+        return f'"{signature}"'

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import tempfile
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from engine.process.parent import EngineProcess
-from stream_service.alerts.sending_sink import SendingSink
+from stream_service.alerts.watch_store import WatchStore
 from stream_service.cli.folders import frames_of, images_in
 from stream_service.cli.hosting import host, wait_until_ready
 from stream_service.cli.outcome import Exit, inform
@@ -26,6 +27,7 @@ from stream_service.settings.model import Settings
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.reader import follow, sample
+from stream_service.storage.database import Database
 from stream_service.storage.results.csv_format import HEADER, to_csv
 from stream_service.streams.changes import count_of
 from stream_service.streams.connection import Connection
@@ -97,7 +99,7 @@ def watch(
                 latest = _latest(streams)
 
     async def work_and_send(streams: StreamManager, engine: EngineProcess) -> int:
-        async with sink.sending():
+        async with store.sending():
             return await work(streams, engine)
 
     # FFmpeg may crash unless one thread opens, reads and closes a source.
@@ -111,8 +113,12 @@ def watch(
             if csv:
                 table = _Table(closings.enter_context(csv.open("wb")), spec.queries)
             name = spec.name or (Path(source.location).name if source.scheme == "file" else STREAM)
-            sink = SendingSink(settings, snapshots, name, is_recording=is_recording and not live)
-            return host(settings, work_and_send, sink=sink)
+            if not any(query.alert for query in spec.queries):
+                return host(settings, work)
+            folder = Path(closings.enter_context(tempfile.TemporaryDirectory(prefix="vlmstream-watch-")))
+            database = closings.enter_context(closing(Database(folder, settings.retention_days * 86400)))
+            store = WatchStore(database, settings, snapshots, name, is_recording=is_recording and not live)
+            return host(settings, work_and_send, sink=store)
         finally:
             stop.set()
             reader.submit(items.close)

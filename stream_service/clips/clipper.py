@@ -17,7 +17,7 @@ from stream_service.queries.rule import Rule
 from stream_service.sources.footage import Piece
 from stream_service.streams.listeners import Answer, LocalListener, Onset
 from stream_service.streams.stream import Stream
-from stream_service.tasks import wait_at_most
+from stream_service.tasks import Tasks, wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Clipper(LocalListener):
         self._rings: dict[Stream, Ring] = {}
         self._answered: dict[Stream, dict[str, deque[float]]] = {}  # by query, its last frames' moments
         self._jobs: dict[str, _Job] = {}  # by alert
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     def on_stream(self, stream: Stream) -> None:
         """Starts, resizes or ends the stream's ring. One that no rule needs first completes its cuts."""
@@ -101,8 +101,7 @@ class Clipper(LocalListener):
         job = _Job(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
         self._jobs[alert["id"]] = job
         self._sink.expect(alert["id"], within_s + LONGEST_MAKING_S)
-        self._tasks.add(task := asyncio.create_task(self._finish(job, self._sink)))
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(self._finish(job, self._sink))
 
     def on_alert(self, event: AlertEvent) -> None:
         self._decide(event["id"], is_announced=True)
@@ -116,11 +115,7 @@ class Clipper(LocalListener):
             ring.end_cuts()
         for alert_id in self._jobs:
             self.on_unannounced(alert_id)
-        if self._tasks and self._sink:
-            await asyncio.wait(self._tasks, timeout=self._sink.closing_s)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel(after_s=self._sink.closing_s if self._sink else 0)
 
     def _decide(self, alert_id: str, *, is_announced: bool) -> None:
         if (job := self._jobs.get(alert_id)) and not job.is_announced.done():

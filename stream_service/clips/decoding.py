@@ -48,10 +48,10 @@ def frames_of(pieces: Sequence[Piece], limits: Limits) -> Iterator[Shown]:
         if run:
             yield from _decoded(run, list(alike), limits)
         else:
-            yield from (Shown(piece.moment, partial(_picture, piece.data, limits)) for piece in alike)
+            yield from (Shown(piece.moment, partial(_jpeg_pixels, piece.data, limits)) for piece in alike)
 
 
-def _picture(jpeg: bytes, limits: Limits) -> Pixels:
+def _jpeg_pixels(jpeg: bytes, limits: Limits) -> Pixels:
     return encoded_image(jpeg, limits).pixels()
 
 

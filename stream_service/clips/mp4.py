@@ -10,13 +10,14 @@ from typing import Any
 
 import av
 import numpy as np
+from av.bitstream import BitStreamFilterContext
 from av.container import OutputContainer
+from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 from PIL import Image, ImageOps
 
 from engine.request import Pixels
 from stream_service.clips.decoding import decoder_for, frames_of, stamp_offset
-from stream_service.clips.h264 import to_annex_b
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.footage import Piece
@@ -31,6 +32,7 @@ _LONGEST_SIDE, _MOST_FPS = 1280, 30  # of an encoded clip
 _X264 = {"preset": "veryfast", "crf": "23", "bf": "0", "g": "60", "maxrate": "8M", "bufsize": "8M"}
 _INDEX_BYTES, _INDEX_BYTES_A_FRAME = 4096, 48
 _LAST_FRAME_S = 0.1
+_SPS, _PPS = 7, 8  # the types of the units that hold parameter sets
 
 
 def make_mp4(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -> bytes:
@@ -57,7 +59,7 @@ def _copied(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) 
     if not is_one_run or pieces[0].moment < start - _LONGEST_LEAD_S or stamp_offset(pieces) is None:
         return None
     all_ticks = [round(((piece.stamp or 0) - (pieces[0].stamp or 0)) * _TICKS_A_SECOND) for piece in pieces]
-    bodies = to_annex_b([piece.data for piece in pieces], run.extradata)
+    bodies = _to_annex_b([piece.data for piece in pieces], run.extradata)
     packets = []
     for piece, body, ticks in zip(pieces, bodies, all_ticks, strict=True):
         if ticks >= 0:  # a frame that is shown before the keyframe builds on the group before it
@@ -82,6 +84,20 @@ def _copied(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) 
     return file.getvalue()
 
 
+def _to_annex_b(bodies: list[bytes], extradata: bytes | None) -> list[bytes]:
+    """Returns H.264 in Annex B form, with its parameter sets in the first packet for the muxer."""
+    if extradata and extradata[0] == 1:  # an avcC record, as MP4, Matroska and RTMP have
+        packets = list(map(av.Packet, bodies))
+        record = PacketSideData(packet_sidedata_type_from_literal("new_extradata"), len(extradata))
+        record.update(extradata)
+        packets[0].set_sidedata(record)
+        convert = BitStreamFilterContext("h264_mp4toannexb", "h264").filter
+        return [b"".join(map(bytes, convert(packet))) for packet in packets]
+    # A camera's own parameter sets are newer than those of its session's description.
+    has_own = {_SPS, _PPS} <= {unit[0] & 0x1F for unit in bodies[0].split(b"\0\0\1")[1:] if unit}
+    return [bodies[0] if has_own else (extradata or b"") + bodies[0], *bodies[1:]]
+
+
 def _is_playable(packets: list["av.Packet[Any]"], limits: Limits) -> bool:
     """Returns whether each packet gives a whole frame of one plain kind, in the stamps' order.
 
@@ -100,14 +116,14 @@ def _is_playable(packets: list["av.Packet[Any]"], limits: Limits) -> bool:
 
 
 def _encoded(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -> bytes:
-    pictures = _pictures(pieces, start, rotate, limits)
-    if not (first := next(pictures, None)):
+    images = _images(pieces, start, rotate, limits)
+    if not (first := next(images, None)):
         raise InputError("bad_frame", "no video from that time could be read")
     first_moment = first[0]
     height, width = max([first[1].shape[:2], *_sizes(pieces, start, rotate, limits)], key=math.prod)
     with _open(file := io.BytesIO(), len(pieces)) as container:
         stream = _add_x264(container, width, height)
-        for moment, pixels in chain([first], pictures):
+        for moment, pixels in chain([first], images):
             frame = _fitted(pixels, stream.width, stream.height, width / height)
             frame.pts, frame.time_base = round((moment - first_moment) * _TICKS_A_SECOND), _TICK
             _mux(container, stream.encode(frame))
@@ -115,7 +131,7 @@ def _encoded(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits)
     return file.getvalue()
 
 
-def _pictures(
+def _images(
     pieces: Sequence[Piece], start: float, rotate: int, limits: Limits
 ) -> Iterator[tuple[float, Pixels]]:
     """Yields the readable frames from `start` on, with their moments, at no more than about `_MOST_FPS`."""
@@ -133,7 +149,7 @@ def _sizes(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -
     """Yields the height and width of a few keyframes, since a WebRTC sender changes its size as it goes."""
     keys = [piece for piece in pieces if piece.is_key and piece.moment >= start]
     for key in keys[:: -max(len(keys) // 4, 1)]:
-        yield from (pixels.shape[:2] for _, pixels in _pictures([key], -math.inf, rotate, limits))
+        yield from (pixels.shape[:2] for _, pixels in _images([key], -math.inf, rotate, limits))
 
 
 def _add_x264(container: OutputContainer, width: int, height: int) -> av.VideoStream:

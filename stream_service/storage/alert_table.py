@@ -25,7 +25,9 @@ _REJECTED_SHARE = 0.1  # of the size limit, which rejected alerts get besides it
 class AlertTable:
     """Stores each step of an alert in one transaction with its events for the outbox."""
 
-    def __init__(self, file: SqliteFile, clock: TrustedClock, labels: LabelTable, outbox: OutboxTable) -> None:
+    def __init__(
+        self, file: SqliteFile, clock: TrustedClock, labels: LabelTable, outbox: OutboxTable
+    ) -> None:
         self.images = AlertFiles(file.path.with_name("snapshots"), ".jpg")
         self.clips = ClipFiles(file.path.with_name("clips"))
         self.counts_video_time = False  # whether cooldowns go by `pts`
@@ -98,7 +100,10 @@ class AlertTable:
     def _storing(self, alert: AlertEvent, jpeg: bytes | None, label: StreamLabel | None) -> Iterator[None]:
         """Is a transaction that first adds the alert if it is new: as pending, and as muted."""
         is_new, time = not self.has(alert["id"]), datetime.fromisoformat(alert["time"]).timestamp()
-        with self.images.adding(alert["id"], jpeg) if jpeg and is_new else nullcontext(), self._file.connection:
+        with (
+            self.images.adding(alert["id"], jpeg) if jpeg and is_new else nullcontext(),
+            self._file.connection,
+        ):
             if is_new:
                 self._file.execute(
                     "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, NULL, 1, ?, ?, '[]', ?, 'pending')",
@@ -142,7 +147,9 @@ class AlertTable:
             length = datetime.fromisoformat(time) - datetime.fromisoformat(start)
             if length.total_seconds() >= _SHORTEST_GAP_S:
                 gaps.append({"start": start, "end": time})
-            self._file.execute("UPDATE alerts SET gaps = ? WHERE id = ?", json.dumps(gaps[-_MOST_GAPS:]), alert_id)
+            self._file.execute(
+                "UPDATE alerts SET gaps = ? WHERE id = ?", json.dumps(gaps[-_MOST_GAPS:]), alert_id
+            )
 
     def _gaps(self, alert_id: str) -> list[dict[str, Any]]:
         return list(json.loads(self._file.one("SELECT gaps FROM alerts WHERE id = ?", alert_id) or "[]"))
@@ -150,7 +157,7 @@ class AlertTable:
     # Upkeep
 
     def delete(self, alert_id: str) -> str | None:
-        """Deletes an alert with its files and its unsent events. Returns its stream, or None if it is gone."""
+        """Deletes an alert with its files and its unsent events. Returns its stream, if it was stored."""
         stream_id: str | None = self._file.one("SELECT stream FROM alerts WHERE id = ?", alert_id)
         with self._file.connection:
             self._delete([alert_id] if stream_id else [])
@@ -158,7 +165,9 @@ class AlertTable:
         return stream_id
 
     def rename_stream(self, stream_id: str, new_id: str) -> None:
-        statement = "UPDATE alerts SET stream = ?1, started = json_set(started, '$.stream', ?1) WHERE stream = ?2"
+        statement = (
+            "UPDATE alerts SET stream = ?1, started = json_set(started, '$.stream', ?1) WHERE stream = ?2"
+        )
         with self._file.connection:
             self._file.execute(statement, new_id, stream_id)
             self._labels.rename(stream_id, new_id)
@@ -170,22 +179,22 @@ class AlertTable:
         """
         rows = self._file.execute(
             "SELECT id, stream, picture_bytes + length(started) + ifnull(length(ended), 0), query, "
-            "trusted_time, ended IS NULL, withheld IS NULL FROM alerts ORDER BY trusted_time DESC, number DESC"
+            "trusted_time, ended IS NULL, withheld IS NULL FROM alerts "
+            "ORDER BY trusted_time DESC, number DESC"
         )
-        expired, real, withheld = list[Record](), list[Record](), list[Record]()
-        spared, rejections = set[str](), Counter[tuple[str, str]]()
+        expired, real, rejected = list[Record](), list[Record](), list[Record]()
+        unended, rejections = set[str](), Counter[tuple[str, str]]()
         for *fields, query, time, is_open, is_real in rows:
             record = Record(*fields)
-            rejections[record.stream, query] += not (is_real or is_open)
             if is_open:
-                spared.add(record.id)
-            elif time < oldest or (not is_real and rejections[record.stream, query] > _MOST_REJECTED):
-                expired.append(record)
-                continue
-            if is_real or not is_open:
-                (real if is_real else withheld).append(record)
-        expired += over_budget(real[::-1], most_bytes, spared)
-        expired += over_budget(withheld[::-1], _REJECTED_SHARE * most_bytes)
+                unended.add(record.id)
+                real += [record] * is_real
+            else:
+                rejections[rule := (record.stream, query)] += not is_real
+                is_expired = time < oldest or (not is_real and rejections[rule] > _MOST_REJECTED)
+                (expired if is_expired else real if is_real else rejected).append(record)
+        expired += over_budget(real[::-1], most_bytes, spared=unended)
+        expired += over_budget(rejected[::-1], _REJECTED_SHARE * most_bytes)
         with self._file.connection:
             self._delete([record.id for record in expired])
             self._labels.delete_unused()

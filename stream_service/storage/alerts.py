@@ -58,6 +58,7 @@ class AlertStore:
     def __init__(self, database: Database, settings: Settings, url: str) -> None:
         self.database, self._table = database, database.alerts
         self._targets, self._url, self._most_bytes = _targets(settings), url, settings.retention_mb * 1e6
+        self.clips = ClipStore(database, settings.clips_mb)
         self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
         self.failures: dict[str, Failure] = {}  # by receiver, while it fails
         self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
@@ -69,10 +70,13 @@ class AlertStore:
         }
         self._pending = {alert["id"]: alert for alert in self._table.pending()}
         self._grown = asyncio.Event()
-        self.clips = ClipStore(database, settings.clips_mb)
         for address in settings.notify:
             if (keys := address.recipient_keys) != [address.key]:
                 database.write_later(database.outbox.divide, address.key, keys)
+
+    def close(self) -> None:
+        """Waits for its queued writes."""
+        self.database.finish_queued()
 
     # Links. The database holds only whether an alert has each file, since the service's address may change.
 
@@ -82,16 +86,23 @@ class AlertStore:
 
     def linked(self, stored: AlertEvent) -> AlertEvent:
         """Returns an alert from the database with its links."""
-        return {**stored, **self._links(stored, bool(stored["snapshot"]), bool(stored.get("clip")))}
+        clip = self._link(stored, "clip") if stored.get("clip") else None
+        return {**stored, **self._links(stored, bool(stored["snapshot"])), "clip": clip}
 
     def _unlinked(self, alert: AlertEvent) -> AlertEvent:
-        return cast(AlertEvent, {**alert, "snapshot": bool(alert["snapshot"]), "clip": bool(alert.get("clip"))})
+        return cast(
+            AlertEvent, {**alert, "snapshot": bool(alert["snapshot"]), "clip": bool(alert.get("clip"))}
+        )
 
-    def _links(self, alert: AlertEvent, has_image: bool, has_clip: bool) -> Links:
-        def link(file: str) -> str:
-            return f"{self._url}/v1/alerts/{alert['id']}/{file}?signature={self.signature(alert['id'], file)}"
+    def _links(self, alert: AlertEvent, has_image: bool) -> Links:
+        """Returns an alert's links. It has a clip if that is stored or is being made."""
+        return {
+            "snapshot": self._link(alert, "snapshot.jpg") if has_image else None,
+            "clip": self._link(alert, "clip") if self.clips.has(alert["id"]) else None,
+        }
 
-        return {"snapshot": link("snapshot.jpg") if has_image else None, "clip": link("clip") if has_clip else None}
+    def _link(self, alert: AlertEvent, file: str) -> str:
+        return f"{self._url}/v1/alerts/{alert['id']}/{file}?signature={self.signature(alert['id'], file)}"
 
     # The `AlertSink`
 
@@ -102,7 +113,7 @@ class AlertStore:
         return [*(OpenAlert(alert.copy(), since) for alert, since in self.open.values()), *pending]
 
     async def hold(self, alert: AlertEvent, jpeg: bytes | None) -> None:
-        stored = self._unlinked({**alert, **self._links(alert, bool(jpeg), False)})
+        stored = self._unlinked({**alert, **self._links(alert, bool(jpeg))})
         await self.database.write(self._table.hold, stored, jpeg, self.labels.get(alert["stream"]))
         self._pending[alert["id"]] = stored
 
@@ -115,10 +126,12 @@ class AlertStore:
         return await self.database.read(self._table.images.read, alert_id)
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
-        links = self._links(alert, bool(jpeg), self.clips.has(alert["id"]))
+        links = self._links(alert, bool(jpeg))
         alert, label = {**alert, **links}, self.labels.get(alert["stream"])
         self.incomplete.add(alert["id"])
-        await self.database.write(self._table.start, self._unlinked(alert), jpeg, cooldown_s, self._targets, label)
+        await self.database.write(
+            self._table.start, self._unlinked(alert), jpeg, cooldown_s, self._targets, label
+        )
         self.open[alert["id"]] = OpenAlert(alert)
         self._pending.pop(alert["id"], None)
         self._grown.set()
@@ -191,7 +204,7 @@ class AlertStore:
     async def find(self, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
         alerts, end = await self.database.read(history.find, self.database, search)
         for alert in alerts:  # a clip may have been pushed out, or lost in a kill
-            links = self._links(alert, bool(alert["snapshot"]), self.clips.has(alert["id"]))
+            links = self._links(alert, bool(alert["snapshot"]))
             alert["snapshot"], alert["clip"] = links["snapshot"], links["clip"] if alert.get("clip") else None
         return alerts, end
 

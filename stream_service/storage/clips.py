@@ -18,7 +18,9 @@ class ClipStore:
     def __init__(self, database: Database, budget_mb: float) -> None:
         self._database, self._files, self._most_bytes = database, database.alerts.clips, budget_mb * 1e6
         self._expected: dict[str, tuple[asyncio.Event, asyncio.TimerHandle]] = {}  # by alert
-        database.write_later(database.alerts.prune_clips, self._most_bytes)  # the budget may have been lowered
+        database.write_later(
+            database.alerts.prune_clips, self._most_bytes
+        )  # the budget may have been lowered
 
     def has(self, alert_id: str) -> bool:
         """Returns whether an alert's clip is stored, or is being made."""

@@ -17,7 +17,9 @@ class CountStore(LineCounts):
     def __init__(self, file: SqliteFile) -> None:
         super().__init__()
         for stream_id, stored in file.execute("SELECT * FROM counts"):
-            self.tallies[stream_id] = {query: LineTally(*tally) for query, tally in json.loads(stored).items()}
+            self.tallies[stream_id] = {
+                query: LineTally(*tally) for query, tally in json.loads(stored).items()
+            }
         self._file = file
         self._unsaved: set[str] = set()  # streams
         self._changed = asyncio.Event()

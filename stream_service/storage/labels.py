@@ -1,4 +1,4 @@
-"""The table `alert_streams`: the name and the origin of each stream that has alerts, also after its removal."""
+"""The table `alert_streams`: the name and origin of each stream that has alerts, even a removed one."""
 
 import re
 from typing import NamedTuple

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class Schema(NamedTuple):
-    """What one kind of file holds. Its format, in `PRAGMA user_version`, is how many migrations it has had."""
+    """What one kind of file holds. Its format, in `PRAGMA user_version`, counts its migrations."""
 
     title: str  # what an error calls the file
     migrations: Sequence[str]  # a released one never changes
@@ -47,8 +47,12 @@ def upgrade(db: sqlite3.Connection, file: Path, schema: Schema) -> None:
             with new_file(copy) as target:
                 db.backup(target)
         except (OSError, sqlite3.Error) as error:
-            raise OSError(f"it is not upgraded, because it cannot be copied to {copy.name}: {error}") from None
-        log.warning("upgrading %s; to go back, restore its copy %s, and otherwise delete that", file.name, copy)
+            raise OSError(
+                f"it is not upgraded, because it cannot be copied to {copy.name}: {error}"
+            ) from None
+        log.warning(
+            "upgrading %s; to go back, restore its copy %s, and otherwise delete that", file.name, copy
+        )
     db.executescript(schema.on_connect)
     migrate(db, schema)
 

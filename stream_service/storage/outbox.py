@@ -61,8 +61,8 @@ class OutboxTable:
 
     def divide(self, target: str, recipients: Sequence[str]) -> None:
         """Gives each recipient the events that an earlier release stored under their whole address."""
-        copy = "INSERT INTO outbox SELECT NULL, ?, alert, time, event FROM outbox WHERE target = ? ORDER BY number"
-        copies = [(copy, recipient, target) for recipient in recipients]
+        copy = "INSERT INTO outbox SELECT NULL, ?, alert, time, event FROM outbox WHERE target = ?"
+        copies = [(f"{copy} ORDER BY number", recipient, target) for recipient in recipients]
         self._file.commit(*copies, ("DELETE FROM outbox WHERE target = ?", target))
 
     def expire(self, oldest: float) -> int:

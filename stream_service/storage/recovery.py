@@ -92,7 +92,9 @@ def _json_columns(db: sqlite3.Connection, table: str, schema: Schema) -> dict[in
 
 def _copy_table(source: sqlite3.Connection, target: sqlite3.Connection, table: str, schema: Schema) -> None:
     key = ["rowid"]
-    if target.execute("SELECT sql LIKE '%WITHOUT ROWID' FROM sqlite_schema WHERE name = ?", [table]).fetchone()[0]:
+    if target.execute(
+        "SELECT sql LIKE '%WITHOUT ROWID' FROM sqlite_schema WHERE name = ?", [table]
+    ).fetchone()[0]:
         statement = "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk"
         key = [name for (name,) in target.execute(statement, [table])]
     json_places = _json_columns(target, table, schema)
@@ -118,7 +120,9 @@ def _readable_rows(db: sqlite3.Connection, table: str, key: list[str]) -> Iterat
         """Returns the row next to a key, with its own key in front. That is () at the end, None if bad."""
         with suppress(*FAULTS):
             found: tuple[Any, ...] = db.execute(statement, start).fetchone() or ()
-            if not found or (found[: len(key)] > start if statement is forwards else found[: len(key)] < start):
+            if not found or (
+                found[: len(key)] > start if statement is forwards else found[: len(key)] < start
+            ):
                 return found
         return None
 
@@ -126,7 +130,7 @@ def _readable_rows(db: sqlite3.Connection, table: str, key: list[str]) -> Iterat
     while (found := seek(forwards, last)) != ():
         if found is None:
             tries = ((start, seek(forwards, start)) for start in _keys_after(last))
-            start, found = next((each for each in tries if each[1] is not None), (last, ()))
+            start, found = next(((start, row) for start, row in tries if row is not None), (last, ()))
             passed, start = [], found[: len(key)] or start
             while (before := seek(backwards, start)) and (start := before[: len(key)]) > last:
                 passed.append(before[len(key) :])

@@ -1,4 +1,4 @@
-"""Shares a budget of bytes fairly, so that a noisy camera pushes out only its own alerts, clips or history."""
+"""Shares a budget of bytes fairly, so that a noisy camera pushes out only its own records."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ class Record(NamedTuple):
 
 
 def excess_of(sizes: Mapping[K, float], room: float) -> dict[K, float]:
-    """Returns what the largest must each give up, so that they are equal and all fit. The largest is first."""
+    """Returns what the largest must each give up to be equal and let all fit. The largest is first."""
     ranked = sorted(sizes, key=lambda key: -sizes[key])
     while ranked and sizes[ranked[-1]] <= room / len(ranked):
         room -= sizes[ranked.pop()]

@@ -1,4 +1,4 @@
-"""The formats of `vlmstream.sqlite3`. A new table takes a step here, and a module that reads and writes it."""
+"""The formats of `vlmstream.sqlite3`. A new table takes a step here, and a module of its own."""
 
 from stream_service.storage.migrations import Schema
 

@@ -33,7 +33,9 @@ def _spaced(character: str) -> str:
 def index_alert(file: SqliteFile, alert: AlertEvent) -> None:
     """Indexes a stored alert's ids and text. Its stream's name is left out, since that can change."""
     parts = (alert["stream"], alert["query"], alert["prompt"], alert["description"], _answer_text(alert))
-    statement = "INSERT OR REPLACE INTO alert_search (rowid, tokens) SELECT number, ? FROM alerts WHERE id = ?"
+    statement = (
+        "INSERT OR REPLACE INTO alert_search (rowid, tokens) SELECT number, ? FROM alerts WHERE id = ?"
+    )
     file.execute(statement, tokens(" ".join(filter(None, parts))), alert["id"])
 
 

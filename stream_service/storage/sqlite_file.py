@@ -66,6 +66,9 @@ class SqliteFile:
             log.error("%s. Answers go on, and what is to be stored waits", error)
         self._write_failure = str(error)
 
+    def finish_queued(self) -> None:
+        self._thread.submit(lambda: None).result()
+
     def close(self) -> None:
         """Finishes the queued work, and closes the file."""
         self._thread.shutdown()
@@ -98,10 +101,10 @@ class SqliteFile:
         if cause := check and find_damage(file, self._schema):
             file = recover(file, self._schema)
         if file != self.used_path:
-            self.used_path, self.damage = file, (
-                f"{self.path.name} is damaged{f' ({cause})' if cause else ''}. It is kept as it is, and what "
-                f"could be read goes on in {file.name}. Stop the service, and replace the damaged file with "
-                "that or with a backup"
+            self.used_path, why = file, f" ({cause})" if cause else ""
+            self.damage = (
+                f"{self.path.name} is damaged{why}. It is kept as it is, and what could be read goes on in "
+                f"{file.name}. Stop the service, and replace the damaged file with that or with a backup"
             )
             log.error("in %s: %s", file.parent, self.damage)
         if not file.exists():

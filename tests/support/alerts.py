@@ -12,3 +12,7 @@ def alert(number, seconds=None, **fields):
 
 def ended(started):
     return started | {"state": "ended"}
+
+
+def unsent(database, target):
+    return [database.outbox.event(number) for number in database.outbox.waiting(target)]

@@ -47,9 +47,9 @@ class ResultFile(SqliteFile):
                 statement = (
                     "INSERT INTO series (stream, query, kind, prompt, is_crossings) VALUES (?, ?, ?, ?, ?)"
                 )
-                series_id = find_series(db, series) or db.execute(statement, series).lastrowid
-                assert series_id
-                self._append(series_id, rows, stays_open=not series.is_crossings)
+                found = find_series(db, series) or db.execute(statement, series).lastrowid
+                assert found
+                self._append(found, rows, stays_open=not series.is_crossings)
             self.execute("INSERT OR REPLACE INTO last_write (rowid, time) VALUES (1, ?)", now)
         self._left_open = []
 
@@ -67,7 +67,9 @@ class ResultFile(SqliteFile):
 
     def _find_open_series(self) -> None:
         self.last_write = self.one("SELECT time FROM last_write") or 0
-        self._left_open = self.execute("SELECT id, open_since FROM series WHERE open_since NOT NULL").fetchall()
+        self._left_open = self.execute(
+            "SELECT id, open_since FROM series WHERE open_since NOT NULL"
+        ).fetchall()
         self.openings += 1
 
     def _append(self, series_id: int, rows: Iterable[Row], *, stays_open: bool = True) -> None:

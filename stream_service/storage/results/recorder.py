@@ -74,7 +74,8 @@ class ResultRecorder(Listener):
         if event["stream"] not in self._streams:
             return
         text = json.dumps(event["value"], ensure_ascii=False, separators=(",", ":"))
-        value = None if event["mark"] else text.encode(errors="replace").decode()  # JSON can escape half a character
+        # An answer in JSON can spell half of a surrogate pair as an escape.
+        value = None if event["mark"] else text.encode(errors="replace").decode()
         moment = min(to_microseconds(datetime.fromisoformat(event["time"])), self._follow_clock())
         row = Row(moment, event["pts"], value, event["probability"], event["count"], event["mark"])
         self._record(Series(event["stream"], event["query"], event["kind"], event["prompt"]), row)

@@ -21,8 +21,9 @@ from stream_service.limits import Limits
 from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import Database, Target
+from stream_service.storage.database import Database
 from stream_service.storage.history import Search
+from stream_service.storage.outbox import Target
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import StreamSummary
 from tests.support.alerts import alert, ended
@@ -200,7 +201,7 @@ async def test_a_message_that_is_refused_for_good_holds_back_no_other(store):
 async def test_each_recipient_gets_an_alert_once_also_one_that_an_earlier_release_stored(store):
     address, refused = f"ntfy://127.0.0.1:{PORT}/good/bad", []
     former_key = hashlib.sha256(f"notify {address}".encode()).hexdigest()
-    store.start(alert(1, time.time(), description="#1"), None, 0, [Target(former_key)])
+    store.alerts.start(alert(1, time.time(), description="#1"), None, 0, [Target(former_key)])
 
     def respond(message):
         return refused.append(message) or 403 if message.topic == "bad" and len(refused) < 6 else 200
@@ -287,7 +288,7 @@ async def test_an_expired_alerts_picture_leaves_the_broker(store, tmp_path, monk
     monkeypatch.setattr("stream_service.storage.alerts._PRUNE_AT_MOST_EACH_S", 0.01)
     monkeypatch.setattr("stream_service.storage.alerts._PRUNE_EACH_S", 0.01)
     mqtt = MQTT | {"prefix": "vlmstream"}
-    store.start(alert(1), b"jpeg", 0, [])  # long ago, and kept while it is open
+    store.alerts.start(alert(1), b"jpeg", 0, [])  # long ago, and kept while it is open
     with mosquitto(tmp_path, PORT, "hunter2") as heard:
         pictures = heard.setdefault("vlmstream/door/snapshot", [])
         async with running(store, ["door"], mqtt=mqtt) as service:
@@ -296,8 +297,8 @@ async def test_an_expired_alerts_picture_leaves_the_broker(store, tmp_path, monk
                 await service.alerts.end(ended(alert(1)))
                 await until(lambda: pictures[-1] == b"")
         if is_restarted:
-            store.end(ended(alert(1)), [])
-            store.prune(time.time(), 1e9)
+            store.alerts.end(ended(alert(1)), [])
+            store.alerts.prune(time.time(), 1e9)
             async with running(store, ["door"], mqtt=mqtt):
                 await until(lambda: pictures[-1] == b"")
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stream_service.alerts import announcer
+from stream_service.alerts import lifecycle
 from stream_service.app import front as front_module
 from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
@@ -21,6 +21,8 @@ from stream_service.streams import events as stream_events
 from tests.support.hand_driven import frame, heard, node_over
 from tests.support.pictures import decode, encode, flat
 from tests.support.waiting import until
+
+LONG_AGO = ("UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'",)
 
 
 @pytest.fixture
@@ -144,11 +146,11 @@ async def test_what_is_stored_follows_puts_sockets_and_deletes(streams, service,
 
 
 async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, connect, archive, monkeypatch):
-    monkeypatch.setattr(announcer, "RETRY_S", 0.01)
-    await archive.read(archive.database._one, "PRAGMA max_page_count = 1")  # as many as it has
+    monkeypatch.setattr(lifecycle, "RETRY_S", 0.01)
+    await archive.database.read(archive.database.one, "PRAGMA max_page_count = 1")  # as many as it has
     (camera := connect("a")).set_queries([query("x" * 4000, clear_s=0)])
     await show(camera, engine, {0: True, 1: False, 2: True}, settle=False)
-    await until(lambda: archive.failure)
+    await until(lambda: archive.database.failure)
     with pytest.raises(InputError, match=r"only until a restart.*disk is full"):
         await service.put("b", parse_stream({"queries": [query("\u732b" * 4000)]}, Limits()))
     events = camera.events.take_all()
@@ -156,9 +158,11 @@ async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, con
         "storage_failed"
     ]
     assert sum(event["type"] == "result" for event in events) == 3
-    await archive.read(archive.database._one, "PRAGMA max_page_count = 1000")
+    await archive.database.read(archive.database.one, "PRAGMA max_page_count = 1000")
     await camera.settled()
-    assert turns(camera) == [("started", 0), ("ended", 1), ("started", 2)] and archive.failure is None
+    assert (
+        turns(camera) == [("started", 0), ("ended", 1), ("started", 2)] and archive.database.failure is None
+    )
 
 
 async def listed(archive):
@@ -203,7 +207,7 @@ async def test_after_gap_s_an_alert_ends_at_its_last_sight_and_the_next_visitor_
 
 @pytest.mark.parametrize("rule", [{}, {"gap_s": 3600}])
 async def test_a_shorter_outage_is_listed_as_a_gap(engine, connect, archive, monkeypatch, rule):
-    monkeypatch.setattr("stream_service.storage.database._SHORTEST_GAP_S", 0)
+    monkeypatch.setattr("stream_service.storage.alert_table._SHORTEST_GAP_S", 0)
     (camera := connect("a")).set_queries([query(**rule)])
     await show(camera, engine, {0: True})
     camera.push_outage("unplugged")
@@ -219,7 +223,7 @@ async def test_the_time_that_the_service_was_down_counts_towards_gap_s(engine, s
     with service.node.streams.connect("a") as camera:
         await show(camera, engine, {0: True})
     await service.node.aclose()
-    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    await archive.database.read(archive.database.commit, LONG_AGO)
     with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
         front = Front(Settings(), later, "http://us")
         await front.start_streams(
@@ -235,7 +239,7 @@ async def test_a_visitor_who_left_while_the_model_loaded_was_last_seen_before(en
     with service.node.streams.connect("a") as camera:
         await show(camera, engine, {0: True})
     await service.node.aclose()
-    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    await archive.database.read(archive.database.commit, LONG_AGO)
     info, engine.info = engine.info, None
     with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
         front = Front(Settings(), later, "http://us")
@@ -292,7 +296,7 @@ async def test_missing_answers_are_a_gap(engine, connect, unfamiliar, cause):
 
 
 async def test_unfamiliar_frames_are_listed_as_a_gap(engine, connect, archive, unfamiliar, monkeypatch):
-    monkeypatch.setattr("stream_service.storage.database._SHORTEST_GAP_S", 0)
+    monkeypatch.setattr("stream_service.storage.alert_table._SHORTEST_GAP_S", 0)
     (camera := connect("a")).set_queries([query(clear_s=0)])
     unfamiliar |= {1, 2}
     await show(camera, engine, {0: True, 1: True, 2: False, 3: True, 4: False})
@@ -332,7 +336,7 @@ async def test_only_a_stream_with_a_source_has_gap_s_by_default(engine, service,
         written = {"source": "rtsp://127.0.0.1:1/", "queries": [query(**rules[name])]}
         await service.put(name, parse_stream(written, Limits()))
     await service.node.aclose()
-    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    await archive.database.read(archive.database.commit, LONG_AGO)
     with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
         front = Front(Settings(), later, "http://us")
         node = node_over(engine, None, None, later, front.listeners)

@@ -4,19 +4,21 @@ import logging
 import subprocess
 import sys
 import threading
+import time
 from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from stream_service.alerts import delivery, sending_sink
+from stream_service.alerts import delivery, watch_store
 from stream_service.alerts.message import alert_message, trial_message
 from stream_service.alerts.notifications import Notifier, notifiers, send_trials
 from stream_service.alerts.senders import senders
-from stream_service.alerts.sending_sink import SendingSink
+from stream_service.alerts.watch_store import WatchStore
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import FILE, StreamLabel
+from stream_service.storage.labels import StreamLabel
+from stream_service.storage.schema import FILE
 from stream_service.validation import validate
 from tests.support.alerts import alert, ended
 from tests.support.network import free_port
@@ -207,23 +209,23 @@ def test_what_a_message_says(fields, line):
     assert line in alert_message(alert(1, **fields), "door", None).body.splitlines()
 
 
-async def test_a_command_sends_all_before_it_ends_and_counts_cooldowns_in_video_time():
+async def test_a_command_sends_all_before_it_ends_and_counts_cooldowns_in_video_time(store):
     settings, faults = Settings(notify=[PHONE], webhooks=[{"url": f"http://127.0.0.1:{OTHER}/"}]), [503]
-    sink = SendingSink(settings, None, "hall.mp4", is_recording=True)
+    sink = WatchStore(store, settings, None, "hall.mp4", is_recording=True)
     with (
         ntfy_receiver(NTFY, lambda _: faults.pop() if faults else 200) as phone,
         webhook_receiver(OTHER) as calls,
     ):
         async with sink.sending():
             for number, pts in enumerate((0, 30, 60)):
-                await whole(sink, alert(number, pts=pts), 60)
+                await whole(sink, alert(number, time.time(), pts=pts), 60)
     assert sorted((m.title, m.picture) for m in phone) == [("hall.mp4", b"jpeg 0"), ("hall.mp4", b"jpeg 2")]
     assert [call.event["pts"] for call in calls] == [0, 0, 60, 60]
 
 
-async def test_a_command_says_what_it_could_not_send(monkeypatch, log):
-    monkeypatch.setattr(sending_sink, "PATIENCE_S", 0.01)
-    sink = SendingSink(Settings(notify=[PHONE]), None, "watch", is_recording=False)
+async def test_a_command_says_what_it_could_not_send(store, monkeypatch, log):
+    monkeypatch.setattr(watch_store, "PATIENCE_S", 0.01)
+    sink = WatchStore(store, Settings(notify=[PHONE]), None, "watch", is_recording=False)
     async with sink.sending():
         await whole(sink, alert(1))
     assert "1 events for webhooks or notified services were not sent" in log.getvalue()

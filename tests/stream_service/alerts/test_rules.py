@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from stream_service.alerts.timer import RuleTimer
+from stream_service.alerts.lifecycle import RuleTimer
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from engine import Result
-from stream_service.alerts import verifier
+from stream_service.alerts import lifecycle, questions
 from stream_service.alerts.questions import SecondOpinion
 from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
@@ -17,7 +17,7 @@ from stream_service.queries.spec import Query, parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import Search
-from tests.support.alerts import alert
+from tests.support.alerts import alert, unsent
 from tests.support.hand_driven import INFO, HandDrivenEngine, frame, heard
 from tests.support.pictures import flat
 from tests.support.waiting import until
@@ -53,7 +53,6 @@ class Home:
     async def close(self):
         await self.node.aclose()
         await self.front.aclose()
-        self.store.close()
 
     async def push(self, second, level, is_met=True):
         self.camera.push(frame(second, lambda: flat(level), received=second))
@@ -80,7 +79,10 @@ class Home:
         return (await self.store.find(Search(**search)))[0][::-1]
 
     async def unsent(self):
-        return [(e["state"], e["frame"]) for _, e in await self.store.unsent(SETTINGS.webhooks[0].key, 0)]
+        database = self.store.database
+        return [
+            (e["state"], e["frame"]) for e in await database.read(unsent, database, SETTINGS.webhooks[0].key)
+        ]
 
     @property
     def alerting(self):
@@ -89,7 +91,7 @@ class Home:
 
 @pytest.fixture
 async def start(store, monkeypatch):
-    monkeypatch.setattr(verifier, "RETRY_S", 0.001)
+    monkeypatch.setattr(questions, "RETRY_S", 0.001)
     homes = []
 
     async def start(*queries):
@@ -106,7 +108,7 @@ async def test_nobody_is_told_before_the_verifier_has_confirmed(start):
     home = await start(query())
     await home.push(0, VISITOR)
     await until(lambda: home.big.running)
-    assert home.big.requests == [[IS_IT]] and len(home.store.database.pending()) == 1
+    assert home.big.requests == [[IS_IT]] and len(home.store.database.alerts.pending()) == 1
     assert home.turns() == home.alerting == await home.listed() == await home.unsent() == []
     await home.settle()
     assert home.turns() == [("started", 0, True)] and home.alerting == ["q"]
@@ -193,7 +195,7 @@ async def test_on_a_recording_the_verifiers_load_takes_none_of_its_time(start):
 
 
 async def test_beyond_the_limit_on_pending_alerts_none_is_lost(start, monkeypatch):
-    monkeypatch.setattr(verifier, "_MOST_PENDING_A_RULE", 1)
+    monkeypatch.setattr(lifecycle, "_MOST_PENDING_A_RULE", 1)
     home = await start(query())
     for second in range(3):
         await home.push(second, VISITOR, is_met=second != 1)

@@ -19,11 +19,11 @@ def server(tmp_path_factory):
         pictures = [encode(flat(200 if number % 2 else 20), "JPEG") for number in range(60)]
         pictures[3:5] = [None, b"not a picture"]
         for number, jpeg in enumerate(pictures):
-            store.start(alert(number, probability=0.99), jpeg, 0, [])
+            store.alerts.start(alert(number, probability=0.99), jpeg, 0, [])
         for number in range(100, 300):
-            store.start(alert(number, stream="yard"), pictures[0], 0, [])
-        store.hold(alert(99), pictures[0])
-        store.reject(alert(99)["id"])
+            store.alerts.start(alert(number, stream="yard"), pictures[0], 0, [])
+        store.alerts.hold(alert(99), pictures[0])
+        store.alerts.reject(alert(99)["id"])
     (folder / "settings.yaml").write_text("{retention_days: 36500, models: {dead: broken}}")
     with serving(
         folder / "log", "--data-dir", folder, "--config", folder / "settings.yaml", fake=True

@@ -9,9 +9,9 @@ import pytest
 from stream_service.cli import serve as command
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
-from stream_service.storage.database import FILE
 from stream_service.storage.folder import open_store
-from stream_service.storage.schema import FORMAT, format_of, migrate
+from stream_service.storage.migrations import format_of, migrate
+from stream_service.storage.schema import FILE, SCHEMA
 
 
 class Started(Exception):
@@ -56,7 +56,7 @@ def test_a_default_folder_that_cannot_be_written_is_refused(start, tmp_path, acc
 @pytest.fixture
 def old_file(tmp_path):
     with closing(sqlite3.connect(file := tmp_path / FILE)) as db, db:
-        migrate(db, 1)
+        migrate(db, SCHEMA, 1)
         db.execute("INSERT INTO streams VALUES ('door', '{}')")
     return file
 
@@ -70,7 +70,7 @@ def test_a_database_is_copied_before_it_is_migrated(old_file, tmp_path, caplog):
     before = contents(old_file)
     for _ in range(2):
         with open_store(Settings(data_dir=tmp_path)) as store:
-            assert format_of(store.connection) == FORMAT
+            assert format_of(store.connection) == len(SCHEMA.migrations)
     (copy,) = set(tmp_path.glob("vlmstream*")) - {old_file}
     assert contents(copy) == before and stat.S_IMODE(copy.stat().st_mode) == 0o600
     assert caplog.text.count(str(copy)) == 1

@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import hmac
 import os
 from contextlib import closing, contextmanager
 
@@ -29,10 +30,10 @@ def store(tmp_path):
         yield store
 
 
-async def add(store, number, mp4=MP4):
-    started = alert(number, clip="link")
+async def add(store, number, mp4=MP4, **fields):
+    started = alert(number, **fields)
     store.clips.expect(started["id"], 60)
-    await store.start(started, b"jpeg", 0)
+    started |= await store.start(started, b"jpeg", 0)
     if mp4:
         await store.clips.store(started, mp4)
     return started
@@ -46,14 +47,14 @@ async def test_the_oldest_clips_make_room_and_their_alerts_stay(tmp_path):
     with opened(tmp_path) as store:
         for number in (1, 2, 3, 4):
             await store.end(ended(await add(store, number)))
-        await store.read(store.database.prune, 0, 100_000)
+        await store.database.read(store.database.alerts.prune, 0, 100_000)
         listed, _ = await store.find(Search())
         assert [bool(each["clip"]) for each in listed] == [True, True, False, False]
         assert files(tmp_path) == [3, 4]
         with pytest.raises(InputError, match="more than clips_mb"):
             await add(store, 5, MP4 * 3)
         assert files(tmp_path) == [3, 4]
-    os.utime(store.database.clips.path(alert(3)["id"]), (1, 1))
+    os.utime(store.database.alerts.clips.path(alert(3)["id"]), (1, 1))
     (tmp_path / "clips" / f"{9:032x}.part").write_bytes(b"what a kill left")
     with opened(tmp_path, clips_mb=0.5):
         pass
@@ -64,8 +65,8 @@ async def test_a_clip_goes_with_its_alert_even_while_it_is_being_made(store, tmp
     deleted, expired, unfinished = await add(store, 1), await add(store, 2), await add(store, 3, None)
     await store.end(ended(expired))
     for each in (deleted, unfinished):
-        await store.write(store.database.delete, each["id"])
-    await store.read(store.database.prune, float("inf"), 1e9)
+        await store.database.write(store.database.alerts.delete, each["id"])
+    await store.database.read(store.database.alerts.prune, float("inf"), 1e9)
     await store.clips.store(unfinished, MP4)
     assert files(tmp_path) == []
 
@@ -93,3 +94,16 @@ async def test_a_full_disk_leaves_no_file_and_the_alert_whole(store, tmp_path, m
         await store.clips.store(started, MP4)
     (listed,), _ = await store.find(Search())
     assert (files(tmp_path), listed["clip"], bool(listed["snapshot"])) == ([], None, True)
+
+
+async def test_a_noisy_cameras_clips_push_out_only_its_own(store, tmp_path):
+    await add(store, 1, stream="quiet")
+    for number in range(2, 8):
+        await add(store, number, MP4[:200_000])
+    assert files(tmp_path) == [1, 5, 6, 7]
+
+
+async def test_links_are_signed_as_earlier_releases_signed_them(store):
+    started, key = await add(store, 1), store.database.one("SELECT value FROM secrets")
+    for field, signed in [("snapshot", started["id"]), ("clip", f"{started['id']}/clip")]:
+        assert started[field].endswith("=" + hmac.new(key, signed.encode(), "sha256").hexdigest()[:32])

@@ -8,8 +8,9 @@ import pytest
 
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import Database, Target
-from tests.support.alerts import alert, ended
+from stream_service.storage.database import Database
+from stream_service.storage.outbox import Target
+from tests.support.alerts import alert, ended, unsent
 
 DAY = 86400
 
@@ -29,14 +30,15 @@ def machine(tmp_path, monkeypatch):
 
         def alert(self, cooldown_s=0):
             self.alerts += 1
-            self.database.start(event := alert(self.alerts, self.wall), b"jpeg", cooldown_s, [Target("hook")])
-            self.database.end(ended(event), [])
+            self.database.alerts.start(
+                event := alert(self.alerts, self.wall), b"jpeg", cooldown_s, [Target("hook")]
+            )
+            self.database.alerts.end(ended(event), [])
 
         def kept(self):
-            with closing(AlertStore(self.database, Settings(retention_days=30), "")) as store:
-                store._prune()
-            stored = self.database._one("SELECT count(*) FROM alerts")
-            assert len(list(self.database.pictures.folder.iterdir())) == stored
+            AlertStore(self.database, Settings(), "")._prune()
+            stored = self.database.one("SELECT count(*) FROM alerts")
+            assert len(list(self.database.alerts.images.folder.iterdir())) == stored
             return stored
 
     machine = Machine()
@@ -65,7 +67,7 @@ def test_a_jump_and_back_erases_nothing_and_alerts_still_age(machine, days, rest
             assert machine.kept() == machine.alerts
     with machine.service():
         machine.run(29)
-        assert machine.kept() == len(machine.database.unsent("hook", 0)) == 4
+        assert machine.kept() == len(unsent(machine.database, "hook")) == 4
         machine.run(2)
         assert machine.kept() == 0
 
@@ -87,4 +89,4 @@ def test_an_alert_from_the_future_does_not_switch_cooldowns_off(machine):
             machine.wall += jump * DAY
             machine.run(0.001)
             machine.alert(cooldown_s=3600)
-        assert len(machine.database.unsent("hook", 0)) == 1
+        assert len(unsent(machine.database, "hook")) == 1

@@ -8,10 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 from stream_service.settings.model import Settings
-from stream_service.storage.database import FILE
 from stream_service.storage.folder import open_store
 from stream_service.storage.history import Search, find
-from stream_service.storage.schema import FORMAT, format_of
+from stream_service.storage.migrations import format_of
+from stream_service.storage.schema import FILE, SCHEMA
+from stream_service.storage.streams import StreamStore
 
 RELEASED = Path(__file__).parents[2] / "released/274a65a/data"
 # It opens each folder in a child, which is killed just before a transaction begins or commits. A tiny cache
@@ -42,16 +43,16 @@ for step in count():
 
 def contents(folder):
     with open_store(Settings(data_dir=folder)) as store:
-        assert store.damage is None and format_of(store.connection) == FORMAT
+        assert store.damage is None and format_of(store.connection) == len(SCHEMA.migrations)
         alerts = find(store, Search())[0]
         return {
             "alerts": alerts,
             "searched": [find(store, Search(text=alert["prompt"]))[0] for alert in alerts],
-            "pictures": [store.pictures.path(alert["id"]).read_bytes() for alert in alerts],
-            "open": store.unended(),
-            "streams": store.streams(),
+            "pictures": [store.alerts.images.path(alert["id"]).read_bytes() for alert in alerts],
+            "open": store.alerts.unended(),
+            "streams": StreamStore(store).stored,
             "outbox": store.connection.execute("SELECT * FROM outbox").fetchall(),
-            "secret": store.link_secret,
+            "secret": store.secrets.sign(""),
         }
 
 
@@ -65,4 +66,4 @@ def test_a_released_folder_opens_whole_after_a_kill_at_any_step(tmp_path):
         with closing(sqlite3.connect(shutil.copytree(folder, tmp_path / folder.name) / FILE)) as db:
             formats.add(format_of(db))
         assert contents(folder) == whole, folder.name
-    assert formats == set(range(1, FORMAT + 1))
+    assert formats == set(range(1, len(SCHEMA.migrations) + 1))

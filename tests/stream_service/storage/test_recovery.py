@@ -3,12 +3,15 @@ from contextlib import closing
 
 import pytest
 
-from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.database import FILE, Database, Target
+from stream_service.storage.database import Database
 from stream_service.storage.folder import open_store
 from stream_service.storage.history import Search, find
+from stream_service.storage.migrations import Schema
+from stream_service.storage.outbox import Target
+from stream_service.storage.schema import FILE
+from stream_service.storage.sqlite_file import SqliteFile
 from tests.support.alerts import alert
 from tests.support.pictures import encode, flat
 from tests.support.service import next_event, serving, set_queries
@@ -21,14 +24,13 @@ def sound(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")
     with closing(Database(folder)) as database:
         database.connection.execute("PRAGMA synchronous = OFF")
-        database.put_stream("door", {"queries": [], "change_gate": False})
+        database.commit(("INSERT INTO streams VALUES ('door', ?)", '{"queries": [], "change_gate": false}'))
         for number in range(ALERTS):
-            database.start(alert(number, description="A cat."), None, 0, [Target("hook")])
+            database.alerts.start(alert(number, description="A cat."), None, 0, [Target("hook")])
     return (folder / FILE).read_bytes()
 
 
-def test_whichever_page_is_damaged_the_file_is_kept_and_the_rest_goes_on(sound, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_service.storage.recovery._MOST_BAD_ROWS", ALERTS)
+def test_whichever_page_is_damaged_the_file_is_kept_and_the_rest_goes_on(sound, tmp_path):
     rng, losses = random.Random(0), []
     for page in range(len(sound) // PAGE):
         (folder := tmp_path / str(page)).mkdir()
@@ -39,11 +41,11 @@ def test_whichever_page_is_damaged_the_file_is_kept_and_the_rest_goes_on(sound, 
             if not database.damage:  # the page had nothing there
                 continue
             kept = len(find(database, Search(text="cat", limit=500))[0])
-            assert kept == len(database.unended())
+            assert kept == len(database.alerts.unended())
             losses.append(ALERTS - kept)
-            database.start(alert(999), None, 0, [])
+            database.alerts.start(alert(999), None, 0, [])
         with open_store(Settings(data_dir=folder)) as database:
-            assert len(database.unended()) == kept + 1 and "is damaged" in database.damage
+            assert len(database.alerts.unended()) == kept + 1 and "is damaged" in database.damage
         assert (folder / FILE).read_bytes() == data
     # Only the schema's pages and the root of the alerts' table lead to more than one page of alerts.
     assert len(losses) > 20 and sum(loss > 15 for loss in losses) <= 2
@@ -66,13 +68,35 @@ def test_the_service_answers_and_names_the_cause(sound, tmp_path):
     assert cause in server.log.read_text()
 
 
-async def test_damage_that_appears_while_running_is_named(sound, tmp_path, caplog):
+async def test_damage_that_appears_while_running_is_named_and_recovered(sound, tmp_path, caplog):
+    at = sound.index(b'"description": "A cat."') // PAGE * PAGE
     (tmp_path / FILE).write_bytes(sound)
-    with closing(Database(tmp_path)) as database, closing(AlertStore(database, Settings(), "")) as store:
-        with (tmp_path / FILE).open("r+b") as file:
-            file.seek(2 * PAGE)
-            file.write(b"\xff" * (len(sound) - 2 * PAGE))
-        database.connection.execute("PRAGMA shrink_memory")
-        with pytest.raises(InputError, match="is damaged"):
-            await store.find(Search())
-        assert "malformed" in store.failure and store.failure in caplog.text
+    with closing(Database(tmp_path)) as database:
+        store = AlertStore(database, Settings(), "")
+        (tmp_path / FILE).write_bytes(damaged := sound[:at] + b"\xff" * PAGE + sound[at + PAGE :])
+        await database.read(database.execute, "PRAGMA shrink_memory")
+        found, _ = await store.find(Search(text="cat", limit=500))
+        assert ALERTS - 15 < len(found) < ALERTS
+        assert "is damaged" in database.failure and database.failure in caplog.text
+    assert (tmp_path / FILE).read_bytes() == damaged
+
+
+@pytest.mark.parametrize("key", ["(a, b))", "(a, b)) WITHOUT ROWID"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_new_table_is_recovered_but_for_the_rows_of_its_bad_pages(tmp_path, key, seed):
+    schema = Schema(
+        "notes", [f"CREATE TABLE notes (a INTEGER, b INTEGER, text TEXT, PRIMARY KEY {key}"], (), "copy"
+    )
+    rows = [(a, 10**15 + b * 10**6, f"<{a} {b}>".ljust(100)) for a in (1, 2, 3) for b in range(200)]
+    with closing(SqliteFile(path := tmp_path / "notes.sqlite3", schema)) as file:
+        file.commit(*(("INSERT INTO notes VALUES (?, ?, ?)", *row) for row in rows))
+    data = bytearray(path.read_bytes())
+    leaves = [
+        at for at in range(PAGE, len(data), PAGE) if data[at] in (10, 13) and b">   " in data[at : at + PAGE]
+    ]
+    for at in ([leaves[0]], [leaves[-1]], random.Random(seed).sample(leaves, 2))[seed]:
+        data[at : at + PAGE] = bytes(PAGE)
+    path.write_bytes(data)
+    with closing(SqliteFile(path, schema)) as file:
+        kept = file.open(check=True).execute("SELECT * FROM notes").fetchall()
+    assert kept == sorted(set(kept) & set(rows)) and len(rows) - 2 * PAGE // 100 <= len(kept) < len(rows)

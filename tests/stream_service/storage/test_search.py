@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from stream_service.storage.database import StreamLabel
 from stream_service.storage.history import Search, find
+from stream_service.storage.labels import StreamLabel
 from tests.support.alerts import alert
 
 TEXTS = [
@@ -27,8 +27,8 @@ def found(store, text):
 def filled(store):
     for number, text in enumerate(TEXTS):
         about = {"stream": "gate-2", "query": "porch", "prompt": None}
-        store.start(alert(number, **about), None, 0, [], StreamLabel("Yard"))
-        store.describe(alert(number, **about, description=text))
+        store.alerts.start(alert(number, **about), None, 0, [], StreamLabel("Yard"))
+        store.alerts.describe(alert(number, **about, description=text))
     return store
 
 
@@ -69,5 +69,5 @@ def test_no_typed_text_is_taken_for_syntax(filled):
 
 
 def test_a_deleted_alert_leaves_the_index(filled):
-    filled.delete(alert(0)["id"])
-    assert found(filled, "car") == [] and filled._one("SELECT count(*) FROM alert_search") == len(TEXTS) - 1
+    filled.alerts.delete(alert(0)["id"])
+    assert found(filled, "car") == [] and filled.one("SELECT count(*) FROM alert_search") == len(TEXTS) - 1

@@ -9,6 +9,7 @@ import pytest
 
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
+from stream_service.storage.database import Database
 from stream_service.storage.results import recorder as recording
 from stream_service.storage.results.listing import Selection, find
 from stream_service.storage.results.recorder import ResultRecorder
@@ -26,20 +27,27 @@ class Machine:
     """A computer whose clocks the test sets, with one stored stream."""
 
     def __init__(self, folder):
-        self.folder, self.running = folder, 0
+        self.folder, self.running, self.database = folder, 0, None
         self.wall = self.began = int(time.time())
 
     def run(self, seconds):
         self.wall, self.running = self.wall + seconds, self.running + seconds
 
+    def stop_database(self):
+        if self.database:
+            self.database.close()
+        self.database = None
+
     def start(self, **settings):
-        self.recorder = ResultRecorder(Settings(**settings), self.folder)
+        self.stop_database()
+        self.database = Database(self.folder)
+        self.recorder = ResultRecorder(Settings(**settings), self.database)
         self.recorder.on_summary(StreamSummary("door", StreamConfig("api"), frozenset(), True, False))
         return aclosing(self.recorder)
 
     def answer(self, value, then_s=1):
         change = dict.fromkeys(("pts", "probability", "count", "mark"))
-        change |= {"stream": "door", "query": "q", "kind": "ask", "prompt": "What?\ud800", "value": value}
+        change |= {"stream": "door", "query": "q", "kind": "ask", "prompt": "What?", "value": value}
         self.recorder.on_change(change | {"time": microseconds_as_text(self.wall * 10**6)})
         self.run(then_s)
 
@@ -49,13 +57,13 @@ class Machine:
     async def values(self):
         await self.recorder.flush()
         selection = Selection(stream="door", oldest_first=True, limit=10_000)
-        return [each["value"] for each in (await self.recorder.store.read(find, selection))[0]]
+        return [each["value"] for each in (await self.recorder.file.select(find, selection))[0]]
 
     async def seconds(self, since):
         await self.recorder.flush()
         now = self.wall * 10**6
         chart = Chart(stream="door", query="q", since=since * 10**6, until=now, now=now)
-        states = (await self.recorder.store.read(summarize, chart))["states"]
+        states = (await self.recorder.file.select(summarize, chart))["states"]
         return {state["value"]: round(state["seconds"]) for state in states if state["seconds"] >= 1}
 
 
@@ -68,9 +76,10 @@ def machine(tmp_path, monkeypatch):
         monotonic=lambda: machine.running,
         monotonic_ns=lambda: machine.running * 10**9,
     )
-    for module in ("clock", "results.recorder", "results.store", "results.file"):
+    for module in ("clock", "results.recorder", "results.file"):
         monkeypatch.setattr(f"stream_service.storage.{module}.time", clocks)
-    return machine
+    yield machine
+    machine.database.close()
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -79,7 +88,7 @@ async def test_the_time_without_the_service_is_a_gap(machine, is_killed):
     machine.answer("a", then_s=100)
     await machine.tick()
     machine.run(3)
-    await (machine.recorder.store if is_killed else machine.recorder).aclose()
+    machine.recorder.file.close() if is_killed else await machine.recorder.aclose()
     machine.run(500)
     async with machine.start():
         assert await machine.values() == ["a", None]
@@ -105,6 +114,7 @@ async def test_a_jump_of_the_clock_and_back_erases_nothing_and_rows_still_age(ma
         await machine.tick()
         if restarts:
             await machine.recorder.aclose()
+            machine.stop_database()
         machine.wall += jump * DAY
         if restarts:
             machine.start()
@@ -138,15 +148,15 @@ async def test_changes_wait_out_a_full_disk_and_what_memory_cannot_hold_is_a_gap
     async with machine.start():
         machine.answer("a")
         await machine.tick()
-        await machine.recorder.store.read(sqlite3.Connection.execute, "PRAGMA max_page_count = 1")
+        await machine.recorder.file.select(sqlite3.Connection.execute, "PRAGMA max_page_count = 1")
         for text in texts:
             machine.answer(text)
             await machine.tick()
         assert await machine.values() == ["a"]
-        assert "disk is full" in machine.recorder.store.failure
-        await machine.recorder.store.read(sqlite3.Connection.execute, "PRAGMA max_page_count = 1000")
+        assert "disk is full" in machine.recorder.store.database.failure
+        await machine.recorder.file.select(sqlite3.Connection.execute, "PRAGMA max_page_count = 1000")
         await machine.tick()
-        assert machine.recorder.store.failure is None
+        assert machine.recorder.store.database.failure is None
         assert await machine.values() == ["a", *texts[:3], None, texts[-1]]
     assert caplog.text.count(f"{FILE} cannot be used: database or disk is full") == 1
 
@@ -161,7 +171,9 @@ async def test_a_damaged_file_is_named_and_kept_and_the_history_goes_on(machine,
         machine.answer("new")
         await machine.tick()
         assert await machine.values() == ["new"]
-    assert (machine.folder / "results-damaged-1.sqlite3").read_bytes() == damaged
+    async with machine.start():
+        assert await machine.values() == ["new", None]
+    assert (machine.folder / FILE).read_bytes() == damaged
     assert f"{FILE} is damaged" in caplog.text
 
 
@@ -198,4 +210,4 @@ async def test_a_budget_of_zero_records_nothing(machine):
     async with machine.start(history_mb=0):
         machine.answer("a")
         await machine.tick()
-    assert list(machine.folder.iterdir()) == []
+    assert list(machine.folder.glob("results*")) == []

@@ -23,8 +23,8 @@ NOW = int(time.time()) * SECOND // HOUR * HOUR
 
 
 @pytest.fixture
-def file(tmp_path):
-    with closing(ResultFile(tmp_path / "results.sqlite3", 30 * 86400, 1e6)) as file:
+def file(tmp_path, store):
+    with closing(ResultFile(tmp_path, store.clock, 1e6)) as file:
         yield file
 
 
@@ -39,7 +39,7 @@ def flicker(start, step, number):
 def listed(file, stream="door", **selection):
     changes, asked = [], Selection(stream=stream, **selection)
     while True:
-        page, end = find(file.db, asked)
+        page, end = find(file.connection, asked)
         changes += page
         if not end:
             return changes
@@ -47,7 +47,9 @@ def listed(file, stream="door", **selection):
 
 
 def chart(file, since, until=NOW, stream="door", **options):
-    return summarize(file.db, Chart(stream=stream, query="q", since=since, until=until, now=NOW, **options))
+    return summarize(
+        file.connection, Chart(stream=stream, query="q", since=since, until=until, now=NOW, **options)
+    )
 
 
 def moment(text):
@@ -141,7 +143,7 @@ def test_pages_miss_and_repeat_nothing_where_times_are_equal(file, oldest_first)
 
 def test_a_page_of_large_values_ends_early(file):
     add(file, [Row(NOW - 9 + n, value=json.dumps("x" * 200_000)) for n in range(5)])
-    assert len(find(file.db, Selection(stream="door"))[0]) == 3 and len(listed(file)) == 5
+    assert len(find(file.connection, Selection(stream="door"))[0]) == 3 and len(listed(file)) == 5
 
 
 @pytest.mark.parametrize("step", [1000, SECOND])
@@ -151,9 +153,9 @@ def test_a_flicker_stays_within_the_budget_and_pushes_out_only_its_own_rows(file
     rows = flicker(NOW - 60_000 * step, step, 60_000)
     for first in range(0, len(rows), 2000):
         add(file, rows[first : first + 2000])
-        file.keep_within_limits()
+        file.prune()
         assert (
-            sum(each.stat().st_size for each in tmp_path.iterdir()) < 1.05e6
+            sum(each.stat().st_size for each in tmp_path.glob("results*")) < 1.05e6
         )  # with 32 kB of SQLite's index
     assert len(listed(file, "yard")) == len(listed(file, query="calm")) == 100
     kept = listed(file, query="q", limit=1000)
@@ -166,18 +168,18 @@ def test_old_rows_go_but_an_answer_that_still_holds_stays(file):
     old = flicker(NOW - 50 * DAY, 60 * SECOND, 13)
     add(file, old)
     add(file, [*old, Row(NOW - 40 * DAY, mark=GAP)], stream="removed")
-    file.keep_within_limits()
+    file.prune()
     assert [moment(each["time"]) for each in listed(file)] == [old[-1].time]
     assert chart(file, NOW - DAY)["states"] == [
         {"type": "answer", "value": True, "seconds": 86400, "times": 0}
     ]
-    assert file.db.execute("SELECT stream FROM series").fetchall() == [("door",)]
+    assert file.connection.execute("SELECT stream FROM series").fetchall() == [("door",)]
 
 
-def test_a_budget_of_zero_empties_the_file(file, tmp_path):
+def test_a_budget_of_zero_empties_the_file(file, store, tmp_path):
     add(file, flicker(NOW - DAY, HOUR, 10))
-    with closing(ResultFile(tmp_path / "results.sqlite3", 30 * 86400, 0)) as later:
-        later.keep_within_limits()
+    with closing(ResultFile(tmp_path, store.clock, 0)) as later:
+        later.prune()
         assert listed(later) == []
 
 
@@ -194,3 +196,11 @@ def test_text_that_starts_like_a_formula_stays_text(text):
 def test_other_cells_are_as_json_has_them():
     values = ['a, "b"\n=c', "猫\ud800", True, None, -1.5, [{"label": "猫"}]]
     assert list(map(cell, values)) == ['a, "b"\n=c', "猫?", "true", "", "-1.5", '[{"label": "猫"}]']
+
+
+def test_a_camera_with_many_queries_gets_no_more_of_the_budget_than_another(file):
+    add(file, flicker(NOW - DAY, SECOND, 10_000), stream="yard")
+    for query in range(12):
+        add(file, flicker(NOW - DAY, SECOND, 5000), query=f"q{query}")
+    file.prune()
+    assert len(listed(file, "yard", limit=5000)) == 10_000 and len(listed(file, limit=5000)) < 50_000
