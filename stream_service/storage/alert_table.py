@@ -193,7 +193,7 @@ class AlertTable:
                 rejections[rule := (record.stream, query)] += not is_real
                 is_expired = time < oldest or (not is_real and rejections[rule] > _MOST_REJECTED)
                 (expired if is_expired else real if is_real else rejected).append(record)
-        expired += over_budget(real[::-1], most_bytes, spared=unended)
+        expired += (each for each in over_budget(real[::-1], most_bytes) if each.id not in unended)
         expired += over_budget(rejected[::-1], _REJECTED_SHARE * most_bytes)
         with self._file.connection:
             self._delete([record.id for record in expired])

@@ -119,11 +119,12 @@ def _readable_rows(db: sqlite3.Connection, table: str, key: list[str]) -> Iterat
     def seek(statement: str, start: Key) -> tuple[Any, ...] | None:
         """Returns the row next to a key, with its own key in front. That is () at the end, None if bad."""
         with suppress(*FAULTS):
-            found: tuple[Any, ...] = db.execute(statement, start).fetchone() or ()
-            if not found or (
-                found[: len(key)] > start if statement is forwards else found[: len(key)] < start
-            ):
-                return found
+            if not (row := db.execute(statement, start).fetchone()):
+                return ()
+            is_in_order = row[: len(key)] > start if statement is forwards else row[: len(key)] < start
+            # A garbled key would skip good rows, and does not lead back to its own.
+            if is_in_order and db.execute(f"{select} = ({marks})", row[: len(key)]).fetchone():
+                return tuple(row)
         return None
 
     last: Key = (0,) * len(key)

@@ -1,7 +1,7 @@
 """Shares a budget of bytes fairly, so that a noisy camera pushes out only its own records."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 K = TypeVar("K")
@@ -23,16 +23,15 @@ def excess_of(sizes: Mapping[K, float], room: float) -> dict[K, float]:
     return {key: sizes[key] - room / len(ranked) for key in ranked}
 
 
-def over_budget(records: Sequence[Record], room: float, spared: Collection[str] = ()) -> Iterator[Record]:
-    """Yields the records to delete: the oldest of the streams that hold the most. They come oldest first."""
-    sizes, deletable = Counter[str](), dict[str, list[Record]]()
+def over_budget(records: Sequence[Record], room: float) -> Iterator[Record]:
+    """Takes records oldest first, and yields those to delete: the oldest of the largest streams."""
+    sizes, by_stream = Counter[str](), defaultdict[str, list[Record]](list)
     for record in records:
         sizes[record.stream] += record.size
-        if record.id not in spared:
-            deletable.setdefault(record.stream, []).append(record)
+        by_stream[record.stream].append(record)
     total = sizes.total()
     for stream, excess in excess_of(sizes, room).items():
-        for record in deletable.get(stream, ()):
+        for record in by_stream[stream]:
             if excess <= 0 or total <= room:
                 break
             excess, total = excess - record.size, total - record.size

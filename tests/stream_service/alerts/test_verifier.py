@@ -165,7 +165,7 @@ async def test_without_an_answer_in_time_the_alert_is_announced_unverified(start
     await home.show({0: EMPTY})
     assert home.turns() == [("started", 0, None)] and (failure or "no answer within 0.02 s") in caplog.text
     home.big.info, home.big.failure = INFO, None
-    home.camera.set_queries([query()])
+    home.node.streams.put("a", parse_stream({"queries": [query()]}, SETTINGS), from_settings=True)
     await until(lambda: home.small.running)
     home.small.answer(probability=0.9)
     await home.show({10: EMPTY})

@@ -153,10 +153,10 @@ async def test_changes_wait_out_a_full_disk_and_what_memory_cannot_hold_is_a_gap
             machine.answer(text)
             await machine.tick()
         assert await machine.values() == ["a"]
-        assert "disk is full" in machine.recorder.store.database.failure
+        assert "disk is full" in machine.recorder.file.failure
         await machine.recorder.file.select(sqlite3.Connection.execute, "PRAGMA max_page_count = 1000")
         await machine.tick()
-        assert machine.recorder.store.database.failure is None
+        assert machine.recorder.file.failure is None
         assert await machine.values() == ["a", *texts[:3], None, texts[-1]]
     assert caplog.text.count(f"{FILE} cannot be used: database or disk is full") == 1
 
