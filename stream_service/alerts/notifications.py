@@ -152,11 +152,11 @@ async def send_trials(targets: Sequence[Notify]) -> list[Trial]:
         return warning, notifier.takes_images and not warning
 
     async def send_to_all(recipients: list[Notifier]) -> Trial:
-        errors, pictures = zip(*await asyncio.gather(*map(send, recipients)), strict=True)
+        errors, images = zip(*await asyncio.gather(*map(send, recipients)), strict=True)
         error = next(filter(None, errors), None)
         if error and len(recipients) > 1:
             error = f"recipient {errors.index(error) + 1} of {len(recipients)}: {error}"
-        return {"service": recipients[0].service, "ok": not error, "error": error, "pictures": all(pictures)}
+        return {"service": recipients[0].service, "ok": not error, "error": error, "pictures": all(images)}
 
     return await asyncio.gather(*(send_to_all(notifiers(target)) for target in distinct(targets)))
 

@@ -16,7 +16,7 @@ _NO_STORE = {"Cache-Control": "no-store"}
 
 
 class NewExample(Document):
-    """A value, and the picture that it is for. That is by default the frame of the newest result."""
+    """A value, and the image that it is for. That is by default the frame of the newest result."""
 
     value: Any
     image_url: str | None = None
@@ -25,7 +25,7 @@ class NewExample(Document):
     object: Integer | None = None  # for a query with `each`: the id of the object whose crop it is
 
     @model_validator(mode="after")
-    def _check_one_picture(self) -> Self:
+    def _check_one_image(self) -> Self:
         if len(self.model_fields_set - {"object"}) > 2:
             raise ValueError("give only one of image_url, alert and frame")
         if self.object is not None and (self.image_url or self.alert):
@@ -52,7 +52,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
     async def add_example(stream_id: str, query_id: str, request: Request) -> Response:
         new = await read_json(request, NewExample, backend.limits)
 
-        async def picture() -> bytes:
+        async def image() -> bytes:
             if new.image_url is None:
                 return await backend.answered_frame(stream_id, query_id, new.frame, True, new.object)
             return await image_in(new.image_url, "image_url", backend.limits).jpeg(PICTURE)
@@ -60,9 +60,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         if new.alert:
             example = await editor.add_alert(stream_id, query_id, new.value, new.alert)
         else:
-            example = await editor.add(
-                stream_id, query_id, new.value, picture, replaces=new.frame is not None
-            )
+            example = await editor.add(stream_id, query_id, new.value, image, replaces=new.frame is not None)
         return JSONResponse(example, 201, {"Location": example["picture"]})
 
     @router.get("/examples")
@@ -81,7 +79,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         return await list_examples(stream_id, query_id)
 
     @router.get("/examples/{example_id}")
-    async def example_picture(stream_id: str, query_id: str, example_id: str) -> Response:
+    async def example_image(stream_id: str, query_id: str, example_id: str) -> Response:
         jpeg = editor.find(stream_id, query_id, example_id).jpeg
         return Response(jpeg, headers={"Cache-Control": "private, no-cache"}, media_type="image/jpeg")
 
@@ -91,7 +89,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         return Response(status_code=204)
 
     @router.get("/frames/{frame:int}")
-    async def frame_picture(stream_id: str, query_id: str, frame: int, request: Request) -> Response:
+    async def frame_image(stream_id: str, query_id: str, frame: int, request: Request) -> Response:
         track = validate(_Cropping, dict(request.query_params), "bad_request").object
         jpeg = await backend.answered_frame(stream_id, query_id, frame, False, track)
         return Response(jpeg, headers=_NO_STORE, media_type="image/jpeg")

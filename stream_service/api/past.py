@@ -90,7 +90,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
         )
         infos = {model.name: model.info for model in backend.health().models}
         check_wording(query, infos.get(query.model or DEFAULT))
-        search = replace(inquiry.to_search(), has_picture=True)
+        search = replace(inquiry.to_search(), has_image=True)
         total = min(await store.count(search), inquiry.limit)
         lines = answers(query, search, total)
 

@@ -54,19 +54,19 @@ class ExampleEditor:
         stream_id: str,
         query_id: str,
         value: Any,
-        picture: Callable[[], Awaitable[bytes]],
+        image: Callable[[], Awaitable[bytes]],
         *,
         replaces: bool = False,
     ) -> dict[str, Any]:
-        """Stores an example, and returns it once it is in use. `picture` gives its JPEG."""
+        """Stores an example, and returns it once it is in use. `image` gives its JPEG."""
         query = self._query(stream_id, query_id)
         if cause := (await self._backend.lesson(stream_id, query)).unavailable:
             raise InputError("bad_query", cause)
         value = _checked(value, query.choices)
-        return await self._add(stream_id, query_id, value, await picture(), query.prompt, replaces=replaces)
+        return await self._add(stream_id, query_id, value, await image(), query.prompt, replaces=replaces)
 
     async def add_alert(self, stream_id: str, query_id: str, value: Any, alert_id: str) -> dict[str, Any]:
-        """Like `add`, with an alert's picture. A second verdict on an alert replaces the first.
+        """Like `add`, with an alert's image. A second verdict on an alert replaces the first.
 
         A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
         """
@@ -76,12 +76,12 @@ class ExampleEditor:
         if query.each if query else is_own and "object" in alert:
             jpeg = await self._crop_of_object(alert, jpeg)
 
-        async def picture() -> bytes:
+        async def image() -> bytes:
             return jpeg
 
         is_about_the_past = alert["prompt"] != self._wording(stream_id, query_id)
         if not (is_own and is_about_the_past and alert["kind"] in ("yes_no", "choice")):
-            return await self.add(stream_id, query_id, value, picture, replaces=True)
+            return await self.add(stream_id, query_id, value, image, replaces=True)
         self._backend.limits.enforce("max_prompt_chars", len(str(value)), "characters in the value")
         choices = [str(value).strip()] if alert["kind"] == "choice" else None  # they are not known now
         value = _checked(value, choices)

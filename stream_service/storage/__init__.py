@@ -1,1 +1,1 @@
-"""The data folder: the SQLite database, its migrations, alerts' pictures, and retention."""
+"""The data folder: two SQLite files with a module for each table, alerts' files, and retention."""

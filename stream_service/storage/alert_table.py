@@ -1,7 +1,6 @@
 """The table `alerts`, with each alert's files. Every method blocks, and belongs to the database's thread."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
@@ -98,7 +97,7 @@ class AlertTable:
 
     @contextmanager
     def _storing(self, alert: AlertEvent, jpeg: bytes | None, label: StreamLabel | None) -> Iterator[None]:
-        """Is a transaction that first adds the alert if it is new: as pending, and as muted."""
+        """Runs the block in a transaction that first adds a new alert, as pending and as muted."""
         is_new, time = not self.has(alert["id"]), datetime.fromisoformat(alert["time"]).timestamp()
         with (
             self.images.adding(alert["id"], jpeg) if jpeg and is_new else nullcontext(),
@@ -119,9 +118,9 @@ class AlertTable:
         time = "ifnull(json_extract(started, '$.pts'), 0)" if self.counts_video_time else "trusted_time"
         now = self._file.one(f"SELECT {time} FROM alerts WHERE id = ?", alert["id"])
         rows = self._file.execute(
-            f"SELECT started FROM alerts WHERE stream = ? AND query = ? AND muted = 0 AND {time} <= ?3 "
-            f"AND ?3 - {time} < ?4",
-            *(alert["stream"], alert["query"], now, cooldown_s),
+            f"SELECT started FROM alerts WHERE stream = ? AND query = ? AND muted = 0 AND {time} <= ? "
+            f"AND ? - {time} < ?",
+            *(alert["stream"], alert["query"], now, now, cooldown_s),
         )
         recent = [json.loads(started) for (started,) in rows]
         return any((each["kind"], each["prompt"]) == (alert["kind"], alert["prompt"]) for each in recent)
@@ -166,10 +165,10 @@ class AlertTable:
 
     def rename_stream(self, stream_id: str, new_id: str) -> None:
         statement = (
-            "UPDATE alerts SET stream = ?1, started = json_set(started, '$.stream', ?1) WHERE stream = ?2"
+            "UPDATE alerts SET stream = ?, started = json_set(started, '$.stream', ?) WHERE stream = ?"
         )
         with self._file.connection:
-            self._file.execute(statement, new_id, stream_id)
+            self._file.execute(statement, new_id, new_id, stream_id)
             self._labels.rename(stream_id, new_id)
 
     def prune(self, oldest: float, most_bytes: float) -> set[str]:
@@ -177,24 +176,16 @@ class AlertTable:
 
         Rejected alerts have a budget of their own, so that a rule that misfires pushes no real alert out.
         """
-        rows = self._file.execute(
-            "SELECT id, stream, picture_bytes + length(started) + ifnull(length(ended), 0), query, "
-            "trusted_time, ended IS NULL, withheld IS NULL FROM alerts "
-            "ORDER BY trusted_time DESC, number DESC"
+        surplus = """number IN (SELECT number FROM (
+            SELECT number, row_number() OVER (PARTITION BY stream, query ORDER BY number DESC) AS place
+            FROM alerts WHERE withheld = 'rejected') WHERE place > ?)"""
+        expired = set(
+            self._records(f"ended NOT NULL AND trusted_time < ? OR {surplus}", oldest, _MOST_REJECTED)
         )
-        expired, real, rejected = list[Record](), list[Record](), list[Record]()
-        unended, rejections = set[str](), Counter[tuple[str, str]]()
-        for *fields, query, time, is_open, is_real in rows:
-            record = Record(*fields)
-            if is_open:
-                unended.add(record.id)
-                real += [record] * is_real
-            else:
-                rejections[rule := (record.stream, query)] += not is_real
-                is_expired = time < oldest or (not is_real and rejections[rule] > _MOST_REJECTED)
-                (expired if is_expired else real if is_real else rejected).append(record)
-        expired += (each for each in over_budget(real[::-1], most_bytes) if each.id not in unended)
-        expired += over_budget(rejected[::-1], _REJECTED_SHARE * most_bytes)
+        for test, share in [("withheld IS NULL", 1), ("withheld = 'rejected'", _REJECTED_SHARE)]:
+            kept = [record for record in self._records(test) if record not in expired]
+            expired.update(over_budget(kept, share * most_bytes))
+        expired.difference_update(self._records("ended IS NULL"))
         with self._file.connection:
             self._delete([record.id for record in expired])
             self._labels.delete_unused()
@@ -217,6 +208,11 @@ class AlertTable:
     def tidy_images(self) -> int:
         """Clears up after a kill. Returns how many images have no alert; those are kept."""
         return sum(not self.has(file.stem) for file in self.images.tidy(self.has))
+
+    def _records(self, test: str, *values: object) -> list[Record]:
+        size = "picture_bytes + length(started) + ifnull(length(ended), 0)"
+        statement = f"SELECT id, stream, {size} FROM alerts WHERE {test} ORDER BY trusted_time, number"
+        return [Record(*row) for row in self._file.execute(statement, *values)]
 
     def _delete(self, alert_ids: Sequence[str]) -> None:
         for alert_id in alert_ids:  # first, since on a full disk even deleting a row needs room

@@ -37,7 +37,7 @@ class Search:
     until: float | None = None
     text: str = ""  # each of its words must start a word of an id, or one that a user sees
     rejected: bool = False  # those that a verifier rejected, in place of those that were announced
-    has_picture: bool = False  # only those that have one
+    has_image: bool = False  # only those that have one
     after: Cursor | None = None
     limit: int = 50
 
@@ -46,7 +46,7 @@ def _condition(search: Search, labels: dict[str, StreamLabel]) -> tuple[str, lis
     """Returns a search as SQL, with its values."""
     simple: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
     simple += [("time >= ?", search.since), ("time < ?", search.until)]
-    simple += [("picture_bytes > ?", 0)] * search.has_picture
+    simple += [("picture_bytes > ?", 0)] * search.has_image
     tests = [(test, [value]) for test, value in simple if value is not None]
     tests.append(("withheld IS ?", ["rejected" if search.rejected else None]))
     tests.append(("(time, number) < (?, ?)", list(search.after or (float("inf"), 0))))

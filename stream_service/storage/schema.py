@@ -44,7 +44,7 @@ _MIGRATIONS = [
     """
     -- Why an alert has not been announced: 'pending' while it awaits its verifier, or 'rejected'.
     ALTER TABLE alerts ADD COLUMN withheld TEXT;
-    -- The pictures that a query has been taught with. Retention leaves them alone.
+    -- The images that a query has been taught with. Retention leaves them alone.
     CREATE TABLE examples (
         id TEXT PRIMARY KEY, stream TEXT NOT NULL, query TEXT NOT NULL, value TEXT NOT NULL,
         time TEXT NOT NULL, prompt TEXT NOT NULL, jpeg BLOB NOT NULL

@@ -279,3 +279,22 @@ def test_what_is_asked_and_how_it_is_judged(written, rule, prompt, said, verdict
     opinion = SecondOpinion(asked, alert(1, frame=0, pts=None))
     assert answers.asked(opinion.query) == prompt
     assert opinion.confirms(Result(request="", branch=0, **{"finish": "stop"} | said)) is verdict
+
+
+async def test_an_alert_passes_through_its_states_in_order(start, monkeypatch):
+    def note(alert, name, value):
+        if name == "state":
+            states.append(value.name)
+        vars(alert)[name] = value
+
+    states = []
+    monkeypatch.setattr(lifecycle.Alert, "__setattr__", note)
+    home = await start(query(for_s=1, describe=True, describe_model="big"))
+    await home.show({0: VISITOR})
+    assert states == ["MET"] and home.alerting == []
+    await home.show({1: VISITOR})
+    home.camera.push_outage("unplugged")
+    await home.show({2: VISITOR})
+    await home.push(3, EMPTY, is_met=False)
+    await home.settle()
+    assert " ".join(states) == "MET BEGUN PENDING CONFIRMED STORED DESCRIBED ANNOUNCED IN_GAP ANNOUNCED ENDED"
