@@ -5,15 +5,13 @@ import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from stream_service.alerts.questions import stored_image
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, now_as_text
-from stream_service.limits import Limits
 from stream_service.queries.examples import PICTURE, Example, Value, checked_value, read_examples
 from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling.objects import crop_around
-from stream_service.sources.frame import LocalImage
-from stream_service.sources.images import encoded_image
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
@@ -92,8 +90,7 @@ class ExampleEditor:
             raise InputError(
                 "bad_request", "a query with `each` needs an alert about one object", param="alert"
             )
-        whole, crop = encoded_image(jpeg, Limits()), crop_around(alert["object"])
-        return await LocalImage(lambda: crop.cut(whole.pixels())).jpeg(PICTURE)
+        return await stored_image(jpeg, crop_around(alert["object"])).jpeg(PICTURE)
 
     async def _add(
         self, stream_id: str, query_id: str, value: Value, jpeg: bytes, prompt: str | None, *, replaces: bool
