@@ -107,4 +107,4 @@ def test_healthz_names_a_damaged_history(tmp_path):
     (tmp_path / "vlmstream" / "results.sqlite3").write_bytes(b"x" * 8192)
     with serving(tmp_path / "log", fake=True) as server:
         cause = wait_for(lambda: server.http.get("/healthz").json()["storage"])
-    assert "is kept as results-damaged-1.sqlite3" in cause
+    assert "goes on in results-recovered-" in cause
