@@ -164,7 +164,8 @@ def test_a_kill_during_an_alert_loses_nothing_and_repeats_nothing(home, tmp_path
                 wait_for(lambda: calls and "sensor" not in entities(heard))
                 wait_for(lambda: not any(p[-1] for t, p in heard.copy().items() if "/old/" in t))
                 assert set(heard["vlmstream/door/person/alert"]) == {b"ON"}
-                set_queries(socket, ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}})
+                never = ALWAYS | {"alert": {"min_probability": 1, "clear_s": 0}}
+                server.http.put("/v1/streams/door", json={"queries": [never]}).raise_for_status()
                 end = next_event(socket, "alert")
             wait_for(lambda: len(calls) == len(heard["vlmstream/door/alerts"]) == 2)
             wait_for(lambda: newest(heard, "door/person/alert") == b"OFF")

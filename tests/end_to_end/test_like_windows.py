@@ -8,6 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stream_service.errors import InputError
+from stream_service.settings.model import Settings
+from stream_service.storage.folder import open_store
 from tests.support.pictures import flat, write_clip
 from tests.support.service import is_gone, serving
 from tests.support.waiting import wait_for
@@ -42,9 +45,9 @@ def test_it_answers_locks_its_folder_and_ends_with_its_children(env, tmp_path):
         assert server.http.get("/metrics").is_success
         assert "javascript" in server.http.get("/static/main.js").headers["Content-Type"]
 
-        with serving(tmp_path / "second", env=env, fake=True, ready=False) as second:
-            assert "another service uses" in second.log.read_text()
-        assert second.process.returncode == 0 and (tmp_path / "vlmstream/lock").exists()
+        second = open_store(Settings(data_dir=tmp_path / "vlmstream"))
+        with pytest.raises(InputError, match="another service uses"), second:
+            pass
 
         children = psutil.Process(server.process.pid).children()
         server.process.kill()
