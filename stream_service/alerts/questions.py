@@ -17,7 +17,7 @@ from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, Part
 from stream_service.scheduling.objects import crop_around
-from stream_service.sources.frame import FrameImage, LocalImage
+from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
 from stream_service.sources.views import Crop
 
@@ -36,7 +36,7 @@ class Asker(Protocol):
     async def next_event(self) -> Event: ...
 
 
-def stored_image(jpeg: bytes, crop: Crop | None = None) -> FrameImage:
+def stored_image(jpeg: bytes, crop: Crop | None = None) -> LocalImage:
     """Returns an alert's image, or a part of it."""
     whole = encoded_image(jpeg, Limits())  # the user's limits are for what is sent to the service
     return LocalImage(lambda: crop.cut(whole.pixels())) if crop else whole

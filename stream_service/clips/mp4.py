@@ -88,7 +88,7 @@ def _to_annex_b(bodies: list[bytes], extradata: bytes | None) -> list[bytes]:
     """Returns H.264 in Annex B form, with its parameter sets in the first packet for the muxer."""
     if extradata and extradata[0] == 1:  # an avcC record, as MP4, Matroska and RTMP have
         packets = list(map(av.Packet, bodies))
-        record = PacketSideData(packet_sidedata_type_from_literal("new_extradata"), len(extradata))
+        record = PacketSideData(packet_sidedata_type_from_literal("new_extradata"), len(extradata))  # type: ignore[call-arg]
         record.update(extradata)
         packets[0].set_sidedata(record)
         convert = BitStreamFilterContext("h264_mp4toannexb", "h264").filter

@@ -44,11 +44,10 @@ def test_counts_reach_home_assistant_and_survive_a_kill(tmp_path):
     )
     with mosquitto(tmp_path, port, "pw") as heard:
         with start() as server:
+            wait_for(lambda: newest("vlmstream/status") == b"online")  # it first claims its prefix
             server.http.put("/v1/streams/gate", json={"queries": [COUNTING | {"alert": {"crossing": "in"}}]})
             assert walk_across(server, "gate") == {"in": 1, "out": 0}
-            wait_for(
-                lambda: newest("vlmstream/gate/figures/in") == b"1" and newest("vlmstream/gate/figures/out")
-            )
+            wait_for(lambda: newest("vlmstream/gate/figures/in") == b"1")
             sensor = json.loads(newest("homeassistant/sensor/vlmstream/gate_figures_4_out/config"))
             assert (newest(sensor["state_topic"]), sensor["state_class"]) == (b"0", "total_increasing")
             wait_for(lambda: heard.get("vlmstream/gate/figures/alert", [])[-2:] == [b"ON", b"OFF"])
