@@ -15,7 +15,7 @@ import psutil
 
 from stream_service.storage.database import Database
 from stream_service.storage.results.file import ResultFile
-from stream_service.storage.results.rows import SECOND_US, Row, Series, microseconds_as_text
+from stream_service.storage.results.rows import SECOND_US, ChangeRow, Series, microseconds_as_text
 from stream_service.storage.results.schema import FILE
 from tests.support.service import serving
 
@@ -37,7 +37,7 @@ def fill(folder, kind, days, end):
             for number in range(first, first + BATCH):
                 value, count = VALUES[kind](number)
                 moment = end - (CHANGES - number) * step
-                rows.append(Row(moment, number / 30, json.dumps(value), random.random(), count))
+                rows.append(ChangeRow(moment, number / 30, json.dumps(value), random.random(), count))
             file.append({Series("door", "q", kind, "Is it?"): rows}, end)
 
 

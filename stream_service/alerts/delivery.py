@@ -37,7 +37,7 @@ class Item(NamedTuple):
     numbers: Sequence[int]  # the rows that it stands for
 
 
-class Sender:
+class AlertSender:
     """Sends a receiver its events, oldest first. A subclass says how, in `deliver`.
 
     After a failure it waits, for longer each time, and tries one message again. An alert that is refused

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish, with_client
-from stream_service.alerts.mqtt_prefix import Prefix
+from stream_service.alerts.mqtt_prefix import TopicPrefix
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, CrossingEvent, ResultEvent, StatusEvent
 from stream_service.queries.spec import Query
@@ -45,7 +45,7 @@ class HomeAssistant(Listener):
         self._store, self._counts = store, counts
         self._tasks = Tasks()
         self._settings, self._discovery, self._url = settings, settings.discovery_prefix, url
-        self._claim = Prefix(settings, store.database)
+        self._claim = TopicPrefix(settings, store.database)
         self._devices: dict[str, _Device] = {}
         self._origin = {"name": "vlmstream", "sw_version": version("vlmstream")}
         self._take_prefix()

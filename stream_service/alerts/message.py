@@ -14,7 +14,7 @@ _LONGEST_PART = 300  # some services take only 1,000 characters with an image
 _MENTION = re.compile(r"(?<=@)(?=everyone|here|channel|all\b|room)|(?<=<)(?=[@!#])")
 
 
-class Message(NamedTuple):
+class Notification(NamedTuple):
     """A notification, in plain text."""
 
     title: str
@@ -22,33 +22,35 @@ class Message(NamedTuple):
     jpeg: bytes | None
     plain_body: str | None = None  # in place of `body`, if the message goes without its image
 
-    def without_image(self) -> "Message":
-        return Message(self.title, self.plain_body or self.body, None)
+    def without_image(self) -> "Notification":
+        return Notification(self.title, self.plain_body or self.body, None)
 
 
-def alert_message(alert: AlertEvent, stream_name: str, jpeg: bytes | None) -> Message:
+def alert_message(alert: AlertEvent, stream_name: str, jpeg: bytes | None) -> Notification:
     """Returns the camera's name, the question with its answer, the description and the time."""
     lines = [_finding(alert), _line(alert["description"] or "")]
     if alert.get("verified", True) is None:
         lines.append("Not verified: the second model gave no answer.")
     lines.append(_local_time(alert))  # it may arrive long after, behind an outage
-    return Message(_line(stream_name), "\n".join(filter(None, lines)), jpeg)
+    return Notification(_line(stream_name), "\n".join(filter(None, lines)), jpeg)
 
 
-def count_message(count: int, first: AlertEvent, last: AlertEvent) -> Message:
+def count_message(count: int, first: AlertEvent, last: AlertEvent) -> Notification:
     """Returns the one message that stands for the older alerts of an outage."""
     if count == 1:
         what, when = "1 earlier alert", _local_time(first)
     else:
         what, when = f"{count} earlier alerts", f"{_local_time(first)} to {_local_time(last)}"
-    return Message("vlmstream", f"{what} could not be sent in time, from {when}.", None)
+    return Notification("vlmstream", f"{what} could not be sent in time, from {when}.", None)
 
 
-def trial_message() -> Message:
+def trial_message() -> Notification:
     """Returns a test, with an image, since a service may take text and refuse attachments."""
     Image.linear_gradient("L").save(buffer := io.BytesIO(), "JPEG")
     body = "This is a test. Alerts will arrive here, with their picture."
-    return Message("vlmstream", body, buffer.getvalue(), "This is a test. Alerts will arrive here, as text.")
+    return Notification(
+        "vlmstream", body, buffer.getvalue(), "This is a test. Alerts will arrive here, as text."
+    )
 
 
 def _local_time(alert: AlertEvent) -> str:

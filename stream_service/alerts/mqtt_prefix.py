@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 LISTEN_S = 0.5  # a broker does not say that a topic has no retained message
 
 
-class Prefix:
+class TopicPrefix:
     """The root of a service's topics. The retained topic `PREFIX/owner` names the data folder that has it.
 
     A service that finds the default taken moves to a prefix of its own, for good.

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, TypedDict
 
-from stream_service.alerts.delivery import Down, Item, Refused, Sender, failure_of
-from stream_service.alerts.message import Message, alert_message, count_message, trial_message
+from stream_service.alerts.delivery import AlertSender, Down, Item, Refused, failure_of
+from stream_service.alerts.message import Notification, alert_message, count_message, trial_message
 from stream_service.events import AlertEvent
 from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.settings.targets import Notify
@@ -25,7 +25,7 @@ _MOST_LATE = 5  # alerts that are sent one by one after an outage
 _OLD = "old"  # in place of an alert's id, for the message that counts the others
 
 
-class Trial(TypedDict):
+class NotifyTrial(TypedDict):
     """How one service fared with a test."""
 
     service: str
@@ -44,7 +44,7 @@ class Notifier:
         self.takes_images = bool(plugin.attachment_support)
         self._apprise = apprise.Apprise(plugin, asset=plugin.asset)
 
-    async def send(self, message: Message) -> str | None:
+    async def send(self, message: Notification) -> str | None:
         """Returns a warning if the service refused the message's image. Raises Down or Refused."""
         message = message if self.takes_images else message.without_image()
         status = await self._send(message)
@@ -53,7 +53,7 @@ class Notifier:
             raise failure_of(last)
         return f"it refused the picture with {status}, and got only the text" if status else None
 
-    async def _send(self, message: Message) -> int | None:
+    async def _send(self, message: Notification) -> int | None:
         """Returns the HTTP status of a failure, or None if the message was accepted."""
         outcome: Future[int | None] = Future()
         outcome.set_running_or_notify_cancel()
@@ -72,7 +72,7 @@ class Notifier:
         except TimeoutError:
             raise Down(f"it did not answer within {TIMEOUT_S:g} s") from None
 
-    def _notify(self, message: Message) -> int | None:
+    def _notify(self, message: Notification) -> int | None:
         from apprise import NotifyFormat
         from apprise.attachment.memory import AttachMemory
 
@@ -88,7 +88,7 @@ class Notifier:
         raise Refused("it cannot be reached, or refused the login or the message")
 
 
-class NotifiedSender(Sender):
+class NotifiedSender(AlertSender):
     """Sends a recipient its alerts. After an outage the newest go first, and the old are only counted."""
 
     def __init__(self, notifier: Notifier, store: AlertStore, name: str) -> None:
@@ -141,7 +141,7 @@ def distinct(targets: Sequence[Notify]) -> list[Notify]:
     return list({target.key: target for target in targets}.values())
 
 
-async def send_trials(targets: Sequence[Notify]) -> list[Trial]:
+async def send_trials(targets: Sequence[Notify]) -> list[NotifyTrial]:
     """Sends each service a test, all at once."""
 
     async def send(notifier: Notifier) -> tuple[str | None, bool]:
@@ -151,7 +151,7 @@ async def send_trials(targets: Sequence[Notify]) -> list[Trial]:
             return str(failure), notifier.takes_images
         return warning, notifier.takes_images and not warning
 
-    async def send_to_all(recipients: list[Notifier]) -> Trial:
+    async def send_to_all(recipients: list[Notifier]) -> NotifyTrial:
         errors, images = zip(*await asyncio.gather(*map(send, recipients)), strict=True)
         error = next(filter(None, errors), None)
         if error and len(recipients) > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Coroutine
 from typing import Any, NoReturn
 
-from stream_service.alerts.delivery import Sender
+from stream_service.alerts.delivery import AlertSender
 from stream_service.alerts.notifications import NotifiedSender, distinct, notifiers
 from stream_service.alerts.webhooks import WebhookSender
 from stream_service.settings.model import Settings
@@ -12,7 +12,7 @@ from stream_service.storage.alerts import AlertStore
 
 def senders(settings: Settings, store: AlertStore) -> list[Coroutine[Any, Any, NoReturn]]:
     """Returns jobs that run side by side, so that a dead receiver delays no other."""
-    found: list[Sender] = [
+    found: list[AlertSender] = [
         WebhookSender(hook, store, place) for place, hook in enumerate(settings.webhooks, 1)
     ]
     for target in distinct(settings.notify):

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import httpx
 
-from stream_service.alerts.delivery import Down, Sender, failure_of
+from stream_service.alerts.delivery import AlertSender, Down, failure_of
 from stream_service.events import AlertEvent
 from stream_service.settings.targets import Webhook
 from stream_service.storage.alerts import AlertStore
@@ -15,7 +15,7 @@ from stream_service.storage.alerts import AlertStore
 TIMEOUT_S = 10.0
 
 
-class WebhookSender(Sender):
+class WebhookSender(AlertSender):
     """`place` is the webhook's place in the settings. Even its host may be a secret."""
 
     def __init__(self, webhook: Webhook, store: AlertStore, place: int = 1) -> None:

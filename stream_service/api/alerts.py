@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import Search
+from stream_service.storage.history import AlertSearch
 from stream_service.validation import Document, Id, Integer, Time, validate
 
 _SIGNED_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/(snapshot\.jpg|clip)")
@@ -29,10 +29,10 @@ class Filters(Document):
     limit: Integer = Field(default=50, ge=1, le=500)
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$")
 
-    def to_search(self) -> Search:
+    def to_search(self) -> AlertSearch:
         since, until = (time.timestamp() if time else None for time in (self.since, self.until))
         time, _, number = (self.cursor or "").partition("_")
-        return Search(
+        return AlertSearch(
             stream=self.stream,
             query=self.query,
             since=since,

@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import APIRouter
 
-from stream_service.alerts.notifications import Trial, send_trials
+from stream_service.alerts.notifications import NotifyTrial, send_trials
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 
@@ -13,7 +13,7 @@ def notify_routes(settings: Settings) -> APIRouter:
     router, testing = APIRouter(), asyncio.Lock()
 
     @router.post("/v1/notify/test", response_model=None)
-    async def test_notifications() -> dict[str, list[Trial]]:
+    async def test_notifications() -> dict[str, list[NotifyTrial]]:
         if testing.locked():  # each test takes a thread for each service
             raise InputError("busy", "a test is being sent already; try again")
         async with testing:

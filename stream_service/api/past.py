@@ -23,7 +23,7 @@ from stream_service.queries.answers import to_branch, to_value
 from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import ListedAlert, Search
+from stream_service.storage.history import AlertSearch, ListedAlert
 from stream_service.tasks import first_to_end
 from stream_service.validation import Id, Integer, parse_json, validate
 
@@ -57,7 +57,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
             return {**line, "answer": None, "probability": None, **_error(error)}
         return {**line, "answer": to_value(query, result), "probability": result.probability}
 
-    async def answers(query: Query, search: Search, total: int) -> AsyncGenerator[dict[str, Any], None]:
+    async def answers(query: Query, search: AlertSearch, total: int) -> AsyncGenerator[dict[str, Any], None]:
         """Asks about one picture at a time, as a call, so that cameras keep their share of the model."""
         done = 0
         while done < total:

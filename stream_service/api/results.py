@@ -16,7 +16,7 @@ from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.results import listing
 from stream_service.storage.results.csv_format import HEADER, to_csv
-from stream_service.storage.results.listing import Cursor, Selection
+from stream_service.storage.results.listing import ChangeSelection, Cursor
 from stream_service.storage.results.rows import SECOND_US, to_microseconds
 from stream_service.storage.results.summary import Chart, summarize
 from stream_service.streams.manager import no_such_stream
@@ -49,11 +49,11 @@ class _Listing(Document):
     format: Literal["json", "csv"] = "json"
     timezone: ZoneInfo | None = None
 
-    def to_selection(self, stream_id: str) -> Selection:
+    def to_selection(self, stream_id: str) -> ChangeSelection:
         if self.format == "json" and (self.limit or 0) > _MOST_PAGE_ROWS:
             message = f"limit: a page has at most {_MOST_PAGE_ROWS} changes; format=csv has no limit"
             raise InputError("bad_request", message, param="limit")
-        return Selection(
+        return ChangeSelection(
             stream=stream_id,
             query=self.query,
             since=to_microseconds(self.since) if self.since else None,
@@ -97,12 +97,12 @@ def _parameters(model: type[D], request: Request) -> D:
     )
 
 
-def _page(db: sqlite3.Connection, selection: Selection) -> dict[str, Any]:
+def _page(db: sqlite3.Connection, selection: ChangeSelection) -> dict[str, Any]:
     changes, end = listing.find(db, selection)
     return {"results": changes, "next": end and f"{end.time}_{end.series}"}
 
 
-def _csv_chunk(db: sqlite3.Connection, selection: Selection) -> tuple[bytes, int, Cursor | None]:
+def _csv_chunk(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[bytes, int, Cursor | None]:
     changes, end = listing.find(db, selection)
     return to_csv(changes), len(changes), end
 
@@ -121,7 +121,7 @@ def result_routes(front: Front) -> APIRouter:
         reply = await recorder.file.select(work, asked)
         return JSONResponse(reply | {"recording": recorder.is_recording(stream_id)})
 
-    async def csv_chunks(selection: Selection, limit: int | None) -> AsyncIterator[bytes]:
+    async def csv_chunks(selection: ChangeSelection, limit: int | None) -> AsyncIterator[bytes]:
         """Reads each chunk when the client has taken the last, and holds no lock in between."""
         header, left = HEADER, limit or math.inf
         while left:

@@ -33,7 +33,7 @@ _MARGIN_S = 0.1  # so that with `before_s` or `after_s` at 0, a clip still has i
 
 
 @dataclass(eq=False)
-class _Job:
+class _ClipJob:
     """An unfinished clip."""
 
     stream: Stream
@@ -57,7 +57,7 @@ class Clipper(LocalListener):
         self._sink, self._maker = sink, Maker(limits)
         self._rings: dict[Stream, Ring] = {}
         self._answered: dict[Stream, dict[str, deque[float]]] = {}  # by query, its last frames' moments
-        self._jobs: dict[str, _Job] = {}  # by alert
+        self._jobs: dict[str, _ClipJob] = {}  # by alert
         self._tasks = Tasks()
 
     def on_stream(self, stream: Stream) -> None:
@@ -98,7 +98,7 @@ class Clipper(LocalListener):
             start = min(start, max(earlier[-1], earliest))
         cut = ring.cut(start, moment + max(rule.clip.after_s, _MARGIN_S))
         within_s = _ANNOUNCED_WITHIN_S + (rule.verify.timeout_s if rule.verify else 0)
-        job = _Job(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
+        job = _ClipJob(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
         self._jobs[alert["id"]] = job
         self._sink.expect(alert["id"], within_s + LONGEST_MAKING_S)
         self._tasks.start(self._finish(job, self._sink))
@@ -123,7 +123,7 @@ class Clipper(LocalListener):
             if not is_announced:
                 job.cut.complete.set()
 
-    async def _finish(self, job: _Job, sink: ClipSink) -> None:
+    async def _finish(self, job: _ClipJob, sink: ClipSink) -> None:
         try:
             mp4 = None
             try:
@@ -135,7 +135,7 @@ class Clipper(LocalListener):
         finally:
             del self._jobs[job.alert["id"]]
 
-    async def _make(self, job: _Job) -> bytes | None:
+    async def _make(self, job: _ClipJob) -> bytes | None:
         """Returns the MP4, or None for an alert that is not announced. Raises InputError."""
         await wait_at_most(None if job.can_wait else job.after_s + _LATE_S, job.cut.complete.wait())
         job.cut.complete.set()

@@ -12,7 +12,7 @@ from stream_service.settings.model import Settings
 from stream_service.storage import history
 from stream_service.storage.clips import ClipStore
 from stream_service.storage.database import Database
-from stream_service.storage.history import Cursor, ListedAlert, Search
+from stream_service.storage.history import AlertSearch, Cursor, ListedAlert
 from stream_service.storage.labels import StreamLabel
 from stream_service.storage.outbox import Target
 from stream_service.tasks import wait_at_most
@@ -201,14 +201,14 @@ class AlertStore:
             for key, failure in sorted(self.failures.items(), key=lambda item: item[1])
         ]
 
-    async def find(self, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
+    async def find(self, search: AlertSearch) -> tuple[list[ListedAlert], Cursor | None]:
         alerts, end = await self.database.read(history.find, self.database, search)
         for alert in alerts:  # a clip may have been pushed out, or lost in a kill
             links = self._links(alert, bool(alert["snapshot"]))
             alert["snapshot"], alert["clip"] = links["snapshot"], links["clip"] if alert.get("clip") else None
         return alerts, end
 
-    async def count(self, search: Search) -> int:
+    async def count(self, search: AlertSearch) -> int:
         return await self.database.read(history.count, self.database, search)
 
     async def streams(self) -> list[dict[str, Any]]:
@@ -223,7 +223,7 @@ class AlertStore:
 
     async def last_image(self, stream_id: str) -> bytes | None:
         """Returns the image of a stream's newest alert."""
-        alerts, _ = await self.find(Search(stream=stream_id, limit=1))
+        alerts, _ = await self.find(AlertSearch(stream=stream_id, limit=1))
         return await self.picture(alerts[0]["id"]) if alerts else None
 
     # Retention

@@ -28,7 +28,7 @@ class ListedAlert(AlertEvent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Search:
+class AlertSearch:
     """Which alerts to list."""
 
     stream: str | None = None
@@ -42,7 +42,7 @@ class Search:
     limit: int = 50
 
 
-def _condition(search: Search, labels: dict[str, StreamLabel]) -> tuple[str, list[Any]]:
+def _condition(search: AlertSearch, labels: dict[str, StreamLabel]) -> tuple[str, list[Any]]:
     """Returns a search as SQL, with its values."""
     simple: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
     simple += [("time >= ?", search.since), ("time < ?", search.until)]
@@ -60,13 +60,13 @@ def _condition(search: Search, labels: dict[str, StreamLabel]) -> tuple[str, lis
     return " AND ".join(test for test, _ in tests), [value for _, values in tests for value in values]
 
 
-def count(database: Database, search: Search) -> int:
+def count(database: Database, search: AlertSearch) -> int:
     """Returns how many alerts all of a search's pages hold."""
     where, values = _condition(search, database.labels.all())
     return int(database.one(f"SELECT count(*) FROM alerts WHERE {where}", *values))
 
 
-def find(database: Database, search: Search) -> tuple[list[ListedAlert], Cursor | None]:
+def find(database: Database, search: AlertSearch) -> tuple[list[ListedAlert], Cursor | None]:
     """Returns a page of alerts, newest first, and where the next page begins if there is one."""
     labels = database.labels.all()
     where, values = _condition(search, labels)

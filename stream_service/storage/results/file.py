@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.results import pruning
 from stream_service.storage.results.listing import find_series
-from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, Span
+from stream_service.storage.results.rows import GAP, SECOND_US, ChangeRow, ChangeSums, Series
 from stream_service.storage.results.schema import FILE, PAGE_BYTES, SCHEMA, SLOT_US
 from stream_service.storage.sqlite_file import SqliteFile
 
@@ -38,11 +38,11 @@ class ResultFile(SqliteFile):
         """Like `read`, for a function that takes the connection first."""
         return await self.read(lambda: work(self.connection, *arguments))
 
-    def append(self, batch: Mapping[Series, list[Row]], now: int) -> None:
+    def append(self, batch: Mapping[Series, list[ChangeRow]], now: int) -> None:
         """Stores the rows, all or none, and notes that the service is running."""
         with self.connection as db:
             for series_id, open_since in self._left_open:  # not on opening, so that a full disk can be read
-                self._append(series_id, [Row(max(open_since, self.last_write), mark=GAP)])
+                self._append(series_id, [ChangeRow(max(open_since, self.last_write), mark=GAP)])
             for series, rows in batch.items():
                 statement = (
                     "INSERT INTO series (stream, query, kind, prompt, is_crossings) VALUES (?, ?, ?, ?, ?)"
@@ -72,8 +72,8 @@ class ResultFile(SqliteFile):
         ).fetchall()
         self.openings += 1
 
-    def _append(self, series_id: int, rows: Iterable[Row], *, stays_open: bool = True) -> None:
-        slots: dict[int, Span] = {}  # by start
+    def _append(self, series_id: int, rows: Iterable[ChangeRow], *, stays_open: bool = True) -> None:
+        slots: dict[int, ChangeSums] = {}  # by start
         sizes: dict[int, int] = {}
         stored: list[tuple[object, ...]] = []
         open_since = None
@@ -99,9 +99,9 @@ class ResultFile(SqliteFile):
             )
         self.connection.execute("UPDATE series SET open_since = ? WHERE id = ?", (open_since, series_id))
 
-    def _slot(self, series_id: int, start: int, first: int) -> tuple[Span, int]:
+    def _slot(self, series_id: int, start: int, first: int) -> tuple[ChangeSums, int]:
         """Returns a slot's sums and its rows' bytes. A new one is to have its first change at `first`."""
         statement = "SELECT first, last, state, totals, row_bytes FROM slots WHERE series = ? AND start = ?"
         if not (found := self.connection.execute(statement, (series_id, start)).fetchone()):
-            return Span(first, first), 0
-        return Span(found[0], found[1], found[2], json.loads(found[3])), found[4]
+            return ChangeSums(first, first), 0
+        return ChangeSums(found[0], found[1], found[2], json.loads(found[3])), found[4]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Any, NamedTuple, TypedDict
 
-from stream_service.storage.results.rows import GAP, SKIPPED, Row, Series, microseconds_as_text
+from stream_service.storage.results.rows import GAP, SKIPPED, ChangeRow, Series, microseconds_as_text
 
 _PAGE_BYTES = 500_000  # a page ends early at this size, since one value may be a thousand boxes
 _NEVER = 2**62
@@ -36,7 +36,7 @@ class ListedChange(TypedDict):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class ChangeSelection:
     """Which changes to list."""
 
     stream: str
@@ -59,7 +59,7 @@ def find_series(db: sqlite3.Connection, series: Series) -> int | None:
     return int(found[0]) if found else None
 
 
-def find(db: sqlite3.Connection, selection: Selection) -> tuple[list[ListedChange], Cursor | None]:
+def find(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[list[ListedChange], Cursor | None]:
     """Returns a page of changes, and where the next page begins if there is one."""
     statement = (
         "SELECT id, query, prompt, worded_since FROM series "
@@ -77,13 +77,13 @@ def find(db: sqlite3.Connection, selection: Selection) -> tuple[list[ListedChang
         ):
             if len(page) == selection.limit or size > _PAGE_BYTES:
                 return page, last
-            row = Row(*fields)
+            row = ChangeRow(*fields)
             page.append(_listed(selection, row, *queries[series_id]))
             size, last = size + row.size, Cursor(row.time, series_id)
     return page, None
 
 
-def _rows_of(db: sqlite3.Connection, series_id: int, selection: Selection) -> sqlite3.Cursor:
+def _rows_of(db: sqlite3.Connection, series_id: int, selection: ChangeSelection) -> sqlite3.Cursor:
     since = -_NEVER if selection.since is None else selection.since
     until = _NEVER if selection.until is None else selection.until
     if (after := selection.after) and selection.oldest_first:
@@ -94,7 +94,9 @@ def _rows_of(db: sqlite3.Connection, series_id: int, selection: Selection) -> sq
     return db.execute(statement if selection.oldest_first else f"{statement} DESC", (series_id, since, until))
 
 
-def _listed(selection: Selection, row: Row, query_id: str, prompt: str | None, since: int) -> ListedChange:
+def _listed(
+    selection: ChangeSelection, row: ChangeRow, query_id: str, prompt: str | None, since: int
+) -> ListedChange:
     return {
         "time": microseconds_as_text(row.time, selection.zone),
         "pts": row.pts,

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import defaultdict, deque
 
-from stream_service.storage.results.rows import GAP, Row
+from stream_service.storage.results.rows import GAP, ChangeRow
 from stream_service.storage.results.schema import PAGE_BYTES, SLOT_US
 from stream_service.storage.retention import excess_of
 
@@ -81,7 +81,7 @@ def _free_rows(db: sqlite3.Connection, series_id: int, start: int, row_bytes: in
             if so_far >= excess:
                 end, freed = found[0], so_far
                 break
-            so_far += Row(*found).size
+            so_far += ChangeRow(*found).size
     _delete_rows(db, series_id, start, end)
     statement = "UPDATE slots SET row_bytes = ? WHERE series = ? AND start = ?"
     db.execute(statement, (row_bytes - freed, series_id, start))

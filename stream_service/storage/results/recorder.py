@@ -14,7 +14,7 @@ from stream_service.queries.spec import Query
 from stream_service.settings.model import Settings
 from stream_service.storage.database import Database
 from stream_service.storage.results.file import ResultFile
-from stream_service.storage.results.rows import GAP, SECOND_US, Row, Series, to_microseconds
+from stream_service.storage.results.rows import GAP, SECOND_US, ChangeRow, Series, to_microseconds
 from stream_service.streams.listeners import Listener, StreamSummary
 
 log = logging.getLogger(__name__)
@@ -37,9 +37,9 @@ class ResultRecorder(Listener):
         self._is_on = settings.history_mb > 0
         self._had_file = self.file.path.exists()  # a service without stored streams makes none
         self._streams: dict[str, dict[str, Query]] = {}  # those that are recorded, with their own queries
-        self._present: dict[Series, Row] = {}  # each series' newest row
+        self._present: dict[Series, ChangeRow] = {}  # each series' newest row
         self._changed_at: dict[tuple[str, str], int] = {}  # by stream and query, whatever its wording
-        self._waiting: dict[Series, list[Row]] = {}
+        self._waiting: dict[Series, list[ChangeRow]] = {}
         self._waiting_bytes = 0
         self._dropped: set[Series] = set()  # those that lost rows for want of memory, and are in a gap
         self._writing = asyncio.Lock()
@@ -77,14 +77,14 @@ class ResultRecorder(Listener):
         # An answer in JSON can spell half of a surrogate pair as an escape.
         value = None if event["mark"] else text.encode(errors="replace").decode()
         moment = min(to_microseconds(datetime.fromisoformat(event["time"])), self._follow_clock())
-        row = Row(moment, event["pts"], value, event["probability"], event["count"], event["mark"])
+        row = ChangeRow(moment, event["pts"], value, event["probability"], event["count"], event["mark"])
         self._record(Series(event["stream"], event["query"], event["kind"], event["prompt"]), row)
 
     def on_crossing(self, event: CrossingEvent) -> None:
         wording = self.wording(event["stream"], event["query"])
         if wording and self._waiting_bytes < _MOST_WAITING_BYTES:
             moment = min(to_microseconds(datetime.fromisoformat(event["time"])), _now())
-            row = Row(moment, event["pts"], json.dumps(event["direction"]))
+            row = ChangeRow(moment, event["pts"], json.dumps(event["direction"]))
             self._queue(Series(event["stream"], event["query"], *wording, is_crossings=True), row)
 
     def on_status(self, event: StatusEvent) -> None:
@@ -126,7 +126,7 @@ class ResultRecorder(Listener):
             await self.flush()
         await asyncio.to_thread(self.file.close)
 
-    def _record(self, series: Series, row: Row) -> None:
+    def _record(self, series: Series, row: ChangeRow) -> None:
         """Makes a row the series' newest, and queues it."""
         former, query = self._present.get(series), (series.stream, series.query)
         if row.mark == GAP and (not former or former.mark == GAP):
@@ -140,15 +140,15 @@ class ResultRecorder(Listener):
             if not self._dropped:
                 log.warning("too many changes of answers wait to be stored, so the history will have a gap")
             self._dropped.add(series)
-            self._queue(series, Row(row.time, mark=GAP))
+            self._queue(series, ChangeRow(row.time, mark=GAP))
 
-    def _queue(self, series: Series, row: Row) -> None:
+    def _queue(self, series: Series, row: ChangeRow) -> None:
         self._waiting.setdefault(series, []).append(row)
         self._waiting_bytes += row.size
 
     def _begin_gaps(self, several: list[Series], moment: int) -> None:
         for series in several:
-            self._record(series, Row(moment, mark=GAP))
+            self._record(series, ChangeRow(moment, mark=GAP))
 
     def _repeat(self, several: list[Series], moment: int) -> None:
         """Stores these series' present answers again at this time, where the file would not show them."""
@@ -166,7 +166,7 @@ class ResultRecorder(Listener):
         if abs(step) > _CLOCK_STEP_US:
             for series, present in self._present.items():
                 if present.mark != GAP:
-                    self._queue(series, Row(max(before, present.time), mark=GAP))
+                    self._queue(series, ChangeRow(max(before, present.time), mark=GAP))
             self._repeat(list(self._present), now)
             self._overlap_ends = before if step < 0 else self._overlap_ends
         elif self._overlap_ends and now > self._overlap_ends:

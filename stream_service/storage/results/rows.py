@@ -35,7 +35,7 @@ class Series(NamedTuple):
     is_crossings: bool = False
 
 
-class Row(NamedTuple):
+class ChangeRow(NamedTuple):
     """A change, as the table `changes` holds it."""
 
     time: int
@@ -64,7 +64,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Span:
+class ChangeSums:
     """The sums of a run of changes. The state that the last one began is not yet in the durations."""
 
     first: int

@@ -17,9 +17,9 @@ from stream_service.storage.results.rows import (
     SECOND_US,
     SKIPPED,
     TEXT,
-    Row,
+    ChangeRow,
+    ChangeSums,
     Series,
-    Span,
     microseconds_as_text,
 )
 from stream_service.storage.results.schema import SLOT_US
@@ -147,7 +147,7 @@ def _cells(db: sqlite3.Connection, series_id: int | None, chart: Chart, step: in
     return cells
 
 
-def _spans(db: sqlite3.Connection, series_id: int | None, since: int, until: int) -> Iterator[Span]:
+def _spans(db: sqlite3.Connection, series_id: int | None, since: int, until: int) -> Iterator[ChangeSums]:
     """Yields the sums of the changes in a range, in order, after an empty span for the state before it."""
     slots = db.execute(
         "SELECT first, last, state, totals FROM slots WHERE series = :series AND start < :until AND start >= "
@@ -157,26 +157,26 @@ def _spans(db: sqlite3.Connection, series_id: int | None, since: int, until: int
     )
     for first, last, state, totals in slots.fetchall():
         if last < since:
-            yield Span(last, last, state)
+            yield ChangeSums(last, last, state)
         elif first >= since and last < until:
-            yield Span(first, last, state, json.loads(totals))
+            yield ChangeSums(first, last, state, json.loads(totals))
         elif first < until:
             yield from _part_of_slot(db, series_id, first, max(first, since), min(last + 1, until))
             if last < until:
-                yield Span(last, last, state)  # which is known even if its row has been deleted
+                yield ChangeSums(last, last, state)  # which is known even if its row has been deleted
 
 
 def _part_of_slot(
     db: sqlite3.Connection, series_id: int | None, first: int, since: int, until: int
-) -> Iterator[Span]:
+) -> Iterator[ChangeSums]:
     """Sums a slot's rows in a range. Where the budget has deleted them, the state is unknown."""
     statement = "SELECT * FROM changes WHERE series = ? AND time >= ? AND time < ? ORDER BY time"
     before = db.execute(f"{statement} DESC LIMIT 1", (series_id, first, since)).fetchone()
-    yield Span(since, since, before and Row(*before[1:]).state)
+    yield ChangeSums(since, since, before and ChangeRow(*before[1:]).state)
     span = None
     for found in db.execute(statement, (series_id, since, until)):
-        row = Row._make(found[1:])
-        span = span or Span(row.time, row.time)
+        row = ChangeRow._make(found[1:])
+        span = span or ChangeSums(row.time, row.time)
         span.add(row.time, row.state)
     if span:
         yield span

@@ -22,7 +22,7 @@ from stream_service.queries.spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
-from stream_service.storage.history import Search
+from stream_service.storage.history import AlertSearch
 from stream_service.storage.outbox import Target
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import StreamSummary
@@ -277,7 +277,7 @@ async def test_the_pages_own_stream_is_called_webcam(store):
             ):
                 await add(service, number, stream=stream)
             await until(lambda: len(phone) == 4)
-            listed, _ = await service.alerts.find(Search(text="webcam"))
+            listed, _ = await service.alerts.find(AlertSearch(text="webcam"))
     assert [message.title for message in phone] == ["Webcam", "Webcam", "Video file", "page-one"]
     assert [each["stream_name"] for each in listed] == ["Webcam", "Webcam"]
 

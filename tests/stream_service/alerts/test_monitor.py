@@ -16,7 +16,7 @@ from stream_service.sources.frame import Frame
 from stream_service.sources.images import encoded_image
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
-from stream_service.storage.history import Search
+from stream_service.storage.history import AlertSearch
 from stream_service.streams import events as stream_events
 from tests.support.hand_driven import frame, heard, node_over
 from tests.support.pictures import decode, encode, flat
@@ -78,13 +78,15 @@ async def test_the_picture_and_description_are_of_the_frame_that_set_it_off(engi
     camera.push(frame(200, received=1))
     engine.answer(probability=0.9)
     await until(lambda: engine.running)
-    (stored,), _ = await archive.find(Search())
+    (stored,), _ = await archive.find(AlertSearch())
     assert turns(camera) == [] and stored["description"] is None
     engine.answer()
     await camera.settled()
     (event,) = heard(camera, "alert")
     assert (event["frame"], event["description"], event["probability"]) == (70, "70", 0.9)
-    assert (await archive.find(Search()))[0] == [event | {"end_time": None, "stream_name": None, "gaps": []}]
+    assert (await archive.find(AlertSearch()))[0] == [
+        event | {"end_time": None, "stream_name": None, "gaps": []}
+    ]
     assert decode(await archive.picture(event["id"])).mean() == 70
 
 
@@ -128,7 +130,7 @@ async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, strea
     with streams.connect("kept") as camera:
         await show(camera, engine, {0: True, 1: False})
         assert turns(camera) == [("ended", 1)]
-    assert [alert["state"] for alert in (await archive.find(Search()))[0]] == ["ended"] * 2
+    assert [alert["state"] for alert in (await archive.find(AlertSearch()))[0]] == ["ended"] * 2
 
 
 async def test_what_is_stored_follows_puts_sockets_and_deletes(streams, service, start):
@@ -166,7 +168,7 @@ async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, con
 
 
 async def listed(archive):
-    return (await archive.find(Search()))[0]
+    return (await archive.find(AlertSearch()))[0]
 
 
 async def test_a_socket_that_only_listens_gets_the_end_when_its_stream_is_removed(engine, streams, connect):
@@ -413,7 +415,7 @@ async def test_history_has_a_streams_last_name_also_after_its_removal(engine, se
     assert await archive.streams() == [
         {"id": "a", "name": "Straße Süd", "queries": [{"id": "q", "prompt": "Is it?"}]}
     ]
-    (alert,), _ = await archive.find(Search(text="strasse sud"))
+    (alert,), _ = await archive.find(AlertSearch(text="strasse sud"))
     assert alert["stream_name"] == "Straße Süd"
     await service.front.delete_alert(alert["id"])
     assert await listed(archive) == [] and await archive.picture(alert["id"]) is None

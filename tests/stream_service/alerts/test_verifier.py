@@ -16,7 +16,7 @@ from stream_service.queries import answers
 from stream_service.queries.spec import Query, parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import Search
+from stream_service.storage.history import AlertSearch
 from tests.support.alerts import alert, unsent
 from tests.support.hand_driven import INFO, HandDrivenEngine, frame, heard
 from tests.support.pictures import flat
@@ -76,7 +76,7 @@ class Home:
         return [(e["state"], e["frame"], e["verified"]) for e in heard(self.camera, "alert")]
 
     async def listed(self, **search):
-        return (await self.store.find(Search(**search)))[0][::-1]
+        return (await self.store.find(AlertSearch(**search)))[0][::-1]
 
     async def unsent(self):
         database = self.store.database

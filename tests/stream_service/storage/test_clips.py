@@ -11,7 +11,7 @@ from stream_service.settings.model import Settings
 from stream_service.storage import clips as clips_module
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
-from stream_service.storage.history import Search
+from stream_service.storage.history import AlertSearch
 from tests.support.alerts import alert, ended
 
 MP4 = bytes(400_000)
@@ -48,7 +48,7 @@ async def test_the_oldest_clips_make_room_and_their_alerts_stay(tmp_path):
         for number in (1, 2, 3, 4):
             await store.end(ended(await add(store, number)))
         await store.database.read(store.database.alerts.prune, 0, 100_000)
-        listed, _ = await store.find(Search())
+        listed, _ = await store.find(AlertSearch())
         assert [bool(each["clip"]) for each in listed] == [True, True, False, False]
         assert files(tmp_path) == [3, 4]
         with pytest.raises(InputError, match="more than clips_mb"):
@@ -92,7 +92,7 @@ async def test_a_full_disk_leaves_no_file_and_the_alert_whole(store, tmp_path, m
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(InputError, match="No space left"):
         await store.clips.store(started, MP4)
-    (listed,), _ = await store.find(Search())
+    (listed,), _ = await store.find(AlertSearch())
     assert (files(tmp_path), listed["clip"], bool(listed["snapshot"])) == ([], None, True)
 
 

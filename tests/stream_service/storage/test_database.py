@@ -17,7 +17,7 @@ from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
 from stream_service.storage.folder import open_store
-from stream_service.storage.history import Search, find
+from stream_service.storage.history import AlertSearch, find
 from stream_service.storage.labels import StreamLabel
 from stream_service.storage.migrations import migrate
 from stream_service.storage.outbox import Target
@@ -30,7 +30,7 @@ from tests.support.waiting import until
 
 
 def numbers(store, **search):
-    return [int(found["id"], 16) for found in find(store, Search(**search))[0]]
+    return [int(found["id"], 16) for found in find(store, AlertSearch(**search))[0]]
 
 
 def test_pages_give_each_alert_once_newest_first(store):
@@ -38,10 +38,10 @@ def test_pages_give_each_alert_once_newest_first(store):
     times = {number: rng.randrange(8) + 0.1 for number in range(30)}
     for number, seconds in times.items():
         store.alerts.start(alert(number, seconds), None, 0, [])
-    found, after = find(store, Search(limit=7))
+    found, after = find(store, AlertSearch(limit=7))
     while after:
         store.alerts.start(alert(100 + len(found)), None, 0, [])  # new ones come meanwhile
-        page, after = find(store, Search(limit=7, after=after))
+        page, after = find(store, AlertSearch(limit=7, after=after))
         found += page
     assert [int(each["id"], 16) for each in found] == sorted(times, key=lambda n: (times[n], n))[::-1]
 
@@ -178,7 +178,7 @@ def test_each_format_opens_whole(tmp_path, dump):
     with closing(Database(tmp_path)) as store:
         door = parse_stream(StreamStore(store).stored["door"], Limits())
         assert (door.origin.password, door.queries[0].alert.for_s, door.change_gate) == ("p@ss", 1, True)
-        newer, older = find(store, Search())[0]
+        newer, older = find(store, AlertSearch())[0]
         assert (newer["state"], older["state"], older["description"]) == ("started", "ended", "A cat.")
         assert [each["id"] for each, _ in store.alerts.unended()] == [newer["id"]]
         assert [event["state"] for event in unsent(store, "hook")] == ["started", "ended", "started"]

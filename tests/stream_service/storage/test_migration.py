@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stream_service.settings.model import Settings
 from stream_service.storage.folder import open_store
-from stream_service.storage.history import Search, find
+from stream_service.storage.history import AlertSearch, find
 from stream_service.storage.migrations import format_of
 from stream_service.storage.schema import FILE, SCHEMA
 from stream_service.storage.streams import StreamStore
@@ -44,10 +44,10 @@ for step in count():
 def contents(folder):
     with open_store(Settings(data_dir=folder)) as store:
         assert store.damage is None and format_of(store.connection) == len(SCHEMA.migrations)
-        alerts = find(store, Search())[0]
+        alerts = find(store, AlertSearch())[0]
         return {
             "alerts": alerts,
-            "searched": [find(store, Search(text=alert["prompt"]))[0] for alert in alerts],
+            "searched": [find(store, AlertSearch(text=alert["prompt"]))[0] for alert in alerts],
             "pictures": [store.alerts.images.path(alert["id"]).read_bytes() for alert in alerts],
             "open": store.alerts.unended(),
             "streams": StreamStore(store).stored,

@@ -7,7 +7,7 @@ from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
 from stream_service.storage.folder import open_store
-from stream_service.storage.history import Search, find
+from stream_service.storage.history import AlertSearch, find
 from stream_service.storage.migrations import Schema
 from stream_service.storage.outbox import Target
 from stream_service.storage.schema import FILE
@@ -40,7 +40,7 @@ def test_whichever_page_is_damaged_the_file_is_kept_and_the_rest_goes_on(sound, 
         with open_store(Settings(data_dir=folder)) as database:
             if not database.damage:  # the page had nothing there
                 continue
-            kept = len(find(database, Search(text="cat", limit=500))[0])
+            kept = len(find(database, AlertSearch(text="cat", limit=500))[0])
             assert kept == len(database.alerts.unended())
             losses.append(0 if b"CREATE TABLE" in sound[page * PAGE :][:PAGE] else ALERTS - kept)
             database.alerts.start(alert(999), None, 0, [])
@@ -75,7 +75,7 @@ async def test_damage_that_appears_while_running_is_named_and_recovered(sound, t
         store = AlertStore(database, Settings(), "")
         (tmp_path / FILE).write_bytes(damaged := sound[:at] + b"\xff" * PAGE + sound[at + PAGE :])
         await database.read(database.execute, "PRAGMA shrink_memory")
-        found, _ = await store.find(Search(text="cat", limit=500))
+        found, _ = await store.find(AlertSearch(text="cat", limit=500))
         assert ALERTS - 15 < len(found) < ALERTS
         assert "is damaged" in database.failure and database.failure in caplog.text
     assert (tmp_path / FILE).read_bytes() == damaged

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from stream_service.storage.history import Search, find
+from stream_service.storage.history import AlertSearch, find
 from stream_service.storage.labels import StreamLabel
 from tests.support.alerts import alert
 
@@ -20,7 +20,7 @@ TEXTS = [
 
 
 def found(store, text):
-    return [int(each["id"], 16) for each in find(store, Search(text=text))[0]]
+    return [int(each["id"], 16) for each in find(store, AlertSearch(text=text))[0]]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 from stream_service.storage.database import Database
 from stream_service.storage.results import recorder as recording
-from stream_service.storage.results.listing import Selection, find
+from stream_service.storage.results.listing import ChangeSelection, find
 from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.results.rows import microseconds_as_text
 from stream_service.storage.results.schema import FILE
@@ -56,7 +56,7 @@ class Machine:
 
     async def values(self):
         await self.recorder.flush()
-        selection = Selection(stream="door", oldest_first=True, limit=10_000)
+        selection = ChangeSelection(stream="door", oldest_first=True, limit=10_000)
         return [each["value"] for each in (await self.recorder.file.select(find, selection))[0]]
 
     async def seconds(self, since):

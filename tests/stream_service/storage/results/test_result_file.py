@@ -14,8 +14,8 @@ import pytest
 
 from stream_service.storage.results.csv_format import COLUMNS, to_csv
 from stream_service.storage.results.file import ResultFile
-from stream_service.storage.results.listing import Selection, find
-from stream_service.storage.results.rows import GAP, SKIPPED, Row, Series, to_microseconds
+from stream_service.storage.results.listing import ChangeSelection, find
+from stream_service.storage.results.rows import GAP, SKIPPED, ChangeRow, Series, to_microseconds
 from stream_service.storage.results.summary import Chart, summarize
 
 SECOND, HOUR, DAY = 10**6, 3600 * 10**6, 86400 * 10**6
@@ -33,11 +33,11 @@ def add(file, rows, stream="door", query="q", is_crossings=False):
 
 
 def flicker(start, step, number):
-    return [Row(start + n * step, value=json.dumps(n % 2 == 0)) for n in range(number)]
+    return [ChangeRow(start + n * step, value=json.dumps(n % 2 == 0)) for n in range(number)]
 
 
 def listed(file, stream="door", **selection):
-    changes, asked = [], Selection(stream=stream, **selection)
+    changes, asked = [], ChangeSelection(stream=stream, **selection)
     while True:
         page, end = find(file.connection, asked)
         changes += page
@@ -62,7 +62,13 @@ def test_a_chart_equals_the_sums_of_the_rows(file, seed):
     while (at := at + 1000 * chance.choice([1, 900, 40_000, 300_000, 3_000_000])) < NOW:
         count = chance.randrange(4)
         rows.append(
-            chance.choice([Row(at, mark=GAP), Row(at, mark=SKIPPED), *[Row(at, 0, "[]", 0, count)] * 5])
+            chance.choice(
+                [
+                    ChangeRow(at, mark=GAP),
+                    ChangeRow(at, mark=SKIPPED),
+                    *[ChangeRow(at, 0, "[]", 0, count)] * 5,
+                ]
+            )
         )
     for first in range(0, len(rows), 7):
         add(file, rows[first : first + 7])
@@ -104,14 +110,14 @@ def test_hours_have_the_mean_and_the_most_of_a_count_and_a_lines_crossings(file)
     add(
         file,
         [
-            Row(start, 0, "[]", None, 4),
-            Row(start + HOUR // 4, 0, "[]", None, 0),
-            Row(start + HOUR // 2, mark=GAP),
+            ChangeRow(start, 0, "[]", None, 4),
+            ChangeRow(start + HOUR // 4, 0, "[]", None, 0),
+            ChangeRow(start + HOUR // 2, mark=GAP),
         ],
     )
     add(
         file,
-        [Row(start + n * HOUR // 2, value=f'"{way}"') for n, way in enumerate(["in", "in", "out"])],
+        [ChangeRow(start + n * HOUR // 2, value=f'"{way}"') for n, way in enumerate(["in", "in", "out"])],
         is_crossings=True,
     )
     found = chart(file, start)
@@ -123,7 +129,10 @@ def test_hours_have_the_mean_and_the_most_of_a_count_and_a_lines_crossings(file)
 
 
 def test_text_that_never_repeats_gives_a_bounded_chart(file):
-    add(file, [Row(NOW - HOUR + n * SECOND, value=json.dumps(f"{n} " + "猫" * 200)) for n in range(3600)])
+    add(
+        file,
+        [ChangeRow(NOW - HOUR + n * SECOND, value=json.dumps(f"{n} " + "猫" * 200)) for n in range(3600)],
+    )
     states = chart(file, NOW - HOUR)["states"]
     assert [state["type"] for state in states] == ["answer"] * 20 + ["other"]
     assert len(states[0]["value"]) == 100 and sum(state["seconds"] for state in states) == 3600
@@ -132,7 +141,11 @@ def test_text_that_never_repeats_gives_a_bounded_chart(file):
 @pytest.mark.parametrize("oldest_first", [False, True])
 def test_pages_miss_and_repeat_nothing_where_times_are_equal(file, oldest_first):
     for query in "abc":
-        add(file, [Row(NOW - SECOND * (5 - n // 4), pts=n, value="true") for n in range(20)], query=query)
+        add(
+            file,
+            [ChangeRow(NOW - SECOND * (5 - n // 4), pts=n, value="true") for n in range(20)],
+            query=query,
+        )
     add(file, flicker(NOW - HOUR, SECOND, 5), stream="yard")
     whole = listed(file, oldest_first=oldest_first)
     assert [each["pts"] for each in whole] == sorted(list(range(20)) * 3, reverse=not oldest_first)
@@ -142,8 +155,8 @@ def test_pages_miss_and_repeat_nothing_where_times_are_equal(file, oldest_first)
 
 
 def test_a_page_of_large_values_ends_early(file):
-    add(file, [Row(NOW - 9 + n, value=json.dumps("x" * 200_000)) for n in range(5)])
-    assert len(find(file.connection, Selection(stream="door"))[0]) == 3 and len(listed(file)) == 5
+    add(file, [ChangeRow(NOW - 9 + n, value=json.dumps("x" * 200_000)) for n in range(5)])
+    assert len(find(file.connection, ChangeSelection(stream="door"))[0]) == 3 and len(listed(file)) == 5
 
 
 @pytest.mark.parametrize("step", [1000, SECOND])
@@ -167,7 +180,7 @@ def test_a_flicker_stays_within_the_budget_and_pushes_out_only_its_own_rows(file
 def test_old_rows_go_but_an_answer_that_still_holds_stays(file):
     old = flicker(NOW - 50 * DAY, 60 * SECOND, 13)
     add(file, old)
-    add(file, [*old, Row(NOW - 40 * DAY, mark=GAP)], stream="removed")
+    add(file, [*old, ChangeRow(NOW - 40 * DAY, mark=GAP)], stream="removed")
     file.prune()
     assert [moment(each["time"]) for each in listed(file)] == [old[-1].time]
     assert chart(file, NOW - DAY)["states"] == [
