@@ -13,8 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from stream_service.storage.database import Database
 from stream_service.storage.results.file import ResultFile
-from stream_service.storage.results.rows import SECOND_US, Row, Series, microseconds_as_text
+from stream_service.storage.results.rows import SECOND_US, ChangeRow, Series, microseconds_as_text
 from stream_service.storage.results.schema import FILE
 from tests.support.service import serving
 
@@ -30,13 +31,13 @@ CASES = [("yes/no", 1), ("yes/no", 28), ("boxes", 1), ("free text", 1), ("free t
 
 def fill(folder, kind, days, end):
     step = days * DAY_US // CHANGES
-    with closing(ResultFile(folder / FILE, 30 * 86400, 1e9)) as file:
+    with closing(Database(folder)) as database, closing(ResultFile(folder, database.clock, 1e9)) as file:
         for first in range(0, CHANGES, BATCH):
             rows = []
             for number in range(first, first + BATCH):
                 value, count = VALUES[kind](number)
                 moment = end - (CHANGES - number) * step
-                rows.append(Row(moment, number / 30, json.dumps(value), random.random(), count))
+                rows.append(ChangeRow(moment, number / 30, json.dumps(value), random.random(), count))
             file.append({Series("door", "q", kind, "Is it?"): rows}, end)
 
 

@@ -1,4 +1,4 @@
-"""What the service does differently on each system: its event loop, signals, programs, memory and lock."""
+"""What the service does differently on each system: its event loop, signals, programs and memory."""
 
 import asyncio
 import ctypes
@@ -8,9 +8,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from engine.system import signal_at_parents_end
@@ -20,13 +18,9 @@ _IS_GLIBC = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
 _M_ARENA_MAX = -8
 
 if sys.platform == "win32":
-    import filelock
-
     # uvloop has no Windows build, and the MQTT client cannot use Windows' default loop.
     _new_event_loop = asyncio.SelectorEventLoop
 else:
-    import fcntl
-
     from uvloop import new_event_loop as _new_event_loop
 
 
@@ -72,20 +66,3 @@ def release_free_memory() -> None:
     """Returns the heap's free pages to the system."""
     if _IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def lock_folder(folder: Path, stack: ExitStack) -> bool:
-    """Locks a folder until `stack` closes or the process ends. Returns False if it is locked already."""
-    if sys.platform == "win32":  # Windows cannot lock a folder itself
-        try:
-            stack.enter_context(filelock.FileLock(folder / "lock", blocking=False))
-        except filelock.Timeout:
-            return False
-    else:
-        descriptor = os.open(folder, os.O_RDONLY)
-        stack.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-    return True

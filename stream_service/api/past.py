@@ -21,7 +21,7 @@ from stream_service.queries.answers import to_branch, to_value, whole_answer
 from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import ListedAlert, Search
+from stream_service.storage.history import AlertSearch, ListedAlert
 from stream_service.validation import Id, Integer, validate
 
 _PAGE = 50
@@ -52,7 +52,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
             return {**line, "answer": None, "probability": None, **error_json(error)}
         return {**line, "answer": to_value(query, result), "probability": result.probability}
 
-    async def answers(query: Query, search: Search, total: int) -> AsyncGenerator[str, None]:
+    async def answers(query: Query, search: AlertSearch, total: int) -> AsyncGenerator[str, None]:
         """Asks about one image at a time, as a call, so that cameras keep their share of the model."""
         done = 0
         while done < total:
@@ -83,7 +83,7 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
         )
         infos = {model.name: model.info for model in backend.health().models}
         check_wording(query, infos.get(query.model or DEFAULT))
-        search = replace(inquiry.to_search(), has_picture=True)
+        search = replace(inquiry.to_search(), has_image=True)
         total = min(await store.count(search), inquiry.limit)
         lines = answers(query, search, total)
         reply = await streamed(request, lines, "application/x-ndjson", lambda e: _as_line(error_json(e)))

@@ -16,7 +16,7 @@ from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.results import listing
 from stream_service.storage.results.csv_format import HEADER, to_csv
-from stream_service.storage.results.listing import Cursor, Selection
+from stream_service.storage.results.listing import ChangeSelection, Cursor
 from stream_service.storage.results.rows import SECOND_US, to_microseconds
 from stream_service.storage.results.summary import Chart, summarize
 from stream_service.streams.manager import no_such_stream
@@ -49,11 +49,11 @@ class _Listing(Document):
     format: Literal["json", "csv"] = "json"
     timezone: ZoneInfo | None = None
 
-    def to_selection(self, stream_id: str) -> Selection:
+    def to_selection(self, stream_id: str) -> ChangeSelection:
         if self.format == "json" and (self.limit or 0) > _MOST_PAGE_ROWS:
             message = f"limit: a page has at most {_MOST_PAGE_ROWS} changes; format=csv has no limit"
             raise InputError("bad_request", message, param="limit")
-        return Selection(
+        return ChangeSelection(
             stream=stream_id,
             query=self.query,
             since=to_microseconds(self.since) if self.since else None,
@@ -97,12 +97,12 @@ def _parameters(model: type[D], request: Request) -> D:
     )
 
 
-def _page(db: sqlite3.Connection, selection: Selection) -> dict[str, Any]:
+def _page(db: sqlite3.Connection, selection: ChangeSelection) -> dict[str, Any]:
     changes, end = listing.find(db, selection)
     return {"results": changes, "next": end and f"{end.time}_{end.series}"}
 
 
-def _csv_chunk(db: sqlite3.Connection, selection: Selection) -> tuple[bytes, int, Cursor | None]:
+def _csv_chunk(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[bytes, int, Cursor | None]:
     changes, end = listing.find(db, selection)
     return to_csv(changes), len(changes), end
 
@@ -114,19 +114,19 @@ def result_routes(front: Front) -> APIRouter:
         """A stream that has been removed is found for as long as it has a history."""
         await recorder.flush()
         is_known = stream_id in front.streams.summaries or stream_id in front.streams.stored
-        if not (is_known or await recorder.store.read(listing.has_stream, stream_id)):
+        if not (is_known or await recorder.file.select(listing.has_stream, stream_id)):
             raise no_such_stream(stream_id)
 
     async def json_reply(stream_id: str, work: Callable[..., dict[str, Any]], asked: object) -> Response:
-        reply = await recorder.store.read(work, asked)
+        reply = await recorder.file.select(work, asked)
         return JSONResponse(reply | {"recording": recorder.is_recording(stream_id)})
 
-    async def csv_chunks(selection: Selection, limit: int | None) -> AsyncIterator[bytes]:
+    async def csv_chunks(selection: ChangeSelection, limit: int | None) -> AsyncIterator[bytes]:
         """Reads each chunk when the client has taken the last, and holds no lock in between."""
         header, left = HEADER, limit or math.inf
         while left:
             selection = replace(selection, limit=int(min(left, _CSV_CHUNK_ROWS)))
-            text, rows, end = await recorder.store.read(_csv_chunk, selection)
+            text, rows, end = await recorder.file.select(_csv_chunk, selection)
             yield header + text
             header, left, selection = b"", left - rows if end else 0, replace(selection, after=end)
 
@@ -137,7 +137,7 @@ def result_routes(front: Front) -> APIRouter:
         await check_stream(stream_id)
         if asked.format == "json":
             return await json_reply(stream_id, _page, selection)
-        await recorder.store.read(
+        await recorder.file.select(
             listing.find, replace(selection, limit=1)
         )  # fails while a status can say so
         name = "-".join(filter(None, (stream_id, asked.query)))

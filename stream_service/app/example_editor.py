@@ -11,6 +11,7 @@ from stream_service.events import AlertEvent, now_as_text
 from stream_service.queries.examples import Example, Value, checked_value, read_examples
 from stream_service.queries.spec import Query
 from stream_service.queries.stream_spec import StreamSpec
+from stream_service.storage.alerts import AlertStore
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream
@@ -23,8 +24,10 @@ _SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar", "obj
 class ExampleEditor:
     """Stores examples, and gives them to the node that answers their query. Its methods raise InputError."""
 
-    def __init__(self, backend: Backend, store: ExampleStore, streams: StreamStore) -> None:
-        self._backend, self._store, self._streams = backend, store, streams
+    def __init__(
+        self, backend: Backend, store: ExampleStore, streams: StreamStore, alerts: AlertStore
+    ) -> None:
+        self._backend, self._store, self._streams, self._alerts = backend, store, streams, alerts
 
     async def start(self, from_settings: dict[str, StreamSpec]) -> None:
         """Reads the settings' examples, and hands all examples out. Call it before any stream starts."""
@@ -49,34 +52,34 @@ class ExampleEditor:
         stream_id: str,
         query_id: str,
         value: Any,
-        picture: Callable[[], Awaitable[bytes]],
+        image: Callable[[], Awaitable[bytes]],
         *,
         replaces: bool = False,
     ) -> dict[str, Any]:
-        """Stores an example, and returns it once it is in use. `picture` gives its JPEG."""
+        """Stores an example, and returns it once it is in use. `image` gives its JPEG."""
         query = self._query(stream_id, query_id)
         if cause := (await self._backend.lesson(stream_id, query)).unavailable:
             raise InputError("bad_query", cause)
         value = _checked(value, query.choices)
-        return await self._add(stream_id, query_id, value, await picture(), query.prompt, replaces=replaces)
+        return await self._add(stream_id, query_id, value, await image(), query.prompt, replaces=replaces)
 
     async def add_alert(self, stream_id: str, query_id: str, value: Any, alert_id: str) -> dict[str, Any]:
-        """Like `add`, with an alert's picture. A second verdict on an alert replaces the first.
+        """Like `add`, with an alert's image. A second verdict on an alert replaces the first.
 
         A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
         """
-        alert, jpeg = await self._store.alert(alert_id)
+        alert, jpeg = await self._alerts.with_image(alert_id)
         is_own = (alert["stream"], alert["query"]) == (stream_id, query_id)
         query = self._running(stream_id, query_id)
         if query.each if query else is_own and "object" in alert:
             jpeg = await self._crop_of_object(alert, jpeg)
 
-        async def picture() -> bytes:
+        async def image() -> bytes:
             return jpeg
 
         is_about_the_past = alert["prompt"] != self._wording(stream_id, query_id)
         if not (is_own and is_about_the_past and alert["kind"] in ("yes_no", "choice")):
-            return await self.add(stream_id, query_id, value, picture, replaces=True)
+            return await self.add(stream_id, query_id, value, image, replaces=True)
         self._backend.limits.enforce("max_prompt_chars", len(str(value)), "characters in the value")
         choices = [str(value).strip()] if alert["kind"] == "choice" else None  # they are not known now
         value = _checked(value, choices)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stream_service.alerts import announcer
+from stream_service.alerts import lifecycle
 from stream_service.app import front as front_module
 from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
@@ -16,11 +16,13 @@ from stream_service.sources.frame import Frame
 from stream_service.sources.images import encoded_image
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database
-from stream_service.storage.history import Search
+from stream_service.storage.history import AlertSearch
 from stream_service.streams import events as stream_events
 from tests.support.hand_driven import frame, heard, node_over
 from tests.support.pictures import decode, encode, flat
 from tests.support.waiting import until
+
+LONG_AGO = ("UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'",)
 
 
 @pytest.fixture
@@ -76,13 +78,15 @@ async def test_the_picture_and_description_are_of_the_frame_that_set_it_off(engi
     camera.push(frame(200, received=1))
     engine.answer(probability=0.9)
     await until(lambda: engine.running)
-    (stored,), _ = await archive.find(Search())
+    (stored,), _ = await archive.find(AlertSearch())
     assert turns(camera) == [] and stored["description"] is None
     engine.answer()
     await camera.settled()
     (event,) = heard(camera, "alert")
     assert (event["frame"], event["description"], event["probability"]) == (70, "70", 0.9)
-    assert (await archive.find(Search()))[0] == [event | {"end_time": None, "stream_name": None, "gaps": []}]
+    assert (await archive.find(AlertSearch()))[0] == [
+        event | {"end_time": None, "stream_name": None, "gaps": []}
+    ]
     assert decode(await archive.picture(event["id"])).mean() == 70
 
 
@@ -126,7 +130,7 @@ async def test_a_restart_goes_on_with_open_alerts_and_ends_orphans(engine, strea
     with streams.connect("kept") as camera:
         await show(camera, engine, {0: True, 1: False})
         assert turns(camera) == [("ended", 1)]
-    assert [alert["state"] for alert in (await archive.find(Search()))[0]] == ["ended"] * 2
+    assert [alert["state"] for alert in (await archive.find(AlertSearch()))[0]] == ["ended"] * 2
 
 
 async def test_what_is_stored_follows_puts_sockets_and_deletes(streams, service, start):
@@ -144,11 +148,11 @@ async def test_what_is_stored_follows_puts_sockets_and_deletes(streams, service,
 
 
 async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, connect, archive, monkeypatch):
-    monkeypatch.setattr(announcer, "RETRY_S", 0.01)
-    await archive.read(archive.database._one, "PRAGMA max_page_count = 1")  # as many as it has
+    monkeypatch.setattr(lifecycle, "RETRY_S", 0.01)
+    await archive.database.read(archive.database.one, "PRAGMA max_page_count = 1")  # as many as it has
     (camera := connect("a")).set_queries([query("x" * 4000, clear_s=0)])
     await show(camera, engine, {0: True, 1: False, 2: True}, settle=False)
-    await until(lambda: archive.failure)
+    await until(lambda: archive.database.failure)
     with pytest.raises(InputError, match=r"only until a restart.*disk is full"):
         await service.put("b", parse_stream({"queries": [query("\u732b" * 4000)]}, Limits()))
     events = camera.events.take_all()
@@ -156,13 +160,15 @@ async def test_on_a_full_disk_answers_go_on_and_alerts_wait(engine, service, con
         "storage_failed"
     ]
     assert sum(event["type"] == "result" for event in events) == 3
-    await archive.read(archive.database._one, "PRAGMA max_page_count = 1000")
+    await archive.database.read(archive.database.one, "PRAGMA max_page_count = 1000")
     await camera.settled()
-    assert turns(camera) == [("started", 0), ("ended", 1), ("started", 2)] and archive.failure is None
+    assert (
+        turns(camera) == [("started", 0), ("ended", 1), ("started", 2)] and archive.database.failure is None
+    )
 
 
 async def listed(archive):
-    return (await archive.find(Search()))[0]
+    return (await archive.find(AlertSearch()))[0]
 
 
 async def test_a_socket_that_only_listens_gets_the_end_when_its_stream_is_removed(engine, streams, connect):
@@ -203,7 +209,7 @@ async def test_after_gap_s_an_alert_ends_at_its_last_sight_and_the_next_visitor_
 
 @pytest.mark.parametrize("rule", [{}, {"gap_s": 3600}])
 async def test_a_shorter_outage_is_listed_as_a_gap(engine, connect, archive, monkeypatch, rule):
-    monkeypatch.setattr("stream_service.storage.database._SHORTEST_GAP_S", 0)
+    monkeypatch.setattr("stream_service.storage.alert_table._SHORTEST_GAP_S", 0)
     (camera := connect("a")).set_queries([query(**rule)])
     await show(camera, engine, {0: True})
     camera.push_outage("unplugged")
@@ -219,7 +225,7 @@ async def test_the_time_that_the_service_was_down_counts_towards_gap_s(engine, s
     with service.node.streams.connect("a") as camera:
         await show(camera, engine, {0: True})
     await service.node.aclose()
-    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    await archive.database.read(archive.database.commit, LONG_AGO)
     with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
         front = Front(Settings(), later, "http://us")
         await front.start_streams(
@@ -235,7 +241,7 @@ async def test_a_visitor_who_left_while_the_model_loaded_was_last_seen_before(en
     with service.node.streams.connect("a") as camera:
         await show(camera, engine, {0: True})
     await service.node.aclose()
-    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    await archive.database.read(archive.database.commit, LONG_AGO)
     info, engine.info = engine.info, None
     with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
         front = Front(Settings(), later, "http://us")
@@ -292,7 +298,7 @@ async def test_missing_answers_are_a_gap(engine, connect, unfamiliar, cause):
 
 
 async def test_unfamiliar_frames_are_listed_as_a_gap(engine, connect, archive, unfamiliar, monkeypatch):
-    monkeypatch.setattr("stream_service.storage.database._SHORTEST_GAP_S", 0)
+    monkeypatch.setattr("stream_service.storage.alert_table._SHORTEST_GAP_S", 0)
     (camera := connect("a")).set_queries([query(clear_s=0)])
     unfamiliar |= {1, 2}
     await show(camera, engine, {0: True, 1: True, 2: False, 3: True, 4: False})
@@ -332,7 +338,7 @@ async def test_only_a_stream_with_a_source_has_gap_s_by_default(engine, service,
         written = {"source": "rtsp://127.0.0.1:1/", "queries": [query(**rules[name])]}
         await service.put(name, parse_stream(written, Limits()))
     await service.node.aclose()
-    await archive.read(archive.database._write, "UPDATE alerts SET last_live = '2020-01-01T00:00:00.000Z'")
+    await archive.database.read(archive.database.commit, LONG_AGO)
     with closing(AlertStore(archive.database, Settings(), "http://us")) as later:
         front = Front(Settings(), later, "http://us")
         node = node_over(engine, None, None, later, front.listeners)
@@ -409,7 +415,7 @@ async def test_history_has_a_streams_last_name_also_after_its_removal(engine, se
     assert await archive.streams() == [
         {"id": "a", "name": "Straße Süd", "queries": [{"id": "q", "prompt": "Is it?"}]}
     ]
-    (alert,), _ = await archive.find(Search(text="strasse sud"))
+    (alert,), _ = await archive.find(AlertSearch(text="strasse sud"))
     assert alert["stream_name"] == "Straße Süd"
     await service.front.delete_alert(alert["id"])
     assert await listed(archive) == [] and await archive.picture(alert["id"]) is None

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from engine import Result
-from stream_service.alerts import verifier
+from stream_service.alerts import lifecycle, questions
 from stream_service.alerts.questions import SecondOpinion
 from stream_service.app.backend import LocalBackend
 from stream_service.app.front import Front
@@ -17,8 +17,8 @@ from stream_service.queries.spec import Query
 from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import Search
-from tests.support.alerts import alert
+from stream_service.storage.history import AlertSearch
+from tests.support.alerts import alert, unsent
 from tests.support.hand_driven import INFO, HandDrivenEngine, frame, heard
 from tests.support.pictures import flat
 from tests.support.waiting import until
@@ -54,7 +54,6 @@ class Home:
     async def close(self):
         await self.node.aclose()
         await self.front.aclose()
-        self.store.close()
 
     async def push(self, second, level, is_met=True):
         self.camera.push(frame(second, lambda: flat(level), received=second))
@@ -78,10 +77,13 @@ class Home:
         return [(e["state"], e["frame"], e["verified"]) for e in heard(self.camera, "alert")]
 
     async def listed(self, **search):
-        return (await self.store.find(Search(**search)))[0][::-1]
+        return (await self.store.find(AlertSearch(**search)))[0][::-1]
 
     async def unsent(self):
-        return [(e["state"], e["frame"]) for _, e in await self.store.unsent(SETTINGS.webhooks[0].key, 0)]
+        database = self.store.database
+        return [
+            (e["state"], e["frame"]) for e in await database.read(unsent, database, SETTINGS.webhooks[0].key)
+        ]
 
     @property
     def alerting(self):
@@ -90,7 +92,7 @@ class Home:
 
 @pytest.fixture
 async def start(store, monkeypatch):
-    monkeypatch.setattr(verifier, "RETRY_S", 0.001)
+    monkeypatch.setattr(questions, "RETRY_S", 0.001)
     homes = []
 
     async def start(*queries):
@@ -107,7 +109,7 @@ async def test_nobody_is_told_before_the_verifier_has_confirmed(start):
     home = await start(query())
     await home.push(0, VISITOR)
     await until(lambda: home.big.running)
-    assert home.big.requests == [[IS_IT]] and len(home.store.database.pending()) == 1
+    assert home.big.requests == [[IS_IT]] and len(home.store.database.alerts.pending()) == 1
     assert home.turns() == home.alerting == await home.listed() == await home.unsent() == []
     await home.settle()
     assert home.turns() == [("started", 0, True)] and home.alerting == ["q"]
@@ -164,7 +166,7 @@ async def test_without_an_answer_in_time_the_alert_is_announced_unverified(start
     await home.show({0: EMPTY})
     assert home.turns() == [("started", 0, None)] and (failure or "no answer within 0.02 s") in caplog.text
     home.big.info, home.big.failure = INFO, None
-    home.camera.set_queries([query()])
+    home.node.streams.put("a", parse_stream({"queries": [query()]}, SETTINGS), from_settings=True)
     await until(lambda: home.small.running)
     home.small.answer(probability=0.9)
     await home.show({10: EMPTY})
@@ -194,7 +196,7 @@ async def test_on_a_recording_the_verifiers_load_takes_none_of_its_time(start):
 
 
 async def test_beyond_the_limit_on_pending_alerts_none_is_lost(start, monkeypatch):
-    monkeypatch.setattr(verifier, "_MOST_PENDING_A_RULE", 1)
+    monkeypatch.setattr(lifecycle, "_MOST_PENDING_A_RULE", 1)
     home = await start(query())
     for second in range(3):
         await home.push(second, VISITOR, is_met=second != 1)
@@ -278,3 +280,22 @@ def test_what_is_asked_and_how_it_is_judged(written, rule, prompt, said, verdict
     opinion = SecondOpinion(asked, alert(1, frame=0, pts=None))
     assert answers.asked(opinion.query) == prompt
     assert opinion.confirms(Result(request="", branch=0, **{"finish": "stop"} | said)) is verdict
+
+
+async def test_an_alert_passes_through_its_states_in_order(start, monkeypatch):
+    def note(alert, name, value):
+        if name == "state":
+            states.append(value.name)
+        vars(alert)[name] = value
+
+    states = []
+    monkeypatch.setattr(lifecycle.Alert, "__setattr__", note)
+    home = await start(query(for_s=1, describe=True, describe_model="big"))
+    await home.show({0: VISITOR})
+    assert states == ["MET"] and home.alerting == []
+    await home.show({1: VISITOR})
+    home.camera.push_outage("unplugged")
+    await home.show({2: VISITOR})
+    await home.push(3, EMPTY, is_met=False)
+    await home.settle()
+    assert " ".join(states) == "MET BEGUN PENDING CONFIRMED STORED DESCRIBED ANNOUNCED IN_GAP ANNOUNCED ENDED"
