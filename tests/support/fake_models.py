@@ -21,6 +21,7 @@ from engine.runners.registry import RUNNERS
 from tests.support.walkers import find_figures
 
 BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
+RAY_ENV = {"RAY_preload_python_modules": "tests.support.fake_replicas"}
 
 
 class FakeRunner:
