@@ -15,9 +15,9 @@ from stream_service.app.backend import Health, Teaching
 from stream_service.app.front import Front
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.metrics import merged
-from stream_service.cluster.place import Place
+from stream_service.cluster.placement import Place
 from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
-from stream_service.cluster.wire import LOST, Wire
+from stream_service.cluster.channel import LOST, Wire
 from stream_service.errors import InputError
 from stream_service.events import OpenAlert, PreviewEvent, PreviewMessage, StreamEvent
 from stream_service.limits import Limits

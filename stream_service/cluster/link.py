@@ -13,7 +13,7 @@ import engine
 from engine import LoadError
 from stream_service.app.backend import Health
 from stream_service.app.front import Front
-from stream_service.cluster.wire import Wire
+from stream_service.cluster.channel import Wire
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, StreamEvent
 from stream_service.storage.alerts import Links

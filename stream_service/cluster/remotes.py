@@ -7,7 +7,7 @@ from itertools import count
 
 from engine import Branch, Event
 from stream_service.cluster.link import ReplicaLink
-from stream_service.cluster.wire import Wire
+from stream_service.cluster.channel import Wire
 from stream_service.errors import InputError
 from stream_service.scheduling.calls import Part
 from stream_service.streams.outbox import Outbox

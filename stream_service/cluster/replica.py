@@ -15,7 +15,7 @@ from stream_service.app.backend import Health, LocalBackend
 from stream_service.app.models import Models
 from stream_service.app.node import Node
 from stream_service.clips.sink import ClipSink
-from stream_service.cluster.wire import Message, Wire
+from stream_service.cluster.channel import Message, Wire
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert, PreviewMessage
 from stream_service.logs import log_as_a_service

@@ -6,7 +6,7 @@ from ray.exceptions import ActorDiedError
 
 from stream_service.app.front import Front
 from stream_service.cluster.link import ReplicaLink
-from stream_service.cluster.wire import Message
+from stream_service.cluster.channel import Message
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.database import Database

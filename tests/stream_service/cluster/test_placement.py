@@ -5,7 +5,7 @@ import pytest
 from stream_service.app.backend import Health
 from stream_service.cluster.backend import ClusterBackend
 from stream_service.cluster.launch import share_out
-from stream_service.cluster.wire import Wire
+from stream_service.cluster.channel import Wire
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.remotes import RemoteSocket
-from stream_service.cluster.wire import Wire
+from stream_service.cluster.channel import Wire
 
 
 @dataclass(eq=False)
