@@ -1,8 +1,10 @@
 """The interface through which the API reaches streams and models, in this process or on Ray."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 from prometheus_client import Metric
 
@@ -12,14 +14,13 @@ from engine.config import ModelInfo
 from engine.process.parent import EngineProcess, ModelStatus
 from stream_service.app.node import Node
 from stream_service.errors import InputError
-from stream_service.events import PreviewEvent, PreviewMessage, ResultEvent
+from stream_service.events import PreviewMessage
 from stream_service.limits import Limits
-from stream_service.queries.examples import Example
-from stream_service.queries.spec import Query, StreamSpec
 from stream_service.scheduling.calls import Part
-from stream_service.streams.config import StreamConfig
 from stream_service.streams.outbox import Outbox
-from stream_service.teaching.lesson import LessonReport
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class ModelHealth(NamedTuple):
@@ -49,14 +50,6 @@ class Health(NamedTuple):
         return "ready" if self.info else "recovering" if self.has_been_ready else self.progress.stage
 
 
-class Teaching(NamedTuple):
-    """What a node knows of one query's teaching."""
-
-    unavailable: str | None  # why it cannot be taught
-    report: LessonReport
-    suggested: list[ResultEvent]  # the results of the frames to label next
-
-
 class SocketHandle(Protocol):
     """What a WebSocket needs of a `Connection`."""
 
@@ -81,65 +74,101 @@ class CallHandle(Protocol):
     async def next_event(self) -> engine.Event: ...
 
 
-class Backend(Protocol):
-    """`StreamManager`, `Teacher` and `Scheduler.call` describe the methods, which raise InputError."""
+async def awaited(result: Awaitable[T] | T) -> T:
+    """Returns the result of a function that may or may not be a coroutine."""
+    return await result if inspect.isawaitable(result) else result
+
+
+_Forwarded = Callable[Concatenate["Backend", str, P], Coroutine[Any, Any, T]]
+
+
+@overload
+def _on_node(
+    method_of: Callable[[Node], Callable[Concatenate[str, P], Coroutine[Any, Any, T]]], **kind: bool
+) -> _Forwarded[P, T]: ...
+@overload
+def _on_node(
+    method_of: Callable[[Node], Callable[Concatenate[str, P], T]], **kind: bool
+) -> _Forwarded[P, T]: ...
+def _on_node(method_of: Callable[[Node], Callable[..., object]], **kind: bool) -> Any:
+    """Wraps a node's method, whose first argument is a stream's id. `kind` goes to `run_on_node`."""
+
+    async def forward(backend: "Backend", stream_id: str, /, *args: Any, **kwargs: Any) -> Any:
+        return await backend.run_on_node(
+            stream_id, lambda node: method_of(node)(stream_id, *args, **kwargs), **kind
+        )
+
+    return forward
+
+
+class Backend(ABC):
+    """Reaches each stream's node. Its methods raise InputError.
+
+    A new method about one stream takes one line here, and then works on Ray too, if its arguments and its
+    result can be pickled.
+    """
 
     limits: Limits
 
+    put = _on_node(lambda node: node.streams.put, creates=True, describes=True)
+    restore = _on_node(lambda node: node.streams.restore, creates=True)
+    set_query = _on_node(lambda node: node.streams.set_query, describes=True)
+    remove = _on_node(lambda node: node.streams.remove)
+    describe = _on_node(lambda node: node.streams.describe, describes=True)
+    snapshot = _on_node(lambda node: node.streams.snapshot)
+    accept_peer = _on_node(lambda node: node.streams.accept_peer, creates=True)
+    end_peer = _on_node(lambda node: node.streams.end_peer)
+    teach = _on_node(lambda node: node.scheduler.teacher.teach)
+    answered_frame = _on_node(lambda node: node.scheduler.teacher.frame)
+    lesson = _on_node(lambda node: node.teaching)
+
+    @abstractmethod
+    async def run_on_node(
+        self,
+        stream_id: str,
+        work: Callable[[Node], object],
+        *,
+        creates: bool = False,
+        describes: bool = False,
+    ) -> Any:
+        """Runs `work` on a stream's node.
+
+        With `creates`, the stream may be new. With `describes`, the result is the stream as the API shows it.
+        """
+
+    @abstractmethod
     def health(self) -> Health: ...
 
-    def replicas(self) -> list[dict[str, Any]] | None: ...
+    def replicas(self) -> list[dict[str, Any]]:
+        return []
 
+    @abstractmethod
     async def metrics(self) -> list[Metric]: ...
 
-    async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]: ...
-
-    async def restore(self, stream_id: str, config: StreamConfig) -> None: ...
-
-    async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]: ...
-
-    async def remove(self, stream_id: str) -> None: ...
-
-    async def describe(self, stream_id: str) -> dict[str, Any]: ...
-
+    @abstractmethod
     async def describe_all(self) -> list[dict[str, Any]]: ...
 
-    async def snapshot(self, stream_id: str) -> tuple[PreviewEvent, bytes]: ...
-
+    @abstractmethod
     def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]: ...
 
+    @abstractmethod
     def connect(
         self, stream_id: str, *, tokens: bool = False, tracks: bool = False
     ) -> AbstractAsyncContextManager[SocketHandle]: ...
 
-    async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]: ...
-
-    async def end_peer(self, stream_id: str, session: str) -> None: ...
-
-    async def teach(self, stream_id: str, query_id: str, examples: tuple[Example, ...]) -> None: ...
-
-    async def lesson(self, stream_id: str, query: Query) -> Teaching: ...
-
-    async def answered_frame(
-        self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool
-    ) -> bytes: ...
-
+    @abstractmethod
     def call(self) -> AbstractContextManager[CallHandle]: ...
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """The backend of a node in this process."""
 
     def __init__(self, node: Node, process: EngineProcess) -> None:
         self._node, self._streams, self._process = node, node.streams, process
-        self.limits, self.call = node.streams.limits, node.scheduler.call
-        self.snapshot, self.preview = node.streams.snapshot, node.streams.preview
-        self.accept_peer = node.streams.accept_peer
-        self.teach, self.answered_frame = node.scheduler.teacher.teach, node.scheduler.teacher.frame
+        self.limits = node.streams.limits
 
-    async def lesson(self, stream_id: str, query: Query) -> Teaching:
-        scheduler = self._node.scheduler
-        return Teaching(scheduler.why_unteachable(query), *scheduler.teacher.report(stream_id, query.id))
+    async def run_on_node(self, stream_id: str, work: Callable[[Node], object], **_: bool) -> Any:
+        return await awaited(work(self._node))
 
     def health(self) -> Health:
         links = self._node.links.items()
@@ -149,26 +178,8 @@ class LocalBackend:
         )
         return Health.of(self._process)._replace(models=models)
 
-    def replicas(self) -> None:
-        return None
-
     async def metrics(self) -> list[Metric]:
         return self._node.metrics.collect()
-
-    async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
-        return self._streams.put(stream_id, spec, from_settings=from_settings)
-
-    async def restore(self, stream_id: str, config: StreamConfig) -> None:
-        self._streams.restore(stream_id, config)
-
-    async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
-        return self._streams.set_query(stream_id, query_id, query)
-
-    async def remove(self, stream_id: str) -> None:
-        self._streams.remove(stream_id)
-
-    async def describe(self, stream_id: str) -> dict[str, Any]:
-        return self._streams.describe(stream_id)
 
     async def describe_all(self) -> list[dict[str, Any]]:
         return self._streams.describe_all()
@@ -180,5 +191,8 @@ class LocalBackend:
         with self._streams.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
             yield connection
 
-    async def end_peer(self, stream_id: str, session: str) -> None:
-        self._streams.end_peer(stream_id, session)
+    def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]:
+        return self._streams.preview(stream_id)
+
+    def call(self) -> AbstractContextManager[CallHandle]:
+        return self._node.scheduler.call()

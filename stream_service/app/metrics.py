@@ -25,7 +25,7 @@ _STAGES = ("total", "queue", "preprocess", "prefill", "decode")
 _IDLE_WINDOW_S = 10.0
 _DEFAULT_LABEL = "engine"  # of the default model; the others are labelled with their names
 _TOTALS = {
-    "patches": "Patches in the pictures that were answered.",
+    "patches": "Patches in the images that were answered.",
     "patches_encoded": "Patches that were encoded, and not reused.",
     "draft_tokens": "Tokens that were drafted.",
     "draft_tokens_accepted": "Drafted tokens that were right.",
@@ -36,7 +36,7 @@ _TOTALS = {
 
 
 class Metrics(LocalListener):
-    """Counts what happens, in plain numbers, since prometheus_client's own take a lock at every frame."""
+    """Counts what happens. It keeps plain numbers, since prometheus_client's counters lock at every frame."""
 
     def __init__(
         self, links: Mapping[str, ModelLink], scheduler: Scheduler, streams: Iterable[Stream], ingest: Ingest
@@ -48,7 +48,7 @@ class Metrics(LocalListener):
         self._errors: Counter[str] = Counter()  # by code
         self._alerts: Counter[str] = Counter()  # by state
         self._latency = {stage: Histogram(_SECONDS) for stage in _STAGES}
-        self._rows, self._pictures = Histogram(_SIZES), Histogram(_SIZES)
+        self._rows, self._images = Histogram(_SIZES), Histogram(_SIZES)
         self._totals = dict.fromkeys(_TOTALS, 0)
         self._busy = dict.fromkeys(by_label, 0.0)  # seconds
         self._kv_tokens = 0
@@ -94,7 +94,7 @@ class Metrics(LocalListener):
         self._kv_tokens = usage.kv_tokens
         if usage.seconds:
             self._rows.observe(usage.rows)
-            self._pictures.observe(usage.pictures)
+            self._images.observe(usage.pictures)
             self._totals["zombie_steps"] += usage.zombies
             self._steps.append((now := time.monotonic(), usage.seconds))
             while self._steps[0][0] < now - _IDLE_WINDOW_S:
@@ -120,8 +120,8 @@ class Metrics(LocalListener):
         yield self._rows.add_to(
             HistogramMetricFamily("vlmstream_batch_rows", "Answers that advance in a step.")
         )
-        yield self._pictures.add_to(
-            HistogramMetricFamily("vlmstream_batch_pictures", "Pictures that a step encodes.")
+        yield self._images.add_to(
+            HistogramMetricFamily("vlmstream_batch_pictures", "Images that a step encodes.")
         )
         yield GaugeMetricFamily(
             "vlmstream_kv_tokens_used", "Reserved positions of the KV pool.", self._kv_tokens

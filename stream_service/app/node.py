@@ -5,20 +5,45 @@ A plain service has one node, in its own process. On Ray, each replica is one.
 
 import asyncio
 from collections.abc import Mapping
-from typing import NoReturn
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
 from stream_service.alerts.monitor import AlertMonitor
 from stream_service.alerts.sink import AlertSink, FolderSink
 from stream_service.app.metrics import Metrics
 from stream_service.clips.clipper import Clipper
+from stream_service.events import OpenAlert, ResultEvent
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
+from stream_service.queries.examples import Examples
+from stream_service.queries.spec import Query
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.scheduler import Scheduler
 from stream_service.streams.changes import ChangeFilter
-from stream_service.streams.counts import LineCounts
+from stream_service.streams.config import StreamConfig
+from stream_service.streams.counts import LineCounts, Tallies
 from stream_service.streams.listeners import Listeners
 from stream_service.streams.manager import StreamManager
+from stream_service.teaching.lesson import LessonReport
+
+_RELEASE_S = 30.0  # for the answer to a pushed frame, before its stream moves
+
+
+class StreamState(NamedTuple):
+    """All that a node needs to go on with a stream."""
+
+    config: StreamConfig | None  # None for a stream that is yet to be made
+    alerts: list[OpenAlert]  # with those that await their verifier
+    counts: Tallies
+    examples: Examples
+
+
+class Teaching(NamedTuple):
+    """What a node knows of one query's teaching."""
+
+    unavailable: str | None  # why it cannot be taught
+    report: LessonReport
+    suggested: list[ResultEvent]  # the results of the frames to label next
 
 
 class Node:
@@ -47,8 +72,27 @@ class Node:
             listeners.add(ChangeFilter(listeners))
         self._ingest = ingest
 
+    def take_over(self, stream_id: str, state: StreamState) -> None:
+        """Goes on with a stream from another node or an earlier run."""
+        self.monitor.adopt(stream_id, state.alerts)
+        self.counts.adopt(stream_id, state.counts)
+        self.scheduler.teacher.adopt(stream_id, state.examples)
+        if state.config:
+            self.streams.restore(stream_id, state.config)
+
+    async def release(self, stream_id: str) -> bool:
+        """Stops a stream for another node to take over, and ends no alert. Returns False if it must stay."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RELEASE_S):
+                return await self.streams.release(stream_id, lambda: self.monitor.adopt(stream_id, []))
+        return False
+
+    def teaching(self, stream_id: str, query: Query) -> Teaching:
+        scheduler = self.scheduler
+        return Teaching(scheduler.why_unteachable(query), *scheduler.teacher.report(stream_id, query.id))
+
     async def run(self) -> NoReturn:
-        """Stops the streams the moment it is cancelled, so that sockets that close after it end no alert."""
+        """Stops the streams when it is cancelled, so that sockets that close afterwards end no alert."""
         try:
             await asyncio.Future[NoReturn]()
         finally:

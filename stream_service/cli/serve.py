@@ -21,10 +21,11 @@ from stream_service.api.guard import is_loopback
 from stream_service.api.server import bind, serve_on
 from stream_service.app.backend import Backend, LocalBackend
 from stream_service.app.front import Front
+from stream_service.app.memory import release_memory_after_removals
 from stream_service.app.models import Models
 from stream_service.cli.hosting import follow_loading, until_signal
 from stream_service.cli.outcome import Exit, inform
-from stream_service.cluster.launch import replica_actors
+from stream_service.cluster.launch import replica_starters
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
 from stream_service.queries.spec import StreamSpec, parse_stream
@@ -32,7 +33,7 @@ from stream_service.settings.lan import lan_address, with_lan_files
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.folder import open_store
-from stream_service.system import release_free_memory, run_service, share_one_heap
+from stream_service.system import run_service, share_one_heap
 from stream_service.tasks import first_to_end
 
 Run = Callable[[Backend], Coroutine[Any, Any, int]]
@@ -60,13 +61,11 @@ def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
         with closing(AlertStore(database, settings, links)) as alerts:
             front = Front(settings, alerts, links)
             run = partial(_run, settings, streams, server_socket, front)
-            # Alerts need no relay: the front announces those itself.
-            relayed = list(filter(front.listeners.wants, ("result", "change", "crossing", "status", "error")))
-            with replica_actors(settings, bound, relayed) if settings.ray else nullcontext() as actors:
+            with replica_starters(settings, bound) if settings.ray else nullcontext() as starters:
                 _announce(settings, address, show_key=not given_key)
                 work = (
-                    _on_ray(settings, actors, front, run)
-                    if actors
+                    _on_ray(settings, starters, front, run)
+                    if starters
                     else _in_this_process(settings, bound, front, run)
                 )
                 return run_service(first_to_end(until_signal(Exit.DONE), work))
@@ -80,17 +79,17 @@ async def _in_this_process(settings: Settings, bound: str, front: Front, run: Ru
         return await first_to_end(node.run(), models.run(), run(LocalBackend(node, models.default)))
 
 
-async def _on_ray(settings: Settings, actors: list[Any], front: Front, run: Run) -> int:
+async def _on_ray(settings: Settings, starters: list[Callable[[], Any]], front: Front, run: Run) -> int:
     from stream_service.cluster.backend import ClusterBackend
 
-    cluster = ClusterBackend(actors, front, settings)
+    cluster = ClusterBackend(starters, front, settings)
 
     async def run_when_gathered() -> int:
-        inform(f"Waiting for Ray to start replicas: {len(actors)}")
+        inform(f"Waiting for Ray to start replicas: {len(starters)}")
         await cluster.gather()
         return await run(cluster)
 
-    async with aclosing(front):
+    async with aclosing(front), aclosing(cluster):
         return await first_to_end(cluster.run(), run_when_gathered())
 
 
@@ -105,20 +104,12 @@ async def _run(
     app = create_app(settings, backend, front)
     async with asyncio.TaskGroup() as group:
         group.create_task(follow_loading(settings.model, backend.health))
-        group.create_task(_release_memory_of_removed_streams(front))
+        group.create_task(release_memory_after_removals(front.streams.summaries.keys))
         for job in front.jobs(backend):
             group.create_task(job)
         gc.freeze()  # a full collection over all that was imported would show in the latency's tail
         await serve_on(server_socket, app, settings)
     return Exit.DONE
-
-
-async def _release_memory_of_removed_streams(front: Front) -> None:
-    while True:
-        before = set(front.streams.summaries)
-        await asyncio.sleep(1)
-        if before - front.streams.summaries.keys():
-            await asyncio.to_thread(release_free_memory)
 
 
 def _streams(settings: Settings, sources: list[dict[str, object]]) -> dict[str, StreamSpec]:
@@ -133,7 +124,7 @@ def _streams(settings: Settings, sources: list[dict[str, object]]) -> dict[str, 
     return streams
 
 
-def _way_in(settings: Settings) -> str | None:
+def _exposure(settings: Settings) -> str | None:
     """Returns what lets other machines reach the service, if anything does."""
     if not is_loopback(settings.bind_host):
         return settings.bind_host
@@ -143,8 +134,8 @@ def _way_in(settings: Settings) -> str | None:
 def _check_access(settings: Settings) -> None:
     if settings.no_auth and settings.api_key:
         raise InputError("bad_settings", "--no-auth and an API key exclude each other: drop one")
-    if (way_in := _way_in(settings)) and not (settings.api_key or settings.lan or settings.no_auth):
-        message = f"{way_in} is open to a network: set VLMSTREAM_API_KEY, or use --lan or --no-auth"
+    if (exposure := _exposure(settings)) and not (settings.api_key or settings.lan or settings.no_auth):
+        message = f"{exposure} is open to a network: set VLMSTREAM_API_KEY, or use --lan or --no-auth"
         raise InputError("bad_settings", message)
     if settings.tls_key and not settings.tls_cert:
         raise InputError("bad_settings", "--tls-key needs --tls-cert")
@@ -173,5 +164,5 @@ def _announce(settings: Settings, address: str, *, show_key: bool) -> None:
         inform(
             "Scan this with a phone on the same network. A browser warns once of a self-signed certificate."
         )
-    if settings.no_auth and (way_in := _way_in(settings)):
-        inform(f"warning: with --no-auth, anyone who reaches {way_in} can see and use every stream")
+    if settings.no_auth and (exposure := _exposure(settings)):
+        inform(f"warning: with --no-auth, anyone who reaches {exposure} can see and use every stream")

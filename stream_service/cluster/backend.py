@@ -5,68 +5,74 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing, contextmanager, suppress
+from typing import Any, NoReturn
 
+import ray
 from prometheus_client import Metric
 
-from stream_service.app.backend import Health, Teaching
+from stream_service.app.backend import Backend, Health
 from stream_service.app.front import Front
+from stream_service.app.node import Node, StreamState
+from stream_service.cluster.inbox import LOST
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.metrics import merged
-from stream_service.cluster.placement import Place
-from stream_service.cluster.remotes import RemoteCall, RemoteSocket, numbers
-from stream_service.cluster.channel import LOST, Wire
+from stream_service.cluster.placement import StreamPlacement
+from stream_service.cluster.remotes import RemoteCall, RemoteSocket, remote_preview
+from stream_service.cluster.replica import Replica
 from stream_service.errors import InputError
-from stream_service.events import OpenAlert, PreviewEvent, PreviewMessage, StreamEvent
+from stream_service.events import PreviewMessage, StreamEvent
 from stream_service.limits import Limits
 from stream_service.queries.examples import Example
-from stream_service.queries.spec import Query, StreamSpec
 from stream_service.streams import events
-from stream_service.streams.config import StreamConfig
 from stream_service.streams.manager import check_new_stream, no_such_stream
 from stream_service.streams.stream import Stream
-from stream_service.tasks import first_to_end
+from stream_service.tasks import Tasks, first_to_end
 
 log = logging.getLogger(__name__)
 
 _GATHER_S = 30.0
 _MOST_EXTRA_CALLS = 1  # that a session's replica may have open, beyond those of the least loaded
 _REFILL_EACH_S, _RETRY_MOVE_S = 0.5, 30.0
+_RESTART_S, _RELOAD_S = 1.0, 30.0  # before a lost replica is replaced, and one whose model failed to load
 
 
-class ClusterBackend:
-    def __init__(self, actors: list[Any], front: Front, limits: Limits) -> None:
+class ClusterBackend(Backend):
+    """Has a replica for each of `starters`, each of which starts an actor whenever it is called."""
+
+    def __init__(self, starters: Sequence[Callable[[], Any]], front: Front, limits: Limits) -> None:
         self.limits = limits
-        self._front, self._summaries = front, front.streams.summaries
-        self._links = [
-            ReplicaLink(n, actor, front, self._publish, self._forget_if_unused)
-            for n, actor in enumerate(actors)
-        ]
-        self._places: dict[str, Place] = {}
-        self._changed = asyncio.Event()
-        self._to_refill: set[ReplicaLink] = set()  # replicas that have been absent, and lack their share
+        self._starters, self._front, self._summaries = starters, front, front.streams.summaries
+        self._links = [self._new_link(number) for number in range(len(starters))]
+        self._placements: dict[str, StreamPlacement] = {}
+        self._to_refill: set[int] = set()  # the replicas that have been absent, and lack their share
         self._open_calls = self._refused_calls = 0
+        self._linking = Tasks()
 
-    async def run(self) -> int:
-        """Keeps the links and moves streams until cancelled. Raises LoadError."""
+    async def run(self) -> NoReturn:
+        """Keeps the replicas running. Raises LoadError if none can load.
 
-        def has_any_loaded() -> bool:
-            return any(link.health.has_been_ready for link in self._links)
+        It stops the streams when it is cancelled, so that sockets that close afterwards end no alert.
+        """
+        linking = [self._linking.start(self._keep_replica(link.number)) for link in self._links]
+        try:  # the links outlast this, for `aclose`
+            await first_to_end(self._refill(), *map(_result_of, linking))
+        finally:
+            for link in self._links:
+                link.channel.send(Replica.stop_streams)
 
-        return await first_to_end(
-            self._move_streams(),
-            self._refill(),
-            *(link.run(self._changed.set, has_any_loaded) for link in self._links),
-        )
+    async def aclose(self) -> None:
+        """Lets the replicas finish their alerts and clips."""
+        await self._ask_all(Node.aclose)
+        await self._linking.cancel()
 
     async def gather(self) -> None:
         """Waits for all replicas, so that streams spread evenly; or, after a while, for one."""
         deadline = time.monotonic() + _GATHER_S
-        while not all(present := [link.wire for link in self._links]):
-            if any(present) and time.monotonic() > deadline:
-                self._to_refill |= {link for link in self._links if not link.wire}
+        while absent := {link.number for link in self._links if not link.is_running}:
+            if len(absent) < len(self._links) and time.monotonic() > deadline:
+                self._to_refill |= absent
                 return
             await asyncio.sleep(0.05)
 
@@ -76,99 +82,80 @@ class ClusterBackend:
     def replicas(self) -> list[dict[str, Any]]:
         loads = self._loads()
         return [
-            {"replica": link.number, "node": link.node, "streams": loads[link], "losses": link.losses}
-            | {"status": link.health.status if link.wire else "absent"}
+            {"replica": link.number, "node": link.address, "streams": loads[link], "losses": link.losses}
+            | {"status": link.health.status if link.is_running else "absent"}
             for link in self._links
         ]
 
     async def metrics(self) -> list[Metric]:
-        return merged(await self._ask_all("metrics"), self.replicas(), self._refused_calls)
+        theirs = await self._ask_all(lambda node: node.metrics.collect())
+        return merged(theirs, self.replicas(), self._refused_calls)
 
-    async def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
-        async with self._using(stream_id, make=True) as place:
-            return {
-                **await place.wire.call("put", stream_id, spec, from_settings),
-                "replica": place.link.number,
-            }
+    async def run_on_node(
+        self,
+        stream_id: str,
+        work: Callable[[Node], object],
+        *,
+        creates: bool = False,
+        describes: bool = False,
+    ) -> Any:
+        async with self._using(stream_id, creates=creates) as placement:
+            result = await (link := placement.link).request(work)
+            return result | {"replica": link.number} if describes else result
 
-    async def restore(self, stream_id: str, config: StreamConfig) -> None:
-        async with self._using(stream_id, make=True) as place:
-            await place.wire.call("restore", stream_id, config)
-
-    async def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
-        async with self._using(stream_id) as place:
-            return {
-                **await place.wire.call("set_query", stream_id, query_id, query),
-                "replica": place.link.number,
-            }
-
-    async def remove(self, stream_id: str) -> None:
-        await self._call("remove", stream_id)
-
-    async def describe(self, stream_id: str) -> dict[str, Any]:
-        async with self._using(stream_id) as place:
-            if place.wire.is_cut:
-                return self._describe_waiting(stream_id)
-            return {**await place.wire.call("describe", stream_id), "replica": place.link.number}
+    async def describe(self, stream_id: str, /) -> dict[str, Any]:
+        try:
+            return await super().describe(stream_id)
+        except InputError as error:
+            if error.code != "engine_failed":
+                raise
+            return self._describe_waiting(stream_id)
 
     async def describe_all(self) -> list[dict[str, Any]]:
-        replies = await self._ask_all("describe_all")
+        before = {name: placement.link for name, placement in self._placements.items()}
+        replies = await self._ask_all(lambda node: node.streams.describe_all())
         found = {s["id"]: s | {"replica": number} for number, streams in replies.items() for s in streams}
-        waiting = {name for name, place in self._places.items() if place.wire.is_cut or place.moving.locked()}
-        listed = (name for name in self._summaries if name in found or name in waiting)
+        between_replicas = {
+            name
+            for name, each in self._placements.items()
+            if each.moving.locked()
+            or not each.link.is_running
+            or each.link is not before.get(name, each.link)
+        }
+        listed = (name for name in self._summaries if name in found or name in between_replicas)
         return [found.get(name) or self._describe_waiting(name) for name in listed]
 
-    async def snapshot(self, stream_id: str) -> tuple[PreviewEvent, bytes]:
-        tag, jpeg = await self._call("snapshot", stream_id)
-        return tag, jpeg
+    async def teach(self, stream_id: str, /, query_id: str, examples: tuple[Example, ...]) -> None:
+        with suppress(InputError):  # a stream that has no replica now gets its examples with the next
+            async with self._using(stream_id) as placement, placement.teaching:
+                await super().teach(stream_id, query_id, examples)
 
     async def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]:
-        number, wire = next(numbers), None
-        while not wire or stream_id in self._summaries:  # a preview also ends when its stream moves
-            async with self._using(stream_id) as place:
-                if wire is place.wire:
+        link = None
+        while not link or stream_id in self._summaries:  # a replica's preview also ends when its stream moves
+            async with self._using(stream_id) as placement:
+                if link is placement.link:
                     return
-                wire = place.wire
-            try:
-                while (item := await wire.call("next_preview", number, stream_id)) is not None:
-                    yield item
-            finally:
-                wire.cast("close", number)
+                if not (link := placement.link).is_running:
+                    raise InputError("engine_failed", LOST)
+            async with aclosing(remote_preview(stream_id, link)) as preview:
+                async for message in preview:
+                    yield message
 
     @asynccontextmanager
     async def connect(
         self, stream_id: str, *, tokens: bool = False, tracks: bool = False
     ) -> AsyncIterator[RemoteSocket]:
-        async with self._using(stream_id, make=True) as place:
-            with closing(RemoteSocket(tokens=tokens, tracks=tracks)) as socket:
-                place.sockets.append(socket)
+        async with self._using(stream_id, creates=True) as placement:
+            with closing(RemoteSocket(stream_id, placement.link, tokens=tokens, tracks=tracks)) as socket:
+                placement.sockets.append(socket)
                 try:
-                    await socket.open(stream_id, place.link, place.wire)
+                    await placement.link.request(
+                        lambda _: None
+                    )  # the stream's summary comes before the reply
                     yield socket
                 finally:
-                    place.sockets.remove(socket)
-
-    async def accept_peer(self, stream_id: str, offer: str, takes_over: bool = False) -> tuple[str, str]:
-        async with self._using(stream_id, make=True) as place:
-            answer, session = await place.wire.call("accept_peer", stream_id, offer, takes_over)
-            return answer, session
-
-    async def end_peer(self, stream_id: str, session: str) -> None:
-        await self._call("end_peer", stream_id, session)
-
-    async def teach(self, stream_id: str, query_id: str, examples: tuple[Example, ...]) -> None:
-        with suppress(InputError):  # a stream that has no replica now gets its examples with the next
-            await self._call("teach", stream_id, query_id, examples)
-
-    async def lesson(self, stream_id: str, query: Query) -> Teaching:
-        teaching: Teaching = await self._call("lesson", stream_id, query)
-        return teaching
-
-    async def answered_frame(
-        self, stream_id: str, query_id: str, frame: int | None, is_labelled: bool
-    ) -> bytes:
-        jpeg: bytes = await self._call("answered_frame", stream_id, query_id, frame, is_labelled)
-        return jpeg
+                    placement.sockets.remove(socket)
 
     @contextmanager
     def call(self) -> Iterator[RemoteCall]:
@@ -182,39 +169,46 @@ class ClusterBackend:
         finally:
             self._open_calls -= 1
 
-    @asynccontextmanager
-    async def _using(self, stream_id: str, *, make: bool = False) -> AsyncIterator[Place]:
-        """Yields a stream's place once the stream is not moving, and keeps it from being forgotten."""
-        while (place := self._places.get(stream_id)) and place.moving.locked():
-            async with place.moving:
-                pass
-        with self._holding(stream_id, make=make) as place:
-            yield place
+    # Placing streams and calls
 
-    @contextmanager
-    def _holding(self, stream_id: str, *, make: bool = False) -> Iterator[Place]:
-        if stream_id not in self._places:
-            if not make:
+    @asynccontextmanager
+    async def _using(self, stream_id: str, *, creates: bool = False) -> AsyncIterator[StreamPlacement]:
+        """Yields a stream's placement once the stream is not moving, and keeps it from being forgotten."""
+        while (placement := self._placements.get(stream_id)) and placement.moving.locked():
+            async with placement.moving:
+                pass
+        if not placement:
+            if not creates:
                 raise no_such_stream(stream_id)
-            check_new_stream(stream_id, len(self._places), self.limits)
-            self._places[stream_id] = Place(*self._replica_for(stream_id))
-        place = self._places[stream_id]
-        place.users += 1
+            check_new_stream(stream_id, len(self._placements), self.limits)
+            link = self._least_loaded(can_wait=True)
+            link.channel.send(Replica.take_over, stream_id, self._state_of(stream_id))
+            placement = self._placements[stream_id] = StreamPlacement(link)
+        placement.users += 1
         try:
-            yield place
+            yield placement
         finally:
-            place.users -= 1
+            placement.users -= 1
             self._forget_if_unused(stream_id)
 
     def _forget_if_unused(self, stream_id: str) -> None:
-        place = self._places.get(stream_id)
-        if place and not (place.users or stream_id in self._summaries):
-            del self._places[stream_id]
+        placement = self._placements.get(stream_id)
+        if placement and not (placement.users or stream_id in self._summaries):
+            del self._placements[stream_id]
+
+    def _state_of(self, stream_id: str) -> StreamState:
+        front, summary = self._front, self._summaries.get(stream_id)
+        return StreamState(
+            summary.config if summary else None,
+            [alert for alert in front.alerts.unended() if alert.event["stream"] == stream_id],
+            front.counts.tallies.get(stream_id, {}),
+            dict(front.examples.by_stream.get(stream_id, {})),
+        )
 
     def _loads(self) -> Counter[ReplicaLink]:
-        return Counter(place.link for place in self._places.values() if not place.wire.is_cut)
+        return Counter(each.link for each in self._placements.values() if each.link.is_running)
 
-    def _least_loaded(self, *, can_wait: bool = False) -> tuple[ReplicaLink, Wire]:
+    def _least_loaded(self, *, can_wait: bool = False) -> ReplicaLink:
         """Returns the replica with the least to do.
 
         With `can_wait`, one in its first load counts too, or the first to be ready would get every stream.
@@ -222,105 +216,100 @@ class ClusterBackend:
 
         def rank(link: ReplicaLink) -> tuple[bool, int]:
             is_starting = not (link.health.has_been_ready or link.losses)
-            return not (link.health.info or (can_wait and is_starting)), loads[link] + len(link.calls)
+            return not (link.health.info or (can_wait and is_starting)), loads[link] + len(link.inbox.calls)
 
         loads = self._loads()
-        present = [(link, link.wire) for link in self._links if link.wire and not link.wire.is_cut]
-        if not present:
+        if not (running := [link for link in self._links if link.is_running]):
             raise InputError("not_ready", "no replica is running; /healthz says more")
-        return min(present, key=lambda pair: rank(pair[0]))
+        return min(running, key=rank)
 
-    def _replica_for_call(self, session: str | None) -> tuple[ReplicaLink, Wire]:
+    def _replica_for_call(self, session: str | None) -> ReplicaLink:
         """Returns the replica that has a session's patches, or else the least loaded.
 
         A session's replica follows from its key, so the front remembers nothing, and a replica's loss moves
         only its own sessions. A caller that sends many calls at once still gets every replica.
         """
-        least = self._least_loaded()
-        ready = [(link, wire) for link in self._links if link.health.info and (wire := link.wire)]
+        least, ready = self._least_loaded(), [link for link in self._links if link.health.info]
         if session is None or not ready:
             return least
-        link, wire = max(ready, key=lambda pair: hash((session, pair[0].number)))
-        is_busy = len(link.calls) > len(least[0].calls) + _MOST_EXTRA_CALLS
-        return least if is_busy or wire.is_cut else (link, wire)
+        link = max(ready, key=lambda each: hash((session, each.number)))
+        return least if len(link.inbox.calls) > len(least.inbox.calls) + _MOST_EXTRA_CALLS else link
 
-    def _replica_for(self, stream_id: str) -> tuple[ReplicaLink, Wire]:
-        link, wire = self._least_loaded(can_wait=stream_id not in self._places)
-        unended = self._front.alerts.unended()  # with those that await their verifier
-        wire.cast("adopt", stream_id, [alert for alert in unended if alert.event["stream"] == stream_id])
-        wire.cast("adopt_counts", stream_id, self._front.counts.tallies.get(stream_id, {}))
-        wire.cast("adopt_examples", stream_id, dict(self._front.examples.by_stream.get(stream_id, {})))
-        return link, wire
+    # Moving streams
 
-    def _open_alerts(self, stream_id: str) -> list[OpenAlert]:
-        return [alert for alert in self._front.alerts.open.values() if alert.event["stream"] == stream_id]
+    def _new_link(self, number: int) -> ReplicaLink:
+        return ReplicaLink(number, self._front, self._publish, self._forget_if_unused)
 
-    async def _move_streams(self) -> int:
+    async def _keep_replica(self, number: int) -> NoReturn:
+        """Starts a replica, and another whenever it is lost."""
         while True:
-            await self._changed.wait()
-            self._changed.clear()
-            self._to_refill |= {link for link in self._links if link.losses and not link.wire}
-            # A link lets go of its wire once all its alerts are stored, and only then may another adopt them.
-            lost = {name: place for name, place in self._places.items() if place.wire is not place.link.wire}
-            for stream_id, place in lost.items():
-                if not place.is_loss_published:
-                    self._publish(events.error(stream_id, "engine_failed", LOST))
-                    self._publish(events.status(stream_id, "connecting", LOST))
-                place.is_loss_published = True
-            for stream_id in lost:
-                try:
-                    async with self._using(stream_id) as place, place.moving:
-                        if place.wire is not place.link.wire:
-                            await self._move(stream_id, place)
-                except InputError as error:
-                    log.warning("%s waits for a replica: %s", stream_id, error)
+            lost, actor = self._links[number], self._starters[number]()
+            failure = await lost.run(actor, self._move_orphans)
+            if failure and not self.health().has_been_ready:
+                raise failure
+            self._links[number] = self._new_link(number)
+            self._links[number].succeed(lost)
+            self._to_refill.add(number)
+            self._move_orphans()
+            await asyncio.to_thread(ray.kill, actor)
+            await asyncio.sleep(_RELOAD_S if failure else _RESTART_S)
 
-    async def _refill(self) -> int:
+    def _move_orphans(self) -> None:
+        """Moves the streams of replaced links. A link is replaced only when all its alerts are stored."""
+        for stream_id, placement in self._placements.items():
+            if placement.link in self._links:
+                continue
+            if not placement.is_loss_published:
+                self._publish(events.error(stream_id, "engine_failed", LOST))
+                self._publish(events.status(stream_id, "connecting", LOST))
+            placement.is_loss_published = True
+            try:
+                self._move(stream_id, placement)
+            except InputError as error:
+                log.warning("%s waits for a replica: %s", stream_id, error)
+
+    async def _refill(self) -> NoReturn:
         """Moves streams, one at a time, to each replica that has come back, until it has its share."""
         while True:
             loads = self._loads()
-            ready = [link for link in self._to_refill if link.wire and link.health.info]
-            least = min((loads[link] for link in ready), default=math.inf)
-            surplus = {name: place for name, place in self._places.items() if loads[place.link] > least + 1}
-            free = [name for name, place in surplus.items() if place.may_move]
+            ready = {n: loads[link] for n in self._to_refill if (link := self._links[n]).health.info}
+            least = min(ready.values(), default=math.inf)
+            surplus = {name: each for name, each in self._placements.items() if loads[each.link] > least + 1}
             if not surplus:
-                self._to_refill.difference_update(ready)
-            if not free:
+                self._to_refill -= ready.keys()
+            if free := [name for name, placement in surplus.items() if placement.may_move]:
+                await self._move_running(max(reversed(free), key=lambda name: loads[surplus[name].link]))
+            else:
                 await asyncio.sleep(_REFILL_EACH_S)
-                continue
-            stream_id = max(reversed(free), key=lambda name: loads[surplus[name].link])
-            try:
-                await self._move_running(stream_id)
-            except InputError as error:
-                log.warning("%s could not move: %s", stream_id, error)
 
     async def _move_running(self, stream_id: str) -> None:
-        async with self._using(stream_id) as place, place.moving:
-            place.stays_until = time.monotonic() + _RETRY_MOVE_S
+        async with self._using(stream_id) as placement, placement.moving:
+            placement.stays_until, link = time.monotonic() + _RETRY_MOVE_S, placement.link
             with ExitStack() as held:
-                for socket in place.sockets:
+                for socket in placement.sockets:
                     held.enter_context(socket.holding())
-                if await place.wire.call("release", stream_id):
-                    await self._move(stream_id, place)
-                    place.stays_until = 0.0
+                try:
+                    if await link.request(lambda node: node.release(stream_id)) and placement.link is link:
+                        self._move(stream_id, placement)
+                        placement.stays_until = 0.0
+                except InputError as error:
+                    log.warning("%s could not move: %s", stream_id, error)
 
-    async def _move(self, stream_id: str, place: Place) -> None:
+    def _move(self, stream_id: str, placement: StreamPlacement) -> None:
         """Starts a stream that runs nowhere on the least loaded replica, and connects its sockets there."""
-        place.link, place.wire = self._replica_for(stream_id)
-        place.is_loss_published = False
-        if summary := self._summaries.get(stream_id):
-            await place.wire.call("restore", stream_id, summary.config)
-        # The front connects too, for a moment. When it leaves, a peer's stream ends, with its alerts.
-        with closing(RemoteSocket(tokens=False)) as ours:
-            await ours.open(stream_id, place.link, place.wire)
-            for socket in list(place.sockets):
-                if socket in place.sockets:
-                    await socket.open(stream_id, place.link, place.wire)
-        log.info("%s has moved to replica %d", stream_id, place.link.number)
+        link = placement.link = self._least_loaded()
+        placement.is_loss_published = False
+        link.channel.send(Replica.take_over, stream_id, self._state_of(stream_id))
+        # A brief connection of our own: when it closes, a temporary stream without sockets ends, with its
+        # alerts, and so do the queries of sockets that have left.
+        with closing(RemoteSocket(stream_id, link, tokens=False, tracks=False)):
+            for socket in placement.sockets:
+                socket.move(link)
+        log.info("%s has moved to replica %d", stream_id, link.number)
 
     def _publish(self, event: StreamEvent) -> None:
         self._front.listeners.publish(event)
-        for socket in place.sockets if (place := self._places.get(event["stream"])) else []:
+        for socket in placement.sockets if (placement := self._placements.get(event["stream"])) else []:
             socket.events.put(event)
 
     def _describe_waiting(self, stream_id: str) -> dict[str, Any]:
@@ -328,22 +317,23 @@ class ClusterBackend:
             raise no_such_stream(stream_id)
         stream = Stream(stream_id)
         stream.configure(summary.config)
-        alerting = sorted({alert.event["query"] for alert in self._open_alerts(stream_id)})
+        opened = (alert.event for alert in self._front.alerts.open.values())
+        alerting = sorted({alert["query"] for alert in opened if alert["stream"] == stream_id})
         beside = {"alerting": alerting, "counts": self._front.counts.of(stream_id), "replica": None}
         return stream.describe() | beside | {"reason": LOST}
 
-    async def _call(self, method: str, stream_id: str, *arguments: Any) -> Any:
-        async with self._using(stream_id) as place:
-            return await place.wire.call(method, stream_id, *arguments)
-
-    async def _ask_all(self, method: str) -> dict[int, Any]:
-        """Calls a method on every replica that is there, and returns the replies by replica."""
-        replies = {}
+    async def _ask_all(self, work: Callable[[Node], object]) -> dict[int, Any]:
+        """Runs `work` on every running replica, and returns the results by replica."""
+        results = {}
 
         async def ask(link: ReplicaLink) -> None:
             with suppress(InputError):
-                if link.wire:
-                    replies[link.number] = await link.wire.call(method)
+                results[link.number] = await link.request(work)
 
         await asyncio.gather(*map(ask, self._links))
-        return replies
+        return results
+
+
+async def _result_of(task: asyncio.Task[NoReturn]) -> NoReturn:
+    """Waits for a task. Cancelling this leaves the task running."""
+    await asyncio.shield(task)

@@ -3,21 +3,25 @@
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.settings.model import SERVING_ONLY, Settings
 
 _OBJECT_STORE_BYTES = 256 << 20  # it holds only pushed frames and snapshots, on their way
-# Ray runs its workers at nice 15, where any busy neighbour starves a replica and its engine.
-_AT_FULL_PRIORITY = {"env_vars": {"RAY_worker_niceness": "0"}}
+_MOST_REQUESTS = 100_000  # at Ray's own 1,000, waiting requests could shut out the channel's batches
+_REPLICA_ENV = {
+    "RAY_worker_niceness": "0",  # at Ray's own 15, any busy neighbour starves a replica and its engine
+    "MALLOC_ARENA_MAX": "1",  # as `share_one_heap`, which is too late once Ray's threads have started
+}
 
 
 @contextmanager
-def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterator[list[Any]]:
-    """Yields the replicas' actors, which send the front events of the `relayed` types. Raises InputError."""
+def replica_starters(settings: Settings, bound: str) -> Iterator[list[Callable[[], Any]]]:
+    """Yields a function for each replica, which starts its actor. Raises InputError."""
     is_local = settings.ray == "local"
     # Ray reads these when it is imported.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -44,11 +48,9 @@ def replica_actors(settings: Settings, bound: str, relayed: list[str]) -> Iterat
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, needs = share_out(nodes, settings.replicas, settings.device)
         theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True))
-        actor: Any = ray.remote(
-            max_restarts=-1, scheduling_strategy="SPREAD", runtime_env=_AT_FULL_PRIORITY, **needs
-        )(Replica)
-        here = ray.util.get_node_ip_address()
-        yield [actor.remote(theirs, here, bound, relayed) for _ in range(count)]
+        options = {"scheduling_strategy": "SPREAD", "runtime_env": {"env_vars": _REPLICA_ENV}, **needs}
+        actor: Any = ray.remote(Replica).options(max_concurrency=_MOST_REQUESTS, **options)
+        yield [partial(actor.remote, theirs, ray.util.get_node_ip_address(), bound)] * count
     finally:
         ray.shutdown()
 

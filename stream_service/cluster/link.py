@@ -1,152 +1,118 @@
-"""The front's link to one replica. It carries the wire's messages while the actor lives."""
+"""The front's link to one replica's actor, for as long as that lives."""
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
-import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
-import engine
 from engine import LoadError
 from stream_service.app.backend import Health
 from stream_service.app.front import Front
-from stream_service.cluster.channel import Wire
+from stream_service.app.node import Node
+from stream_service.cluster.channel import Channel
+from stream_service.cluster.inbox import LOST, Inbox
+from stream_service.cluster.replica import Replica
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, StreamEvent
-from stream_service.storage.alerts import Links
-from stream_service.streams.listeners import StreamSummary
-from stream_service.streams.outbox import Outbox
+from stream_service.events import AlertEvent
 from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
 
 _SILENT_S = 10.0
-_RETRY_S, _RELOAD_S = 1.0, 30.0
+_RELAYED = ("result", "change", "crossing", "status", "error")  # not alerts, which the front announces itself
 
 
 class ReplicaLink:
-    """The replica calls the `note_`, `_alert` and `_clip` methods over the wire."""
+    """Runs one actor. When that is lost, a new link takes its number and starts another."""
 
     def __init__(
         self,
         number: int,
-        actor: Any,
         front: Front,
         announce: Callable[[AlertEvent], None],
         on_removal: Callable[[str], None],
     ) -> None:
-        self.number = number
-        self.wire: Wire | None = None  # None while the replica is absent
+        self.number, self.losses = number, 0
+        self.address: str | None = None  # of its machine
         self.health = Health()
-        self.node: str | None = None
-        self.losses = 0
-        self.outboxes: dict[int, Outbox] = {}  # by socket
-        self.calls: dict[int, asyncio.Queue[engine.Event | InputError]] = {}
-        self.note_event = front.listeners.publish
-        self._actor, self._listeners, self._alerts, self._announce = (
-            actor,
-            front.listeners,
-            front.alerts,
-            announce,
-        )
-        self.hold_alert, self.reject_alert = front.alerts.hold, front.alerts.reject
-        self.picture_of_alert, self.note_gap = front.alerts.picture, front.alerts.note_gap
-        self._on_removal = on_removal
-        self._unannounced: dict[str, AlertEvent] = {}
-        self._unmade_clips: set[str] = set()  # by alert
+        self.is_running = False
+        self.channel = Channel[Replica]()
+        self.inbox = Inbox(front, announce, on_removal, self._reply)
+        self._front, self._lost = front, asyncio.Event()
 
-    async def run(self, on_change: Callable[[], None], has_any_loaded: Callable[[], bool]) -> NoReturn:
-        """Stays linked to the actor, which Ray restarts. Raises LoadError if no replica can load."""
-        while True:
-            pause_s = _RETRY_S
-            try:
-                self.node = await self._actor.begin.remote()
-                self.wire = Wire()
-                on_change()
-                silence = SilenceTimer(_SILENT_S)
-                await first_to_end(self._send(self.wire), self._receive(self.wire, silence), silence.run())
-            except (RayError, TimeoutError, LoadError) as error:
-                if isinstance(error, LoadError) and not has_any_loaded():
-                    raise
-                reason = (
-                    "its process is gone" if isinstance(error, RayError) else str(error)
-                ) or f"it was silent for {_SILENT_S:g} s"
-                if not isinstance(error, RayError):
-                    pause_s = _RELOAD_S if isinstance(error, LoadError) else pause_s
-                    await asyncio.to_thread(ray.kill, self._actor, no_restart=False)
-                if self.wire:
-                    await self._lose(self.wire, reason)
-                    on_change()
-            await asyncio.sleep(pause_s)
+    def succeed(self, lost: "ReplicaLink") -> None:
+        """Keeps what `/healthz` says of the replica that this one replaces."""
+        self.losses, self.address, self.health = lost.losses, lost.address, lost.health
 
-    def note_health(self, health: Health) -> None:
-        self.health = health._replace(has_been_ready=health.has_been_ready or self.health.has_been_ready)
+    async def run(self, actor: Any, on_start: Callable[[], None]) -> LoadError | None:
+        """Carries the actor's messages until it is lost and its alerts are stored.
 
-    def note_failure(self, reason: str) -> None:
-        raise LoadError(reason)
-
-    def note_summary(self, summary: StreamSummary) -> None:
-        self._listeners.summary(summary)
-        if summary.is_removed:
-            self._on_removal(summary.id)
-
-    def note_for_socket(self, number: int, event: StreamEvent | None) -> None:
-        if outbox := self.outboxes.get(number):
-            outbox.put(event) if event else outbox.close()
-
-    def note_for_call(self, number: int, output: engine.Event | InputError) -> None:
-        if number in self.calls:
-            self.calls[number].put_nowait(output)
-
-    async def start_alert(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
-        links = await self._alerts.start(alert, jpeg, cooldown_s)
-        self._unannounced[alert["id"]] = {**alert, **links}
-        if jpeg:
-            self._listeners.alert_picture(alert["stream"], jpeg)
-        return links
-
-    async def complete_alert(self, alert: AlertEvent) -> None:
-        await self._alerts.complete(alert)
-        del self._unannounced[alert["id"]]
-        self._announce(alert)
-
-    async def end_alert(self, alert: AlertEvent) -> None:
-        if alert["id"] in self._alerts.open:  # a stream's name may have gone to another replica meanwhile
-            await self._alerts.end(alert)
-            self._announce(alert)
-
-    def expect_clip(self, alert_id: str, within_s: float) -> None:
-        self._unmade_clips.add(alert_id)
-        self._alerts.clips.expect(alert_id, within_s)
-
-    async def store_clip(self, alert: AlertEvent, mp4: bytes | None) -> None:
-        self._unmade_clips.discard(alert["id"])
-        await self._alerts.clips.store(alert, mp4)
-
-    async def _send(self, wire: Wire) -> None:
-        while True:
-            if batch := await wire.outgoing():
-                await self._actor.put_messages.remote(batch)
-
-    async def _receive(self, wire: Wire, silence: SilenceTimer) -> None:
-        while True:
-            batch = await self._actor.take_messages.remote()
-            silence.reset(_SILENT_S)
-            await wire.incoming(batch, self)
-
-    async def _lose(self, wire: Wire, reason: str) -> None:
-        log.error("replica %d on %s is lost: %s", self.number, self.node, reason)
-        self.losses += 1
+        Returns the error of a model that could not load, if that was the cause.
+        """
+        self._actor, silence, failure = actor, SilenceTimer(_SILENT_S), None
+        relayed = list(filter(self._front.listeners.wants, _RELAYED))
+        try:
+            self.address = await actor.start.remote(relayed, self._front.alerts.clips.closing_s)
+            self.is_running = True
+            on_start()
+            await first_to_end(self._run_models(), self._send(), self._receive(silence), silence.run())
+        except RayError as error:
+            reason = "its process is gone"
+            if isinstance(error, RayTaskError) and isinstance(error.cause, LoadError):
+                reason = str(failure := error.cause)
+            elif isinstance(error, RayTaskError) or not self.is_running:
+                log.error("replica %d failed: %s", self.number, error)
+        except TimeoutError:
+            reason = f"it was silent for {_SILENT_S:g} s"
+        log.error("replica %d on %s is lost: %s", self.number, self.address, reason)
+        self.losses += self.is_running
+        self.is_running, self.channel.is_closed = False, True
         self.health = Health(has_been_ready=self.health.has_been_ready, last_fault=reason)
-        await wire.cut()
-        while self._unmade_clips:
-            self._alerts.clips.give_up(self._unmade_clips.pop())
-        for alert in list(self._unannounced.values()):  # stored, and still waiting for a description
-            with suppress(InputError):
-                await self.complete_alert(alert)
-        for output in self.calls.values():
-            output.put_nowait(InputError("engine_failed", "the replica that was answering was lost"))
-        self.wire = None
+        self._lost.set()
+        await self.inbox.settle()
+        return failure
+
+    async def request(self, work: Callable[[Node], object]) -> Any:
+        """Runs `work` on the replica's node, in order with the channel's messages. Raises InputError."""
+
+        async def ask(reply: Awaitable[tuple[object, int]]) -> object:
+            try:
+                result, position = await reply
+            except RayActorError:
+                return InputError("engine_failed", LOST)
+            await self.channel.catch_up(position)
+            return result
+
+        async def fail_when_lost() -> object:
+            await self._lost.wait()
+            return InputError("engine_failed", LOST)
+
+        if not self.is_running:
+            raise InputError("engine_failed", LOST)
+        reply = self._actor.request.remote(self.channel.position, work)
+        if isinstance(result := await first_to_end(ask(reply), fail_when_lost()), InputError):
+            raise result
+        return result
+
+    def _reply(self, ticket: int, result: object) -> None:
+        self.channel.send(Replica.note_reply, ticket, result)
+
+    async def _run_models(self) -> None:
+        await self._actor.run_models.remote()
+
+    async def _send(self) -> NoReturn:
+        while True:
+            await self._actor.put_messages.remote(await self.channel.take())
+
+    async def _receive(self, silence: SilenceTimer) -> NoReturn:
+        """Asks for each batch. A streaming generator would go on sending small ones to a busy front."""
+        while True:
+            batch, health = await self._actor.take_messages.remote()
+            silence.reset(_SILENT_S)
+            if health:
+                self.health = health._replace(
+                    has_been_ready=health.has_been_ready or self.health.has_been_ready
+                )
+            await self.channel.deliver(batch, self.inbox)

@@ -1,18 +1,20 @@
-"""The front's halves of a connection and of a call. Their other halves are on a replica."""
+"""The front's halves of a socket, a preview and a call. Their other halves are on a replica."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
 from engine import Branch, Event
+from stream_service.cluster.channel import Channel
 from stream_service.cluster.link import ReplicaLink
-from stream_service.cluster.channel import Wire
+from stream_service.cluster.replica import Replica
 from stream_service.errors import InputError
+from stream_service.events import PreviewMessage
 from stream_service.scheduling.calls import Part
 from stream_service.streams.outbox import Outbox
 
-numbers = count()
+_numbers = count()
 
 _MOST_UNSENT_BYTES, _MOST_UNSENT_IMAGES = 8 << 20, 8  # of a socket; its older frames are then skipped
 
@@ -20,77 +22,95 @@ _MOST_UNSENT_BYTES, _MOST_UNSENT_IMAGES = 8 << 20, 8  # of a socket; its older f
 class RemoteSocket:
     """A connection to a stream on a replica. It outlasts the replica, and its frames go on counting."""
 
-    def __init__(self, *, tokens: bool, tracks: bool = False) -> None:
+    def __init__(self, stream_id: str, link: ReplicaLink, *, tokens: bool, tracks: bool) -> None:
         self.events = Outbox(tokens=tokens, tracks=tracks)
-        self._number, self._images = next(numbers), count()
-        self._link: ReplicaLink | None = None
-        self._wire = Wire()
-        self._wire.is_cut = True
-        self._held: Wire | None = None
+        self._stream_id, self._number, self._indices = stream_id, next(_numbers), count()
+        self._held: Channel[Replica] | None = None
         self._pending_queries: object = None  # sent while it had no replica
+        self._open(link)
 
-    async def open(self, stream_id: str, link: ReplicaLink, wire: Wire) -> None:
+    def move(self, link: ReplicaLink) -> None:
         self.close()
-        self._link, self._wire, link.outboxes[self._number] = link, wire, self.events
-        await wire.call(
-            "open_socket", self._number, stream_id, self.events.wants_tokens, self.events.wants_tracks
-        )
+        self._open(link)
         if self._pending_queries is not None:
             self.set_queries(self._pending_queries)
 
     def close(self) -> None:
-        self._wire.cast("close", self._number)
-        if self._link:
-            self._link.outboxes.pop(self._number, None)
+        self._link.channel.send(Replica.close, self._number)
+        del self._link.inbox.sockets[self._number]
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """Keeps what the client sends while its stream moves, and then sends it to wherever that is."""
-        self._held = held = Wire()
+        """Keeps what the client sends while its stream moves, and then sends it to the stream's replica."""
+        self._held = held = Channel[Replica]()
         try:
             yield
         finally:
             self._held = None
-            for method, arguments, _ in held.unsent:
-                self._wire.cast(str(method), *arguments)
-
-    @property
-    def _outlet(self) -> Wire:
-        return self._held or self._wire
+            for method, args in held.unsent if self._number in self._link.inbox.sockets else ():
+                if method is Replica.set_queries:  # these outlast a replica that is lost meanwhile
+                    self.set_queries(args[1])
+                else:
+                    self._channel.send(method, *args)
 
     def push_image(self, data: bytes) -> None:
-        unsent = self._outlet.unsent
-        ours = [m for m in unsent if m.method == "push_image" and m.arguments[0] == self._number]
-        if len(ours) >= _MOST_UNSENT_IMAGES or sum(len(m.arguments[1]) for m in ours) > _MOST_UNSENT_BYTES:
+        unsent = self._channel.unsent
+        ours = [args for method, args in unsent if method is Replica.push_image and args[0] == self._number]
+        if len(ours) >= _MOST_UNSENT_IMAGES or sum(len(args[1]) for args in ours) > _MOST_UNSENT_BYTES:
             stale = set(map(id, ours))
-            unsent[:] = [message for message in unsent if id(message) not in stale]
-        self._outlet.cast("push_image", self._number, data, next(self._images))
+            unsent[:] = [(method, args) for method, args in unsent if id(args) not in stale]
+        self._channel.send(Replica.push_image, self._number, data, next(self._indices))
 
     def set_queries(self, queries: object) -> None:
-        self._pending_queries = queries if self._outlet.is_cut else None
-        self._outlet.cast("set_queries", self._number, queries)
+        self._pending_queries = queries if self._channel.is_closed else None
+        self._channel.send(Replica.set_queries, self._number, queries)
 
     def flush(self) -> None:
-        self._outlet.cast("flush", self._number)
+        self._channel.send(Replica.flush, self._number)
 
     def report(self, error: InputError) -> None:
-        self._outlet.cast("report", self._number, error)  # by the replica, to keep its place among the events
+        """Reports an error by way of the replica, so that it keeps its place among the events."""
+        self._channel.send(Replica.report, self._number, error)
+
+    @property
+    def _channel(self) -> Channel[Replica]:
+        return self._held or self._link.channel
+
+    def _open(self, link: ReplicaLink) -> None:
+        self._link, link.inbox.sockets[self._number] = link, self.events
+        wanted = self.events.wants_tokens, self.events.wants_tracks
+        link.channel.send(Replica.open_socket, self._number, self._stream_id, *wanted)
+
+
+async def remote_preview(stream_id: str, link: ReplicaLink) -> AsyncGenerator[PreviewMessage, None]:
+    """Yields a stream's preview until the stream leaves this replica. Raises InputError."""
+    messages = link.inbox.previews[number := next(_numbers)] = asyncio.Queue()
+    link.channel.send(Replica.open_preview, number, stream_id)
+    try:
+        while (message := await messages.get()) is not None:
+            if isinstance(message, InputError):
+                raise message
+            yield message
+            link.channel.send(Replica.want_preview, number)
+    finally:
+        del link.inbox.previews[number]
+        link.channel.send(Replica.close, number)
 
 
 class RemoteCall:
     """A call that a replica answers. `choose` picks that replica, given the call's session."""
 
-    def __init__(self, choose: Callable[[str | None], tuple[ReplicaLink, Wire]]) -> None:
-        self._number, self._choose = next(numbers), choose
+    def __init__(self, choose: Callable[[str | None], ReplicaLink]) -> None:
+        self._number, self._choose = next(_numbers), choose
         self._output: asyncio.Queue[Event | InputError] = asyncio.Queue()
-        self._place: tuple[ReplicaLink, Wire] | None = None
+        self._link: ReplicaLink | None = None
 
     async def ask(
         self, parts: Sequence[Part], branch: Branch, model: str | None = None, session: str | None = None
     ) -> None:
-        link, wire = self._place = self._choose(session)
-        link.calls[self._number] = self._output
-        wire.cast("ask", self._number, parts, branch, model, session)
+        self._link = self._choose(session)
+        self._link.inbox.calls[self._number] = self._output
+        self._link.channel.send(Replica.ask, self._number, parts, branch, model, session)
 
     async def next_event(self) -> Event:
         if isinstance(output := await self._output.get(), InputError):
@@ -98,6 +118,6 @@ class RemoteCall:
         return output
 
     def close(self) -> None:
-        if self._place:
-            del self._place[0].calls[self._number]
-            self._place[1].cast("close", self._number)
+        if self._link:
+            del self._link.inbox.calls[self._number]
+            self._link.channel.send(Replica.close, self._number)

@@ -3,205 +3,158 @@
 import asyncio
 import gc
 import os
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import ExitStack, aclosing, suppress
+from typing import NoReturn
 
 import ray
 
-from engine import Branch, LoadError, Result
-from stream_service.app.backend import Health, LocalBackend
+from engine import Branch, Result
+from stream_service.app.backend import Health, LocalBackend, awaited
+from stream_service.app.memory import release_memory_after_removals
 from stream_service.app.models import Models
-from stream_service.app.node import Node
-from stream_service.clips.sink import ClipSink
-from stream_service.cluster.channel import Message, Wire
+from stream_service.app.node import Node, StreamState
+from stream_service.cluster.channel import Channel, Message
+from stream_service.cluster.inbox import FrontSink, Inbox
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, OpenAlert, PreviewMessage
 from stream_service.logs import log_as_a_service
 from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
-from stream_service.storage.alerts import Links
 from stream_service.streams.connection import Connection
 from stream_service.streams.listeners import Listeners
+from stream_service.tasks import Tasks
 
-_RELEASE_S = 30.0  # for the answer to a pushed frame, before its stream moves
+_HEARTBEAT_S = 0.5
 
 
 class Replica:
-    """The Ray actor. `relayed` names the types of event that the front's listeners want."""
+    """The Ray actor. The front gives each socket, preview and call a number, by which it closes them."""
 
-    def __init__(self, settings: Settings, front_node: str, bound: str, relayed: list[str]) -> None:
-        self._address = ray.util.get_node_ip_address()
-        self._settings, self._relayed = settings, relayed
-        self._media_host = bound if self._address == front_node else self._address
-        self._running: asyncio.Task[None] | None = None
-
-    async def begin(self) -> str:
-        """Starts the replica, and returns its machine's address."""
-        if self._running:  # the front gave it up and moved its streams, so Ray is to start it afresh
-            os._exit(1)
+    def __init__(self, settings: Settings, front_address: str, bound: str) -> None:
         log_as_a_service()
-        self._wire, self._sent_health = Wire(), Health()
-        self._models, listeners = Models(self._settings), Listeners()
-        listeners.subscribe("summary", partial(self._wire.cast, "note_summary"))
-        for event_type in self._relayed:
-            listeners.subscribe(event_type, partial(self._wire.cast, "note_event"))
-        node = self._models.node(self._media_host, _FrontSink(self._wire), listeners)
-        self._requests = _Requests(node, self._models, self._wire)
-        self._running = asyncio.create_task(self._run())
+        os.environ.pop("MALLOC_ARENA_MAX", None)  # `launch.py` sets it for this process, not for the models'
+        self._settings, self._address = settings, ray.util.get_node_ip_address()
+        self._media_host = bound if self._address == front_address else self._address
+        self._channel, self._tasks = Channel[Inbox](), Tasks()
+        self._closings: dict[int, ExitStack] = {}
+        self._sockets: dict[int, Connection] = {}
+        self._previews: dict[int, asyncio.Semaphore] = {}
+
+    # What the front calls through Ray
+
+    async def start(self, relayed: list[str], clips_closing_s: float) -> str:
+        """Makes the node, and returns its machine's address. The front gets the `relayed` types of event."""
+        self._models, self._sink = Models(self._settings), FrontSink(self._channel, clips_closing_s)
+        listeners = Listeners()
+        listeners.subscribe("summary", lambda summary: self._channel.send(Inbox.note_summary, summary))
+        for event_type in relayed:
+            listeners.subscribe(event_type, lambda event: self._channel.send(Inbox.publish, event))
+        self._node = self._models.node(self._media_host, self._sink, listeners)
+        self._backend = LocalBackend(self._node, self._models.default)
+        self._reported = Health()
+        self._tasks.start(release_memory_after_removals(lambda: (each.id for each in self._node.streams)))
         gc.freeze()
         return str(self._address)
 
-    async def put_messages(self, batch: list[Message]) -> None:
-        await self._wire.incoming(batch, self._requests)
+    async def run_models(self) -> NoReturn:
+        """Raises LoadError."""
+        await self._models.run()
 
-    async def take_messages(self) -> list[Message]:
-        batch = await self._wire.outgoing()
-        if self._sent_health != (health := self._requests.health()):
-            self._sent_health = health
-            batch.insert(0, Message("note_health", (health,)))
-        return batch
-
-    async def _run(self) -> None:
+    async def request(self, position: int, work: Callable[[Node], object]) -> tuple[object, int]:
+        """Runs `work` after the front's earlier messages. Returns its result or error, and our position."""
+        await self._channel.catch_up(position)
         try:
-            await self._models.run()
-        except LoadError as error:
-            self._wire.cast("note_failure", str(error))
+            result = await awaited(work(self._node))
+        except InputError as error:
+            result = error
+        await asyncio.sleep(0)  # so that the sockets' events that it caused come before its reply
+        return result, self._channel.position
 
+    async def put_messages(self, batch: list[Message]) -> None:
+        await self._channel.deliver(batch, self)
 
-class _FrontSink:
-    """An `AlertSink` that passes alerts to the front's."""
+    async def take_messages(self) -> tuple[list[Message], Health | None]:
+        """Returns the next batch, or an empty one as a heartbeat, and the models' health if it changed."""
+        batch = await self._channel.take(_HEARTBEAT_S)
+        former, self._reported = self._reported, self._backend.health()
+        return batch, None if self._reported == former else self._reported
 
-    retries, reads_source = True, False
+    # What the front sends through the channel
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-        self.clips: ClipSink | None = _FrontClips(wire)
+    def note_reply(self, ticket: int, result: object) -> None:
+        self._sink.note_reply(ticket, result)
 
-    def unended(self) -> list[OpenAlert]:
-        return []  # each stream's come with the stream, through `adopt`
+    def take_over(self, stream_id: str, state: StreamState) -> None:
+        self._node.take_over(stream_id, state)
 
-    async def hold(self, alert: AlertEvent, jpeg: bytes | None) -> None:
-        await self._wire.call("hold_alert", alert.copy(), jpeg)
+    def stop_streams(self) -> None:
+        self._node.streams.close()
 
-    async def reject(self, alert: AlertEvent) -> None:
-        await self._wire.call("reject_alert", alert.copy())
-
-    async def picture(self, alert_id: str) -> bytes | None:
-        jpeg: bytes | None = await self._wire.call("picture_of_alert", alert_id)
-        return jpeg
-
-    async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
-        links: Links = await self._wire.call("start_alert", alert.copy(), jpeg, cooldown_s)
-        return links
-
-    async def complete(self, alert: AlertEvent) -> None:
-        await self._wire.call("complete_alert", alert.copy())
-
-    async def end(self, alert: AlertEvent) -> None:
-        await self._wire.call("end_alert", alert)
-
-    def note_gap(self, alert_id: str, since: str | None) -> None:
-        self._wire.cast("note_gap", alert_id, since)
-
-
-class _FrontClips:
-    """A `ClipSink` that passes clips to the front's."""
-
-    closing_s = 0.0  # a replica is never closed; it ends with its process
-
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-
-    def expect(self, alert_id: str, within_s: float) -> None:
-        self._wire.cast("expect_clip", alert_id, within_s)
-
-    async def store(self, alert: AlertEvent, mp4: bytes | None) -> None:
-        await self._wire.call("store_clip", alert.copy(), mp4)
-
-
-class _Requests(LocalBackend):
-    """The methods that the front calls over the wire. It gives each socket, preview and call a number."""
-
-    def __init__(self, node: Node, models: Models, wire: Wire) -> None:
-        super().__init__(node, models.default)
-        self.adopt = node.monitor.adopt
-        self.adopt_counts, self.adopt_examples = node.counts.adopt, node.scheduler.teacher.adopt
-        self._wire = wire
-        self._tasks: dict[int, asyncio.Task[Any]] = {}
-        self._closings: dict[int, ExitStack] = {}
-        self._sockets: dict[int, Connection] = {}
-        self._previews: dict[int, AsyncGenerator[PreviewMessage, None]] = {}
-
-    async def release(self, stream_id: str) -> bool:
-        """Gives a stream and its open alerts up to another replica. Returns False if it must stay."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_RELEASE_S):
-                if await self._streams.release(stream_id, partial(self.adopt, stream_id, [])):
-                    await asyncio.sleep(0)  # its sockets' last events go before this reply
-                    return True
-        return False
-
-    async def open_socket(self, number: int, stream_id: str, tokens: bool, tracks: bool) -> None:
-        self._closings[number] = closing = ExitStack()
-        connection = self._sockets[number] = closing.enter_context(
-            self._streams.connect(stream_id, tokens=tokens, tracks=tracks, number=number)
-        )
-
+    def open_socket(self, number: int, stream_id: str, tokens: bool, tracks: bool) -> None:
         async def relay() -> None:
             async for event in connection.events:
                 if event["type"] != "alert":  # the front announces those, since it knows what is stored
-                    self._wire.cast("note_for_socket", number, event)
-            self._wire.cast("note_for_socket", number, None)
+                    self._channel.send(Inbox.to_socket, number, event)
+            self._channel.send(Inbox.to_socket, number, None)
 
-        self._tasks[number] = asyncio.create_task(relay())
+        closing = self._relay(number, relay())
+        connection = self._sockets[number] = closing.enter_context(
+            self._node.streams.connect(stream_id, tokens=tokens, tracks=tracks, number=number)
+        )
+        closing.callback(self._sockets.pop, number)
 
     def push_image(self, number: int, data: bytes, index: int) -> None:
-        if connection := self._sockets.get(number):
-            connection.push_image(data, index)
+        self._sockets[number].push_image(data, index)
 
     def set_queries(self, number: int, queries: object) -> None:
         try:
-            if connection := self._sockets.get(number):
-                connection.set_queries(queries)
+            self._sockets[number].set_queries(queries)
         except InputError as error:
             self.report(number, error)
 
     def flush(self, number: int) -> None:
-        if connection := self._sockets.get(number):
-            connection.flush()
+        self._sockets[number].flush()
 
     def report(self, number: int, error: InputError) -> None:
-        if connection := self._sockets.get(number):
-            connection.report(error)
-
-    async def next_preview(self, number: int, stream_id: str) -> PreviewMessage | None:
-        """Returns a preview's next message. They are fetched one at a time, so a slow viewer gets fewer."""
-        if number not in self._previews:
-            self._previews[number] = self.preview(stream_id)
-        self._tasks[number] = task = asyncio.ensure_future(anext(self._previews[number], None))
-        await asyncio.wait([task])
-        return None if task.cancelled() else task.result()
+        self._sockets[number].report(error)
 
     def ask(
         self, number: int, parts: Sequence[Part], branch: Branch, model: str | None, session: str | None
     ) -> None:
         async def relay() -> None:
             try:
-                with self.call() as call:
+                with self._backend.call() as call:
                     await call.ask(parts, branch, model, session)
                     while not isinstance(event := await call.next_event(), Result):
-                        self._wire.cast("note_for_call", number, event)
-                self._wire.cast("note_for_call", number, event)
+                        self._channel.send(Inbox.to_call, number, event)
+                self._channel.send(Inbox.to_call, number, event)
             except InputError as error:
-                self._wire.cast("note_for_call", number, error)
+                self._channel.send(Inbox.to_call, number, error)
 
-        self._tasks[number] = asyncio.create_task(relay())
+        self._relay(number, relay())
+
+    def open_preview(self, number: int, stream_id: str) -> None:
+        """Starts a preview that sends a message for each `want_preview`, so a slow viewer gets fewer."""
+        wanted = self._previews[number] = asyncio.Semaphore(0)
+
+        async def relay() -> None:
+            with suppress(InputError):  # the stream has just been removed
+                async with aclosing(self._node.streams.preview(stream_id)) as preview:
+                    async for message in preview:
+                        self._channel.send(Inbox.to_preview, number, message)
+                        await wanted.acquire()
+            self._channel.send(Inbox.to_preview, number, None)
+
+        self._relay(number, relay()).callback(self._previews.pop, number)
+
+    def want_preview(self, number: int) -> None:
+        self._previews[number].release()
 
     def close(self, number: int) -> None:
-        if task := self._tasks.pop(number, None):
-            task.cancel()
-        self._previews.pop(number, None)  # asyncio closes it
-        self._sockets.pop(number, None)
-        self._closings.pop(number, ExitStack()).close()
+        self._closings.pop(number).close()
+
+    def _relay(self, number: int, relay: Coroutine[None, None, None]) -> ExitStack:
+        """Runs `relay` until the front closes this number. Returns the stack that is closed then."""
+        closing = self._closings[number] = ExitStack()
+        closing.callback(self._tasks.start(relay).cancel)
+        return closing

@@ -46,7 +46,7 @@ class StreamManager:
         self._socket_numbers = count()
         self._is_closed = False
 
-    def put(self, stream_id: str, spec: StreamSpec, *, from_settings: bool = False) -> dict[str, Any]:
+    def put(self, stream_id: str, spec: StreamSpec, from_settings: bool = False) -> dict[str, Any]:
         """Makes or replaces a stream. A source and queries that did not change run on undisturbed."""
         former = self._streams[stream_id].config if stream_id in self._streams else StreamConfig()
         config = StreamConfig.of(spec, "settings" if from_settings else "api")

@@ -5,7 +5,6 @@ import pytest
 from stream_service.app.backend import Health
 from stream_service.cluster.backend import ClusterBackend
 from stream_service.cluster.launch import share_out
-from stream_service.cluster.channel import Wire
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 
@@ -19,28 +18,28 @@ async def test_new_streams_spread_while_a_replica_starts(second, expected):
     front.examples.by_stream = {}
     cluster = ClusterBackend([None, None], front, Limits())
     for link, health in zip(cluster._links, [READY, second], strict=True):
-        link.wire, link.health = Wire(), health
-        link.wire.call = AsyncMock(return_value={})
+        link.is_running, link.health = True, health
+        link.request = AsyncMock(return_value={})
     for name in "abcd":
         await cluster.put(name, None)
     assert [replica["streams"] for replica in cluster.replicas()] == expected
-    assert cluster._least_loaded()[0].health is READY  # for a call, or a stream that must move
+    assert cluster._least_loaded().health is READY  # for a call, or a stream that must move
 
 
 async def test_a_sessions_calls_keep_to_one_replica_unless_that_is_lost_or_crowded():
     cluster = ClusterBackend([None] * 3, Mock(), Limits())
     for link in cluster._links:
-        link.wire, link.health = Wire(), READY
+        link.is_running, link.health = True, READY
 
     def homes():
-        return [cluster._replica_for_call(str(session))[0] for session in range(99)]
+        return [cluster._replica_for_call(str(session)) for session in range(99)]
 
     before, (first, second, _) = homes(), cluster._links
-    first.calls = {0: None}
+    first.inbox.calls = {0: None}
     assert homes() == before and len(set(before)) == 3
-    first.calls, second.health = {0: None, 1: None}, RECOVERING
+    first.inbox.calls, second.health = {0: None, 1: None}, RECOVERING
     assert set(homes()) == {cluster._links[2]}
-    first.calls = {}
+    first.inbox.calls = {}
     assert all(new is old or old is second for old, new in zip(before, homes(), strict=True))
 
 
