@@ -45,7 +45,7 @@ def measure(server, processes, streams):
 
 def main():
     network.leave_all_but_loopback()
-    env = fake_models.RAY_ENV | {"FAKE_MODEL_S": "0"}
+    env = fake_models.ON_REPLICAS | {"FAKE_MODEL_S": "0"}
     with (
         TemporaryDirectory() as folder,
         serving(Path(folder, "log"), "--ray", "local", "--replicas", 1, fake=True, env=env) as server,

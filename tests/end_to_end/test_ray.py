@@ -1,21 +1,18 @@
-"""The service on a real Ray cluster of two nodes: the API's own tests, and then the loss of a node."""
+"""The service on a real Ray cluster of two nodes: the API's own tests, then losses, and last a stop."""
 
 import json
 import os
-import secrets
-import subprocess
-import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil
 import pytest
 
 from stream_service.client import Client, ClientError
-from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine, test_one_sender_at_a_time  # noqa: F401
+from tests.end_to_end import test_whip
+from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine  # noqa: F401
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_callers import test_openais_calls_reuse_only_their_own_callers_work  # noqa: F401
 from tests.stream_service.api.test_client import *  # noqa: F403
@@ -23,70 +20,65 @@ from tests.stream_service.api.test_costly_schemas import *  # noqa: F403
 from tests.stream_service.api.test_examples import *  # noqa: F403
 from tests.stream_service.api.test_existing_clients import *  # noqa: F403
 from tests.stream_service.api.test_guard import *  # noqa: F403
+from tests.stream_service.api.test_memory import check_memory
 from tests.stream_service.api.test_previews import *  # noqa: F403
 from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403
 from tests.stream_service.api.test_stream_edits import *  # noqa: F403
 from tests.support.cameras import MediaServer
 from tests.support.clips import played
+from tests.support.fake_models import ON_REPLICAS
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, write_clip
+from tests.support.ray_nodes import RAY_ENV, kill_tree, ray_node, replicas_on
 from tests.support.service import next_event, read_until, serving, set_queries
 from tests.support.waiting import PATIENCE_S, wait_for
 
 del test_both_clients_with_moondream  # noqa: F821 (it starts a service of its own)
 pytestmark = pytest.mark.peers
 
-RAY_ENV = {"RAY_USAGE_STATS_ENABLED": "0"}
-RAY_ENV |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
 ALWAYS = {"id": "q", "kind": "yes_no", "prompt": "Is it?", "alert": {"min_probability": 0}}
-
-
-def kill_tree(process):
-    for each in [process, *process.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            each.kill()
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """Its address, and the processes of its second node and its head."""
-    port, logs, nodes = free_port(), tmp_path_factory.mktemp("ray"), []
-    start = [
-        Path(sys.executable).with_name("ray"),
-        "start",
-        "--block",
-        "--num-cpus=1",
-        "--node-ip-address=127.0.0.1",
-    ]
-    start += ["--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"]
-    with ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))  # short, for its sockets
-        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"]
-        for name, flags in [("head", head), ("second", [f"--address=127.0.0.1:{port}"])]:
-            with (logs / name).open("w") as log:
-                node = psutil.Popen(
-                    [*start, *flags],
-                    stdout=log,
-                    stderr=subprocess.STDOUT,
-                    env=os.environ | RAY_ENV | {"PYTHONUNBUFFERED": "1"},
-                )
-            nodes.append(node)
-            stack.callback(node.wait)
-            stack.callback(lambda node=node: node.poll() is None and kill_tree(node))
-            wait_for(lambda: "runtime started" in (logs / name).read_text() or node.poll() is not None)  # noqa: B023
-            assert node.poll() is None, (logs / name).read_text()
-        yield f"127.0.0.1:{port}", *reversed(nodes)
+    port, logs = free_port(), tmp_path_factory.mktemp("ray")
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # short, for its sockets
+        flags = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"]
+        with (
+            ray_node(logs / "head", *flags) as head,
+            ray_node(logs / "second", f"--address=127.0.0.1:{port}") as second,
+        ):
+            yield f"127.0.0.1:{port}", second, head
 
 
 @pytest.fixture(scope="module")
-def server(cluster, tiny_model, tiny_detector, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("front")
-    (folder / "settings.yaml").write_text(SETTINGS)
-    flags = ["--config", folder / "settings.yaml", "--model", tiny_model, "--detector", tiny_detector]
-    with serving(folder / "log", *flags, "--device", "cpu", "--ray", cluster[0], env=RAY_ENV) as server:
+def serve(cluster, tmp_path_factory):
+    """Starts a service in place of the former, since each takes all the cluster's cores."""
+
+    def start(*flags, **options):
+        running.close()
+        log = tmp_path_factory.mktemp("front") / "log"
+        server = running.enter_context(serving(log, *flags, "--ray", cluster[0], **options))
         wait_for(lambda: states(server) == ["ready", "ready"])
-        yield server
+        return server
+
+    with ExitStack() as running:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def server(serve, tiny_model, tiny_detector, tmp_path_factory):
+    (settings := tmp_path_factory.mktemp("settings") / "settings.yaml").write_text(SETTINGS)
+    flags = ["--config", settings, "--model", tiny_model, "--detector", tiny_detector, "--device", "cpu"]
+    return serve(*flags, env=RAY_ENV)
+
+
+@pytest.fixture(scope="module")
+def fake_server(serve):
+    """Its replicas restart quickly. Tests of `server` must come before all of this one's."""
+    return serve(fake=True, env=RAY_ENV | ON_REPLICAS)
 
 
 def states(server):
@@ -94,7 +86,7 @@ def states(server):
 
 
 def replica_on(node):
-    (actor,) = (p for p in node.children(recursive=True) if p.name().startswith("ray::Replica"))
+    (actor,) = replicas_on(node)
     return actor
 
 
@@ -108,7 +100,12 @@ def test_replicas_and_their_engines_run_at_the_usual_priority(server, cluster):
         assert {process.nice() for process in [actor, *actor.children()]} == {os.nice(0)}
 
 
-def test_a_replica_makes_a_clip_and_the_front_stores_it(server):
+def test_one_sender_at_a_time(fake_server):
+    test_whip.test_one_sender_at_a_time(fake_server)
+
+
+def test_a_replica_makes_a_clip_and_the_front_stores_it(fake_server):
+    server = fake_server
     query = ALWAYS | {"alert": {"min_probability": 0, "clip": {"before_s": 1, "after_s": 0}}}
     with server.socket("filmed") as socket:
         set_queries(socket, query)
@@ -119,7 +116,9 @@ def test_a_replica_makes_a_clip_and_the_front_stores_it(server):
     wait_for(lambda: not open_alerts(server))
 
 
-def test_a_replica_tells_the_front_when_an_alerts_gap_is_over(server):
+def test_a_replica_tells_the_front_when_an_alerts_gap_is_over(fake_server):
+    server = fake_server
+
     def is_in_gap():
         (alert,) = server.http.get("/v1/alerts?stream=dark").json()["alerts"]
         return any(gap["end"] is None for gap in alert["gaps"])
@@ -136,7 +135,9 @@ def test_a_replica_tells_the_front_when_an_alerts_gap_is_over(server):
     wait_for(lambda: not open_alerts(server))
 
 
-def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_back(server, cluster):
+def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_back(fake_server, cluster):
+    server = fake_server
+
     def places():
         return sorted(str(server.stream(name).get("replica")) for name in clients)
 
@@ -147,7 +148,6 @@ def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_
             except ClientError as error:
                 assert error.code == "engine_failed" and not has_recovered
 
-    server.http.delete("/v1/streams/door")
     wait_for(lambda: server.http.get("/v1/streams").json() == {"streams": []})
     with ExitStack() as stack:
         clients = {name: stack.enter_context(Client(server.url, name, [ALWAYS])) for name in "abcd"}
@@ -168,9 +168,10 @@ def test_a_killed_replica_leaves_no_shared_memory_and_gets_its_share_of_streams_
     wait_for(lambda: not open_alerts(server))
 
 
-def test_tracks_and_counts_come_from_a_replica_and_outlive_it(server, cluster):
-    """The tiny detector boxes anything, so one detection and a pan are enough for crossings."""
-    texture = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+def test_tracks_and_counts_come_from_a_replica_and_outlive_it(fake_server, cluster):
+    """The fake detector boxes any bright image, so one detection and a pan are enough for crossings."""
+    server = fake_server
+    texture = np.random.default_rng(0).integers(40, 256, (30, 40, 3), np.uint8).repeat(4, 0).repeat(4, 1)
     query = {"id": "q", "kind": "detect", "prompt": "cat", "min_score": 0.01, "max_fps": 0.001}
     query |= {"line": [[0.7, 1], [0.7, 0]], "anchor": "center"}
     with server.put("gate", queries=[query]), Client(server.url, "gate", tracks=True) as client:
@@ -197,8 +198,9 @@ def open_alerts(server):
     return {a["id"] for a in server.http.get("/v1/alerts").json()["alerts"] if a["state"] == "started"}
 
 
-def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
+def test_streams_and_their_alerts_outlive_a_node(fake_server, cluster, tmp_path):
     """`-s` shows how long it took."""
+    server = fake_server
 
     def until_answered(name):
         """Its events, up to a result that came after any move."""
@@ -210,7 +212,6 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             sockets[name].send(encode(QUARTERS))
         return events + read_until(sockets[name], "result")
 
-    server.http.delete("/v1/streams/door")
     wait_for(lambda: server.http.get("/v1/streams").json() == {"streams": []})
     earlier = {alert["id"] for alert in server.http.get("/v1/alerts").json()["alerts"]}
     with MediaServer(tmp_path) as cameras, ExitStack() as stack:
@@ -266,3 +267,24 @@ def test_streams_and_their_alerts_outlive_a_node(server, cluster, tmp_path):
             assert (end["id"], end["state"]) == (alerts[name], "ended")
     stored = server.http.get("/v1/alerts").json()["alerts"]
     assert sorted(alert["id"] for alert in stored if alert["id"] not in earlier) == sorted(alerts.values())
+
+
+def test_a_replica_gives_a_removed_streams_memory_back(fake_server, cluster):
+    kill_tree(cluster[1])  # so that the stream goes to the head
+    wait_for(lambda: states(fake_server) == ["absent", "ready"])
+    check_memory(fake_server, lambda: replica_on(cluster[2]))
+
+
+def test_a_stop_finishes_clips_and_ends_no_alert(fake_server):
+    query = ALWAYS | {"alert": {"min_probability": 0, "clip": {"before_s": 1, "after_s": 30}}}
+    with fake_server.socket("stopped") as socket:
+        set_queries(socket, query)
+        socket.send(encode(QUARTERS, "JPEG"))
+        alert_id = next_event(socket, "alert")["id"]
+        fake_server.process.terminate()
+        assert fake_server.process.wait(PATIENCE_S) == 0
+    with serving(
+        fake_server.log.with_name("again"), "--data-dir", fake_server.log.parent / "vlmstream", fake=True
+    ) as again:
+        assert open_alerts(again) == {alert_id}
+        assert len(played(again.http.get(f"/v1/alerts/{alert_id}/clip").raise_for_status().content)) == 1

@@ -66,6 +66,8 @@ def _end(process):
 class MediaServer:
     """Anyone may publish. With a password, only the user `cam` may read."""
 
+    rtsp_host = "127.0.0.1"
+
     def __init__(self, folder, *, password=None, login="basic", transports=("tcp", "udp"), certificate=None):
         self._program = mediamtx()
         self.port, self.rtmp_port, rtp_port = free_port(), free_port(), free_port(socket.SOCK_DGRAM)
@@ -74,7 +76,7 @@ class MediaServer:
         reader = {"user": "cam", "pass": password} if password else {"user": "any"}
         settings = {
             **dict.fromkeys(["hls", "webrtc", "srt"], False),
-            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtspAddress": f"{self.rtsp_host}:{self.port}",
             "rtpAddress": f"127.0.0.1:{rtp_port}",
             "rtcpAddress": f"127.0.0.1:{rtp_port + 1}",
             "rtmpAddress": f"127.0.0.1:{self.rtmp_port}",
@@ -113,7 +115,7 @@ class MediaServer:
         assert self.process.poll() is None, self.log.read_text()
 
     def url(self, path="live", login=""):
-        return f"rtsp://{login}127.0.0.1:{self.port}/{path}"
+        return f"rtsp://{login}{self.rtsp_host}:{self.port}/{path}"
 
     def publish(self, clip, path="live", *, rtmp=False):
         def announcements():

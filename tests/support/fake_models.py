@@ -21,7 +21,12 @@ from engine.runners.registry import RUNNERS
 from tests.support.walkers import find_figures
 
 BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
-RAY_ENV = {"RAY_preload_python_modules": "tests.support.fake_replicas"}
+# With this in the command's environment, its replicas on Ray have these models too.
+ON_REPLICAS = {
+    "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(
+        {"runtime_env": {"worker_process_setup_hook": "tests.support.fake_models.install"}}
+    )
+}
 
 
 class FakeRunner:
@@ -123,9 +128,13 @@ def start_detector(config, on_progress):
     return FakeRunner(DetectorInfo(**_facts(config), min_score=0.1, classes=None))
 
 
+def install():
+    RUNNERS.update(engine=start_engine, detector=start_detector)
+
+
 if __name__ == "__main__":
     from stream_service.cli.main import main
     from tests.support import fake_models  # a child finds these functions by their module's name
 
-    RUNNERS.update(engine=fake_models.start_engine, detector=fake_models.start_detector)
+    fake_models.install()
     main()

@@ -70,7 +70,7 @@ class Client:
 
 
 @contextmanager
-def whip_client(picture, *, codec="VP8", audio=False):
+def whip_client(picture, *, codec="VP8", audio=False, host="127.0.0.1"):
     async def prepare():
         peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))
         if audio:
@@ -84,7 +84,7 @@ def whip_client(picture, *, codec="VP8", audio=False):
     def run(work):
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
-    listen_on("127.0.0.1")
+    listen_on(host)
     loop, camera, microphone = asyncio.new_event_loop(), Camera(picture), FastMicrophone()
     (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
     peer = run(prepare())
