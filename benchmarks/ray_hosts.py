@@ -140,6 +140,7 @@ def main():
             check_webrtc(server)
             check_cut_cable(server, node, check_camera(server, camera.url()))
             unfinished = start_camera(server, camera.url(), "stopped", after_s=30)
+            time.sleep(2)  # a camera's video reaches its node in half-second parts
         assert played((folder / "data" / "clips" / f"{unfinished['id']}.mp4").read_bytes())
         wait_for(lambda: not replicas_on(node))
         print("a stop finishes the clip that was under way, and ends the replica")

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack, aclosing, suppress
 from typing import NoReturn
@@ -33,6 +34,8 @@ class Replica:
     def __init__(self, settings: Settings, front_address: str, bound: str) -> None:
         log_as_a_service()
         os.environ.pop("MALLOC_ARENA_MAX", None)  # `launch.py` sets it for this process, not for the models'
+        # Or each child process, also a clip's, would import Ray's main module, and all of Ray with it.
+        vars(sys.modules["__main__"]).pop("__file__", None)
         self._settings, self._address = settings, ray.util.get_node_ip_address()
         self._media_host = bound if self._address == front_address else self._address
         self._channel, self._tasks = Channel[Inbox](), Tasks()

@@ -95,9 +95,10 @@ def test_health_names_the_replicas_way_of_running(server):
     assert (health["graphs"], health["fallbacks"]) == (False, []) and health["kernels"]
 
 
-def test_replicas_and_their_engines_run_at_the_usual_priority(server, cluster):
+def test_replicas_and_their_engines_run_at_the_usual_priority_and_engines_load_no_ray(server, cluster):
     for actor in map(replica_on, cluster[1:]):
         assert {process.nice() for process in [actor, *actor.children()]} == {os.nice(0)}
+        assert not any("_raylet" in part.path for child in actor.children() for part in child.memory_maps())
 
 
 def test_one_sender_at_a_time(fake_server):
