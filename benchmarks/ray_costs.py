@@ -1,6 +1,6 @@
 """What a pushed frame costs on Ray, with models that take no time: `python -m benchmarks.ray_costs`.
 
-It prints the median round trip, and the processor time of the front and of the replica for each frame.
+It prints the fastest and the median round trip, and the front's and the replica's processor time a frame.
 """
 
 import statistics
@@ -40,7 +40,8 @@ def measure(server, processes, streams):
         trips = list(map(round_trip, range(FRAMES // streams)))
         spent = [sum(process.cpu_times()[:2]) - s for process, s in zip(processes, before, strict=True)]
     front, replica = (1e3 * seconds / FRAMES for seconds in spent)
-    print(f"| {streams} | {1e3 * statistics.median(trips):.1f} | {front:.2f} | {replica:.2f} |", flush=True)
+    fastest, median = 1e3 * min(trips), 1e3 * statistics.median(trips)
+    print(f"| {streams} | {fastest:.1f} | {median:.1f} | {front:.2f} | {replica:.2f} |", flush=True)
 
 
 def main():
@@ -52,7 +53,7 @@ def main():
     ):
         front = psutil.Process(server.process.pid)
         (replica,) = (p for p in front.children(recursive=True) if p.name().startswith("ray::Replica"))
-        print("| Streams | Round trip, ms | Front, ms a frame | Replica, ms a frame |\n|---|---|---|---|")
+        print("| Streams | Fastest, ms | Median, ms | Front, ms | Replica, ms |\n|---|---|---|---|---|")
         for streams in (1, 8):
             measure(server, [front, replica], streams)
 

@@ -8,7 +8,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
 
-class Histogram:
+class BucketCounts:
     """Counts values into buckets with these upper bounds."""
 
     def __init__(self, bounds: Sequence[float]) -> None:

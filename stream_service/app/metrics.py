@@ -8,7 +8,7 @@ from functools import partial
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from engine.events import Result, Reuse, Usage
-from stream_service.app.histogram import Histogram
+from stream_service.app.histogram import BucketCounts
 from stream_service.app.polled_metrics import ProcessMetrics, StreamMetrics, counters
 from stream_service.events import AlertEvent, ErrorEvent
 from stream_service.ingest.pool import Ingest
@@ -47,8 +47,8 @@ class Metrics(LocalListener):
         self._processes = ProcessMetrics(by_label, lambda: [worker.pid for worker in ingest.workers])
         self._errors: Counter[str] = Counter()  # by code
         self._alerts: Counter[str] = Counter()  # by state
-        self._latency = {stage: Histogram(_SECONDS) for stage in _STAGES}
-        self._rows, self._images = Histogram(_SIZES), Histogram(_SIZES)
+        self._latency = {stage: BucketCounts(_SECONDS) for stage in _STAGES}
+        self._rows, self._images = BucketCounts(_SIZES), BucketCounts(_SIZES)
         self._totals = dict.fromkeys(_TOTALS, 0)
         self._busy = dict.fromkeys(by_label, 0.0)  # seconds
         self._kv_tokens = 0

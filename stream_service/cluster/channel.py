@@ -18,7 +18,7 @@ P = ParamSpec("P")
 Message = tuple[Callable[..., Awaitable[None] | None], tuple[Any, ...]]  # a method, and its arguments
 
 
-class Channel(Generic[Receiver]):
+class RpcChannel(Generic[Receiver]):
     """One side's end. A message is a method that runs on the other side's `Receiver`."""
 
     def __init__(self) -> None:

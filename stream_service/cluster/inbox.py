@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import engine
-from stream_service.cluster.channel import Channel
+from stream_service.cluster.channel import RpcChannel
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert, PreviewMessage, StreamEvent
 from stream_service.storage.alerts import Links
@@ -128,7 +128,7 @@ class FrontSink:
 
     retries, reads_source = True, False
 
-    def __init__(self, channel: Channel[Inbox], closing_s: float) -> None:
+    def __init__(self, channel: RpcChannel[Inbox], closing_s: float) -> None:
         self.clips, self.closing_s = self, closing_s
         self._channel, self._tickets = channel, count()
         self._replies: dict[int, asyncio.Future[Any]] = {}  # by ticket

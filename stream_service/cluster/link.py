@@ -11,7 +11,7 @@ from engine import LoadError
 from stream_service.app.backend import Health
 from stream_service.app.front import Front
 from stream_service.app.node import Node
-from stream_service.cluster.channel import Channel
+from stream_service.cluster.channel import RpcChannel
 from stream_service.cluster.inbox import LOST, Inbox
 from stream_service.cluster.replica import Replica
 from stream_service.errors import InputError
@@ -38,7 +38,7 @@ class ReplicaLink:
         self.address: str | None = None  # of its machine
         self.health = Health()
         self.is_running = False
-        self.channel = Channel[Replica]()
+        self.channel = RpcChannel[Replica]()
         self.inbox = Inbox(front, announce, on_removal, self._reply)
         self._front, self._lost = front, asyncio.Event()
 

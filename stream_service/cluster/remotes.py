@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import count
 
 from engine import Branch, Event
-from stream_service.cluster.channel import Channel
+from stream_service.cluster.channel import RpcChannel
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.replica import Replica
 from stream_service.errors import InputError
@@ -25,7 +25,7 @@ class RemoteSocket:
     def __init__(self, stream_id: str, link: ReplicaLink, *, tokens: bool, tracks: bool) -> None:
         self.events = Outbox(tokens=tokens, tracks=tracks)
         self._stream_id, self._number, self._indices = stream_id, next(_numbers), count()
-        self._held: Channel[Replica] | None = None
+        self._held: RpcChannel[Replica] | None = None
         self._pending_queries: object = None  # sent while it had no replica
         self._open(link)
 
@@ -42,7 +42,7 @@ class RemoteSocket:
     @contextmanager
     def holding(self) -> Iterator[None]:
         """Keeps what the client sends while its stream moves, and then sends it to the stream's replica."""
-        self._held = held = Channel[Replica]()
+        self._held = held = RpcChannel[Replica]()
         try:
             yield
         finally:
@@ -73,7 +73,7 @@ class RemoteSocket:
         self._channel.send(Replica.report, self._number, error)
 
     @property
-    def _channel(self) -> Channel[Replica]:
+    def _channel(self) -> RpcChannel[Replica]:
         return self._held or self._link.channel
 
     def _open(self, link: ReplicaLink) -> None:

@@ -15,7 +15,7 @@ from stream_service.app.backend import Health, LocalBackend, awaited
 from stream_service.app.memory import release_memory_after_removals
 from stream_service.app.models import Models
 from stream_service.app.node import Node, StreamState
-from stream_service.cluster.channel import Channel, Message
+from stream_service.cluster.channel import Message, RpcChannel
 from stream_service.cluster.inbox import FrontSink, Inbox
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
@@ -38,7 +38,7 @@ class Replica:
         vars(sys.modules["__main__"]).pop("__file__", None)
         self._settings, self._address = settings, ray.util.get_node_ip_address()
         self._media_host = bound if self._address == front_address else self._address
-        self._channel, self._tasks = Channel[Inbox](), Tasks()
+        self._channel, self._tasks = RpcChannel[Inbox](), Tasks()
         self._closings: dict[int, ExitStack] = {}
         self._sockets: dict[int, Connection] = {}
         self._previews: dict[int, asyncio.Semaphore] = {}

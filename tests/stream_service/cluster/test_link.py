@@ -8,7 +8,7 @@ import pytest
 from ray.exceptions import ActorDiedError
 
 from stream_service.app.front import Front
-from stream_service.cluster.channel import Channel
+from stream_service.cluster.channel import RpcChannel
 from stream_service.cluster.inbox import FrontSink
 from stream_service.cluster.link import ReplicaLink
 from stream_service.cluster.remotes import RemoteSocket
@@ -25,7 +25,7 @@ class Actor:
     """Its messages reach the front only when the test calls `flush`."""
 
     def __init__(self):
-        self.channel, self._batches = Channel(), asyncio.Queue()
+        self.channel, self._batches = RpcChannel(), asyncio.Queue()
         self.sink = FrontSink(self.channel, 0)
         self.start = SimpleNamespace(remote=lambda *_: asyncio.sleep(0, "node"))
         self.run_models = SimpleNamespace(remote=asyncio.Future)
