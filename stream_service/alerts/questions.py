@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Protocol
 
 from engine import Branch, Event, Result
-from stream_service.errors import InputError
+from stream_service.errors import BadQuery, InputError
 from stream_service.events import AlertEvent, Observation
 from stream_service.limits import Limits
-from stream_service.queries.answers import to_branch, to_value
+from stream_service.queries.answers import to_branch, to_value, whole_answer
 from stream_service.queries.refusals import check_wording
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
@@ -45,13 +45,6 @@ def stored_image(jpeg: bytes, crop: Crop | None = None) -> LocalImage:
 async def ask(call: Asker, jpeg: bytes, branch: Branch, model: str | None, crop: Crop | None = None) -> None:
     """Queues a question about a stored image, once its model has loaded. Raises InputError."""
     await call.ask([stored_image(jpeg, crop)], branch, model)
-
-
-async def answer(call: Asker) -> Result:
-    """Waits for a call's whole answer. Raises InputError."""
-    while not isinstance(event := await call.next_event(), Result):
-        pass
-    return event
 
 
 class SecondOpinion:
@@ -101,7 +94,7 @@ class Questioner:
             async with asyncio.timeout(_DESCRIBE_S):
                 with closing(self._new_call()) as call:
                     await ask(call, jpeg, to_branch(query, self._limits), rule.describe_model)
-                    return (await answer(call)).text
+                    return (await whole_answer(call.next_event)).text
         except (InputError, TimeoutError) as error:
             cause = str(error) or "no time"
             log.warning("%s: an alert goes without its description: %s", alert["stream"], cause)
@@ -117,7 +110,7 @@ class Questioner:
                         return await self._ask_verifier(opinion, jpeg, deadline if can_wait else None)
                     except InputError as error:
                         trouble = str(error)
-                        if error.code == "bad_query":  # it would refuse again
+                        if isinstance(error, BadQuery):  # it would refuse again
                             break
                     await asyncio.sleep(RETRY_S)
         log.warning(
@@ -142,7 +135,7 @@ class Questioner:
                 with _stopped(deadline) if deadline else nullcontext():
                     check_wording(opinion.query, await call.model_info(model))
                     await ask(call, jpeg, branch, model, opinion.crop)
-                return opinion.confirms(await answer(call))
+                return opinion.confirms(await whole_answer(call.next_event))
             except InputError:
                 raise
             except Exception:

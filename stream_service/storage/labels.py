@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stream_service.storage.sqlite_file import SqliteFile
 
-_PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with the start of its device's id, or with "-file"
+_PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with part of its device's id, or "-file" and a hash
 
 
 class StreamLabel(NamedTuple):
@@ -43,4 +43,4 @@ def _page_name(stream_id: str) -> str | None:
     """Returns what to call a stream that the web page made, or None for any other."""
     if not (found := _PAGE_STREAM.fullmatch(stream_id)):
         return None
-    return "Video file" if found[1] == "-file" else "Webcam"
+    return "Video file" if (found[1] or "").startswith("-file") else "Webcam"
