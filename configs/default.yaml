@@ -34,7 +34,7 @@ request_timeout_s: 20  # A request is dropped if its headers take longer, or its
 allowed_hosts: []      # Further host names by which the service may be reached, such as a proxy's.
 allowed_origins: []    # The origins of other web pages that may call the service.
 
-# docs/commands.md describes these limits.
+# docs/settings.md describes these limits.
 max_image_bytes: 33554432
 max_image_pixels: 64000000
 max_image_side: 32768

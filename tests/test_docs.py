@@ -1,12 +1,12 @@
-"""The manual's links, anchors and repository paths lead somewhere."""
+"""The manual's links, anchors and repository paths lead somewhere, and it lists every setting."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from stream_service.settings.model import Settings
+from tests.support.manual import PAGES, ROOT
+
 FOLDERS = (".ci", "benchmarks", "configs", "deploy", "docs", "engine", "stream_service", "tests", "web")
 
 
@@ -39,7 +39,7 @@ def missing_paths(page):
     return [path for path in paths if not (ROOT / path).exists()]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_a_pages_links_and_paths_exist(page):
     assert broken_links(page) == []
     assert missing_paths(page) == []
@@ -47,6 +47,11 @@ def test_a_pages_links_and_paths_exist(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+
+
+def test_the_tables_of_settings_name_each_setting_once():
+    first_cells = re.findall(r"^\| (`.*?) \|", prose(ROOT / "docs/settings.md"), re.M)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(Settings.model_fields)
 
 
 def test_the_checks_find_what_is_broken(tmp_path):
