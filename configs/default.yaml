@@ -58,9 +58,9 @@ max_request_values: 500000
 
 retention_days: 30     # An alert that has ended is deleted after this many days.
 history_mb: 200        # The most that the history of answers takes. 0 keeps none.
-retention_mb: 1000     # The oldest ended alerts are deleted when all alerts take more than this.
+retention_mb: 1000     # When all alerts take more than this, the streams with the most lose their oldest.
 examples_mb: 500       # A further example is refused when all examples take more than this. None is ever deleted.
-clips_mb: 2000         # The oldest clips are deleted when all clips take more than this. Their alerts stay.
+clips_mb: 2000         # The same for clips. Their alerts stay.
 webhooks: []           # Each has a url, and optionally a secret, headers and `on`; see home.yaml.
 notify: []             # Apprise URLs, such as ntfys://ntfy.sh/TOPIC, or mappings of url, streams and queries.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.
