@@ -34,7 +34,7 @@ request_timeout_s: 20  # A request is dropped if its headers take longer, or its
 allowed_hosts: []      # Further host names by which the service may be reached, such as a proxy's.
 allowed_origins: []    # The origins of other web pages that may call the service.
 
-# docs/commands.md describes these limits.
+# docs/settings.md describes these limits.
 max_image_bytes: 33554432
 max_image_pixels: 64000000
 max_image_side: 32768
@@ -58,9 +58,9 @@ max_request_values: 500000
 
 retention_days: 30     # An alert that has ended is deleted after this many days.
 history_mb: 200        # The most that the history of answers takes. 0 keeps none.
-retention_mb: 1000     # The oldest ended alerts are deleted when all alerts take more than this.
+retention_mb: 1000     # When all alerts take more than this, the streams with the most lose their oldest.
 examples_mb: 500       # A further example is refused when all examples take more than this. None is ever deleted.
-clips_mb: 2000         # The oldest clips are deleted when all clips take more than this. Their alerts stay.
+clips_mb: 2000         # The same for clips. Their alerts stay.
 webhooks: []           # Each has a url, and optionally a secret, headers and `on`; see home.yaml.
 notify: []             # Apprise URLs, such as ntfys://ntfy.sh/TOPIC, or mappings of url, streams and queries.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.
