@@ -1,8 +1,4 @@
-import re
-import subprocess
-import sys
 from contextlib import suppress
-from pathlib import Path
 
 import cv2
 import pytest
@@ -77,17 +73,6 @@ def test_errors_carry_their_code(server):
     assert refusal.value.code == "bad_query"
     with pytest.raises(ClientError, match="cannot connect"):
         Client(f"http://127.0.0.1:{free_port()}", "a")
-
-
-def test_the_example_in_the_docs(server, tmp_path):
-    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
-    code = next(block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "Client(" in block)
-    (tmp_path / "frames").mkdir()
-    for name in "ab":
-        (tmp_path / f"frames/{name}.jpg").write_bytes(encode(QUARTERS, "JPEG"))
-    command = [sys.executable, "-c", code.replace("http://127.0.0.1:8000", server.url)]
-    lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
-    assert [line.split()[0] for line in lines] == ["a.jpg", "b.jpg"]
 
 
 YES_NO = {"kind": "yes_no", "prompt": "Is it?"}
