@@ -7,10 +7,8 @@ import json
 import re
 import runpy
 import shlex
-import sqlite3
 import subprocess
 import threading
-from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -142,7 +140,7 @@ def test_requests_succeed(block, run_shell):
     run_shell(block.text)
 
 
-@each([block for block in written_in("python") if not is_erasing(block)])
+@each(written_in("python"))
 def test_programs_run(block, server, files, tiny_model, monkeypatch):
     if "Engine()" in block.text:
         config = engine.EngineConfig(model=tiny_model, eager=True, exact=True)
@@ -150,26 +148,21 @@ def test_programs_run(block, server, files, tiny_model, monkeypatch):
     run_program(block.text.replace(SERVICE, server.url), files, monkeypatch)
 
 
-def test_the_steps_erase_a_camera(server, run_shell, data, tmp_path, monkeypatch):
-    requests, program = filter(is_erasing, BLOCKS)
+def test_the_steps_erase_a_camera(server, run_shell, data):
+    def history():
+        return b"".join(file.read_bytes() for file in data.glob("results.sqlite3*"))
+
+    (requests,) = filter(is_erasing, BLOCKS)
     run_shell(f"curl {SERVICE}/v1/streams/door/queries/gate/examples -d '{{\"value\": true}}'")
     wait_for(lambda: server.http.get("/v1/streams/door/results").json()["results"])
     wait_for(lambda: list(data.glob("clips/*.mp4")))
-    assert list(data.glob("snapshots/*"))
+    assert list(data.glob("snapshots/*")) and b"gate open" in history()
 
     run_shell(requests.text)
     assert server.http.get("/v1/alerts").json()["alerts"] == []
     assert server.http.get("/v1/examples").json()["queries"] == []
     wait_for(lambda: [*data.glob("snapshots/*"), *data.glob("clips/*")] == [])
-
-    history = tmp_path / "results.sqlite3"  # a copy stands in for the file of a stopped service
-    with closing(sqlite3.connect(data / history.name)) as source, closing(sqlite3.connect(history)) as copy:
-        source.backup(copy)
-    assert b"gate open" in history.read_bytes()
-    run_program(program.text, tmp_path, monkeypatch)
-    assert b"gate open" not in history.read_bytes()
-    with closing(sqlite3.connect(history)) as erased:
-        assert erased.execute("SELECT 1 FROM changes UNION SELECT 1 FROM slots").fetchall() == []
+    assert b"gate open" not in history()
 
 
 def test_a_wrong_command_or_request_is_noticed(run_shell):

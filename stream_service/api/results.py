@@ -137,12 +137,17 @@ def result_routes(front: Front) -> APIRouter:
         await check_stream(stream_id)
         if asked.format == "json":
             return await json_reply(stream_id, _page, selection)
-        await recorder.file.select(
-            listing.find, replace(selection, limit=1)
-        )  # fails while a status can say so
+        # A fault of the file must show now, while the reply's status can still say so.
+        await recorder.file.select(listing.find, replace(selection, limit=1))
         name = "-".join(filter(None, (stream_id, asked.query)))
         headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
         return StreamingResponse(csv_chunks(selection, asked.limit), headers=headers, media_type="text/csv")
+
+    @router.delete("")
+    async def erase_results(stream_id: str) -> Response:
+        await check_stream(stream_id)
+        await recorder.erase(stream_id)
+        return Response(status_code=204)
 
     @router.get("/summary")
     async def summarize_results(stream_id: str, request: Request) -> Response:

@@ -1,4 +1,7 @@
-"""Posts chat completions to a server, and turns each way in which that fails into a `CallError`."""
+"""Posts chat completions to a server, and turns each way in which that fails into a `CallError`.
+
+The `openai` SDK is not used: it reads a reply of any size whole, and takes about twice the processor time.
+"""
 
 import asyncio
 import ipaddress

@@ -56,6 +56,16 @@ class ResultFile(SqliteFile):
     def rename(self, stream_id: str, new_id: str) -> None:
         self.commit(("UPDATE series SET stream = ? WHERE stream = ?", new_id, stream_id))
 
+    def erase(self, stream_id: str) -> None:
+        """Deletes a stream's history, and leaves no trace of it in the file or its log."""
+        of_stream = "series IN (SELECT id FROM series WHERE stream = ?)"
+        self.commit(
+            *((f"DELETE FROM {table} WHERE {of_stream}", stream_id) for table in ("changes", "slots")),
+            ("DELETE FROM series WHERE stream = ?", stream_id),
+        )
+        self.execute("VACUUM")  # earlier deletions left their rows in unused parts of pages
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def prune(self) -> None:
         """Deletes what is too old or too much."""
         if time.monotonic() >= self._expire_at:

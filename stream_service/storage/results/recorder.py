@@ -120,6 +120,12 @@ class ResultRecorder(Listener):
             with suppress(InputError):
                 await self.file.read(self.file.rename, stream_id, new_id)
 
+    async def erase(self, stream_id: str) -> None:
+        """Deletes a stream's history. Its present answers, if it runs, begin anew. Raises InputError."""
+        await self.flush()
+        await self.file.read(self.file.erase, stream_id)
+        self._repeat([series for series in self._present if series.stream == stream_id], _now())
+
     async def aclose(self) -> None:
         self._begin_gaps(list(self._present), self._follow_clock())
         if self._waiting:
