@@ -18,7 +18,7 @@ import typer.main
 
 import engine
 from stream_service.cli.main import app
-from stream_service.queries.spec import parse_stream
+from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.load import load_queries, load_settings
 from stream_service.settings.model import Settings
 from tests.support.manual import BLOCKS, ROOT

@@ -112,7 +112,7 @@ def test_adding_and_removing_a_camera(server, camera):
 
 def test_reloading_the_page(server, camera, tmp_path, pytestconfig):
     def one_round():
-        page.goto(server.url)
+        page.goto(f"{server.url}/#live")
         page.wait_for_function("() => document.querySelector('#transport').textContent.endsWith('WebRTC')")
         page.goto("about:blank")
 

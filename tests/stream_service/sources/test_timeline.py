@@ -13,7 +13,9 @@ from tests.support.pictures import flat, write_clip
 
 
 def times(path):
-    frames = follow(parse_source(str(path)), Limits(), threading.Event(), live=False, patient=True)
+    frames = follow(
+        parse_source(str(path)), Limits(), threading.Event(), live=False, retry_first_connection=True
+    )
     return [frame.pts for frame in frames]
 
 
