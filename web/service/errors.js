@@ -18,6 +18,8 @@ const REWORDED = [
   [/^the schema cannot be used: Unimplemented keys: \[(.*?)\]; /, "An answer cannot be held to $1. Instead, "],
   [/^the `\w+` of the query .* in a circle/, "These questions would wait for each other"],
   [/^each shows the model.*/, "A question about each object takes no crop and no earlier frames"],
+  [/^the query '[\w-]*': /, ""], // the page never shows a question's id
+  [/ask it in a query of the kind 'choice' or 'ask'/, "make it a Choice or an Ask"],
   [/^the source's URL is ambiguous.*/, "This address can be read in two ways. Put the login in its own fields, and write any other @ as %40"],
   [/^(?:the|a) source's URL/, "The address"],
 ];
