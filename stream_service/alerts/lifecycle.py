@@ -83,6 +83,7 @@ class Sight(NamedTuple):
     seen: Observation
     box: dict[str, Any] | None = None
     direction: Direction | None = None  # in which it has crossed a line
+    is_glimpse: bool = False  # the usual scene came since the last sight, so that time does not count
 
 
 @dataclass
@@ -172,6 +173,8 @@ class Alert:
         has_begun, moment = self.state is not AlertState.MET, sight.received.frame.moment
         if has_begun:
             self._note_answer(sight, is_met)
+        if sight.is_glimpse:
+            self.timer.pause()
         if is_met is None or not self._context.announcing.has_room(self._stream, self.subject.query):
             self.timer.pause()
         elif self.timer.flips(has_begun, is_met, moment):

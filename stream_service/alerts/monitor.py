@@ -78,11 +78,13 @@ class AlertMonitor(LocalListener):
                 alert.miss_answers()
 
     def on_answer(self, answer: LocalResult) -> None:
-        stream, query, received, event, _ = answer
+        stream, query, received, event, _, is_glimpse = answer
         if not (rule := query.alert) or rule.crossing:
             return
         if not query.each:
-            self._judge(stream, Subject(query.id), Sight(received, event), rule.is_met(event))
+            self._judge(
+                stream, Subject(query.id), Sight(received, event, is_glimpse=is_glimpse), rule.is_met(event)
+            )
             return
         for found in (each for each in event["value"] if each["frame"] == event["frame"]):
             seen = events.observation(stream.id, query, received.frame, found["value"], found["probability"])
@@ -93,7 +95,7 @@ class AlertMonitor(LocalListener):
         # A new query may be skipped before `on_stream`.
         if self._queries.get(answer.stream.id, {}).get(answer.query.id) is answer.query:
             for alert in self._alerts(answer.stream.id, answer.query.id):
-                alert.judge(Sight(answer.received, answer.event), is_met=False)
+                alert.judge(Sight(answer.received, answer.event, is_glimpse=answer.is_glimpse), is_met=False)
 
     def on_sighting(self, sighting: Sighting) -> None:
         stream, received = sighting.stream, sighting.received

@@ -27,6 +27,8 @@ _MOST_IMAGES = 32  # no call is submitted while unanswered ones hold this many i
 class CallQueue:
     """A lane's calls, first come first served. Together they get one stream's share of the model."""
 
+    lead = 0.0  # calls have no news
+
     def __init__(self, lane: Lane, on_result: Callable[[Result], None]) -> None:
         self.device_ms, self.last_ms = 0.0, math.inf
         self.lane, self._on_result = lane, on_result

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -17,6 +17,7 @@ from stream_service.limits import Limits
 from stream_service.queries.spec import Query
 from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
 from stream_service.scheduling.lane import Lane, Preparation
+from stream_service.scheduling.news import Look, Lookout, NewsQueue
 from stream_service.scheduling.outcomes import Outcomes
 from stream_service.scheduling.rounds import Rounds
 from stream_service.scheduling.standing import QueryRun, StandingQuery
@@ -30,6 +31,7 @@ from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
 
 _REPEAT_FAILURE_S = 5.0
+_LEAD, _USUAL_LEAD = 2.5, 1.5  # in turns: for news, and for a return to the usual scene
 _LAST_SERIAL, _IS_WANTED = attrgetter("last_serial"), attrgetter("is_wanted")
 _request_numbers = count()
 
@@ -43,6 +45,7 @@ class _CropState:
     view: TileView | None = None
     name: str | None = None  # the name under which the engine keeps this crop's patches
     last_serial: float = math.inf  # of the last frame that was submitted
+    lookout: Lookout | None = None
 
 
 class StreamDispatcher:
@@ -72,6 +75,7 @@ class StreamDispatcher:
         self._crops: dict[StandingQuery, _CropState] = {}
         self._scene = stream.scene
         self._has_siblings = False
+        self._has_put_news_first = False  # at its last credit, before a query that had waited longer
 
     def set_queries(self, queries: Sequence[Query], *, has_siblings: bool) -> None:
         """Replaces the queries. Unchanged ones keep running, and the others are cancelled.
@@ -103,6 +107,7 @@ class StreamDispatcher:
         if state.name:
             self.lane.link.forget(state.name)
         state.name = None
+        self._end_lookout(state)
 
     def _start_new_scene(self, scene: str) -> None:
         """Drops what was kept from before an outage."""
@@ -116,10 +121,18 @@ class StreamDispatcher:
         return len([standing for standing in self.standing if standing.run])
 
     @property
+    def lead(self) -> float:
+        lead = 0.0
+        for standing in self.standing:
+            if standing.has_news and not standing.run:
+                lead = max(lead, _USUAL_LEAD if standing.news and not standing.news.has_unusual else _LEAD)
+        return lead
+
+    @property
     def is_busy(self) -> bool:
         """Whether a query is running, or has yet to take the newest frame."""
         newest = self._stream.newest
-        return any(s.run or (newest and (s.awaits_examples or s.wants(newest))) for s in self.standing)
+        return any(s.run or (newest and (s.awaits_examples or s.next_frame(newest))) for s in self.standing)
 
     def offer(self) -> None:
         """Asks the lane for a credit, since the stream may have a new frame."""
@@ -127,6 +140,40 @@ class StreamDispatcher:
             if self._stream.newest:
                 self.offer_to_windows(self._stream.newest)
             self.lane.link.want()
+            self.lane.nominate(self)
+            self.lane.spend_credits()
+            if (newest := self._stream.newest) and not newest.frame.can_wait and self.lane.link.info:
+                self._look_for_news(newest)
+
+    def _look_for_news(self, newest: ReceivedFrame) -> None:
+        """Gives a crop a lookout while its queries pass over frames, and offers it the newest frame."""
+        moment = newest.frame.moment
+        for standing, state in self._crops.items():
+            if state.lookout and state.lookout.is_over(newest):
+                self._end_lookout(state)
+            if standing.looks_for_news and standing.has_waited_long(newest):
+                state.lookout = state.lookout or Lookout(
+                    state.crop, newest.sender, partial(self._on_look, state)
+                )
+                state.lookout.prolong(moment)
+            if state.lookout and standing.looks_for_news:
+                if standing.news is None:
+                    standing.news = NewsQueue()
+                state.lookout.offer(newest)
+
+    def _end_lookout(self, state: _CropState) -> None:
+        state.lookout = None
+        for standing, its_state in self._crops.items():
+            if its_state is state:
+                standing.news = None
+
+    def _on_look(self, state: _CropState, lookout: Lookout, look: Look) -> None:
+        if lookout is not state.lookout:
+            return
+        for standing, its_state in self._crops.items():
+            if its_state is state and standing.news is not None:
+                standing.news.note(look)
+        if self.lead:
             self.lane.nominate(self)
             self.lane.spend_credits()
 
@@ -151,14 +198,15 @@ class StreamDispatcher:
             if standing.run and standing.run.has_unsent:
                 self.lane.nominate(self)
                 return self._rounds.ask_next(standing.run)
-        if not (received := self._stream.newest):
+        if not (newest := self._stream.newest):
             return None
-        if self._scene != received.scene:
-            self._start_new_scene(received.scene)
-        due = [standing for standing in self.standing if standing.wants(received)]
-        if not due or self._skip_unaskable(due, received, info):
+        if self._scene != newest.scene:
+            self._start_new_scene(newest.scene)
+        due = {standing: frame for standing in self.standing if (frame := standing.next_frame(newest))}
+        if not due or self._skip_unaskable(due, newest, info):
             return None
-        first = min(due, key=_LAST_SERIAL)
+        first = self._first(due)
+        received, is_news = due[first], first.has_news
         if first.objects:
             self.lane.nominate(self)
             return self._rounds.start(first, received, info)
@@ -166,29 +214,41 @@ class StreamDispatcher:
         for standing in due:
             if standing is first or (
                 self._crops[standing] is state
+                and due[standing] is received
                 and not standing.objects
                 and standing.earlier(received) == earlier
             ):
                 standing.take(received)
-                standing.run = QueryRun(standing, received)
+                standing.run = QueryRun(standing, received, is_news=is_news)
                 runs.append(standing.run)
         if len(runs) < len(due):
             self.lane.nominate(self)
         started, lease = time.monotonic(), self.lane.link.lease()  # the tile may be done before the task runs
-        newest = FrameTile.of(received, self._view(state, info), lease)
+        self._stream.count_taken(received)
+        tile = FrameTile.of(received, self._view(state, info), lease)
         for run in runs:
             if run.standing.window:
-                run.standing.window.take(newest)
-        return self._submit_when_ready(runs, [*earlier, newest], lease, started)
+                run.standing.window.take(tile)
+        return self._submit_when_ready(runs, [*earlier, tile], lease, started)
 
-    def _skip_unaskable(self, due: list[StandingQuery], received: ReceivedFrame, info: ModelInfo) -> bool:
+    def _first(self, due: Collection[StandingQuery]) -> StandingQuery:
+        """Returns the query that has waited longest. One with news goes before it, but not twice in a row."""
+        first = min(due, key=_LAST_SERIAL)
+        with_news = [] if first.has_news or self._has_put_news_first else [s for s in due if s.has_news]
+        self._has_put_news_first = bool(with_news)
+        return min(with_news, key=_LAST_SERIAL) if with_news else first
+
+    def _skip_unaskable(
+        self, due: Collection[StandingQuery], received: ReceivedFrame, info: ModelInfo
+    ) -> bool:
         """Skips the queries that cannot be asked about this frame, and returns whether there were any.
 
         Those are the refused ones, and those whose window has no earlier frame yet.
         """
         passed = [s for s in due if s.refusal(info) or (s.window and not s.earlier(received))]
         for standing in passed:
-            standing.last_serial, standing.verdict, moment = received.serial, None, received.frame.moment
+            standing.move_to(received)
+            standing.verdict, moment = None, received.frame.moment
             if (cause := standing.refusal(info)) and abs(moment - standing.refused_at) >= _REPEAT_FAILURE_S:
                 standing.refused_at = moment
                 self._stream.publish_error(InputError("bad_query", cause), standing.query.id, received)
@@ -282,7 +342,9 @@ class StreamDispatcher:
         for index, run in enumerate(runs):
             run.branches = [(request.id, index)]
             callbacks.append(partial(self._on_output, run))
-        self.lane.submit(self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens)
+        self.lane.submit(
+            self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens, is_news=runs[0].is_news
+        )
 
     def _on_output(self, run: QueryRun, output: Event) -> None:
         stream, standing, frame = self._stream, run.standing, run.received.frame

@@ -1,13 +1,14 @@
 """A lane shares one model among streams and calls.
 
 The model gives a credit for each request that it can start. Each credit goes to the participant that has had
-the least device time.
+the least device time. A stream with news may go a few turns ahead, and is charged half for them. So however
+much news the others have, each participant keeps half of its share.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from engine import Branch, Cause, Event, Request, Result
 from engine.config import ModelInfo
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 Preparation = Coroutine[Any, Any, None]  # ends by submitting one request, or none
 
 _SMOOTHING = 0.1
+_NEWS_PRICE = 0.5  # the part of its device time that an answer to news is charged
 _CODES: dict[Cause | None, Code] = {Cause.REQUEST: "bad_query", Cause.ENGINE: "engine_failed"}
 
 
@@ -78,11 +80,24 @@ class Participant(Protocol):
     def running(self) -> int:
         """How many answers it is waiting for."""
 
+    @property
+    def lead(self) -> float:
+        """By how many usual requests it may go ahead of its turn, because it has news."""
+
     def take_credit(self, info: ModelInfo) -> Preparation | None:
         """Returns the work that prepares and submits its next request, or None if it has none."""
 
     def give_up(self, reason: str) -> None:
         """Fails its waiting work, because the model cannot be loaded."""
+
+
+class _Submitted(NamedTuple):
+    """A branch that awaits its answer."""
+
+    by: Participant
+    callback: Callable[[Event], None]
+    branches: int  # of its request
+    price: float
 
 
 class Lane:
@@ -94,9 +109,10 @@ class Lane:
         self._on_change = on_change
         self._candidates: FairQueue[Participant] = FairQueue()  # those that may have work
         self._preparing = Tasks()  # each holds a credit
-        self._submitted: dict[tuple[str, int], tuple[Participant, Callable[[Event], None]]] = {}
+        self._submitted: dict[tuple[str, int], _Submitted] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
         self._usual_ms = 1.0  # of an answer that used the device
+        self._request_ms = 0.0  # of a usual request, with all its answers
         self._changed = asyncio.Event()
         link.on_output = self._on_output
 
@@ -121,16 +137,19 @@ class Lane:
             participant.device_ms = max(participant.device_ms, self._fair_ms)
         # What is still running counts too, or a burst of long calls would take every credit.
         running_ms = running * min(self._usual_ms, participant.last_ms)
-        self._candidates.put(participant, participant.device_ms + running_ms)
+        self._candidates.put(participant, participant.device_ms + running_ms - self._lead_ms(participant))
 
-    def charge(self, participant: Participant, device_ms: float) -> None:
+    def _lead_ms(self, participant: Participant) -> float:
+        return participant.lead * self._request_ms
+
+    def charge(self, participant: Participant, device_ms: float, price: float = 1.0) -> None:
         """Advances a participant's clock for one answer.
 
         An answer that took no device time still took a credit, so it counts as a usual one. Otherwise still
         cameras would stay first in line for ever, and shut out those where something happens. It never counts
         as more than their own last answer, however long the others' answers are.
         """
-        participant.device_ms += device_ms or min(self._usual_ms, participant.last_ms)
+        participant.device_ms += price * (device_ms or min(self._usual_ms, participant.last_ms))
         if device_ms:
             participant.last_ms = device_ms
             self._usual_ms += _SMOOTHING * (device_ms - self._usual_ms)
@@ -143,8 +162,9 @@ class Lane:
             self._candidates.pop().give_up(self.link.failure)
         while self._candidates and self.link.info and self.link.credits > len(self._preparing):
             participant = self._candidates.pop()
+            lead_ms = self._lead_ms(participant)
             if preparation := participant.take_credit(self.link.info):
-                self._fair_ms = max(self._fair_ms, participant.device_ms)
+                self._fair_ms = max(self._fair_ms, participant.device_ms - lead_ms)
                 self._preparing.start(preparation).add_done_callback(self._prepared)
 
     def submit(
@@ -155,10 +175,13 @@ class Lane:
         *,
         lease: Lease | None = None,
         tokens: bool = True,
+        is_news: bool = False,
     ) -> None:
         """Sends a request to the model. Each branch's output goes to its callback."""
         for branch, callback in enumerate(callbacks):
-            self._submitted[request.id, branch] = (by, callback)
+            self._submitted[request.id, branch] = _Submitted(
+                by, callback, len(callbacks), _NEWS_PRICE if is_news else 1.0
+            )
         self.on_submit()
         self.link.submit(request, lease=lease, tokens=tokens)
 
@@ -180,10 +203,12 @@ class Lane:
         self._on_change()
         self._changed.set()
         for event in output:
-            participant, callback = self._submitted[event.request, event.branch]
+            participant, callback, branches, price = self._submitted[event.request, event.branch]
             if isinstance(event, Result):
                 del self._submitted[event.request, event.branch]
-                self.charge(participant, event.timing.device_ms)
+                self.charge(participant, device_ms := event.timing.device_ms, price)
+                if device_ms:
+                    self._request_ms += _SMOOTHING * (device_ms - self._request_ms / branches)
             try:
                 callback(event)
             except Exception:  # it must not cost the other answers of this tick, or end the service

@@ -98,9 +98,11 @@ class Outcomes:
             run.standing.taught.apply(event, output)
         if run.standing.is_named:
             is_yes = any(each["value"] for each in value) if query.each else bool(event["value"])
-            run.standing.verdict = QueryVerdict(run.received, is_yes)
+            run.standing.verdict = QueryVerdict(run.received, is_yes, run.standing.is_glimpse)
         stream.publish_result(event, run.received)
-        self._listeners.answer(LocalResult(stream, query, run.received, event, output))
+        self._listeners.answer(
+            LocalResult(stream, query, run.received, event, output, run.standing.is_glimpse)
+        )
 
     def end(self, run: QueryRun) -> None:
         run.standing.run = None

@@ -99,6 +99,10 @@ class StreamSchedule:
             query = standing.query
             standing.when, standing.each = link(standing.when, query.when), link(standing.each, query.each)
             standing.is_tracked, standing.is_named = name in tracked, name in named
+            if not standing.looks_for_news:
+                standing.news = None
+            if standing.when and not standing.takes_kept_frames:
+                standing.when.kept.clear()
             if not standing.is_named:
                 standing.verdict = None
             elif standing.verdict is None and not standing.run:  # it must answer the newest frame once more
@@ -126,29 +130,39 @@ class StreamSchedule:
         """Lets the queries and the tracks that were waiting for another query go on."""
         self._progressed.set()
         for standing, dispatcher in self._linked:
-            verdict = standing.when.named.verdict if standing.when else None
-            if (
-                standing.when
-                and verdict
-                and not (verdict.is_yes or standing.run or verdict is standing.when.used)
-            ):
-                standing.when.used = verdict
-                self._skip(standing, dispatcher.lane, verdict.received)
+            if standing.when:
+                self._follow(standing, standing.when, dispatcher.lane)
         for standing, dispatcher in self._linked:
-            if (newest := self._stream.newest) and standing.wants(newest):
+            if (newest := self._stream.newest) and standing.next_frame(newest):
                 dispatcher.offer()
         if self._is_tracking:
             self._tracking.resume()
 
-    def _skip(self, standing: StandingQuery, lane: Lane, received: ReceivedFrame) -> None:
-        stream, query = self._stream, standing.query
+    def _follow(self, standing: StandingQuery, when: Dependency, lane: Lane) -> None:
+        """Skips a query for each no of its `when`, once it has answered the frames before that."""
+        if standing.takes_kept_frames:
+            when.keep_verdict()
+        if standing.run:
+            return
+        while (newest := self._stream.newest) and (kept := standing.kept_verdict(newest)):
+            if kept.is_yes:
+                return
+            when.used = when.kept.popleft()
+            self._skip(standing, lane, kept)
+        if (verdict := when.named.verdict) and not (verdict.is_yes or verdict is when.used):
+            when.used = verdict
+            self._skip(standing, lane, verdict)
+
+    def _skip(self, standing: StandingQuery, lane: Lane, verdict: QueryVerdict) -> None:
+        stream, query, received = self._stream, standing.query, verdict.received
         if stream.newest and standing.last_serial > received.serial:  # its results must not go back in time
             received = stream.newest
         event = events.skipped(stream.id, query, received.frame)
         event["model"] = lane.name
-        standing.verdict = QueryVerdict(received, is_yes=False) if standing.is_named else None
+        standing.skipped_serial = received.serial
+        standing.verdict = verdict._replace(received=received) if standing.is_named else None
         if not standing.is_skipping:
             standing.is_skipping = True
             self._tracking.end_tracks(query.id)
             stream.publish_result(event, received)
-        self._listeners.skip(LocalResult(stream, query, received, event, _NO_OUTPUT))
+        self._listeners.skip(LocalResult(stream, query, received, event, _NO_OUTPUT, verdict.is_glimpse))

@@ -15,8 +15,9 @@ from engine.request import Pixels
 from stream_service.events import State
 from stream_service.sources.footage import Piece
 from stream_service.sources.motion import ENOUGH, Motion, MotionMeter
+from stream_service.sources.signature import Signature, SignatureMeter
 from stream_service.sources.threads import in_thread
-from stream_service.sources.views import JpegView, MotionView, TileView
+from stream_service.sources.views import JpegView, MotionView, SignatureView, TileView
 
 _MOST_KEPT_TILES = 4
 
@@ -39,6 +40,9 @@ class FrameImage(Protocol):
 
     def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
         """Measures the motion, in a thread. An image in another process uses a meter there instead."""
+
+    def signature(self, view: SignatureView, meter: SignatureMeter) -> asyncio.Future[Signature]:
+        """Takes the signature, in the same way as `motion`."""
 
     def keep(self) -> "FrameImage":
         """Returns an image that can still be read after newer frames, for as long as it is referred to."""
@@ -79,6 +83,9 @@ class LocalImage:
 
     def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
         return in_thread(lambda: meter.measure(self.pixels(ENOUGH), view.rotate))
+
+    def signature(self, view: SignatureView, meter: SignatureMeter) -> asyncio.Future[Signature]:
+        return in_thread(meter.measure, view, self.pixels)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles the image for a replica, without its lock and what it has loaded."""

@@ -7,7 +7,8 @@ from engine import Picture
 from engine.process.arena import Lease
 from stream_service.sources.frame import Frame, FrameImage
 from stream_service.sources.motion import Motion, MotionMeter
-from stream_service.sources.views import JpegView, MotionView, TileView
+from stream_service.sources.signature import Signature, SignatureMeter
+from stream_service.sources.views import JpegView, MotionView, SignatureView, TileView
 
 
 def rotated(frame: Frame, degrees: int) -> Frame:
@@ -29,6 +30,9 @@ class _RotatedImage:
 
     def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
         return self.original.motion(replace(view, rotate=self.degrees), meter)
+
+    def signature(self, view: SignatureView, meter: SignatureMeter) -> asyncio.Future[Signature]:
+        return self.original.signature(replace(view, rotate=self.degrees), meter)
 
     def keep(self) -> "_RotatedImage":
         return _RotatedImage(self.original.keep(), self.degrees)

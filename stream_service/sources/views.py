@@ -1,4 +1,4 @@
-"""The views of a frame's image: tiles for a model, a JPEG for a viewer, motion for a tracker."""
+"""The views of a frame's image: tiles for a model, a JPEG for a viewer, motion and a signature."""
 
 import io
 import math
@@ -41,6 +41,10 @@ class Crop(Document):
         height, width = pixels.shape[:2]
         return pixels[_span(self.y_min, self.y_max, height), _span(self.x_min, self.x_max, width)]
 
+    @property
+    def shorter_side(self) -> float:
+        return min(self.x_max - self.x_min, self.y_max - self.y_min)
+
 
 def _span(low: float, high: float, size: int) -> slice:
     """Returns the pixels between two fractions of a side, to the nearest pixel and at least one."""
@@ -74,7 +78,7 @@ class TileView:
     @property
     def enough(self) -> float:
         """The length of the whole frame's side, in pixels, beyond which the tiles gain no detail."""
-        return self.tiling.enough / min(self.crop.x_max - self.crop.x_min, self.crop.y_max - self.crop.y_min)
+        return self.tiling.enough / self.crop.shorter_side
 
     def make(self, pixels: Pixels) -> Picture:
         return self.tiling.cut(self.crop.cut(rotate_pixels(pixels, self.rotate)))
@@ -100,3 +104,12 @@ class MotionView:
     """How the whole frame has moved since the last one that was measured."""
 
     rotate: int = 0  # degrees clockwise
+
+
+@dataclass(frozen=True)
+class SignatureView:
+    """What is unusual in one crop of a frame, against the earlier frames that had the same view."""
+
+    crop: Crop
+    number: int  # a new one learns anew what is usual
+    rotate: int = 0  # degrees clockwise, before the crop

@@ -54,6 +54,7 @@ class LocalResult(NamedTuple):
     received: ReceivedFrame
     event: ResultEvent
     output: Result
+    is_glimpse: bool = False  # the usual scene came, unanswered, between the query's last frame and this one
 
 
 class Sighting(NamedTuple):

@@ -11,7 +11,7 @@ from stream_service.sources.views import JpegView, TileView
 class ReceivedFrame:
     """Makes each view of its frame once, however many queries and viewers ask for it."""
 
-    __slots__ = ("_jpegs", "_tiles", "frame", "is_bad", "kept_image", "scene", "sender", "serial")
+    __slots__ = ("_jpegs", "_tiles", "frame", "has_news", "is_bad", "kept_image", "scene", "sender", "serial")
 
     def __init__(self, frame: Frame, sender: object, serial: int, scene: str) -> None:
         self.frame = frame
@@ -19,6 +19,7 @@ class ReceivedFrame:
         self.serial = serial  # unlike the frame's index, it does not start again at a new connection
         self.scene = scene  # the stream's `scene` when this frame arrived
         self.is_bad = False  # its stream has found that it cannot be read
+        self.has_news = False  # for some query, which has kept it or taken it at once
         self.kept_image: FrameImage | None = None  # see `keep_image`
         self._tiles: dict[TileView, asyncio.Future[Picture]] = {}
         self._jpegs: dict[JpegView, asyncio.Future[bytes]] = {}

@@ -48,13 +48,14 @@ class Stream:
         self.reason: str | None = NOTHING_SENT
         self.is_removed = False
         self.sender: object = None  # a socket's outbox, or the task that reads a source or a WebRTC peer
-        self.newest: ReceivedFrame | None = None  # frames are never queued: a new one replaces this
+        self.newest: ReceivedFrame | None = None  # a new frame replaces it, though a query may keep it
         self.scene = uuid.uuid4().hex  # changes after an outage or a new `rotate`, to end all reuse
         self.lag_ms = 0.0
         self.counters = Counters()
         self.tap = Tap()
         self._on_event = on_event
         self._next_index = 0
+        self._taken_late = 0  # frames that were counted as skipped, and then taken
         self._latest: dict[str, ResultEvent] = {}  # by query
         self._tracks: dict[str, TracksEvent] = {}  # by query
         self._errors: dict[str, ErrorEvent] = {}  # by query, until the query is answered again
@@ -119,7 +120,9 @@ class Stream:
 
     def receive(self, frame: Frame, sender: object) -> None:
         """Makes this the newest frame."""
-        self.counters.frames_skipped += self.newest is not None and not self.newest.was_used
+        if self.newest and not self.newest.was_used:
+            self.counters.frames_skipped += not self._taken_late
+            self._taken_late = max(self._taken_late - 1, 0)
         self.newest = self.count(frame, sender)
         self.sender, self.lag_ms = sender, frame.lag_ms
         self.set_state("live", None)
@@ -132,6 +135,10 @@ class Stream:
         if self.config.rotate:
             frame = rotated(frame, self.config.rotate)
         return ReceivedFrame(frame, sender, self.counters.frames_received, self.scene)
+
+    def count_taken(self, received: ReceivedFrame) -> None:
+        """Notes that a query takes a kept frame. A counter cannot fall, so the next skip makes up for it."""
+        self._taken_late += received is not self.newest and not received.was_used
 
     def count_bad(self, index: int) -> None:
         """Counts a frame that was refused when it arrived."""
