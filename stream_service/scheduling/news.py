@@ -12,7 +12,7 @@ from stream_service.sources.signature import Signature, SignatureMeter
 from stream_service.sources.views import Crop, SignatureView
 from stream_service.streams.received import ReceivedFrame
 
-MOST_KEPT = 4  # for one query
+MOST_KEPT = 3  # for one query
 LONGEST_KEPT_S = 10.0
 _LOOK_S, _SLOWEST_LOOK_S = 0.1, 0.5  # between two signatures
 _CORE_SHARE = 0.03  # that one crop's signatures may take, with decoding. Large frames get fewer
@@ -80,6 +80,7 @@ class NewsQueue:
         self._latest: Look | None = None
         self._taken: Signature | None = None  # of the last frame that the query took, or of the nearest one
         self._taken_serial = -1
+        self._is_last_minor = False  # the last kept frame only lacks something, and is still unusual
 
     def __bool__(self) -> bool:
         return bool(self._looks)
@@ -101,10 +102,14 @@ class NewsQueue:
         if looks and not before.adds_to(now, _FADING):
             # The first signature stays, or the news could fade away step by step.
             looks[-1] = look if is_new else look._replace(signature=before)
+            self._is_last_minor &= not is_new
         elif is_new or before.adds_to(now):
-            if len(looks) == MOST_KEPT:
+            if looks and self._is_last_minor:
+                looks.pop()
+            elif len(looks) == MOST_KEPT:
                 del looks[min(range(MOST_KEPT), key=lambda place: looks[place].signature.places.max())]
             looks.append(look)
+            self._is_last_minor = not (is_new or now.is_usual)
         else:
             return
         look.received.has_news = True

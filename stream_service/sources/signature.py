@@ -1,7 +1,7 @@
 """A frame's signature: a coarse map of what is unusual in it, for its camera and crop.
 
-Each cell of a thumbnail has a usual colour and a usual spread, so leaves, rain and flicker soon stop counting.
-The map is so coarse that a thing which only moves changes it little, and one that comes or goes changes it much.
+Each cell of a thumbnail has a usual colour and spread, so leaves, rain and flicker soon stop counting. A
+thing that only moves changes the map little, and one that comes or goes changes it much.
 """
 
 import math
@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -24,20 +24,25 @@ Floats = NDArray[np.float32]
 _SIDE = 36  # cells along the shorter side of a 16:9 thumbnail
 _CELLS = 64 * _SIDE
 _LOG = np.log(np.arange(256, dtype=np.float32) + 24)  # exposure then adds to all levels alike
-_LEAST_CHANGE = 0.07  # in those logarithms; less is noise
+# Lightness, redness and blueness. Leaves and shadows vary the first, and hardly the others.
+_CHANNELS = np.array([[0.3, 0.5, 0.2], [1, -1, 0], [0, -1, 1]], np.float32)
+_LEAST_CHANGE = 0.06  # in those logarithms; less is noise
 _SPREADS = 4.0  # a cell is unusual this many usual spreads from its usual colour
 _RATE = 0.03  # at which the usual follows, for each frame
 _FIRST_FRAMES = 10  # only teach what is usual
 _LASTING_FRAMES = 30  # after these, a change is the usual
 _LEAST_LIGHT_JUMP = 0.25  # between two frames; less is the exposure
-_NEIGHBOURHOOD, _STEP = (17, 17), 4  # in cells: what one place of the map sums, and the distance to the next
-_LEAST_NEWS = 2.0  # unusual cells
-_GROWTH = 2.0  # a place has gained something if it has this many times its former unusual cells
-_NEWS_FRAMES, _NEWS_LAG = 50, 3  # the usual news is that of so many frames, each against the third before it
+_PLACE, _STEP = 9, 3  # in cells: the side of a place, and the distance to the next
+_NEARBY = np.ones((3, 3), np.uint8)  # the places from which a thing may have moved
+_LEAST_NEWS = 1.5  # unusual cells
+_GROWTH = 2.0  # a place has gained something if it has this many times the unusual cells that were nearby
+_NEWS_FRAMES, _NEWS_LAG = 100, 2  # nine in ten of so many frames, each against an earlier one, have no news
+_MARGIN = 2.5  # news is this many times what those nine gain
 
 
 class Signature(NamedTuple):
-    places: Floats  # the number of unusual cells around each place
+    places: Floats  # the number of unusual cells in each place
+    nearby: Floats  # the most that any place near it has
     least_news: float  # in such cells. It is higher on a camera where things come and go all the time
     cost_s: float = 0.0  # the processor time that it took, with decoding
 
@@ -49,11 +54,11 @@ class Signature(NamedTuple):
         """Returns whether this frame shows something that the other does not."""
         if self.places.shape != other.places.shape:
             return not self.is_usual
-        return _gain(self.places, other.places, growth) >= max(self.least_news, other.least_news)
+        return _gain(self.places, other.nearby, growth) >= max(self.least_news, other.least_news)
 
 
-def _gain(places: Floats, former: Floats, growth: float = _GROWTH) -> float:
-    return float((places - growth * former).max())
+def _gain(places: Floats, nearby: Floats, growth: float = _GROWTH) -> float:
+    return float((places - growth * nearby).max())
 
 
 class SignatureMeter:
@@ -70,14 +75,15 @@ class SignatureMeter:
         with self._lock:
             if self._usual is None or self._usual.shape != levels.shape:
                 self._usual = _Usual(levels)
-            return Signature(*self._usual.judge(levels), time.thread_time() - started)
+            return self._usual.judge(levels)._replace(cost_s=time.thread_time() - started)
 
 
 def _levels(pixels: Pixels) -> Floats:
-    """Returns the logarithms of a thumbnail: [3, rows, columns]."""
+    """Returns a thumbnail as [channels, rows, columns]."""
     scale = min(1.0, math.sqrt(_CELLS / (pixels.shape[0] * pixels.shape[1])))
     height, width = (max(round(side * scale), 1) for side in pixels.shape[:2])
-    return np.ascontiguousarray(cv2.LUT(shrink(pixels, height, width), _LOG).transpose(2, 0, 1), np.float32)
+    levels = cv2.transform(cv2.LUT(shrink(pixels, height, width), _LOG), _CHANNELS)
+    return np.ascontiguousarray(levels.transpose(2, 0, 1), np.float32)
 
 
 class _Usual:
@@ -85,27 +91,27 @@ class _Usual:
 
     def __init__(self, levels: Floats) -> None:
         self.shape = levels.shape
-        self._colours, self._previous = levels.copy(), levels
-        self._spreads = np.zeros(levels.shape[1:], np.float32)
-        self._ages = np.zeros(levels.shape[1:], np.float32)  # for how many frames each cell has been unusual
+        self._colours, self._previous, self._spreads = levels.copy(), levels, np.zeros_like(levels)
+        self._ages = np.zeros_like(levels[0])  # for how many frames each cell has been unusual
         self._frames = 0
         self._light = self._light_jump = 0.0
-        self._places: deque[Floats] = deque(maxlen=_NEWS_LAG)
-        self._gains: deque[float] = deque(maxlen=_NEWS_FRAMES)
+        self._nearby: deque[Floats] = deque(maxlen=_NEWS_LAG)
+        self._gains: deque[float] = deque([0.0] * (_NEWS_FRAMES // 2), maxlen=_NEWS_FRAMES)
 
-    def judge(self, levels: Floats) -> tuple[Floats, float]:
-        """Returns a signature's `places` and `least_news`, and learns from the frame."""
+    def judge(self, levels: Floats) -> Signature:
+        """Returns a thumbnail's signature, and learns from it."""
         self._frames += 1
         is_learning, rate = self._frames <= _FIRST_FRAMES, max(_RATE, 1 / self._frames)
         has_light_jumped = self._undo_exposure(levels, rate)
         difference = levels - self._colours
-        distance = np.abs(difference).max(0)
-        limit = _LEAST_CHANGE + _SPREADS * np.asarray(cv2.blur(self._spreads, (3, 3)), np.float32)
-        weights = np.clip(distance / limit - 1, 0, 0 if is_learning else 1)
+        distance = np.abs(difference)
+        spreads = cv2.blur(self._spreads.reshape(-1, self.shape[2]), (3, 3)).reshape(self.shape)
+        limit = _LEAST_CHANGE + _SPREADS * cast(Floats, spreads)
+        weights = np.clip((distance / limit).max(0) - 1, 0, 0 if is_learning else 1)
         is_unusual = weights > 0
 
         # Only what keeps changing widens a cell's spread, so someone who stands there is seen to leave.
-        movement = np.minimum(np.abs(levels - self._previous).max(0), limit)
+        movement = np.minimum(np.abs(levels - self._previous), limit)
         self._spreads += rate * (np.where(is_unusual, movement, distance) - self._spreads)
         self._ages = (self._ages + 1) * is_unusual
         self._colours += difference * np.where(is_unusual, self._ages >= _LASTING_FRAMES, np.float32(rate))
@@ -113,23 +119,22 @@ class _Usual:
 
         if has_light_jumped and not is_learning:
             weights[:] = 1
-        sums = cv2.boxFilter(weights, -1, _NEIGHBOURHOOD, normalize=False, borderType=cv2.BORDER_CONSTANT)
+        sums = cv2.boxFilter(weights, -1, (_PLACE, _PLACE), normalize=False, borderType=cv2.BORDER_CONSTANT)
         places = np.array(sums[::_STEP, ::_STEP], np.float32)
-        return places, self._least_news(places)
+        nearby = cast(Floats, cv2.dilate(places, _NEARBY))
+        return Signature(places, nearby, self._least_news(places, nearby))
 
     def _undo_exposure(self, levels: Floats, rate: float) -> bool:
         """Brings the levels to the usual exposure. Returns whether the light has changed all at once."""
         shifts = (levels[:, ::3, ::3] - self._colours[:, ::3, ::3]).reshape(3, -1)
         medians = np.sort(shifts)[:, shifts.shape[1] // 2]
         levels -= medians[:, None, None]
-        jump, self._light = abs(float(medians[1]) - self._light), float(medians[1])
+        jump, self._light = abs(float(medians[0]) - self._light), float(medians[0])
         has_jumped = jump > _LEAST_LIGHT_JUMP + _SPREADS * self._light_jump
         self._light_jump += rate * (jump - self._light_jump)
         return has_jumped
 
-    def _least_news(self, places: Floats) -> float:
-        if self._places:
-            self._gains.append(_gain(places, self._places[0]))
-        self._places.append(places)
-        usual = sorted(self._gains)[len(self._gains) * 3 // 4] if self._gains else 0.0
-        return _LEAST_NEWS + 2 * max(usual, 0.0)
+    def _least_news(self, places: Floats, nearby: Floats) -> float:
+        self._gains.append(_gain(places, self._nearby[0]) if self._nearby else 0.0)
+        self._nearby.append(nearby)
+        return max(_LEAST_NEWS, _MARGIN * sorted(self._gains)[len(self._gains) * 9 // 10])
