@@ -1,14 +1,15 @@
-"""Shared memory for pictures. The parent owns it, and a child reads or writes it."""
+"""Shared memory for pictures. The parent owns it, a model reads it, and an ingest worker may write it."""
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
+from mmap import mmap
 from multiprocessing.shared_memory import SharedMemory
 from typing import NamedTuple
 
 import numpy as np
 
+from engine.process.segments import Segment
 from engine.request import Grid, Picture, Pixels
 from engine.system import SHARED_MEMORY_CURE, reserve_shared_memory
 
@@ -32,16 +33,15 @@ class Buffer(NamedTuple):
     memory: str
     offset: int
 
-    def write(self, picture: Picture) -> "SharedPicture":
-        """Copies a picture into the buffer. A child calls this."""
-        _pixels(attach(self.memory), self.offset, picture.pixels.shape)[:] = picture.pixels
-        return SharedPicture(self, picture.pixels.shape, picture.grid)
+    def write(self, mapping: mmap, picture: Picture) -> "SharedPicture":
+        """Copies a picture into the buffer. A child calls this, with its mapping of the segment."""
+        _pixels(mapping, self.offset, picture.pixels.shape)[:] = picture.pixels
+        return SharedPicture(picture.pixels.shape, picture.grid)
 
 
 class SharedPicture(NamedTuple):
-    """Where a child has written a picture."""
+    """The form of a picture that a child has written into a buffer."""
 
-    buffer: Buffer
     shape: tuple[int, ...]
     grid: Grid | None
 
@@ -61,20 +61,20 @@ def describe(buffer: Buffer, picture: Picture) -> PlainPicture:
 def view(plain: PlainPicture) -> Picture:
     """Returns the picture that `describe` described, without copying it. A child calls this."""
     memory, offset, shape, key, grid, stream, live, moment = plain
-    pixels = _pixels(attach(memory), offset, shape)
+    pixels = _pixels(attach(memory).buf, offset, shape)
     return Picture(pixels, key, Grid(*grid) if grid else None, stream, live, moment)
 
 
 class Arena:
     """A pool of buffers of one size, which grows as they are needed.
 
-    `on_segment` gets each new segment's name, and must have the child `attach` it at once.
+    `on_segment` gets each new segment, and must remove its name or have a child `attach` it at once.
     """
 
-    def __init__(self, buffer_bytes: int, on_segment: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, buffer_bytes: int, on_segment: Callable[[Segment], None] = lambda _: None) -> None:
         self.free: list[Buffer] = []
         self._buffer_bytes, self._on_segment = buffer_bytes, on_segment
-        self._segments: dict[str, SharedMemory] = {}
+        self._segments: dict[str, Segment] = {}
         self._unreserved: list[Buffer] = []  # the rest of the newest segment, which takes no memory yet
         self._reserved = 0
         self._has_warned = False
@@ -99,40 +99,44 @@ class Arena:
         size = self._buffer_bytes
         if not self._unreserved:
             count = min(max(_SEGMENT_BYTES // size, 1), _MOST_BUFFERS)
-            memory = SharedMemory(create=True, size=size * count)
-            self._segments[memory.name] = memory
-            self._unreserved = [Buffer(memory.name, index * size) for index in reversed(range(count))]
-            self._on_segment(memory.name)
+            segment = Segment(size * count)
+            self._segments[segment.name] = segment
+            self._unreserved = [Buffer(segment.name, index * size) for index in reversed(range(count))]
+            self._on_segment(segment)
         name, offset = self._unreserved[-1]
-        reserve_shared_memory(self._segments[name], offset, size)
+        reserve_shared_memory(self._segments[name].memory, offset, size)
         self._reserved += 1
         return self._unreserved.pop()
 
     def close(self) -> None:
         """Lets go of the segments. One stays mapped while a lease refers to it: a thread may be copying."""
-        for memory in self._segments.values():
-            with suppress(FileNotFoundError):
-                memory.unlink()
+        for segment in self._segments.values():
+            segment.close()
         self._segments.clear()
 
 
 class Lease:
-    """A buffer that is taken before its picture exists, so that a thread can fill it off the event loop."""
+    """A buffer that is taken before its picture exists, so that a thread or a child can fill it."""
 
-    def __init__(self, arena: Arena, buffer: Buffer, memory: SharedMemory) -> None:
-        self.arena, self.buffer = arena, buffer
-        self.source: Pixels | None = None  # the pixels of which the buffer has a copy
-        self._memory = memory
+    def __init__(self, arena: Arena, buffer: Buffer, segment: Segment) -> None:
+        self.arena, self.buffer, self.segment = arena, buffer, segment
+        self.source: Pixels | None = None  # the pixels that the buffer has
+        self.has_only_copy = False  # its picture comes from `view`, so no one may keep that
         self._is_held = True
 
     def fill(self, picture: Picture) -> None:
         """Copies a picture into the buffer. Any thread may call this."""
-        _pixels(self._memory, self.buffer.offset, picture.pixels.shape)[:] = picture.pixels
+        self.buffer.write(self.segment.mapping, picture)
         self.source = picture.pixels
 
+    def view(self, shared: SharedPicture) -> Picture:
+        """Returns the picture that a child wrote, without copying it. It is valid until the lease ends."""
+        self.source = _pixels(self.segment.mapping, self.buffer.offset, shared.shape)
+        return Picture(self.source, grid=shared.grid)
+
     def read(self, shared: SharedPicture) -> Picture:
-        """Returns a copy of the picture that a child wrote into the buffer. Any thread may call this."""
-        return Picture(_pixels(self._memory, self.buffer.offset, shared.shape).copy(), grid=shared.grid)
+        """Returns a copy of the picture that a child wrote. Any thread may call this."""
+        return Picture(self.view(shared).pixels.copy(), grid=shared.grid)
 
     def hand_over(self) -> Buffer:
         """Returns the buffer, which the caller must then free."""
@@ -140,11 +144,11 @@ class Lease:
         return self.buffer
 
     def release(self) -> None:
-        """Frees the buffer, unless it was handed over. No thread may still be using it."""
+        """Frees the buffer, unless it was handed over. No thread or child may still be using it."""
         if self._is_held:
             self._is_held = False
             self.arena.free.append(self.buffer)
 
 
-def _pixels(memory: SharedMemory, offset: int, shape: tuple[int, ...]) -> Pixels:
-    return np.ndarray(shape, np.uint8, memory.buf, offset)
+def _pixels(memory: mmap | memoryview | None, offset: int, shape: tuple[int, ...]) -> Pixels:
+    return np.ndarray(shape, np.uint8, memory, offset)

@@ -132,7 +132,7 @@ class ModelProcess(Generic[Info]):
     def submit(self, request: Request, *, lease: Lease | None = None, tokens: bool = True) -> None:
         """Sends a request whose pictures come from `info.tiling`. The model must be ready and have a credit.
 
-        A picture that was copied into `lease` is not copied again. Without `tokens`, only results come back.
+        A picture that is in `lease` already is not copied again. Without `tokens`, only results come back.
         """
         if not (self._arena and self._writer):
             raise RuntimeError(f"the {self.config.runner} is not ready")
@@ -298,7 +298,7 @@ class ModelProcess(Generic[Info]):
         if not self.info:
             if self.has_been_ready:
                 log.info("%s is ready again", self.config.model)
-            self._arena = Arena(info.tiling.max_bytes, lambda name: self._send(Attach(name)))
+            self._arena = Arena(info.tiling.max_bytes, lambda segment: self._send(Attach(segment.name)))
         for sentence in info.fallbacks[len(self.info.fallbacks) if self.info else 0 :]:
             log.warning("%s", sentence)
         self.info, self.has_been_ready, self.failure = info, True, None

@@ -1,17 +1,18 @@
-"""The service's end of one ingest worker. It owns the shared memory in which tiles come back."""
+"""The service's end of one ingest worker."""
 
 import asyncio
 import logging
-import weakref
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from engine import Picture
 from engine.process.arena import Arena, Lease, SharedPicture
-from engine.process.messages import Attach
+from engine.process.segments import MappedSegments, Segment
 from engine.process.spawning import READ_BYTES, Decoder, encode, spawned
 from stream_service.errors import InputError
 from stream_service.ingest import messages as m
@@ -41,17 +42,17 @@ class WorkerLink:
         self.accepting = True
         self.feeds: dict[int, Callable[[Frame | m.Item], None]] = {}
         self.pid: int | None = None
-        self._newest: dict[int, int] = {}  # by feed, the serial of its newest frame
-        self._kept: set[tuple[int, int]] = (
-            set()
-        )  # the feeds and serials of older frames that the worker holds
+        self._held: dict[int, _HeldFrames] = {}  # by feed, and for a closed one until nothing is kept
         self._numbers = count()
         self._renderings: dict[int, _Rendering] = {}
-        self._arenas: dict[int, Arena] = {}  # by the size of their buffers
-        self._early = bytearray()  # sent before the process had started
+        self._arenas: dict[int, Arena] = {}  # for tiles that no model waits for, by the size of their buffers
+        self._mapped = MappedSegments(self._send)
+        self._unsent = bytearray()
+        self._is_handling = False  # the replies to what was read in one go are written in one go
         self._writer: asyncio.StreamWriter | None = None
         self._idle: asyncio.TimerHandle | None = None
         self.task = asyncio.create_task(self._run(limits, host))
+        self.task.add_done_callback(lambda _: self._mapped.close())
 
     async def run_feed(
         self, origin: Source | str, deliver: Deliver, tap: Tap, answer: Callable[[str], None] = lambda _: None
@@ -74,7 +75,7 @@ class WorkerLink:
 
         if self._idle:
             self._idle.cancel()
-        self.feeds[feed] = on_item
+        self.feeds[feed], self._held[feed] = on_item, (held := _HeldFrames())
         self._send(m.Open(feed, origin, is_tapped=tap.receiver is not None))
         tap.followers.add(follower := lambda is_tapped: self._send(m.SetTap(feed, is_tapped)))
         try:
@@ -82,8 +83,8 @@ class WorkerLink:
         finally:
             tap.followers.remove(follower)
             del self.feeds[feed]
-            self._newest.pop(feed, None)
-            self._send(m.Close(feed))
+            held.newest = 0
+            self._send(m.Close(feed, held.report()))
             if not self.feeds:
                 self._idle = loop.call_later(_IDLE_S, self.end)
 
@@ -95,47 +96,57 @@ class WorkerLink:
     def render(
         self, feed: int, serial: int, view: m.View, model_lease: Lease | None = None
     ) -> asyncio.Future[Any]:
-        """Asks the worker for a view of a frame. A tile is also copied into `model_lease`."""
-        made, lease = asyncio.get_running_loop().create_future(), None
-        if not (self.accepting and (self._newest.get(feed) == serial or (feed, serial) in self._kept)):
+        """Asks the worker for a view of a frame.
+
+        The worker writes a tile straight into `model_lease`, so hold that until the future is done.
+        """
+        made, held = asyncio.get_running_loop().create_future(), self._held.get(feed)
+        if not (self.accepting and held and (serial == held.newest or serial in held.kept)):
             made.set_exception(ImageLost())
             return made
-        if isinstance(view, TileView):
-            size = view.tiling.max_bytes
-            if size not in self._arenas:
-                self._arenas[size] = Arena(size, lambda name: self._send(Attach(name)))
-            lease = self._arenas[size].lease()
+        lease = (model_lease or self._lease(view.tiling.max_bytes)) if isinstance(view, TileView) else None
+        into = lease.buffer if lease and self._mapped.add(lease.segment) else None
+        if model_lease and into:
+            model_lease.has_only_copy = True
         ticket = next(self._numbers)
-        self._renderings[ticket] = _Rendering(made, lease, model_lease)
-        self._send(m.Render(feed, serial, ticket, view, lease.buffer if lease else None))
+        self._renderings[ticket] = _Rendering(made, lease, is_own=not model_lease)
+        self._send(m.Render(feed, serial, ticket, view, into))
         return made
+
+    def _lease(self, size: int) -> Lease | None:
+        if size not in self._arenas:
+            self._arenas[size] = Arena(size, Segment.unlink)
+        return self._arenas[size].lease()
 
     def keep(self, feed: int, serial: int) -> "_WorkerImage":
         """Returns a frame's image, which the worker holds for as long as it is referred to."""
-        image, loop = _WorkerImage(self, feed, serial), asyncio.get_running_loop()
-
-        def drop() -> None:
-            self._kept.remove((feed, serial))
-            self._send(m.Drop(feed, serial))
-
-        if self._newest.get(feed) == serial and (feed, serial) not in self._kept:
-            self._kept.add((feed, serial))
-            self._send(m.Keep(feed, serial))
-            weakref.finalize(image, lambda: loop.is_closed() or loop.call_soon_threadsafe(drop))
+        image, held = _WorkerImage(self, feed, serial), self._held.get(feed)
+        if held and (serial == held.newest or serial in held.kept):
+            return held.kept.setdefault(serial, image)
         return image
 
     def _send(self, message: m.ToWorker) -> None:
-        if self.accepting and not self._writer:
-            self._early += encode(message)
-        elif self.accepting and self._writer and not self._writer.is_closing():  # uvloop raises if it is
-            self._writer.write(encode(message))
+        if self.accepting:
+            self._unsent += encode(message)
+            if not self._is_handling:
+                self._flush()
+
+    def _flush(self) -> None:
+        if self._unsent and self._writer and not self._writer.is_closing():  # uvloop raises if it is
+            self._writer.write(bytes(self._unsent))
+            self._unsent.clear()
 
     async def _run(self, limits: Limits, host: str) -> None:
         reason = "its ingest worker was stopped"
         try:
-            async with spawned(worker.main, limits, host) as (process, reader, writer):
+            async with spawned(worker.main, self._mapped.childs_end, limits, host) as (
+                process,
+                reader,
+                writer,
+            ):
+                self._mapped.childs_end.close()
                 self.pid, self._writer = process.pid, writer
-                writer.write(self._early)
+                self._flush()
                 hung = await self._read_messages(reader)
                 self.accepting = False
             reason = f"its ingest worker {'hung' if hung else process.ending}"
@@ -146,7 +157,7 @@ class WorkerLink:
                 arena.close()
             for on_item in list(self.feeds.values()):
                 on_item(m.Ended(reason))
-            for rendering in self._renderings.values():
+            for rendering in self._renderings.values():  # only now can the worker write no more
                 rendering.settle(None, ImageLost())
             self._renderings.clear()
 
@@ -158,8 +169,11 @@ class WorkerLink:
             with suppress(ConnectionError):
                 while data := await reader.read(READ_BYTES):
                     silence.reset(SILENT_S)
+                    self._is_handling = True
                     for message in decoder.feed(data):
                         self._handle(message)
+                    self._is_handling = False
+                    self._flush()
 
         try:
             await first_to_end(read(), silence.run())
@@ -170,18 +184,48 @@ class WorkerLink:
     def _handle(self, message: m.FromWorker) -> None:
         match message:
             case m.Announce(feed, serial, fields) if feed in self.feeds:
-                self._newest[feed] = serial
-                self._send(m.Seen(feed, serial))
+                self._held[feed].newest = serial
+                self._send(m.Seen(feed, serial, self._held[feed].report()))
                 self.feeds[feed](Frame(image=_WorkerImage(self, feed, serial), **fields))
             case m.Update(feed, item) if feed in self.feeds:
                 self.feeds[feed](item)
             case m.Rendered(ticket, rendered, error):
-                rendering = self._renderings.pop(ticket)
-                if rendering.lease and isinstance(rendered, SharedPicture):
-                    copying = in_thread(_copy_out, rendering.lease, rendered, rendering.model_lease)
-                    copying.add_done_callback(rendering.copied)
-                else:
-                    rendering.settle(rendered, InputError("bad_frame", error) if error else None)
+                self._renderings.pop(ticket).finish(rendered, error)
+            case None:
+                self._free_unused()
+
+    def _free_unused(self) -> None:
+        """Frees a lost model's memory, and the frames that are no longer kept of feeds that send no more."""
+        self._mapped.remove_closed()
+        for feed, held in list(self._held.items()):
+            if held.has_stale_report:
+                self._send(m.Seen(feed, held.newest, held.report()))
+            if feed not in self.feeds and not held.reported:
+                del self._held[feed]
+
+
+class _HeldFrames:
+    """The serials of the frames that the worker holds for one feed.
+
+    The worker learns which are kept from the `Seen` of the next frame, before which it drops none.
+    """
+
+    def __init__(self) -> None:
+        self.newest = 0  # serials start at 1
+        self.kept: WeakValueDictionary[int, _WorkerImage] = WeakValueDictionary()
+        self.reported: tuple[int, ...] = ()
+        self._reported_at = 0.0
+
+    def report(self) -> tuple[int, ...]:
+        """Returns the kept serials, which the caller must send to the worker."""
+        self.reported, self._reported_at = tuple(self.kept), time.monotonic()
+        return self.reported
+
+    @property
+    def has_stale_report(self) -> bool:
+        """Whether the worker holds a frame in vain, and no new frame has come for a while to tell it so."""
+        is_quiet = time.monotonic() - self._reported_at > m.HEARTBEAT_S
+        return is_quiet and any(serial not in self.kept for serial in self.reported)
 
 
 class _Rendering(NamedTuple):
@@ -189,26 +233,27 @@ class _Rendering(NamedTuple):
 
     made: asyncio.Future[Any]
     lease: Lease | None  # where the worker writes a tile
-    model_lease: Lease | None  # where the model will read it
+    is_own: bool  # the lease is the link's, and not a model's
 
-    def copied(self, copying: asyncio.Future[Picture]) -> None:
+    def finish(self, rendered: object, error: str | None) -> None:
+        if not (self.lease and isinstance(rendered, SharedPicture)):
+            self.settle(rendered, InputError("bad_frame", error) if error else None)
+        elif self.is_own:
+            in_thread(self.lease.read, rendered).add_done_callback(self._copied)
+        else:
+            self.settle(self.lease.view(rendered), None)
+
+    def _copied(self, copying: asyncio.Future[Picture]) -> None:
         error = copying.exception()
         self.settle(None if error else copying.result(), error)
 
     def settle(self, result: object, error: BaseException | None) -> None:
-        if self.lease:
+        if self.lease and self.is_own:
             self.lease.release()
         if error and not self.made.done():
             self.made.set_exception(error)
         elif not self.made.done():
             self.made.set_result(result)
-
-
-def _copy_out(lease: Lease, shared: SharedPicture, model_lease: Lease | None) -> Picture:
-    tile = lease.read(shared)
-    if model_lease:
-        model_lease.fill(tile)
-    return tile
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The messages between the service and an ingest worker. A feed is one source or peer in a worker.
 
 Pixels stay in the worker until they are asked for. After it announces a frame, the worker announces no other
-until the service has sent `Seen`. So nothing queues up, and any frame that the service knows is still held.
+until the service has sent `Seen`. So nothing queues up, and the service's newest frame is always held.
+The worker holds an older frame for as long as each `Seen` names it as kept.
 """
 
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 from engine import Picture
 from engine.process.arena import Buffer, SharedPicture
-from engine.process.messages import Attach
+from engine.process.segments import Map, Unmap
 from stream_service.errors import Code
 from stream_service.sources.address import Source
 from stream_service.sources.footage import Piece
@@ -39,8 +40,11 @@ class SetTap:
 
 @dataclass(frozen=True)
 class Seen:
+    """Tells the worker which of a feed's frames the service may still ask for. It may follow `Close`."""
+
     feed: int
-    serial: int
+    serial: int  # of the newest
+    kept: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -53,22 +57,9 @@ class Render:
 
 
 @dataclass(frozen=True)
-class Keep:
-    """Tells the worker to hold a frame until `Drop`, even after its feed's end."""
-
-    feed: int
-    serial: int
-
-
-@dataclass(frozen=True)
-class Drop:
-    feed: int
-    serial: int
-
-
-@dataclass(frozen=True)
 class Close:
     feed: int
+    kept: tuple[int, ...]  # the frames that outlast the feed
 
 
 @dataclass(frozen=True)
@@ -118,5 +109,5 @@ class Rendered:
     error: str | None = None
 
 
-ToWorker = Attach | Open | SetTap | Seen | Render | Keep | Drop | Close
+ToWorker = Map | Unmap | Open | SetTap | Seen | Render | Close
 FromWorker = Announce | Update | Rendered | None  # None is a heartbeat

@@ -8,19 +8,19 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from mmap import mmap
 from typing import Any
 
 import cv2
 
-from engine.process.arena import attach
-from engine.process.messages import Attach
+from engine.process.segments import Map, Unmap
 from engine.process.spawning import READ_BYTES, Decoder, encode
 from stream_service.errors import InputError
 from stream_service.ingest import messages as m
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.footage import Piece
-from stream_service.sources.frame import Frame, FrameImage, Status
+from stream_service.sources.frame import Frame, FrameImage, LocalImage, Status
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.reader import follow
 from stream_service.sources.tap import Tap
@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 Send = Callable[[m.FromWorker], None]
 
 
-def main(connection: socket.socket, limits: Limits, host: str) -> None:
+def main(connection: socket.socket, descriptors: socket.socket, limits: Limits, host: str) -> None:
     cv2.setNumThreads(1)  # the streams already run in parallel
-    asyncio.run(_Worker(limits, host).serve(connection))
+    asyncio.run(_Worker(descriptors, limits, host).serve(connection))
 
 
 class _Feed:
@@ -95,10 +95,11 @@ class _Feed:
 
 
 class _Worker:
-    def __init__(self, limits: Limits, host: str) -> None:
-        self._limits, self._host = limits, host
+    def __init__(self, descriptors: socket.socket, limits: Limits, host: str) -> None:
+        self._descriptors, self._limits, self._host = descriptors, limits, host
+        self._segments: dict[str, mmap] = {}  # by name
         self._feeds: dict[int, _Feed] = {}
-        self._kept: dict[tuple[int, int], FrameImage] = {}  # by feed and serial
+        self._kept: dict[int, dict[int, FrameImage]] = {}  # by feed and serial, of closed feeds too
         self._peers = Tasks()  # a peer's task outlives its feed while the peer closes
 
     async def serve(self, connection: socket.socket) -> None:
@@ -128,37 +129,56 @@ class _Worker:
                     threading.Thread(target=self._read, args=(origin, feed, loop), daemon=True).start()
                 else:
                     feed.peer = self._peers.start(self._receive(origin, feed))
-            case Attach(name):
-                attach(name)
+            case Map(name):
+                self._segments[name] = message.open(self._descriptors)
+            case Unmap(name):
+                del self._segments[name]
             case m.SetTap(number, is_tapped):
                 self._feeds[number].set_tap(is_tapped)
-            case m.Seen(number, serial):
-                self._feeds[number].see(serial)
-            case m.Render(number, serial, _, view, _):
-                image = self._kept.get((number, serial)) or self._feeds[number].held[serial].image
-                making: asyncio.Future[Any]
-                if isinstance(view, MotionView):
-                    open_feed = self._feeds.get(number)  # a kept frame may have outlived its feed
-                    making = image.motion(view, open_feed.meter if open_feed else MotionMeter())
-                else:
-                    making = image.tile(view) if isinstance(view, TileView) else image.jpeg(view)
-                making.add_done_callback(partial(self._deliver, message))
-            case m.Keep(number, serial):
-                self._kept[number, serial] = self._feeds[number].held[serial].image.keep()
-            case m.Drop(number, serial):
-                del self._kept[number, serial]
-            case m.Close(number):
+            case m.Seen(number, serial, kept):
+                self._keep(number, kept)
+                if number in self._feeds:
+                    self._feeds[number].see(serial)
+            case m.Render():
+                self._render(message)
+            case m.Close(number, kept):
+                self._keep(number, kept)
                 feed = self._feeds.pop(number)
                 feed.stop.set()
                 feed.held.clear()
                 if feed.peer:
                     feed.peer.cancel()
 
-    def _deliver(self, render: m.Render, made: asyncio.Future[Any]) -> None:
+    def _keep(self, number: int, serials: tuple[int, ...]) -> None:
+        """Holds these frames of a feed, in place of those that were kept before."""
+        former = self._kept.pop(number, {})
+        if serials:
+            self._kept[number] = {
+                serial: former.get(serial) or self._feeds[number].held[serial].image.keep()
+                for serial in serials
+            }
+
+    def _render(self, render: m.Render) -> None:
+        feed, view = self._feeds.get(render.feed), render.view  # a kept frame may have outlived its feed
+        frame = feed.held.get(render.serial) if feed else None
+        image = frame.image if frame else self._kept[render.feed][render.serial]
+        making: asyncio.Future[Any]
+        if isinstance(view, MotionView):
+            making = image.motion(view, feed.meter if feed else MotionMeter())
+        elif isinstance(view, TileView):
+            if isinstance(image, LocalImage):
+                image.keep_tiles()  # the service has no copy of a model's tile, so a later query asks again
+            making = image.tile(view)
+        else:
+            making = image.jpeg(view)
+        mapping = self._segments[render.into.memory] if render.into else None  # now, since `Unmap` may follow
+        making.add_done_callback(partial(self._deliver, render, mapping))
+
+    def _deliver(self, render: m.Render, mapping: mmap | None, made: asyncio.Future[Any]) -> None:
         if error := made.exception():
             self._send(m.Rendered(render.ticket, error=str(error) or type(error).__name__))
-        elif render.into:
-            self._send(m.Rendered(render.ticket, render.into.write(made.result())))
+        elif render.into and mapping:
+            self._send(m.Rendered(render.ticket, render.into.write(mapping, made.result())))
         else:
             self._send(m.Rendered(render.ticket, made.result()))
 

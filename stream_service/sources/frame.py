@@ -32,7 +32,10 @@ class FrameImage(Protocol):
     """
 
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[engine.Picture]:
-        """Makes a model's tile in a thread, and copies it into `lease`."""
+        """Makes a model's tile in a thread, and puts it into `lease`.
+
+        Another process makes no other copy. It sets `lease.has_only_copy`, and the tile ends with the lease.
+        """
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
         """Encodes the image for a viewer, in a thread."""
