@@ -174,7 +174,8 @@ class StreamDispatcher:
                 runs.append(standing.run)
         if len(runs) < len(due):
             self.lane.nominate(self)
-        started, lease = time.monotonic(), self.lane.link.lease()  # the tile may be done before the task runs
+        started = time.monotonic()  # the tile may be done before the task runs
+        lease = None if state.has_window else self.lane.link.lease()  # a window's tile outlasts a lease
         newest = FrameTile.of(received, self._view(state, info), lease)
         for run in runs:
             if run.standing.window:

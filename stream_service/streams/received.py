@@ -11,7 +11,7 @@ from stream_service.sources.views import JpegView, TileView
 class ReceivedFrame:
     """Makes each view of its frame once, however many queries and viewers ask for it."""
 
-    __slots__ = ("_jpegs", "_tiles", "frame", "is_bad", "kept_image", "scene", "sender", "serial")
+    __slots__ = ("_jpegs", "_tiles", "frame", "is_bad", "kept_image", "scene", "sender", "serial", "was_used")
 
     def __init__(self, frame: Frame, sender: object, serial: int, scene: str) -> None:
         self.frame = frame
@@ -19,18 +19,17 @@ class ReceivedFrame:
         self.serial = serial  # unlike the frame's index, it does not start again at a new connection
         self.scene = scene  # the stream's `scene` when this frame arrived
         self.is_bad = False  # its stream has found that it cannot be read
+        self.was_used = False  # a tile has been asked for
         self.kept_image: FrameImage | None = None  # see `keep_image`
         self._tiles: dict[TileView, asyncio.Future[Picture]] = {}
         self._jpegs: dict[JpegView, asyncio.Future[bytes]] = {}
 
-    @property
-    def was_used(self) -> bool:
-        return bool(self._tiles)
-
     def tile(self, view: TileView, lease: Lease | None = None) -> asyncio.Future[Picture]:
         """Returns the tile that a model sees. It is written to `lease` only if this call has to make it."""
         if (making := self._tiles.get(view)) is None:
-            making = self._tiles[view] = self.frame.image.tile(view, lease)
+            making, self.was_used = self.frame.image.tile(view, lease), True
+            if not (lease and lease.has_only_copy):  # that buffer will hold other tiles
+                self._tiles[view] = making
         return making
 
     async def jpeg(self, view: JpegView) -> bytes:
