@@ -38,7 +38,7 @@ class Segment:
 def _map(name: str, size: int, descriptor: int) -> mmap:
     """Returns a mapping that arrays keep alive. That of a `SharedMemory` would be closed under them."""
     if descriptor == _NO_DESCRIPTOR:
-        return mmap(descriptor, size, tagname=name)  # type: ignore[call-arg]
+        return mmap(descriptor, size, tagname=name)  # type: ignore[call-arg, unused-ignore]
     return mmap(descriptor, size)
 
 
@@ -54,7 +54,7 @@ class Map:
         """Returns the mapping. The child calls this, once."""
         if not self.has_descriptor:
             return _map(self.name, self.size, _NO_DESCRIPTOR)
-        _, (descriptor,), _, _ = socket.recv_fds(descriptors, 1, 1)
+        _, (descriptor,), _, _ = socket.recv_fds(descriptors, 1, 1)  # type: ignore[attr-defined, unused-ignore]
         try:
             return _map(self.name, self.size, descriptor)
         finally:
@@ -80,7 +80,7 @@ class MappedSegments:
         if segment not in self._segments:
             if has_descriptor := segment.descriptor != _NO_DESCRIPTOR:
                 try:
-                    socket.send_fds(self._descriptors, [b"\0"], [segment.descriptor])
+                    socket.send_fds(self._descriptors, [b"\0"], [segment.descriptor])  # type: ignore[attr-defined, unused-ignore]
                 except OSError:
                     return False
             self._segments.add(segment)

@@ -1,4 +1,5 @@
 import asyncio
+import os
 from contextlib import aclosing, closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -67,7 +68,7 @@ async def test_a_tile_is_written_into_the_models_memory_and_not_read_from_there_
         return Path(f"/proc/{camera.worker.pid}/maps").read_text()
 
     names = [message.name for message in camera.sent if isinstance(message, m.Map)]
-    assert len(names) == 2 and not any(Path("/dev/shm", name).exists() for name in names)
+    assert len(names) == 2 and not set(names) & set(os.listdir("/dev/shm"))  # noqa: PTH208
     assert lease.segment.name in mapped()
     camera.arena.close()  # as when the model dies
     await until(lambda: lease.segment.name not in mapped())
