@@ -1,6 +1,7 @@
 import asyncio
 import os
 from contextlib import aclosing, closing
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -110,3 +111,14 @@ async def test_frames_are_kept_and_dropped_with_no_messages_of_their_own(camera)
     assert all(shows(tile, frame) for tile, frame in zip(tiles, frames[1:], strict=True))
     kept.clear()
     await until(lambda: getattr(camera.sent[-1], "kept", None) == ())
+
+
+async def test_a_windows_earlier_frame_is_not_overwritten_by_later_tiles(camera, engine, connect):
+    engine.lease, sender, frames = camera.arena.lease, connect("a", "q", frames=2), []
+    for _ in range(3):
+        frames.append(await camera.next_frame())
+        sender.push(replace(frames[-1], received=len(frames) / 100))  # so close that each replaces the last
+        if len(frames) > 1:
+            await until(lambda: engine.running)
+            assert all(map(shows, engine.pictures[-1], frames[-2:]))
+            engine.answer()
