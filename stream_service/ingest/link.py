@@ -21,9 +21,10 @@ from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, ImageLost, Status
 from stream_service.sources.motion import Motion, MotionMeter
+from stream_service.sources.signature import Signature, SignatureMeter
 from stream_service.sources.tap import Tap
 from stream_service.sources.threads import in_thread
-from stream_service.sources.views import JpegView, MotionView, TileView
+from stream_service.sources.views import JpegView, MotionView, SignatureView, TileView
 from stream_service.tasks import SilenceTimer, first_to_end
 
 log = logging.getLogger(__name__)
@@ -271,6 +272,9 @@ class _WorkerImage:
         return self.link.render(self.feed, self.serial, view)
 
     def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
+        return self.link.render(self.feed, self.serial, view)
+
+    def signature(self, view: SignatureView, meter: SignatureMeter) -> asyncio.Future[Signature]:
         return self.link.render(self.feed, self.serial, view)
 
     def keep(self) -> "_WorkerImage":

@@ -16,11 +16,12 @@ from stream_service.sources.address import Source
 from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Status
 from stream_service.sources.motion import Motion
-from stream_service.sources.views import JpegView, MotionView, TileView
+from stream_service.sources.signature import Signature
+from stream_service.sources.views import JpegView, MotionView, SignatureView, TileView
 
 HEARTBEAT_S = 1.0
 FOOTAGE_EACH_S = 0.5
-View = TileView | JpegView | MotionView
+View = TileView | JpegView | MotionView | SignatureView
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Update:
 @dataclass(frozen=True)
 class Rendered:
     ticket: int
-    made: bytes | SharedPicture | Picture | Motion = b""
+    made: bytes | SharedPicture | Picture | Motion | Signature = b""
     error: str | None = None
 
 

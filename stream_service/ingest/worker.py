@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from mmap import mmap
 from typing import Any
 
@@ -23,12 +23,15 @@ from stream_service.sources.footage import Piece
 from stream_service.sources.frame import Frame, FrameImage, LocalImage, Status
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.reader import follow
+from stream_service.sources.signature import SignatureMeter
 from stream_service.sources.tap import Tap
-from stream_service.sources.views import MotionView, TileView
+from stream_service.sources.views import MotionView, SignatureView, TileView
 from stream_service.tasks import Tasks
 
 log = logging.getLogger(__name__)
 Send = Callable[[m.FromWorker], None]
+
+_MOST_SIGNATURE_METERS = 64  # of one feed, which needs one for each crop and model
 
 
 def main(connection: socket.socket, descriptors: socket.socket, limits: Limits, host: str) -> None:
@@ -42,6 +45,7 @@ class _Feed:
     def __init__(self, number: int, send: Send) -> None:
         self.held: dict[int, Frame] = {}  # by serial: the service's newest, and those on their way to it
         self.meter = MotionMeter()
+        self.signature_meter = lru_cache(_MOST_SIGNATURE_METERS)(lambda _view: SignatureMeter())
         self.stop = threading.Event()
         self.peer: asyncio.Task[None] | None = None
         self._number, self._send = number, send
@@ -165,6 +169,8 @@ class _Worker:
         making: asyncio.Future[Any]
         if isinstance(view, MotionView):
             making = image.motion(view, feed.meter if feed else MotionMeter())
+        elif isinstance(view, SignatureView):
+            making = image.signature(view, feed.signature_meter(view) if feed else SignatureMeter())
         elif isinstance(view, TileView):
             if isinstance(image, LocalImage):
                 image.keep_tiles()  # the service has no copy of a model's tile, so a later query asks again

@@ -34,7 +34,7 @@ _LASTING_FRAMES = 30  # after these, a change is the usual
 _LEAST_LIGHT_JUMP = 0.25  # between two frames; less is the exposure
 _PLACE, _STEP = 9, 3  # in cells: the side of a place, and the distance to the next
 _NEARBY = np.ones((3, 3), np.uint8)  # the places from which a thing may have moved
-_LEAST_NEWS = 1.5  # unusual cells
+_LEAST_NEWS, _SURE_NEWS = 1.5, 8.0  # unusual cells: on the calmest camera, and on the busiest
 _GROWTH = 2.0  # a place has gained something if it has this many times the unusual cells that were nearby
 _NEWS_FRAMES, _NEWS_LAG = 100, 2  # nine in ten of so many frames, each against an earlier one, have no news
 _MARGIN = 2.5  # news is this many times what those nine gain
@@ -137,4 +137,5 @@ class _Usual:
     def _least_news(self, places: Floats, nearby: Floats) -> float:
         self._gains.append(_gain(places, self._nearby[0]) if self._nearby else 0.0)
         self._nearby.append(nearby)
-        return max(_LEAST_NEWS, _MARGIN * sorted(self._gains)[len(self._gains) * 9 // 10])
+        usual = sorted(self._gains)[len(self._gains) * 9 // 10]
+        return min(max(_LEAST_NEWS, _MARGIN * usual), _SURE_NEWS)
