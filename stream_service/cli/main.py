@@ -178,6 +178,10 @@ def bench(
     return Exit.DONE
 
 
+def _event_option(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel="Events")
+
+
 @app.command()
 @with_settings
 def soak(
@@ -195,7 +199,28 @@ def soak(
     queries: Annotated[Path | None, Option(metavar="FILE", help="Default: one yes/no.")] = None,
     tracks: Annotated[bool, Option("--tracks", help="Time `tracks` events, in place of results.")] = False,
     p99_ms: Annotated[float | None, Option(metavar="MS", help="Fail if p99 is over this.")] = None,
-    min_answered: Annotated[float, Option(help="Fail if a stream has a smaller share answered.")] = 0.99,
+    min_answered: Annotated[
+        float | None,
+        Option(help="Fail if a stream has a smaller share answered. Default: 0.99, or none with --events."),
+    ] = None,
+    events: Annotated[
+        bool, Option("--events", help="Plant visits, and count those seen.", rich_help_panel="Events")
+    ] = False,
+    motion: Annotated[
+        str | None, _event_option("NAME", "foliage, rain, exposure, none, or mixed (the default).")
+    ] = None,
+    visitor: Annotated[
+        Path | None, _event_option("FILE", "An image, or a clip that starts empty. Default: drawn.")
+    ] = None,
+    visitor_height: Annotated[float | None, _event_option("SHARE", "Of the frame's. Default: 0.7.")] = None,
+    visit_s: Annotated[float | None, _event_option("SECONDS", "A visit's length. Default: 0.5.")] = None,
+    event_every: Annotated[float | None, _event_option("SECONDS", "On each camera. Default: 20.")] = None,
+    lasting: Annotated[
+        float | None, _event_option("SHARE", "Events that last half of that. Default: 0.25.")
+    ] = None,
+    min_seen: Annotated[
+        float | None, _event_option("SHARE", "Fail if fewer are seen. Default: 0.95.")
+    ] = None,
     find_max: Annotated[bool, Option("--find-max", help="Search for the most streams that pass.")] = False,
     target_ms: Annotated[float | None, Option(help="For the service that it starts. Default: 33.")] = None,
     json: _Json = None,
@@ -209,9 +234,22 @@ def soak(
     asked = [query.written for query in parse_stream({"queries": written}, settings).queries]
     sending = {"streams": streams, "fps": fps, "duration": duration, "warmup": warmup, "transport": transport}
     demands = {"queries": asked, "p99_ms": p99_ms, "min_answered": min_answered, "tracks": tracks}
-    plan = validate(Plan, sending | demands, "bad_settings")
+    planted = {"motion": motion, "visitor_height": visitor_height, "visit_s": visit_s, "lasting": lasting}
+    planted |= {"event_every": event_every, "min_seen": min_seen}
+    given = {name: value for name, value in planted.items() if value is not None}
+    if not events and (stray := next(iter(given), visitor and "visitor")):
+        raise InputError("bad_settings", f"--{stray.replace('_', '-')} needs --events")
+    plan = validate(Plan, sending | demands | {"events": given if events else None}, "bad_settings")
     return soak(
-        settings, plan, url=url, video=video, size=size, find_max=find_max, json_file=json, html_file=report
+        settings,
+        plan,
+        url=url,
+        video=video,
+        visitor=visitor,
+        size=size,
+        find_max=find_max,
+        json_file=json,
+        html_file=report,
     )
 
 

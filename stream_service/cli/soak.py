@@ -19,6 +19,7 @@ from stream_service.soak import summary
 from stream_service.soak.footage import Size, prepare
 from stream_service.soak.page import to_html
 from stream_service.soak.plan import Plan
+from stream_service.soak.planting import Planter
 from stream_service.soak.report import SoakReport
 from stream_service.soak.run import run_soak
 from stream_service.sources.images import check_size
@@ -33,6 +34,7 @@ def soak(
     *,
     url: str | None,
     video: Path | None,
+    visitor: Path | None,
     size: str | None,
     find_max: bool,
     json_file: Path | None,
@@ -41,7 +43,12 @@ def soak(
     check_writable(json_file, html_file)
     settings.enforce("max_streams", plan.streams, "streams")
     url = url and _address(url)
-    footage = prepare(video, _size(size, settings) if size else None, plan, settings)
+    sides = _size(size, settings) if size else None
+    footage = (
+        Planter(video, visitor, sides, plan, settings)
+        if plan.events
+        else prepare(video, sides, plan, settings)
+    )
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     # Drawn from the event loop: a thread of its own would make frames late.
     bar = Progress(
@@ -67,6 +74,7 @@ def soak(
                 footage,
                 url=url,
                 video=video,
+                visitor=visitor,
                 find_max=find_max,
                 inform=console.print,
                 show=show,
@@ -99,7 +107,7 @@ def _write_report(report: SoakReport, json_file: Path | None, html_file: Path | 
     console.print(*summary.setting(report), sep="\n", soft_wrap=True)
     streams = summary.streams(report)
     worst = streams._replace(rows=streams.rows[:_WORST_STREAMS])
-    for heads, rows in (summary.search(report), summary.latencies(report), worst):
+    for heads, rows in (summary.search(report), summary.latencies(report), worst, summary.events(report)):
         columns = [Column(head, justify="right" if index else "left") for index, head in enumerate(heads)]
         table = Table(*columns, box=None, pad_edge=False)
         for row in rows:

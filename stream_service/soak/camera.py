@@ -14,8 +14,10 @@ from websockets.exceptions import WebSocketException
 from stream_service.errors import InputError
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
+from stream_service.soak.planting import PlantedFootage
 from stream_service.soak.senders import Channel, FrameSender, Opener
 from stream_service.soak.service import Service, StreamLost
+from stream_service.soak.sightings import EventTally
 from stream_service.soak.tally import StreamTally, Tally
 from stream_service.tasks import first_to_end
 
@@ -23,13 +25,20 @@ _CONNECT_S = 60.0
 
 
 class SimulatedCamera:
-    def __init__(self, stream: str, number: int, plan: Plan, whole: Tally) -> None:
+    def __init__(self, stream: str, number: int, footage: Footage, plan: Plan, whole: Tally) -> None:
         self.stream, self.tally = stream, StreamTally(plan, whole)
         self.lost: str | None = None
-        self._number, self._plan, self._whole = number, plan, whole
+        self.events: EventTally | None = None
+        if isinstance(footage, PlantedFootage) and plan.event_query:
+            self.events = EventTally(footage, number, plan.event_query, self.tally, whole)
+        self._number, self._footage, self._plan, self._whole = number, footage, plan, whole
         self._unsent: asyncio.Queue[int] = asyncio.Queue()
 
-    async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
+    @property
+    def is_complete(self) -> bool:
+        return self.tally.is_complete and (not self.events or self.events.is_complete)
+
+    async def run(self, service: Service, open_sender: Opener) -> None:
         """Sends frames until cancelled or lost. Raises InputError if the service cannot do the queries."""
         try:
             async with AsyncExitStack() as stack:
@@ -39,7 +48,7 @@ class SimulatedCamera:
                     )
                     stack.callback(socket.transport.abort)  # a polite close would wait behind unsent frames
                     channel = Channel(
-                        service, socket, self.stream, self._number, footage, self._plan.written_queries
+                        service, socket, self.stream, self._number, self._footage, self._plan.written_queries
                     )
                     sender = await stack.enter_async_context(open_sender(channel))
                 # All cameras share one grid, each at its own phase.
@@ -72,7 +81,9 @@ class SimulatedCamera:
             try:
                 match event := json.loads(message):
                     case {"type": kind} if kind == ("tracks" if self._plan.tracks else "result"):
-                        self.tally.record(event, sender.frame_of(event), now)
+                        self.tally.record(event, frame := sender.frame_of(event), now)
+                        if self.events:
+                            self.events.record(event, frame, now)
                     case {"type": "error", "code": "bad_query" | "model_failed" as code, "message": cause}:
                         raise InputError(code, f"the service cannot do the queries: {cause}")
                     case {"type": "error", "code": "limit_exceeded", "message": cause}:

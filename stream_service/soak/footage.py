@@ -27,9 +27,9 @@ RTP_CLOCK = 90_000
 Size = tuple[int, int]  # width, height
 
 _MOST_FRAMES = 300
-_KEYFRAME_EACH = 30
-_MADE_UP_SIZE, _MADE_UP_FRAMES = (640, 480), 90
-_JPEG = JpegView(quality=85)
+KEYFRAME_EACH = 30
+MADE_UP_SIZE, _MADE_UP_FRAMES = (640, 480), 90
+JPEG = JpegView(quality=85)
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,12 @@ class Footage:
     fps: float
 
     def frame(self, stream: int, index: int) -> bytes:
-        """Returns a stream's encoded frame. Each stream starts at another keyframe, and loops."""
-        starts = range(0, len(self.frames), _KEYFRAME_EACH)
-        return self.frames[(starts[stream % len(starts)] + index) % len(self.frames)]
+        return self.frames[self.position(stream, index)]
+
+    def position(self, stream: int, index: int) -> int:
+        """Returns where in the loop a stream's frame is. Each stream starts at another keyframe."""
+        starts = range(0, len(self.frames), KEYFRAME_EACH)
+        return (starts[stream % len(starts)] + index) % len(self.frames)
 
     def packet(self, stream: int, index: int) -> "av.Packet[Any]":
         packet = av.Packet(self.frame(stream, index))
@@ -51,21 +54,31 @@ class Footage:
 
 
 def prepare(video: Path | None, size: Size | None, plan: Plan, limits: Limits) -> Footage:
-    """Encodes the footage, as JPEG for a WebSocket and otherwise as H.264. Raises InputError."""
-    images = _read(video, plan.fps, limits) if video else _made_up(size or _MADE_UP_SIZE)
+    """Encodes the footage. Raises InputError."""
+    images = read_frames(video, plan.fps, limits) if video else _made_up(size or MADE_UP_SIZE)
+    size, sized = resized(images, size)
+    if len(frames := encode(sized, size, plan)) < 2:
+        raise InputError("bad_source", f"{video} has fewer than two frames at {plan.fps:g} a second")
+    return Footage(frames, size, plan.fps)
+
+
+def resized(images: Iterator[Pixels], size: Size | None) -> tuple[Size, Iterator[Pixels]]:
+    """Returns the size to send, by default the first image's, and the images at that size."""
     first = next(images)
     width, height = (max(side - side % 2, 2) for side in size or first.shape[1::-1])  # as H.264 needs
     sized = (
         cast(Pixels, cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
         for pixels in chain([first], images)
     )
-    frames = list(map(_JPEG.make, sized) if plan.transport == "ws" else h264(sized, width, height))
-    if len(frames) < 2:
-        raise InputError("bad_source", f"{video} has fewer than two frames at {plan.fps:g} a second")
-    return Footage(frames, (width, height), plan.fps)
+    return (width, height), sized
 
 
-def _read(video: Path, fps: float, limits: Limits) -> Iterator[Pixels]:
+def encode(images: Iterator[Pixels], size: Size, plan: Plan) -> list[bytes]:
+    """Returns the images as JPEG for a WebSocket, and otherwise as H.264."""
+    return list(map(JPEG.make, images) if plan.transport == "ws" else h264(images, *size))
+
+
+def read_frames(video: Path, fps: float, limits: Limits) -> Iterator[Pixels]:
     """Yields a clip's frames at this rate. None is repeated, since patch reuse would then look too good."""
     with closing(follow(Source(str(video), "file"), limits, threading.Event(), live=False)) as items:
         sampled = sample(items, Fraction(fps).limit_denominator(1000))
@@ -85,7 +98,7 @@ def h264(images: Iterator[Pixels], width: int, height: int) -> Iterator[bytes]:
     """Yields a packet for each image, as a camera would send it."""
     codec = av.CodecContext.create("libx264", "w")
     codec.width, codec.height, codec.pix_fmt, codec.time_base = width, height, "yuv420p", Fraction(1, 30)
-    codec.gop_size, codec.profile = _KEYFRAME_EACH, "Baseline"
+    codec.gop_size, codec.profile = KEYFRAME_EACH, "Baseline"
     codec.options = {"preset": "veryfast", "tune": "zerolatency", "sc_threshold": "0"}
     for index, pixels in enumerate(images):
         frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")

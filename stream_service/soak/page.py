@@ -37,6 +37,7 @@ def to_html(report: SoakReport) -> str:
         f'<div class="{verdict}">{_paragraphs(summary.outcome(report))}</div>',
         _paragraphs(summary.findings(report)),
         _table(summary.search(report)),
+        _table(summary.events(report)),
         _table(summary.latencies(report)),
         _plot("Latency on the sender's clock, ms", latency, plan["duration"], target),
         _plot("Results a second", {"": [i.results_per_s for i in timeline]}, plan["duration"]),

@@ -10,6 +10,19 @@ from stream_service.validation import Document, Integer, Number
 Transport = Literal["ws", "webrtc", "rtsp"]
 Clock = Literal["sender", "server"]
 
+LONGEST_LOOP = 1200  # frames of footage with events
+
+
+class EventPlan(Document):
+    """The events of `--events`. Each field is the flag of its name."""
+
+    motion: Literal["foliage", "rain", "exposure", "mixed", "none"] = "mixed"
+    event_every: Number = Field(default=20, gt=0)  # seconds, on each camera
+    visit_s: Number = Field(default=0.5, gt=0)
+    lasting: Number = Field(default=0.25, ge=0, le=1)  # the share of events that last half of `event_every`
+    visitor_height: Number = Field(default=0.7, gt=0, le=1)  # as a share of the frame's
+    min_seen: Number = Field(default=0.95, ge=0, le=1)
+
 
 class Plan(Document):
     streams: Integer = Field(ge=1)
@@ -19,8 +32,19 @@ class Plan(Document):
     transport: Transport = "ws"
     queries: list[Query] = Field(min_length=1)
     p99_ms: Number | None = Field(default=None, gt=0, le=600_000)
-    min_answered: Number = Field(default=0.99, gt=0, le=1)
+    min_answered: Number | None = Field(default=None, gt=0, le=1)
     tracks: bool = False  # `tracks` events are timed, and the models' answers are only load
+    events: EventPlan | None = None
+
+    @property
+    def least_answered(self) -> float:
+        """The share of its frames that a stream must have answered. With events, skipping is expected."""
+        return self.min_answered or (0 if self.events else 0.99)
+
+    @property
+    def event_query(self) -> str | None:
+        """The query that is asked about the events: the first timed yes/no."""
+        return next((q.id for q in self.queries if q.kind == "yes_no" and q.id in self.strides), None)
 
     @property
     def clock(self) -> Clock:
@@ -49,4 +73,19 @@ class Plan(Document):
             raise ValueError("--tracks needs a query with `track: true` or a line")
         if self.duration < 2 * self.longest_gap_s:
             raise ValueError(f"the duration must be {2 * self.longest_gap_s:g} s or more, for two answers")
+        return self
+
+    @model_validator(mode="after")
+    def _check_events(self) -> Self:
+        if not self.events:
+            return self
+        every = self.events.event_every
+        if not self.event_query:
+            raise ValueError("--events needs a yes/no query without `when` or `each`, and no --tracks")
+        if not 4 <= every * self.fps <= LONGEST_LOOP:
+            raise ValueError(
+                f"--event-every must span 4 to {LONGEST_LOOP:,} frames, not {every * self.fps:g}"
+            )
+        if not 2 * self.events.visit_s <= every <= self.duration:
+            raise ValueError(f"--event-every, {every:g} s, must be from twice --visit-s to --duration")
         return self

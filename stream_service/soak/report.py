@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stream_service.soak.plan import Clock
+from stream_service.soak.sightings import EventFigures, event_figures
 from stream_service.soak.tally import Latencies, Percentiles
 from stream_service.soak.trial import SoakTrial
 
@@ -53,6 +54,7 @@ class Figures:
     streams: list[StreamFigures]
     timeline: list[Interval]
     free_share: float | None = None  # of the results, those that needed no pass
+    events: EventFigures | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class SearchStep:
     failures: list[str]
     p99_ms: float | None
     worst_answered: float
+    visits_seen: float | None
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ def figures_of(trial: SoakTrial) -> Figures:
     tally, streams = trial.tally, [camera.tally for camera in trial.cameras]
     clocks = {clock: Latencies.merged(s.clocks[clock] for s in streams) for clock in streams[0].clocks}
     results = sum(tally.answers_over_time)
+    planted = [camera.events for camera in trial.cameras if camera.events]
     return Figures(
         results=results,
         reused=tally.reused,
@@ -114,6 +118,7 @@ def figures_of(trial: SoakTrial) -> Figures:
         ],
         timeline=_timeline(trial),
         free_share=tally.free / results if results and not trial.plan.tracks else None,
+        events=event_figures(planted) if planted else None,
     )
 
 

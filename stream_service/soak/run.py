@@ -8,6 +8,7 @@ from pathlib import Path
 from stream_service.settings.model import Settings
 from stream_service.soak.footage import Footage
 from stream_service.soak.plan import Plan
+from stream_service.soak.planting import Planter
 from stream_service.soak.programs import own_service
 from stream_service.soak.report import Figures, SearchStep, SoakReport, SoakVerdict, StreamSearch, figures_of
 from stream_service.soak.rtsp import Cameras
@@ -21,10 +22,11 @@ from stream_service.soak.webrtc import peer_sender
 async def run_soak(
     settings: Settings,
     plan: Plan,
-    footage: Footage,
+    footage: Footage | Planter,
     *,
     url: str | None,
     video: Path | None,
+    visitor: Path | None = None,
     find_max: bool,
     inform: Callable[[str], None],
     show: ShowProgress,
@@ -41,8 +43,13 @@ async def run_soak(
         gc.freeze()  # or a full collection would make frames late
         streams: int | None = plan.streams
         while streams:
-            trial = SoakTrial(plan.model_copy(update={"streams": streams}), show)
-            await trial.run(service, footage, opener)
+            if isinstance(footage, Planter):
+                show(f"{streams} at {plan.fps:g} a second: planting events", 0)
+                each = await footage.footage(streams)
+            else:
+                each = [footage] * streams
+            trial = SoakTrial(plan.model_copy(update={"streams": streams}), each, show)
+            await trial.run(service, opener)
             figures = figures_of(trial)
             runs[streams] = figures, judge(plan, figures)
             passes = {count: not verdict.failures for count, (_, verdict) in runs.items()}
@@ -52,7 +59,12 @@ async def run_soak(
 
     most = max((count for count in runs if passes[count]), default=0)
     figures, verdict = runs[most or min(runs)]
-    sent = {"video": video and video.name, "width": footage.size[0], "height": footage.size[1]}
+    sent: dict[str, object] = {
+        "video": video and video.name,
+        "width": footage.size[0],
+        "height": footage.size[1],
+    }
+    sent |= {"visitor": visitor and visitor.name, "min_answered": plan.least_answered}
     return SoakReport(
         passed=bool(most),
         judged_clock=plan.clock,
@@ -76,8 +88,7 @@ def _search(plan: Plan, runs: dict[int, tuple[Figures, SoakVerdict]], most: int)
     steps = []
     for count, (figures, verdict) in runs.items():
         spread = figures.latency_ms[plan.clock]
-        steps.append(
-            SearchStep(count, list(verdict.failures), spread.p99 if spread else None, figures.worst_answered)
-        )
+        p99, seen = spread.p99 if spread else None, figures.events.visits.share if figures.events else None
+        steps.append(SearchStep(count, list(verdict.failures), p99, figures.worst_answered, seen))
     bottleneck = runs[most + 1][1].bottleneck if most + 1 in runs else None
     return StreamSearch(most, bottleneck or "the limit max_streams", steps)

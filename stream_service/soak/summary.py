@@ -18,11 +18,37 @@ class Table(NamedTuple):
 def setting(report: SoakReport) -> list[str]:
     plan, service = report.plan, report.service
     model = ", ".join(str(service[name]) for name in ("model", "device", "dtype") if name in service)
-    return [
+    lines = [
         model + (", with random weights" if service.get("random_weights") else ""),
         f"Streams: {plan['streams']} over {plan['transport']}, {plan['width']}x{plan['height']} at "
         f"{plan['fps']:g} a second for {plan['duration']:g} s, of {plan['video'] or 'a made-up scene'}",
     ]
+    if planted := plan["events"]:
+        visitor = plan["visitor"] or "a drawn figure"
+        lines.append(
+            f"Events: one in {planted['event_every']:g} s on each camera, of {visitor} "
+            f"at {planted['visitor_height']:.0%} of the frame's height. Motion: {planted['motion']}"
+        )
+    return lines
+
+
+def events(report: SoakReport) -> Table:
+    rows = []
+    if found := report.figures.events:
+        planted = report.plan["events"]
+        for name, kind in (
+            (f"Visits of {planted['visit_s']:g} s", found.visits),
+            (f"Lasting {planted['event_every'] / 2:g} s", found.lasting),
+        ):
+            for outcome, count, spread in (
+                ("seen", kind.seen, kind.seen_ms),
+                ("confirmed", kind.confirmed, kind.confirmed_ms),
+            ):
+                times = [f"{ms:,.0f}" for ms in (spread.p50, spread.p90, spread.max)] if spread else [""] * 3
+                if kind.planted:
+                    share = [f"{count:,} of {kind.planted:,}", f"{count / kind.planted:.1%}"]
+                    rows.append([f"{name}, {outcome}", *share, *times])
+    return Table(["Events", "Count", "Share", "p50 ms", "p90 ms", "Most"], rows)
 
 
 def latencies(report: SoakReport) -> Table:
@@ -50,18 +76,25 @@ def search(report: SoakReport) -> Table:
         [
             str(s.streams),
             f"{s.p99_ms or 0:,.1f}",
-            f"{s.worst_answered:.2%}",
+            f"{s.worst_answered if s.visits_seen is None else s.visits_seen:.2%}",
             ", ".join(s.failures) or "passed",
         ]
         for s in (report.search.steps if report.search else [])
     ]
-    return Table(["Streams", "p99", "Worst answered", "Verdict"], rows)
+    has_visits = report.search and any(step.visits_seen is not None for step in report.search.steps)
+    return Table(["Streams", "p99", "Visits seen" if has_visits else "Worst answered", "Verdict"], rows)
 
 
 def findings(report: SoakReport) -> list[str]:
     figures, load, target = report.figures, report.figures.load, report.plan["p99_ms"]
     timed = "Tracks events" if report.plan["tracks"] else "Results"
     lines = [f"{timed}: {figures.results:,}. The worst stream had {figures.worst_answered:.2%} answered."]
+    if found := figures.events:
+        lines += [
+            "An event is seen if the model answered one of its frames, and confirmed if it then said yes.",
+            f"False yeses: {found.false_yeses:,} of {found.empty_answers:,} answers with no visitor in view.",
+            f"The longest that a camera waited for an answer: {found.longest_wait_s:.1f} s.",
+        ]
     if figures.free_share is not None:
         lines.append(f"Free answers, to a scene that had not changed: {figures.free_share:.1%}.")
     if figures.errors:

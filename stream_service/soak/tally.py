@@ -95,11 +95,15 @@ class StreamTally:
         return self.origin + frame / self._fps
 
     @property
-    def frames_due(self) -> int:
+    def measured_frames(self) -> range:
         if math.isinf(self._whole.start) or math.isinf(self.origin):
-            return 0
+            return range(0)
         first, end = (math.ceil((t - self.origin) * self._fps) for t in (self._whole.start, self._whole.end))
-        return end - first
+        return range(first, end)
+
+    @property
+    def frames_due(self) -> int:
+        return len(self.measured_frames)
 
     @property
     def answered(self) -> float:

@@ -21,16 +21,19 @@ _POLL_S = 0.25
 
 
 class SoakTrial:
-    def __init__(self, plan: Plan, show: ShowProgress) -> None:
+    def __init__(self, plan: Plan, footage: list[Footage], show: ShowProgress) -> None:
+        """`footage` has an entry for each camera."""
         self.plan, self.tally, self._show = plan, Tally(plan), show
         name = f"soak-{secrets.token_hex(3)}"
-        self.cameras = [SimulatedCamera(f"{name}-{n + 1}", n, plan, self.tally) for n in range(plan.streams)]
+        self.cameras = [
+            SimulatedCamera(f"{name}-{n + 1}", n, own, plan, self.tally) for n, own in enumerate(footage)
+        ]
         self.samples: list[MetricsSample] = []
         self.own_cpu = 0.0  # in cores
 
-    async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
+    async def run(self, service: Service, open_sender: Opener) -> None:
         """Runs the trial. It ends early when a stream is lost, since it can then no longer pass."""
-        sending = [camera.run(service, footage, open_sender) for camera in self.cameras]
+        sending = [camera.run(service, open_sender) for camera in self.cameras]
         await first_to_end(*sending, self._run_stages(service))
 
     async def _run_stages(self, service: Service) -> None:
@@ -45,7 +48,8 @@ class SoakTrial:
             await first_to_end(self._wait("measuring", plan.duration), self._read_metrics(service))
             self.own_cpu = (time.process_time() - cpu_seconds) / plan.duration
             patience = _LAST_ANSWERS_S + 2 * plan.longest_gap_s + (plan.p99_ms or 0) / 1e3
-            await self._wait("finishing", patience, lambda: all(stream.is_complete for stream in streams))
+            patience += plan.events.event_every / 2 if plan.events else 0  # the last one may still be in view
+            await self._wait("finishing", patience, lambda: all(c.is_complete for c in self.cameras))
         finally:
             tally.end = min(tally.end, now := time.monotonic())
             for stream in streams:

@@ -6,6 +6,7 @@ from statistics import median
 
 from stream_service.soak.plan import Plan
 from stream_service.soak.report import Figures, SoakVerdict
+from stream_service.soak.sightings import EventFigures
 from stream_service.soak.tally import PARTS
 
 _FULL = 0.85  # of a core, of the machine or of the device
@@ -30,19 +31,34 @@ def judge(plan: Plan, figures: Figures) -> SoakVerdict:
 def _failures(plan: Plan, figures: Figures) -> Iterator[tuple[str, str]]:
     if lost := next((stream for stream in figures.streams if stream.lost), None):
         yield "lost", f"{lost.stream} was lost: {lost.lost}"
-    if figures.reused:
+    if figures.reused and not plan.events:  # with events, a reused result sees nothing
         yield "reused", f"{figures.reused:,} results were reused, and not the model's"
     if not figures.results:
         yield "no_results", "no frame was answered"
-    elif figures.worst_answered < plan.min_answered:
+    elif figures.worst_answered < plan.least_answered:
         share = f"{figures.worst_answered:.2%} of its due frames answered"
-        yield "answered", f"the worst stream had {share}, under {plan.min_answered:.2%}"
+        yield "answered", f"the worst stream had {share}, under {plan.least_answered:.2%}"
+    if plan.events and figures.events:
+        yield from _missed(figures.events, plan.events.min_seen)
     if plan.p99_ms and (spread := figures.latency_ms[plan.clock]) and spread.p99 > plan.p99_ms:
         yield "p99", f"p99 on the {plan.clock}'s clock is {spread.p99:,.1f} ms, over {plan.p99_ms:g}"
     if grew := growth([interval.p50_ms for interval in figures.timeline], least=20, share=0.25):
         yield "latency_growth", f"latency kept growing, from {grew[0]:,.1f} to {grew[1]:,.1f} ms"
     if grew := growth([interval.memory_mb for interval in figures.timeline], least=16, share=0.01):
         yield "memory_growth", f"memory kept growing, from {grew[0]:,.0f} to {grew[1]:,.0f} MB"
+
+
+def _missed(events: EventFigures, least: float) -> Iterator[tuple[str, str]]:
+    kinds = {"visits": events.visits, "lasting changes": events.lasting}
+    missed = [
+        f"{kind.seen:,} of {kind.planted:,} {name}"
+        for name, kind in kinds.items()
+        if kind.share is not None and kind.share < least
+    ]
+    if missed:
+        yield "seen", f"it saw {' and '.join(missed)}, under {least:.1%}"
+    elif not any(kind.planted for kind in kinds.values()):
+        yield "seen", "no event began while it measured"
 
 
 def growth(series: list[float | None], *, least: float, share: float) -> tuple[float, float] | None:

@@ -3,13 +3,14 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.support.cameras import mediamtx, take
 from tests.support.network import free_port
-from tests.support.pictures import flat, write_clip
+from tests.support.pictures import encode, flat, write_clip
 from tests.support.service import COMMAND, is_gone, serving, vlmstream
 from tests.support.waiting import wait_for
 
@@ -44,6 +45,27 @@ def test_each_transport_delivers(server, transport, with_mediamtx, tmp_path):
     wait_for(lambda: not any("soak" in s["id"] for s in server.http.get("/v1/streams").json()["streams"]))
 
 
+def test_each_transport_finds_the_planted_events_in_the_right_frames(server, with_mediamtx, tmp_path):
+    """The fake model says yes to a bright image, so a frame that is miscounted gives a false yes."""
+    for name, level in (("night.png", 0), ("visitor.png", 255)):
+        (tmp_path / name).write_bytes(encode(flat(level)))
+    flags = ["--events", "--video", "night.png", "--visitor", "visitor.png", "--visitor-height", 1]
+    flags += ["--streams", 2, "--fps", 10, "--duration", 3, "--warmup", 1, "--event-every", 1.5]
+    flags += ["--motion", "rain", "--size", "64x64", "--min-seen", 0.3, "--url", server.url]
+
+    def soak(transport):
+        own = ["--transport", transport, "--json", transport]
+        return transport, vlmstream("soak", *flags, *own, cwd=tmp_path, env=with_mediamtx)
+
+    with ThreadPoolExecutor() as pool:
+        for transport, run in pool.map(soak, ["ws", "webrtc", "rtsp"]):
+            assert "Visits of 0.5 s, confirmed" in run.stdout, run.stderr
+            found = json.loads((tmp_path / transport).read_text())["figures"]["events"]
+            visits, lasting = found["visits"], found["lasting"]
+            assert (visits["planted"], lasting["planted"], found["false_yeses"]) == (3, 1, 0)
+            assert visits["confirmed"] == visits["seen"] > 0 and found["empty_answers"] > 0
+
+
 def test_its_rtsp_video_needs_a_login(server, with_mediamtx):
     flags = ["--url", server.url, "--transport", "rtsp", "--fps", "5", "--size", "32x32"]
     with psutil.Popen([*COMMAND, "soak", *flags], stderr=subprocess.DEVNULL, env=with_mediamtx) as soak:
@@ -73,6 +95,7 @@ def test_its_own_service_and_mediamtx_end_when_it_is_killed(tiny_model, with_med
     [
         (["--transport", "rtsp"], 2, "mediamtx on PATH"),
         (["--min-answered", "0"], 2, "min_answered: Input should be greater than 0"),
+        (["--visit-s", "1"], 2, "--visit-s needs --events"),
         (["--streams", "257"], 2, "max_streams"),
         (["--url", "ftp://a"], 2, "--url is"),
         (["--url", f"127.0.0.1:{free_port()}"], 1, "cannot reach"),

@@ -49,7 +49,7 @@ async def misbehaving(conduct):
         event = {"type": "result", "query": query, "reused": conduct.reused, "latency_ms": latency}
         work = {"patches": 0, "tokens": frame % 4}  # one in four is free
         for claimed in conduct.answers(frame):
-            await socket.send(json.dumps(event | {"frame": claimed, "work": work}))
+            await socket.send(json.dumps(event | {"frame": claimed, "value": False, "work": work}))
 
     async def stream(socket):
         queries = [query["id"] for query in json.loads(await socket.recv())["queries"]]
