@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -268,3 +270,15 @@ def test_the_wall_shows_a_sockets_queries_and_why_a_stored_one_is_refused(page, 
         expect(page.locator(".tile .answer").first).to_have_text("This is no yes/no question.")
         page.get_by_role("link", name="Open door").click()
         expect(page.locator("#cards .warning")).to_have_text(["This is no yes/no question."])
+
+
+def test_the_wall_shows_each_cameras_answers_a_second(page, fake_server):
+    def counted(stream):
+        results = int(rates[stream["id"]] * time.monotonic())
+        return stream | {"state": "live", "counters": stream["counters"] | {"results": results}}
+
+    rates = {"busy": 40, "idle": 0}
+    edit_replies(page, "**/v1/streams", lambda reply: {"streams": list(map(counted, reply["streams"]))})
+    with fake_server.put("busy", queries=[PERSON]), fake_server.put("idle", queries=[PERSON]):
+        page.goto(f"{fake_server.url}/#cameras")
+        expect(page.locator(".rate")).to_have_text([re.compile(r"^[34]\d answers/s$"), "0.0 answers/s"])

@@ -7,12 +7,14 @@ import { nameOf, stateText } from "../common/words.js";
 import { sinceMs } from "../service/clock.js";
 import { showPreview } from "../service/preview.js";
 import { AnswerLine } from "./line.js";
+import { AnswerRate } from "./rate.js";
 
 export class Tile {
   #canvas = make("canvas", { width: 16, height: 9 });
   #marks = make("div", { className: "marks" });
   #name = make("h3");
   #state = make("span");
+  #rate = new AnswerRate();
   #reason = make("p", { className: "reason" });
   #answers = make("ul", { className: "answers" });
   #lines = new Map(); // by query
@@ -27,7 +29,7 @@ export class Tile {
     const frame = make("div", { className: "frame" }, this.#canvas, this.#marks);
     const frameAge = make("p", { className: "frame-age" });
     this.#open = make("a", { href: `#camera/${id}` });
-    const screen = make("div", { className: "screen" }, frame, this.#reason, frameAge, this.#open);
+    const screen = make("div", { className: "screen" }, frame, this.#reason, frameAge, this.#rate.element, this.#open);
     this.#edit = make("button", { className: "quiet", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
     this.#remove = make("button", { className: "quiet", onclick: onRemove }, "Remove");
     const head = make("header", {}, this.#name, this.#state, this.#edit, this.#remove);
@@ -62,6 +64,7 @@ export class Tile {
       if (answer && this.#outdated.has(keyOf(result))) answer.outdate();
       return answer;
     });
+    this.#rate.show(stream, isLive && queries.length > 0 && "counters" in stream);
     this.element.classList.toggle("alerting", isLive && stream.alerting.length > 0);
     this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result)));
     this.#lines = keptParts(this.#lines, queries, ({ id }) => id, () => new AnswerLine());
