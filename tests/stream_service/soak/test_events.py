@@ -103,6 +103,7 @@ def test_the_figures_agree_with_a_count_by_hand(seed):
 
 async def test_missed_events_fail_a_run_and_skipped_or_late_frames_do_not(monkeypatch):
     monkeypatch.setattr(trial, "_POLL_S", 0.05)
+    monkeypatch.setattr(trial, "_LAST_ANSWERS_S", 1)
     events = {"event_every": 0.5, "visit_s": 0.05, "lasting": 0}
     plan = Plan(**PLAN | {"streams": 2, "fps": 20, "duration": 1.5}, warmup=0, events=events)
 
