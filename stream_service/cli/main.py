@@ -117,8 +117,12 @@ def watch(
     rotate: Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")] = 0,
     verify_tls: _VerifyTls = None,
     change_gate: Annotated[
-        bool, Option("--change-gate", help="Repeat answers while nothing changes.")
-    ] = False,
+        bool | None,
+        Option(
+            "--change-gate/--no-change-gate",
+            help="Repeat answers while nothing changes. Default: if live, with a remote model.",
+        ),
+    ] = None,
     out: Annotated[
         Path | None,
         Option(metavar="VIDEO", dir_okay=False, help="Also write the frames, with the answers drawn."),

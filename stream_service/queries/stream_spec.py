@@ -14,7 +14,7 @@ from stream_service.validation import Document, Integer, validate
 
 SOURCE_KEYS = {"source", "username", "password"}
 LOGIN_NEEDS_URL = "a username or password needs a source that is a URL"
-_NULLABLE = ("name", "source", "verify_tls")
+_NULLABLE = ("name", "source", "verify_tls", "change_gate")
 
 
 class QueryList(Document):
@@ -45,7 +45,7 @@ class StreamSpec(QueryList):
     """A stream, as the settings file takes it."""
 
     name: str | None = Field(default=None, max_length=100)
-    change_gate: bool = False
+    change_gate: bool | None = None  # None: only for live frames that go to a remote model
     rotate: Integer = 0  # degrees clockwise
     source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
     username: str | None = Field(default=None, max_length=256)

@@ -230,7 +230,7 @@ class StreamDispatcher:
         try:
             is_readable = self._outcomes.is_readable(runs[0].received, wanted[-1])
             small = None
-            if self._stream.config.change_gate:
+            if self._is_gated(runs[0].received):
                 small = await in_thread(thumbnails, [tile.making.result() for tile in tiles])
             for run in runs:
                 run.preprocess_ms = (time.monotonic() - started) * 1e3
@@ -242,6 +242,14 @@ class StreamDispatcher:
         finally:
             if lease:
                 lease.release()
+
+    def _is_gated(self, received: ReceivedFrame) -> bool:
+        """Whether the change gate is on. Unless it is set, it is on for live video to a remote model."""
+        if (chosen := self._stream.config.change_gate) is not None:
+            return chosen
+        info, frame = self.lane.link.info, received.frame
+        may_be_flushed = frame.pts is None and not self._stream.config.source  # as from a socket
+        return bool(info and info.runner == "remote") and not (frame.can_wait or may_be_flushed)
 
     def _still_asking(self, runs: list[QueryRun], newest: FrameTile, is_readable: bool) -> list[QueryRun]:
         """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""

@@ -64,7 +64,8 @@ class Cameras:
         url, route = f"{self._url}/{channel.stream}", f"/v1/streams/{channel.stream}"
         publisher = await asyncio.to_thread(_Publisher, channel, url)
         try:
-            accepted(await channel.service.http.put(route, json={"source": url, "queries": channel.queries}))
+            stream = {"source": url, "queries": channel.queries, "change_gate": False}
+            accepted(await channel.service.http.put(route, json=stream))
             await self._is_read[channel.stream].wait()
             yield publisher
         finally:

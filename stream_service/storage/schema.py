@@ -88,6 +88,9 @@ _MIGRATIONS = [
             iif(json_type(value, '$.alert') = 'object', json_insert(value, '$.alert.gap_s', NULL), value)
         )) FROM json_each(streams.written, '$.queries')
     ))) WHERE json_type(written, '$.queries') = 'array';
+    -- Every stream got `change_gate: false` by default. Unset, it is now on for a remote model.
+    UPDATE streams SET written = json_remove(written, '$.change_gate')
+        WHERE json_type(written, '$.change_gate') = 'false';
     """,
 ]
 SCHEMA = Schema(

@@ -16,7 +16,7 @@ BySocket = Mapping[int, tuple[Query, ...]]  # each socket's queries, by the sock
 class StreamConfig:
     origin: Origin = "socket"
     source: Source | None = None  # without one, frames are pushed
-    change_gate: bool = False
+    change_gate: bool | None = None
     queries: tuple[Query, ...] = ()  # the stream's own, followed by those of its sockets
     name: str | None = None
     rotate: int = 0  # degrees clockwise

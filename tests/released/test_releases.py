@@ -44,7 +44,12 @@ def without_additions(present, released):
 
 @pytest.mark.parametrize("part", ["streams", "alerts"])
 def test_what_was_stored_comes_back(release, part):
-    assert without_additions(release.stored[part], release.contents[part]) == release.contents[part]
+    # Those releases wrote `change_gate: false` for a stream that had not set it.
+    expected = [
+        each | {"change_gate": None} if each.get("change_gate") is False else each
+        for each in release.contents[part]
+    ]
+    assert without_additions(release.stored[part], expected) == expected
 
 
 def test_the_key_and_the_signed_links_still_open(release):

@@ -204,6 +204,15 @@ def test_a_stored_rule_without_gap_s_goes_on_meaning_never(tmp_path):
         assert StreamStore(store).stored == {"door": door(gap_s=None), "bare": {"queries": []}}
 
 
+def test_a_change_gate_that_was_stored_as_off_is_now_unset(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
+        migrate(db, SCHEMA, 4)
+        rows = [("on", '{"change_gate": true}'), ("off", '{"change_gate": false}')]
+        db.executemany("INSERT INTO streams VALUES (?, ?)", rows)
+    with closing(Database(tmp_path)) as store:
+        assert StreamStore(store).stored == {"on": {"change_gate": True}, "off": {}}
+
+
 def test_the_folder_is_the_owners_and_one_services(tmp_path):
     settings = Settings(data_dir=tmp_path / "data", port=9000)
     with open_store(settings) as first:

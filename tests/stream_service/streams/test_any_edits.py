@@ -19,7 +19,7 @@ from tests.support.pictures import QUARTERS, encode
 
 STREAMS, QUERIES = ("a", "b", "entry"), ("q", "r", "s")
 PROMPTS = ("Is it open?", "Is it wet?", "Is it dark?")
-EMPTY = {"name": None, "rotate": 0, "change_gate": False, "source": None, "password": None, "queries": {}}
+EMPTY = {"name": None, "rotate": 0, "change_gate": None, "source": None, "password": None, "queries": {}}
 ENTRY = {"name": "In the file", "queries": [{"id": "q", "kind": "yes_no", "prompt": PROMPTS[0]}]}
 
 
@@ -62,7 +62,7 @@ class Home:
         fields = {
             "name": pick([None, "Door", "Yard"]),
             "rotate": pick([0, 90]),
-            "change_gate": pick([False, True]),
+            "change_gate": pick([None, False, True]),
             "source": pick([None, "rtsp://one.invalid/a", "rtsp://one.invalid/b", "rtsp://two.invalid/a"]),
             "password": pick(["p", "w"]),
             "queries": {name: pick(PROMPTS) for name in self.chance.sample(QUERIES, pick(range(4)))},
