@@ -202,6 +202,9 @@ class StreamDispatcher:
             return None
         if self._scene != newest.scene:
             self._start_new_scene(newest.scene)
+        if newest.serial == self._stream.flushed_serial:
+            for standing in self.standing:
+                standing.save_turn_for_newest()
         due = {standing: frame for standing in self.standing if (frame := standing.next_frame(newest))}
         if not due or self._skip_unaskable(due, newest, info):
             return None
@@ -309,7 +312,8 @@ class StreamDispatcher:
         if (chosen := self._stream.config.change_gate) is not None:
             return chosen
         info, frame = self.lane.link.info, received.frame
-        may_be_flushed = frame.pts is None and not self._stream.config.source  # as from a socket
+        # If the frame before was flushed, this one's flush may be on its way.
+        may_be_flushed = self._stream.flushed_serial in (received.serial, received.serial - 1)
         return bool(info and info.runner == "remote") and not (frame.can_wait or may_be_flushed)
 
     def _still_asking(self, runs: list[QueryRun], newest: FrameTile, is_readable: bool) -> list[QueryRun]:

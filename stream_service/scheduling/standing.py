@@ -165,6 +165,13 @@ class StandingQuery:
             self.when.kept.popleft()
         return None
 
+    def save_turn_for_newest(self) -> None:
+        """Drops the kept frames if answering one could use up the turn that `max_fps` gives the newest."""
+        if self.query.max_fps and self.news:
+            self.news.first(since=math.inf)
+        if self.query.max_fps and self.when:
+            self.when.kept.clear()
+
     def _earliest(self, newest: ReceivedFrame) -> float:
         return max(self.due_at - _JITTER_S, newest.frame.moment - LONGEST_KEPT_S)
 

@@ -122,6 +122,8 @@ class Connection:
                 flushed["queries"] = [query.id for query in own]
             self.events.put(flushed)
 
+        if self._may_send and self._stream.newest:
+            self._stream.flushed_serial = self._stream.newest.serial
         if self._flushing:
             self._flushing.cancel()
         self._flushing = asyncio.create_task(flush(self._next_index - 1))

@@ -50,6 +50,7 @@ class Stream:
         self.sender: object = None  # a socket's outbox, or the task that reads a source or a WebRTC peer
         self.newest: ReceivedFrame | None = None  # a new frame replaces it, though a query may keep it
         self.scene = uuid.uuid4().hex  # changes after an outage or a new `rotate`, to end all reuse
+        self.flushed_serial: int | None = None  # of the last frame that its sender flushed
         self.lag_ms = 0.0
         self.counters = Counters()
         self.tap = Tap()

@@ -11,7 +11,8 @@ import torch
 from engine import Branch, EngineConfig, Result
 from engine.loop.capacity import choose_capacity
 from engine.runners.null_engine import NullHardware, null_engine
-from tests.support.hand_driven import frame, node_over, prepared
+from tests.support.hand_driven import frame, heard, node_over, prepared
+from tests.support.staged import staged
 
 TOKEN_TILES = 1 / 700  # a token's cost in encoded tiles, as in SmolVLM-256M
 STEP_TILES = 0.03  # a step's fixed cost
@@ -91,7 +92,9 @@ class Mix:
         self.device_s = Counter()
         self.most_call_pages = 0
         self.calls = []
+        self.results = defaultdict(list)  # of restless cameras, by name: each frame's number, and the time
         self._connections, self._cameras, self._frames = [], [], count()
+        self._restless, self._next_tenth = {}, 0
 
     def camera(self, name, queries=1, *others, **query):
         """Adds a camera with that many equal queries, which are yes/no unless they have options."""
@@ -100,6 +103,22 @@ class Mix:
         query = {"kind": "ask" if query else "yes_no", "prompt": f"Is {name}?", **query}
         camera.set_queries([*({"id": f"q{number}", **query} for number in range(queries)), *others])
         camera.push(frame(next(self._frames)))
+
+    def restless(self, name, scene_at):
+        """Adds a camera with one yes/no, at 10 fps on the link's clock. `scene_at(index)` is a `staged` scene."""
+        self._connections.append(self.node.streams.connect(name))
+        camera = self._connections[-1].__enter__()
+        camera.set_queries([{"id": "q", "kind": "yes_no", "prompt": f"Is {name}?"}])
+        self._restless[name] = camera, scene_at
+
+    async def _play_restless(self):
+        for name, (camera, _) in self._restless.items():
+            self.results[name] += [(result["frame"], self.link.now) for result in heard(camera)]
+        while self._restless and (index := self._next_tenth) <= self.link.now * 10:
+            for camera, scene_at in self._restless.values():
+                camera.push(staged(index, scene_at(index)))
+            self._next_tenth += 1
+            await asyncio.sleep(0)
 
     async def call(self, pictures=0, characters=0, **branch):
         self.calls.append(call := self.node.scheduler.new_call())
@@ -114,6 +133,7 @@ class Mix:
             for camera in self._cameras:
                 if camera.events.take_all():
                     camera.push(frame(next(self._frames)))
+            await self._play_restless()
             await asyncio.sleep(0)  # a preparation that has just ended gives its credit back
             await prepared()
             for result in (event for event in link.tick() if isinstance(event, Result)):

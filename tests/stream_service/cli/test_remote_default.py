@@ -22,6 +22,8 @@ def test_a_remote_models_answers_and_failures_reach_a_stream(tmp_path):
             assert (result["value"], result["probability"], result["model"]) == (True, None, "default")
             assert next_event(socket, "alert")["state"] == "started"
             socket.send(encode(QUARTERS))
+            assert next_event(socket, "result")["reused"]
+            socket.send(encode(255 - QUARTERS))
             error = next_event(socket, "error")
             health = server.http.get("/healthz")
             assert error["code"] == "model_failed"

@@ -18,7 +18,8 @@ from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, ImageLost
-from stream_service.sources.views import Crop, TileView
+from stream_service.sources.signature import SignatureMeter
+from stream_service.sources.views import Crop, SignatureView, TileView
 from stream_service.streams.received import ReceivedFrame
 from tests.support.pictures import flat, write_clip
 from tests.support.waiting import until
@@ -122,3 +123,14 @@ async def test_a_windows_earlier_frame_is_not_overwritten_by_later_tiles(camera,
             await until(lambda: engine.running)
             assert all(map(shows, engine.pictures[-1], frames[-2:]))
             engine.answer()
+
+
+async def test_a_worker_learns_what_is_usual_for_each_view(camera):
+    view, unused = SignatureView(Crop(), 0), SignatureMeter()
+    dark = light = (await camera.next_frame()).image.keep()
+    while abs(np.log((await light.tile(VIEW)).pixels.mean() / (await dark.tile(VIEW)).pixels.mean())) < 0.6:
+        light = (await camera.next_frame()).image.keep()
+    for _ in range(12):
+        usual = await dark.signature(view, unused)
+    assert (await light.signature(view, unused)).adds_to(usual)
+    assert (await light.signature(replace(view, number=1), unused)).is_usual

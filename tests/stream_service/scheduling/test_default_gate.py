@@ -30,7 +30,7 @@ async def test_an_unchanged_frame_is_asked_about_or_not(
     streams.put("a", parse_stream({"change_gate": chosen, "queries": [ask("q")]}, Limits()))
     camera = connect("a")
     for index in range(2):
-        camera.push(frame(index, load=lambda: flat(9), pts=float(index), can_wait=can_wait))
+        camera.push(frame(index, load=lambda: flat(9), can_wait=can_wait))
         await prepared()
         if engine.running:
             engine.answer()

@@ -7,6 +7,7 @@ import pytest
 from engine import Branch, Request, Result
 from tests.support.counted_engine import STEP_TILES, TOKEN_TILES, CountedLink, Mix, write_shapes
 from tests.support.pictures import flat
+from tests.support.staged import USUAL
 
 SLOW, FAST = 1.0, 0.003  # seconds for a tile: one frame misses the target, or several fit in a step
 FRAME = 1 + STEP_TILES + 100 * TOKEN_TILES  # the cost of one frame's yes/no, in tiles
@@ -109,3 +110,48 @@ async def test_any_mix_leaves_each_stream_its_share(model, seed):
     for name in quiet:
         assert mix.longest_wait(name) <= allowed_wait(participants, tile_s), name
         assert mix.device_s[name] >= least_share * mix.link.now, name
+
+
+PASS_S = 0.2 / FRAME  # seconds for a tile, such that a frame's yes/no takes 0.2
+
+
+def wolf(index):
+    return str(index % 10)
+
+
+def visits(first, every):
+    """Returns the scenes of a camera that has a visitor for five frames in `every`."""
+    return lambda index: "1" if index >= first and (index - first) % every < 5 else USUAL
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_any_news_leaves_each_stream_half_of_its_share(model, seed):
+    rng, mix = random.Random(seed), Mix(CountedLink(model, PASS_S))
+    scenes = {f"wolf{number}": wolf for number in range(rng.randint(1, 5))}
+    scenes |= {f"door{number}": visits(rng.randint(20, 50), 30) for number in range(rng.randint(0, 3))}
+    scenes |= {f"quiet{number}": lambda _: USUAL for number in range(rng.randint(2, 4))}
+    for name, scene_at in scenes.items():
+        mix.restless(name, scene_at)
+    await mix.run(200)
+    for name in scenes:
+        assert mix.device_s[name] >= 0.45 * mix.link.now / len(scenes), name
+        assert mix.longest_wait(name) * PASS_S <= len(scenes), name
+    assert (
+        1.5 * mix.device_s["quiet0"] < mix.device_s["wolf0"] < 2 * mix.device_s["quiet0"] + 7 * 0.2
+    )  # and its lead
+
+
+@pytest.mark.parametrize("wolves", [0, 3])
+async def test_sixteen_restless_cameras_miss_no_visit(model, wolves):
+    rng, mix = random.Random(0), Mix(CountedLink(model, PASS_S))
+    firsts = {f"door{number}": rng.randint(50, 250) for number in range(16 - wolves)}
+    for name, first in firsts.items():
+        mix.restless(name, visits(first, 1000))
+    for number in range(wolves):
+        mix.restless(f"wolf{number}", wolf)
+    await mix.run(170)
+    delays = [
+        min((at - first / 10 for index, at in mix.results[name] if 0 <= index - first < 5), default=99)
+        for name, first in firsts.items()
+    ]
+    assert max(delays) < 1.5 and sorted(delays)[len(delays) // 2] <= 0.6, delays
