@@ -115,7 +115,7 @@ class NewsQueue:
         look.received.has_news = True
 
     def first(self, since: float) -> ReceivedFrame | None:
-        """Returns the oldest frame that is readable and no earlier than a moment, and drops those before it."""
+        """Returns the oldest readable frame from a moment on, and drops those before it."""
         while self._looks:
             received = self._looks[0].received
             if received.frame.moment >= since and not received.is_bad:

@@ -105,7 +105,7 @@ class Mix:
         camera.push(frame(next(self._frames)))
 
     def restless(self, name, scene_at):
-        """Adds a camera with one yes/no, at 10 fps on the link's clock. `scene_at(index)` is a `staged` scene."""
+        """Adds a camera with one yes/no, at 10 fps on the link's clock. `scene_at(index)` gives a scene."""
         self._connections.append(self.node.streams.connect(name))
         camera = self._connections[-1].__enter__()
         camera.set_queries([{"id": "q", "kind": "yes_no", "prompt": f"Is {name}?"}])

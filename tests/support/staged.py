@@ -12,7 +12,7 @@ USUAL = "."
 
 
 class StagedImage(LocalImage):
-    """Its scene is `USUAL`, or a digit: the place where something stands. That is also its level, plus one."""
+    """Its scene is `USUAL`, or a digit: the place where something stands. Its level is that plus one."""
 
     def __init__(self, scene):
         self.level, self.signatures = 0 if scene == USUAL else int(scene) + 1, 0
