@@ -17,7 +17,7 @@ from stream_service.limits import Limits
 from stream_service.queries.spec import Query
 from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
 from stream_service.scheduling.lane import Lane, Preparation
-from stream_service.scheduling.news import Look, Lookout, NewsQueue
+from stream_service.scheduling.lookouts import Lookouts
 from stream_service.scheduling.outcomes import Outcomes
 from stream_service.scheduling.rounds import Rounds
 from stream_service.scheduling.standing import QueryRun, StandingQuery
@@ -45,7 +45,6 @@ class _CropState:
     view: TileView | None = None
     name: str | None = None  # the name under which the engine keeps this crop's patches
     last_serial: float = math.inf  # of the last frame that was submitted
-    lookout: Lookout | None = None
 
 
 class StreamDispatcher:
@@ -71,6 +70,7 @@ class StreamDispatcher:
         self._rounds = Rounds(
             stream.id, lane, limits, self._outcomes, partial(lane.submit, self, tokens=False)
         )
+        self._lookouts = Lookouts(self._on_look)
         self.standing: list[StandingQuery] = []
         self._crops: dict[StandingQuery, _CropState] = {}
         self._scene = stream.scene
@@ -90,6 +90,7 @@ class StreamDispatcher:
                 self.lane.link.cancel(*branch)
         self._has_siblings = has_siblings
         self._group_by_crop()
+        self._lookouts.set_queries(self.standing)
         if not self.standing:
             self.lane.withdraw(self)
 
@@ -107,11 +108,11 @@ class StreamDispatcher:
         if state.name:
             self.lane.link.forget(state.name)
         state.name = None
-        self._end_lookout(state)
 
     def _start_new_scene(self, scene: str) -> None:
         """Drops what was kept from before an outage."""
         self._scene = scene
+        self._lookouts.clear()
         for standing, state in self._crops.items():
             standing.forget_scene()
             self._forget(state)
@@ -143,36 +144,9 @@ class StreamDispatcher:
             self.lane.nominate(self)
             self.lane.spend_credits()
             if (newest := self._stream.newest) and not newest.frame.can_wait and self.lane.link.info:
-                self._look_for_news(newest)
+                self._lookouts.offer(newest)
 
-    def _look_for_news(self, newest: ReceivedFrame) -> None:
-        """Gives a crop a lookout while its queries pass over frames, and offers it the newest frame."""
-        moment = newest.frame.moment
-        for standing, state in self._crops.items():
-            if state.lookout and state.lookout.is_over(newest):
-                self._end_lookout(state)
-            if standing.looks_for_news and standing.has_waited_long(newest):
-                state.lookout = state.lookout or Lookout(
-                    state.crop, newest.sender, partial(self._on_look, state)
-                )
-                state.lookout.prolong(moment)
-            if state.lookout and standing.looks_for_news:
-                if standing.news is None:
-                    standing.news = NewsQueue()
-                state.lookout.offer(newest)
-
-    def _end_lookout(self, state: _CropState) -> None:
-        state.lookout = None
-        for standing, its_state in self._crops.items():
-            if its_state is state:
-                standing.news = None
-
-    def _on_look(self, state: _CropState, lookout: Lookout, look: Look) -> None:
-        if lookout is not state.lookout:
-            return
-        for standing, its_state in self._crops.items():
-            if its_state is state and standing.news is not None:
-                standing.news.note(look)
+    def _on_look(self) -> None:
         if self.lead:
             self.lane.nominate(self)
             self.lane.spend_credits()

@@ -1,24 +1,14 @@
 """News: frames that differ from the last one that a query took. They are kept until it has answered them."""
 
-import asyncio
-import math
 from collections import deque
-from collections.abc import Callable
-from functools import partial
-from itertools import count
 from typing import NamedTuple
 
-from stream_service.sources.signature import Signature, SignatureMeter
-from stream_service.sources.views import Crop, SignatureView
+from stream_service.sources.signature import Signature
 from stream_service.streams.received import ReceivedFrame
 
 MOST_KEPT = 3  # for one query
 LONGEST_KEPT_S = 10.0
-_LOOK_S, _SLOWEST_LOOK_S = 0.1, 0.5  # between two signatures
-_CORE_SHARE = 0.03  # that one crop's signatures may take, with decoding. Large frames get fewer
-_LOOKING_S = 30.0  # after a query last had to wait
 _FADING = 1.3  # a later frame replaces a kept one unless that shows this many times as much
-_view_numbers = count()
 
 
 class Look(NamedTuple):
@@ -27,46 +17,6 @@ class Look(NamedTuple):
     received: ReceivedFrame
     signature: Signature
     usual_serial: int  # of the last frame that showed the usual scene, which may be this one
-
-
-class Lookout:
-    """Takes signatures of one crop of a stream, but only while the model passes over its frames."""
-
-    def __init__(self, crop: Crop, sender: object, on_look: Callable[["Lookout", Look], None]) -> None:
-        self._view, self._meter = SignatureView(crop, next(_view_numbers)), SignatureMeter()
-        self._sender, self._on_look = sender, on_look
-        self._until = self._due_at = -math.inf
-        self._cost_s = 0.0
-        self._is_looking = False
-        self._last_serial = self._usual_serial = -1
-
-    def prolong(self, moment: float) -> None:
-        self._until = moment + _LOOKING_S
-
-    def is_over(self, newest: ReceivedFrame) -> bool:
-        return newest.frame.moment > self._until or newest.sender is not self._sender
-
-    def offer(self, received: ReceivedFrame) -> None:
-        """Takes the signature of the stream's newest frame, if one is due."""
-        moment = received.frame.moment
-        if self._is_looking or moment < self._due_at or received.serial == self._last_serial:
-            return
-        interval = min(max(_LOOK_S, self._cost_s / _CORE_SHARE), _SLOWEST_LOOK_S)
-        self._due_at = max(self._due_at, moment - interval / 2) + interval  # frames may come a little early
-        self._is_looking, self._last_serial = True, received.serial
-        received.keep_image()  # a newer frame may come before the signature does
-        measuring = received.frame.image.signature(self._view, self._meter)
-        measuring.add_done_callback(partial(self._on_signature, received))
-
-    def _on_signature(self, received: ReceivedFrame, measuring: asyncio.Future[Signature]) -> None:
-        self._is_looking = False
-        if measuring.cancelled() or measuring.exception():  # a bad frame is reported if a query takes it
-            return
-        signature = measuring.result()
-        self._cost_s += 0.1 * (signature.cost_s - self._cost_s)
-        if signature.is_usual:
-            self._usual_serial = received.serial
-        self._on_look(self, Look(received, signature, self._usual_serial))
 
 
 class NewsQueue:
