@@ -25,21 +25,21 @@ _CONNECT_S = 60.0
 
 
 class SimulatedCamera:
-    def __init__(self, stream: str, number: int, footage: Footage, plan: Plan, whole: Tally) -> None:
+    def __init__(self, stream: str, number: int, plan: Plan, whole: Tally) -> None:
         self.stream, self.tally = stream, StreamTally(plan, whole)
         self.lost: str | None = None
         self.events: EventTally | None = None
-        if isinstance(footage, PlantedFootage) and plan.event_query:
-            self.events = EventTally(footage, number, plan.event_query, self.tally, whole)
-        self._number, self._footage, self._plan, self._whole = number, footage, plan, whole
+        self._number, self._plan, self._whole = number, plan, whole
         self._unsent: asyncio.Queue[int] = asyncio.Queue()
 
     @property
     def is_complete(self) -> bool:
         return self.tally.is_complete and (not self.events or self.events.is_complete)
 
-    async def run(self, service: Service, open_sender: Opener) -> None:
+    async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
         """Sends frames until cancelled or lost. Raises InputError if the service cannot do the queries."""
+        if isinstance(footage, PlantedFootage) and (query := self._plan.event_query):
+            self.events = EventTally(footage, self._number, query, self.tally, self._whole)
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(_CONNECT_S):
@@ -48,7 +48,7 @@ class SimulatedCamera:
                     )
                     stack.callback(socket.transport.abort)  # a polite close would wait behind unsent frames
                     channel = Channel(
-                        service, socket, self.stream, self._number, self._footage, self._plan.written_queries
+                        service, socket, self.stream, self._number, footage, self._plan.written_queries
                     )
                     sender = await stack.enter_async_context(open_sender(channel))
                 # All cameras share one grid, each at its own phase.

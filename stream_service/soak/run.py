@@ -48,8 +48,8 @@ async def run_soak(
                 each = await footage.footage(streams)
             else:
                 each = [footage] * streams
-            trial = SoakTrial(plan.model_copy(update={"streams": streams}), each, show)
-            await trial.run(service, opener)
+            trial = SoakTrial(plan.model_copy(update={"streams": streams}), show)
+            await trial.run(service, each, opener)
             figures = figures_of(trial)
             runs[streams] = figures, judge(plan, figures)
             passes = {count: not verdict.failures for count, (_, verdict) in runs.items()}

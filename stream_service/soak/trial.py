@@ -21,19 +21,16 @@ _POLL_S = 0.25
 
 
 class SoakTrial:
-    def __init__(self, plan: Plan, footage: list[Footage], show: ShowProgress) -> None:
-        """`footage` has an entry for each camera."""
+    def __init__(self, plan: Plan, show: ShowProgress) -> None:
         self.plan, self.tally, self._show = plan, Tally(plan), show
         name = f"soak-{secrets.token_hex(3)}"
-        self.cameras = [
-            SimulatedCamera(f"{name}-{n + 1}", n, own, plan, self.tally) for n, own in enumerate(footage)
-        ]
+        self.cameras = [SimulatedCamera(f"{name}-{n + 1}", n, plan, self.tally) for n in range(plan.streams)]
         self.samples: list[MetricsSample] = []
         self.own_cpu = 0.0  # in cores
 
-    async def run(self, service: Service, open_sender: Opener) -> None:
-        """Runs the trial. It ends early when a stream is lost, since it can then no longer pass."""
-        sending = [camera.run(service, open_sender) for camera in self.cameras]
+    async def run(self, service: Service, footage: list[Footage], open_sender: Opener) -> None:
+        """Runs the trial with each camera's footage. It ends when a stream is lost, as it then fails."""
+        sending = [c.run(service, own, open_sender) for c, own in zip(self.cameras, footage, strict=True)]
         await first_to_end(*sending, self._run_stages(service))
 
     async def _run_stages(self, service: Service) -> None:
