@@ -31,7 +31,7 @@ from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
 
 _REPEAT_FAILURE_S = 5.0
-_LEAD, _USUAL_LEAD = 2.5, 1.5  # in turns: for news, and for a return to the usual scene
+_LEAD, _USUAL_LEAD = 2.5, 1.75  # in turns: for news, and for a return to the usual scene
 _LAST_SERIAL, _IS_WANTED = attrgetter("last_serial"), attrgetter("is_wanted")
 _request_numbers = count()
 
