@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -17,6 +17,7 @@ from stream_service.limits import Limits
 from stream_service.queries.spec import Query
 from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
 from stream_service.scheduling.lane import Lane, Preparation
+from stream_service.scheduling.lookouts import Lookouts
 from stream_service.scheduling.outcomes import Outcomes
 from stream_service.scheduling.rounds import Rounds
 from stream_service.scheduling.standing import QueryRun, StandingQuery
@@ -30,6 +31,7 @@ from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
 
 _REPEAT_FAILURE_S = 5.0
+_LEAD, _USUAL_LEAD = 2.5, 1.75  # in turns: for news, and for a return to the usual scene
 _LAST_SERIAL, _IS_WANTED = attrgetter("last_serial"), attrgetter("is_wanted")
 _request_numbers = count()
 
@@ -68,10 +70,12 @@ class StreamDispatcher:
         self._rounds = Rounds(
             stream.id, lane, limits, self._outcomes, partial(lane.submit, self, tokens=False)
         )
+        self._lookouts = Lookouts(self._on_look)
         self.standing: list[StandingQuery] = []
         self._crops: dict[StandingQuery, _CropState] = {}
         self._scene = stream.scene
         self._has_siblings = False
+        self._has_put_news_first = False  # at its last credit, before a query that had waited longer
 
     def set_queries(self, queries: Sequence[Query], *, has_siblings: bool) -> None:
         """Replaces the queries. Unchanged ones keep running, and the others are cancelled.
@@ -86,6 +90,7 @@ class StreamDispatcher:
                 self.lane.link.cancel(*branch)
         self._has_siblings = has_siblings
         self._group_by_crop()
+        self._lookouts.set_queries(self.standing)
         if not self.standing:
             self.lane.withdraw(self)
 
@@ -107,6 +112,7 @@ class StreamDispatcher:
     def _start_new_scene(self, scene: str) -> None:
         """Drops what was kept from before an outage."""
         self._scene = scene
+        self._lookouts.clear()
         for standing, state in self._crops.items():
             standing.forget_scene()
             self._forget(state)
@@ -116,10 +122,18 @@ class StreamDispatcher:
         return len([standing for standing in self.standing if standing.run])
 
     @property
+    def lead(self) -> float:
+        lead = 0.0
+        for standing in self.standing:
+            if standing.has_news and not standing.run:
+                lead = max(lead, _USUAL_LEAD if standing.news and not standing.news.has_unusual else _LEAD)
+        return lead
+
+    @property
     def is_busy(self) -> bool:
         """Whether a query is running, or has yet to take the newest frame."""
         newest = self._stream.newest
-        return any(s.run or (newest and (s.awaits_examples or s.wants(newest))) for s in self.standing)
+        return any(s.run or (newest and (s.awaits_examples or s.next_frame(newest))) for s in self.standing)
 
     def offer(self) -> None:
         """Asks the lane for a credit, since the stream may have a new frame."""
@@ -127,6 +141,13 @@ class StreamDispatcher:
             if self._stream.newest:
                 self.offer_to_windows(self._stream.newest)
             self.lane.link.want()
+            self.lane.nominate(self)
+            self.lane.spend_credits()
+            if (newest := self._stream.newest) and not newest.frame.can_wait and self.lane.link.info:
+                self._lookouts.offer(newest)
+
+    def _on_look(self) -> None:
+        if self.lead:
             self.lane.nominate(self)
             self.lane.spend_credits()
 
@@ -151,14 +172,18 @@ class StreamDispatcher:
             if standing.run and standing.run.has_unsent:
                 self.lane.nominate(self)
                 return self._rounds.ask_next(standing.run)
-        if not (received := self._stream.newest):
+        if not (newest := self._stream.newest):
             return None
-        if self._scene != received.scene:
-            self._start_new_scene(received.scene)
-        due = [standing for standing in self.standing if standing.wants(received)]
-        if not due or self._skip_unaskable(due, received, info):
+        if self._scene != newest.scene:
+            self._start_new_scene(newest.scene)
+        if newest.serial == self._stream.flushed_serial:
+            for standing in self.standing:
+                standing.save_turn_for_newest()
+        due = {standing: frame for standing in self.standing if (frame := standing.next_frame(newest))}
+        if not due or self._skip_unaskable(due, newest, info):
             return None
-        first = min(due, key=_LAST_SERIAL)
+        first = self._first(due)
+        received, is_news = due[first], first.has_news
         if first.objects:
             self.lane.nominate(self)
             return self._rounds.start(first, received, info)
@@ -166,29 +191,42 @@ class StreamDispatcher:
         for standing in due:
             if standing is first or (
                 self._crops[standing] is state
+                and due[standing] is received
                 and not standing.objects
                 and standing.earlier(received) == earlier
             ):
                 standing.take(received)
-                standing.run = QueryRun(standing, received)
+                standing.run = QueryRun(standing, received, is_news=is_news)
                 runs.append(standing.run)
         if len(runs) < len(due):
             self.lane.nominate(self)
-        started, lease = time.monotonic(), self.lane.link.lease()  # the tile may be done before the task runs
-        newest = FrameTile.of(received, self._view(state, info), lease)
+        started = time.monotonic()  # the tile may be done before the task runs
+        lease = None if state.has_window else self.lane.link.lease()  # a window's tile outlasts a lease
+        self._stream.count_taken(received)
+        tile = FrameTile.of(received, self._view(state, info), lease)
         for run in runs:
             if run.standing.window:
-                run.standing.window.take(newest)
-        return self._submit_when_ready(runs, [*earlier, newest], lease, started)
+                run.standing.window.take(tile)
+        return self._submit_when_ready(runs, [*earlier, tile], lease, started)
 
-    def _skip_unaskable(self, due: list[StandingQuery], received: ReceivedFrame, info: ModelInfo) -> bool:
+    def _first(self, due: Collection[StandingQuery]) -> StandingQuery:
+        """Returns the query that has waited longest. One with news goes before it, but not twice in a row."""
+        first = min(due, key=_LAST_SERIAL)
+        with_news = [] if first.has_news or self._has_put_news_first else [s for s in due if s.has_news]
+        self._has_put_news_first = bool(with_news)
+        return min(with_news, key=_LAST_SERIAL) if with_news else first
+
+    def _skip_unaskable(
+        self, due: Collection[StandingQuery], received: ReceivedFrame, info: ModelInfo
+    ) -> bool:
         """Skips the queries that cannot be asked about this frame, and returns whether there were any.
 
         Those are the refused ones, and those whose window has no earlier frame yet.
         """
         passed = [s for s in due if s.refusal(info) or (s.window and not s.earlier(received))]
         for standing in passed:
-            standing.last_serial, standing.verdict, moment = received.serial, None, received.frame.moment
+            standing.move_to(received)
+            standing.verdict, moment = None, received.frame.moment
             if (cause := standing.refusal(info)) and abs(moment - standing.refused_at) >= _REPEAT_FAILURE_S:
                 standing.refused_at = moment
                 self._stream.publish_error(InputError("bad_query", cause), standing.query.id, received)
@@ -230,7 +268,7 @@ class StreamDispatcher:
         try:
             is_readable = self._outcomes.is_readable(runs[0].received, wanted[-1])
             small = None
-            if self._stream.config.change_gate:
+            if self._is_gated(runs[0].received):
                 small = await in_thread(thumbnails, [tile.making.result() for tile in tiles])
             for run in runs:
                 run.preprocess_ms = (time.monotonic() - started) * 1e3
@@ -242,6 +280,15 @@ class StreamDispatcher:
         finally:
             if lease:
                 lease.release()
+
+    def _is_gated(self, received: ReceivedFrame) -> bool:
+        """Whether the change gate is on. Unless it is set, it is on for live video to a remote model."""
+        if (chosen := self._stream.config.change_gate) is not None:
+            return chosen
+        info, frame = self.lane.link.info, received.frame
+        # If the frame before was flushed, this one's flush may be on its way.
+        may_be_flushed = self._stream.flushed_serial in (received.serial, received.serial - 1)
+        return bool(info and info.runner == "remote") and not (frame.can_wait or may_be_flushed)
 
     def _still_asking(self, runs: list[QueryRun], newest: FrameTile, is_readable: bool) -> list[QueryRun]:
         """Ends the runs that cannot be asked or that the change gate answers, and returns the others."""
@@ -282,7 +329,9 @@ class StreamDispatcher:
         for index, run in enumerate(runs):
             run.branches = [(request.id, index)]
             callbacks.append(partial(self._on_output, run))
-        self.lane.submit(self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens)
+        self.lane.submit(
+            self, request, callbacks, lease=lease, tokens=self._stream.wants_tokens, is_news=runs[0].is_news
+        )
 
     def _on_output(self, run: QueryRun, output: Event) -> None:
         stream, standing, frame = self._stream, run.standing, run.received.frame

@@ -28,9 +28,9 @@ class SoakTrial:
         self.samples: list[MetricsSample] = []
         self.own_cpu = 0.0  # in cores
 
-    async def run(self, service: Service, footage: Footage, open_sender: Opener) -> None:
-        """Runs the trial. It ends early when a stream is lost, since it can then no longer pass."""
-        sending = [camera.run(service, footage, open_sender) for camera in self.cameras]
+    async def run(self, service: Service, footage: list[Footage], open_sender: Opener) -> None:
+        """Runs the trial with each camera's footage. It ends when a stream is lost, as it then fails."""
+        sending = [c.run(service, own, open_sender) for c, own in zip(self.cameras, footage, strict=True)]
         await first_to_end(*sending, self._run_stages(service))
 
     async def _run_stages(self, service: Service) -> None:
@@ -45,7 +45,8 @@ class SoakTrial:
             await first_to_end(self._wait("measuring", plan.duration), self._read_metrics(service))
             self.own_cpu = (time.process_time() - cpu_seconds) / plan.duration
             patience = _LAST_ANSWERS_S + 2 * plan.longest_gap_s + (plan.p99_ms or 0) / 1e3
-            await self._wait("finishing", patience, lambda: all(stream.is_complete for stream in streams))
+            patience += plan.events.event_every / 2 if plan.events else 0  # the last one may still be in view
+            await self._wait("finishing", patience, lambda: all(c.is_complete for c in self.cameras))
         finally:
             tally.end = min(tally.end, now := time.monotonic())
             for stream in streams:
