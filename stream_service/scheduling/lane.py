@@ -2,7 +2,8 @@
 
 The model gives a credit for each request that it can start. Each credit goes to the participant that has had
 the least device time. A stream with news may go a few turns ahead, and is charged half for them. So however
-much news the others have, each participant keeps half of its share.
+much news the others have, each participant keeps half of its share. One that has waited long may go ahead
+too, so that it pays for a costly answer over several turns and is never left unwatched for all of them.
 """
 
 import asyncio
@@ -26,6 +27,8 @@ Preparation = Coroutine[Any, Any, None]  # ends by submitting one request, or no
 
 _SMOOTHING = 0.1
 _NEWS_PRICE = 0.5  # the part of its device time that an answer to news is charged
+_LONG_WAIT = 2.0  # in credits that went to others, for each participant in line
+_LATE_LEAD = 2.5  # in usual requests, after such a wait
 _CODES: dict[Cause | None, Code] = {Cause.REQUEST: "bad_query", Cause.ENGINE: "engine_failed"}
 
 
@@ -108,6 +111,8 @@ class Lane:
         self.on_submit: Callable[[], None] = lambda: None
         self._on_change = on_change
         self._candidates: FairQueue[Participant] = FairQueue()  # those that may have work
+        self._credits_spent = 0
+        self._in_line_since: dict[Participant, int] = {}  # each candidate's, in credits spent
         self._preparing = Tasks()  # each holds a credit
         self._submitted: dict[tuple[str, int], _Submitted] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
@@ -137,10 +142,13 @@ class Lane:
             participant.device_ms = max(participant.device_ms, self._fair_ms)
         # What is still running counts too, or a burst of long calls would take every credit.
         running_ms = running * min(self._usual_ms, participant.last_ms)
+        self._in_line_since.setdefault(participant, self._credits_spent)
         self._candidates.put(participant, participant.device_ms + running_ms - self._lead_ms(participant))
 
     def _lead_ms(self, participant: Participant) -> float:
-        return participant.lead * self._request_ms
+        waited = self._credits_spent - self._in_line_since[participant]
+        is_late = waited > _LONG_WAIT * len(self._in_line_since)
+        return max(participant.lead, _LATE_LEAD if is_late else 0.0) * self._request_ms
 
     def charge(self, participant: Participant, device_ms: float, price: float = 1.0) -> None:
         """Advances a participant's clock for one answer.
@@ -156,14 +164,18 @@ class Lane:
 
     def withdraw(self, participant: Participant) -> None:
         self._candidates.discard(participant)
+        self._in_line_since.pop(participant, None)
 
     def spend_credits(self) -> None:
         while self._candidates and self.link.failure:
-            self._candidates.pop().give_up(self.link.failure)
+            self.withdraw(participant := self._candidates.pop())
+            participant.give_up(self.link.failure)
         while self._candidates and self.link.info and self.link.credits > len(self._preparing):
             participant = self._candidates.pop()
             lead_ms = self._lead_ms(participant)
+            self.withdraw(participant)
             if preparation := participant.take_credit(self.link.info):
+                self._credits_spent += 1
                 self._fair_ms = max(self._fair_ms, participant.device_ms - lead_ms)
                 self._preparing.start(preparation).add_done_callback(self._prepared)
 
