@@ -9,7 +9,7 @@ import { Live } from "./live/live.js";
 import { Picker } from "./live/picker.js";
 import { cameras } from "./service/api.js";
 import { Health } from "./service/health.js";
-import { offerSignOut, session, signIn } from "./service/session.js";
+import { isViewer, offerSignOut, session, signIn } from "./service/session.js";
 
 const health = new Health();
 const live = new Live(health);
@@ -37,6 +37,7 @@ function ownSource() {
 
 function route() {
   const [, name, rest, stream, wanted] = location.hash.match(/^#(cameras|alerts)(?:[/?](.*))?$|^#camera\/([\w-]+)(?:\?(.*))?$/) ?? [];
+  if (isSignedIn && isViewer() && !name && !stream) return showFirstCamera(); // a viewer cannot send this device's video
   const view = isSignedIn ? (name ?? "live") : null;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
@@ -58,6 +59,14 @@ function route() {
   if (view === "alerts") timeline.showFilters(rest);
 }
 
+async function showFirstCamera() {
+  const asked = location.hash;
+  const [first] = await cameras().catch(() => []);
+  if (location.hash !== asked) return;
+  history.replaceState(null, "", first ? `#camera/${first.id}` : "#cameras");
+  route();
+}
+
 /** Sets the live view's source. Undefined stops it. */
 function play(source) {
   if (source === playing.source || (source?.stream && source.stream === playing.source?.stream)) return;
@@ -71,7 +80,7 @@ function play(source) {
 async function begin() {
   const hasCameras = !location.hash && (await cameras().catch(() => [])).some(({ origin }) => origin !== "socket");
   if (!location.hash) history.replaceState(null, "", hasCameras ? "#cameras" : "#live");
-  if (isSignedIn && loadOwn("sending") && /^#(cameras|alerts)/.test(location.hash)) play(ownSources.at(-1));
+  if (isSignedIn && !isViewer() && loadOwn("sending") && /^#(cameras|alerts)/.test(location.hash)) play(ownSources.at(-1));
 }
 
 async function setSignedIn(value) {

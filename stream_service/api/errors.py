@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from stream_service.api.roles import error_for, role_of
 from stream_service.errors import InputError
 
 _STATUS = {
@@ -59,8 +60,8 @@ def _status_response(status: int, message: str, headers: Mapping[str, str] | Non
 
 def install_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(InputError)
-    async def refused(_: Request, error: InputError) -> JSONResponse:
-        return _error_response(error)
+    async def refused(request: Request, error: InputError) -> JSONResponse:
+        return _error_response(error_for(role_of(request), error))
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> JSONResponse:

@@ -1,4 +1,4 @@
-"""The API key, and the cookie that the page trades it for."""
+"""The owner's and the viewer's key, and the cookie that the page trades one for."""
 
 import hmac
 import re
@@ -7,18 +7,21 @@ import time
 from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
+from pydantic import SecretStr
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stream_service.api.errors import refuse
+from stream_service.api.roles import ROLE, Role, action_of, check_allowed, role_of
 from stream_service.errors import InputError
+from stream_service.settings.model import Settings
 from stream_service.storage.sessions import SignedOut
 
 COOKIE_LIFE_S = 30 * 24 * 3600
 
 
 class Key:
-    """The API key. A cookie is its expiry time and a random part, signed with the key."""
+    """One key. A cookie is its expiry time and a random part, signed with the key."""
 
     def __init__(self, secret: str, port: int, signed_out: SignedOut) -> None:
         self.cookie_name = f"vlmstream_{port}"  # browsers share cookies between ports
@@ -50,34 +53,67 @@ def _expiry(cookie: str) -> int:
     return int(re.split("[-.]", cookie)[0])
 
 
-class KeyCheck:
-    """Middleware that asks for the key everywhere but on the page's files, `/healthz` and signed links."""
+def check_viewer_key(settings: Settings) -> None:
+    """Raises InputError if `viewer_key` would give a viewer everything."""
+    if settings.viewer_key and not settings.api_key:
+        raise InputError("bad_settings", "viewer_key needs api_key: without that, everyone may do everything")
+    if settings.viewer_key and settings.viewer_key == settings.api_key:
+        raise InputError("bad_settings", "viewer_key must differ from api_key")
 
-    def __init__(self, app: ASGIApp, key: Key, is_signed: Callable[[HTTPConnection], bool]) -> None:
+
+def keys_of(settings: Settings, signed_out: SignedOut) -> dict[Role, Key]:
+    given: dict[Role, SecretStr | None] = {"owner": settings.api_key, "viewer": settings.viewer_key}
+    return {
+        role: Key(key.get_secret_value(), settings.port, signed_out) for role, key in given.items() if key
+    }
+
+
+class KeyCheck:
+    """Middleware that gives each caller a role, and refuses what that role may not do.
+
+    It asks for a key everywhere but on the page's files, `/healthz` and signed links.
+    """
+
+    def __init__(
+        self, app: ASGIApp, keys: dict[Role, Key], is_signed: Callable[[HTTPConnection], bool]
+    ) -> None:
         self._app = app
         self._is_signed = is_signed
-        self._key = key
+        self._keys = keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or self._admits(HTTPConnection(scope)):
-            return await self._app(scope, receive, send)
-        message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
-        return await refuse(InputError("unauthorized", message), scope, receive, send)
+        if scope["type"] != "lifespan" and ROLE not in scope:
+            try:
+                scope[ROLE] = self._role(connection := HTTPConnection(scope))
+                check_allowed(scope[ROLE], action_of(connection))
+            except InputError as error:
+                return await refuse(error, scope, receive, send)
+        return await self._app(scope, receive, send)
 
-    def _admits(self, connection: HTTPConnection) -> bool:
+    def _role(self, connection: HTTPConnection) -> Role:
+        if not self._keys:
+            return "owner"
+        if self._is_signed(connection):
+            return "guest"
+        for is_given in (Key.is_in_headers, Key.is_in_cookie):  # in this order, to sign in with another key
+            for role, key in self._keys.items():
+                if is_given(key, connection):
+                    return role
         path: str = connection.scope["path"]
-        is_open = path in ("/", "/healthz") or path.startswith("/static/") or self._is_signed(connection)
-        return is_open or self._key.is_in_headers(connection) or self._key.is_in_cookie(connection)
+        if path in ("/", "/healthz") or path.startswith("/static/"):
+            return "guest"
+        message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+        raise InputError("unauthorized", message)
 
 
-def session_routes(key: Key | None) -> APIRouter:
+def session_routes(keys: dict[Role, Key]) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/session")
     async def sign_in(request: Request) -> Response:
         """Sets the cookie for a caller who sent the key. One who has only a cookie gets no new one."""
-        response = Response(status_code=204)
-        if key and key.is_in_headers(request):
+        response = Response(status_code=204, headers={"X-Role": role_of(request)})
+        if (key := keys.get(role_of(request))) and key.is_in_headers(request):
             response.set_cookie(
                 key.cookie_name,
                 key.new_cookie(),
@@ -91,9 +127,10 @@ def session_routes(key: Key | None) -> APIRouter:
     @router.delete("/v1/session")
     async def sign_out(request: Request) -> Response:
         response = Response(status_code=204)
-        if key:
+        for key in keys.values():
             await key.sign_out(request)
-            response.delete_cookie(key.cookie_name, httponly=True, samesite="strict")
+        if keys:
+            response.delete_cookie(keys["owner"].cookie_name, httponly=True, samesite="strict")
         return response
 
     return router

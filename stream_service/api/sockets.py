@@ -8,6 +8,7 @@ from contextlib import aclosing, asynccontextmanager, closing, suppress
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from stream_service.api.protocols import PROTOCOL
+from stream_service.api.roles import Role, check_allowed, event_for, role_of
 from stream_service.api.senders import SocketSender
 from stream_service.api.transfer import flag
 from stream_service.app.backend import Backend, SocketHandle
@@ -35,6 +36,8 @@ def socket_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
         with closing(SocketSender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
             async with _accepted(socket, stream_id):
                 editor.check_started(stream_id)
+                if role_of(socket) != "owner":  # connecting to an unknown id would make a stream
+                    await backend.describe(stream_id)
                 async with backend.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
                     receiving = _receive(socket, sender, connection, backend.limits)
                     await first_to_end(receiving, _send_events(socket, connection))
@@ -67,18 +70,20 @@ async def _until_closed(socket: WebSocket) -> None:
 async def _send_preview(socket: WebSocket, backend: Backend, stream_id: str) -> None:
     async with aclosing(backend.preview(stream_id)) as preview:
         async for item in preview:
-            await (socket.send_bytes(item) if isinstance(item, bytes) else socket.send_json(item))
+            if isinstance(item, bytes):
+                await socket.send_bytes(item)
+            else:
+                await socket.send_json(event_for(role_of(socket), item))
     await socket.close()
 
 
 async def _receive(socket: WebSocket, sender: SocketSender, connection: SocketHandle, limits: Limits) -> None:
+    role = role_of(socket)
     while (message := await socket.receive())["type"] != "websocket.disconnect":
         if (image := message.get("bytes")) is not None:
-            if sender.count_frame():
-                await sender.drop_vanished_rivals()
-            connection.push_image(image)
+            await _handle_image(connection, sender, image, role)
         else:
-            editing = asyncio.create_task(_handle_text(connection, message["text"], limits))
+            editing = asyncio.create_task(_handle_text(connection, message["text"], limits, role))
             try:
                 await asyncio.shield(editing)
             finally:
@@ -86,10 +91,23 @@ async def _receive(socket: WebSocket, sender: SocketSender, connection: SocketHa
         await asyncio.sleep(0)  # otherwise reading a backlog would never yield to other sockets
 
 
-async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> None:
+async def _handle_image(connection: SocketHandle, sender: SocketSender, image: bytes, role: Role) -> None:
+    try:
+        check_allowed(role, "SEND frame")
+    except InputError as error:
+        return connection.report(error)
+    if sender.count_frame():
+        await sender.drop_vanished_rivals()
+    return connection.push_image(image)
+
+
+async def _handle_text(connection: SocketHandle, text: str, limits: Limits, role: Role) -> None:
     try:
         limits.enforce("max_json_bytes", len(text.encode()), "bytes in the message")
-        match parse_json(text.removeprefix("\ufeff"), "bad_message"):
+        written = parse_json(text.removeprefix("\ufeff"), "bad_message")
+        if isinstance(written, dict) and isinstance(written.get("type"), str):
+            check_allowed(role, f"SEND {written['type']}")
+        match written:
             case {"type": "queries", "queries": list(queries), **rest} if not rest:
                 connection.set_queries(await off_loop(parse_queries, queries, limits))
             case {"type": "flush", **rest} if not rest:
@@ -102,8 +120,9 @@ async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> N
 
 
 async def _send_events(socket: WebSocket, connection: SocketHandle) -> None:
+    role = role_of(socket)
     async for event in connection.events:
-        await socket.send({"type": "websocket.send", "text": _to_json(event)})
+        await socket.send({"type": "websocket.send", "text": _to_json(event_for(role, event))})
     if connection.events.has_overflowed:
         return await socket.close(
             _TRY_AGAIN_LATER, "too many alerts or crossings were left unread: see /v1/alerts"

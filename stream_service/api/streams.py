@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
+from stream_service.api.roles import role_of, stream_for
 from stream_service.api.transfer import read_body
 from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
@@ -18,8 +19,8 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
     router = APIRouter(prefix="/v1/streams")
 
     @router.get("")
-    async def list_streams() -> dict[str, Any]:
-        return {"streams": await editor.describe_all()}
+    async def list_streams(request: Request) -> dict[str, Any]:
+        return {"streams": [stream_for(role_of(request), stream) for stream in await editor.describe_all()]}
 
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> Response:
@@ -28,8 +29,8 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
         return _reply(await editor.put(stream_id, edit, _preconditions(request)))
 
     @router.get("/{stream_id}")
-    async def get_stream(stream_id: str) -> Response:
-        return _reply(await editor.describe(stream_id))
+    async def get_stream(stream_id: str, request: Request) -> Response:
+        return _reply(stream_for(role_of(request), await editor.describe(stream_id)))
 
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str, request: Request) -> Response:

@@ -30,8 +30,8 @@ export class Tile {
     const frameAge = make("p", { className: "frame-age" });
     this.#open = make("a", { href: `#camera/${id}` });
     const screen = make("div", { className: "screen" }, frame, this.#reason, frameAge, this.#rate.element, this.#open);
-    this.#edit = make("button", { className: "quiet", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
-    this.#remove = make("button", { className: "quiet", onclick: onRemove }, "Remove");
+    this.#edit = make("button", { className: "quiet owner-only", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
+    this.#remove = make("button", { className: "quiet owner-only", onclick: onRemove }, "Remove");
     const head = make("header", {}, this.#name, this.#state, this.#edit, this.#remove);
     this.element = make("li", { className: "tile" }, screen, head, this.#answers);
     this.#canvas.addEventListener("resize", () => frame.style.setProperty("--ratio", this.#canvas.width / this.#canvas.height));

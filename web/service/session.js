@@ -1,4 +1,4 @@
-// Signs in by trading the API key for a cookie, and signs out. The page keeps no copy of the key.
+// Signs in by trading the owner's or the viewer's key for a cookie, and signs out. The page keeps no copy of the key.
 
 import { element } from "../common/dom.js";
 import { sleep } from "../common/waiting.js";
@@ -10,6 +10,9 @@ let signingIn = null;
 
 /** Fires "locked" when the service asks for its key, and "unlocked" once it has let this browser in. */
 export const session = new EventTarget();
+
+/** Whether this browser may only watch. The style sheet then hides every element of the class `owner-only`. */
+export const isViewer = () => document.body.classList.contains("viewer");
 
 /** Resolves once the service lets this browser in. */
 export function signIn() {
@@ -31,7 +34,7 @@ async function askUntilLetIn() {
   if (key) history.replaceState(null, "", location.pathname + location.search);
   while (await isRefused({ headers: key && /^[ -~]+$/.test(key) ? { Authorization: `Bearer ${key}` } : {} })) {
     session.dispatchEvent(new Event("locked"));
-    element("key-text").textContent = key ? "That key is wrong." : "This service needs its API key.";
+    element("key-text").textContent = key ? "That key is wrong." : "This service needs its API key, or its viewer's key.";
     form.hidden = false;
     form.elements.key.select();
     key = await nextKey();
@@ -45,6 +48,7 @@ async function askUntilLetIn() {
 async function isRefused(options) {
   for (;;) {
     const reply = await exchange("v1/session", { method: "POST", ...options }).catch(() => null);
+    if (reply?.response.ok) document.body.classList.toggle("viewer", reply.response.headers.get("X-Role") === "viewer");
     if (reply && reply.response.status < 500) return reply.response.status === 401;
     await sleep(RETRY_MS);
   }
