@@ -11,7 +11,8 @@ from stream_service.api.clips import clip_routes
 from stream_service.api.errors import install_error_handlers
 from stream_service.api.examples import example_routes
 from stream_service.api.guard import Guard
-from stream_service.api.key import Key, KeyCheck, session_routes
+from stream_service.api.key import KeyCheck, keys_of, session_routes
+from stream_service.api.mcp import mcp_routes
 from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.notify import notify_routes
@@ -38,10 +39,9 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     async def page(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
-    secret = settings.api_key
-    key = Key(secret.get_secret_value(), settings.port, front.signed_out) if secret else None
+    keys = keys_of(settings, front.signed_out)
     app.include_router(monitoring_routes(settings, backend, front))
-    app.include_router(session_routes(key))
+    app.include_router(session_routes(keys))
     editor, examples = front.editor(backend), front.example_editor(backend)
     app.include_router(result_routes(front))
     app.include_router(stream_routes(backend, editor, examples))
@@ -56,11 +56,11 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     opener = exchange_opener(backend, settings)
     app.include_router(openai_routes(backend, opener, settings.model, chatting))
     app.include_router(moondream_routes(backend, opener))
+    app.include_router(mcp_routes(backend, front))
     app.mount("/static", files)
     install_error_handlers(app)
     # The last middleware added runs first. CORS must precede the key check, since a preflight has no key.
-    if key:
-        app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed_link, store=store))
+    app.add_middleware(KeyCheck, keys=keys, is_signed=partial(is_signed_link, store=store))
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.origins,

@@ -21,6 +21,7 @@ OPEN_TO_VIEWERS = (
     "GET /metrics",
     "POST /v1/session",
     "DELETE /v1/session",
+    "POST /mcp",  # which offers a viewer only the tools that read
     "GET /v1/models",
     "GET /v1/streams",
     "GET /v1/streams/{id}",

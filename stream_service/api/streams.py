@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from stream_service.api.roles import role_of, stream_for
-from stream_service.api.transfer import read_body
+from stream_service.api.transfer import read_body, while_connected
 from stream_service.app.backend import Backend
 from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
@@ -55,6 +55,14 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
         tag, jpeg = await backend.snapshot(stream_id)
         headers = {"Cache-Control": "no-store", "X-Frame": str(tag["frame"]), "X-Frame-Time": tag["time"]}
         return Response(jpeg, headers=headers, media_type="image/jpeg")
+
+    @router.post("/{stream_id}/ask")
+    async def ask(stream_id: str, request: Request) -> Response:
+        written = parse_json(await read_body(request, backend.limits), "bad_query")
+        query = await off_loop(parse_query, written, None, backend.limits)
+        with backend.call():
+            answer = await while_connected(request, backend.ask(stream_id, query))
+        return JSONResponse(answer.result)
 
     return router
 

@@ -121,6 +121,7 @@ class Backend(ABC):
     teach = _on_node(lambda node: node.scheduler.teacher.teach)
     answered_frame = _on_node(lambda node: node.scheduler.teacher.frame)
     lesson = _on_node(lambda node: node.teaching)
+    ask = _on_node(lambda node: node.ask)
 
     @abstractmethod
     async def run_on_node(

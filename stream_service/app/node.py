@@ -18,6 +18,7 @@ from stream_service.limits import Limits
 from stream_service.queries.examples import Examples
 from stream_service.queries.spec import Query
 from stream_service.scheduling.lane import ModelLink
+from stream_service.scheduling.present import Answer, next_frame
 from stream_service.scheduling.scheduler import Scheduler
 from stream_service.streams.changes import ChangeFilter
 from stream_service.streams.config import StreamConfig
@@ -90,6 +91,17 @@ class Node:
     def teaching(self, stream_id: str, query: Query) -> Teaching:
         scheduler = self.scheduler
         return Teaching(scheduler.why_unteachable(query), *scheduler.teacher.report(stream_id, query.id))
+
+    async def ask(self, stream_id: str, query: Query, after: int | None = None) -> Answer:
+        """Answers a query on the present frame.
+
+        For a caller who waits for a yes, `after` is the serial of the frame that it last asked about. It then
+        gets a later frame if one comes soon, and with a yes that frame's image.
+        """
+        stream = self.streams.find(stream_id)
+        if after is not None:
+            await next_frame(stream, after)
+        return await self.scheduler.answer(stream, query, wants_jpeg=after is not None)
 
     async def run(self) -> NoReturn:
         """Stops the streams when it is cancelled, so that sockets that close afterwards end no alert."""

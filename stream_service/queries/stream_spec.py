@@ -147,13 +147,13 @@ def _parse(model: type[Q], written: object, limits: Limits, *, from_file: bool =
     return spec
 
 
-def parse_query(written: object, query_id: str, limits: Limits) -> Query:
-    """Returns one query that a user wrote, under the id that its route gives. Raises InputError."""
-    if isinstance(written, dict):
+def parse_query(written: object, query_id: str | None, limits: Limits) -> Query:
+    """Returns one query that a user wrote, under the id that its route gives, if any. Raises InputError."""
+    if query_id and isinstance(written, dict):
         if written.get("id") not in (None, query_id):
             raise InputError("bad_query", "id: it must be left out, or be the one in the address", param="id")
         written = {**written, "id": query_id}
-    query = validate(Query, written, "bad_query")
+    [query] = with_ids([validate(Query, written, "bad_query")])
     query.check(limits, "query")
     query.check_models(limits, "query")
     _refuse_paths(query, "query")

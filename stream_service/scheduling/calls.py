@@ -18,7 +18,7 @@ from stream_service.sources.faults import PreparationError
 from stream_service.sources.frame import LocalImage
 from stream_service.sources.views import Crop, TileView
 
-Part = str | Role | LocalImage
+Part = str | Role | LocalImage | Picture
 
 _OWNER = "/calls"  # the engine gives each owner one share. No stream's id has a slash
 _MOST_IMAGES = 32  # no call is submitted while unanswered ones hold this many in shared memory
@@ -112,7 +112,7 @@ class Call:
         """
         queue = self._queue_for(model, isinstance(branch.constraint, Locate))
         info = await queue.lane.loaded()
-        queue.lane.check(branch, sum(isinstance(part, LocalImage) for part in parts))
+        queue.lane.check(branch, sum(isinstance(part, LocalImage | Picture) for part in parts))
         prefix: list[str | Role | Picture] = []
         for part in parts:
             if isinstance(part, LocalImage):

@@ -13,6 +13,7 @@ from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
+from stream_service.scheduling import present
 from stream_service.scheduling.calls import Call, CallQueue
 from stream_service.scheduling.lane import Lane, ModelLink
 from stream_service.scheduling.stream_schedule import StreamSchedule
@@ -116,6 +117,14 @@ class Scheduler:
     def new_call(self) -> Call:
         """Returns a call of the service's own, which `max_calls` does not count. Close it afterwards."""
         return Call(self._call_queue)
+
+    async def answer(self, stream: Stream, query: Query, *, wants_jpeg: bool) -> present.Answer:
+        """Answers a query once, on the stream's present frame. Raises InputError."""
+        model, taught = self._lane_of(query).name, self.teacher.classifiers(stream).values()
+        with closing(Call(partial(self._call_queue, can_wait=False))) as call:
+            return await present.answer(
+                call, stream, query, model, taught, self._limits, wants_jpeg=wants_jpeg
+            )
 
     def why_unteachable(self, query: Query) -> str | None:
         """Returns why examples would not change this query's answers, if that is known."""

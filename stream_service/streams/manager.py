@@ -13,6 +13,7 @@ from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query, check_links, with_ids
 from stream_service.queries.stream_spec import StreamSpec
+from stream_service.sources.views import JpegView
 from stream_service.streams import previews, socket_queries
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.connection import Connection, QueryScheduler
@@ -121,11 +122,14 @@ class StreamManager:
         beside = {"alerting": sorted(self._alerting(stream_id)), "counts": self._counts.of(stream_id)}
         return self._find(stream_id).describe() | beside
 
+    def find(self, stream_id: str) -> Stream:
+        return self._find(stream_id)
+
     def describe_all(self) -> list[dict[str, Any]]:
         return list(map(self.describe, self._streams))
 
-    async def snapshot(self, stream_id: str) -> tuple[PreviewEvent, bytes]:
-        return await previews.snapshot(self._find(stream_id))
+    async def snapshot(self, stream_id: str, view: JpegView | None = None) -> tuple[PreviewEvent, bytes]:
+        return await previews.snapshot(self._find(stream_id), view)
 
     def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]:
         return previews.preview(self._find(stream_id))

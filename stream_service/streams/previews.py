@@ -1,30 +1,47 @@
 """Snapshots and previews of a stream. A frame is encoded on demand, once for all its viewers."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
 
-from stream_service.errors import InputError
+from stream_service.errors import BadFrame, InputError
 from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.sources.frame import ImageLost
 from stream_service.sources.views import JpegView
 from stream_service.streams import events
+from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 
 _PREVIEW = JpegView(longest_side=960, quality=75)
 _PREVIEW_INTERVAL_S = 1 / 15
 
 
-async def snapshot(stream: Stream) -> tuple[PreviewEvent, bytes]:
-    """Returns the newest frame as a JPEG. Raises InputError unless the stream is live."""
-    reason = stream.reason
-    if stream.state == "live" and (received := stream.newest):
-        try:
-            return events.preview(stream.id, received.frame), await received.jpeg(JpegView())
-        except (InputError, ImageLost) as error:
-            reason = str(error)
+def _offline(stream: Stream, reason: str | None) -> InputError:
     message = f"the stream {stream.id!r} is {stream.state}: {reason or 'its newest frame cannot be read'}"
-    raise InputError("offline", message)
+    return InputError("offline", message)
+
+
+def present_frame(stream: Stream) -> ReceivedFrame:
+    """Returns the newest frame. Raises InputError unless the stream is live."""
+    if stream.state != "live" or not stream.newest:
+        raise _offline(stream, stream.reason)
+    return stream.newest
+
+
+@contextmanager
+def offline_if_lost(stream: Stream) -> Iterator[None]:
+    """Turns the loss of a frame's image in the block into the error of a stream that is not live."""
+    try:
+        yield
+    except (BadFrame, ImageLost) as error:
+        raise _offline(stream, str(error)) from None
+
+
+async def snapshot(stream: Stream, view: JpegView | None = None) -> tuple[PreviewEvent, bytes]:
+    """Returns the newest frame as a JPEG. Raises InputError unless the stream is live."""
+    received = present_frame(stream)
+    with offline_if_lost(stream):
+        return events.preview(stream.id, received.frame), await received.jpeg(view or JpegView())
 
 
 async def preview(stream: Stream) -> AsyncGenerator[PreviewMessage, None]:

@@ -14,6 +14,7 @@ from stream_service.client import Client, ClientError
 from tests.end_to_end import test_whip
 from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine  # noqa: F401
 from tests.stream_service.api.conftest import SETTINGS
+from tests.stream_service.api.test_asking import *  # noqa: F403
 from tests.stream_service.api.test_callers import test_openais_calls_reuse_only_their_own_callers_work  # noqa: F401
 from tests.stream_service.api.test_client import *  # noqa: F403
 from tests.stream_service.api.test_costly_schemas import *  # noqa: F403
