@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, HealthEvent
 from stream_service.storage.alerts import AlertStore, Failure
+from stream_service.storage.outbox import HEALTH
 from stream_service.tasks import Backoff, wait_at_most
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ class AlertSender:
     `name` is shown without a key, so it has no part of the address. The log calls it `logged_name`.
     """
 
+    merges_health = False  # whether all the health events that wait make one message
+
     def __init__(self, store: AlertStore, key: str, name: str, logged_name: str) -> None:
         self._store, self._key, self._name, self._logged_name = store, key, name, logged_name
         self._refusals: dict[str, int] = {}  # by alert, the least recently refused first
@@ -54,12 +57,20 @@ class AlertSender:
         """Sends one event. Raises Down, Refused or InputError."""
         raise NotImplementedError
 
+    async def deliver_health(self, events: list[HealthEvent]) -> None:
+        """Sends one message. Raises as `deliver` does."""
+        raise NotImplementedError
+
     def plan(self, waiting: dict[int, str]) -> list[Item]:
         """Returns the messages for these rows, in their order."""
         return [Item(alert, [number]) for number, alert in waiting.items()]
 
     async def send_item(self, item: Item) -> None:
-        if event := await self._store.unsent_event(item.numbers[0]):
+        database = self._store.database
+        if item.alert.startswith(HEALTH):
+            if events := await database.read(database.outbox.events, item.numbers):
+                await self.deliver_health(events)
+        elif event := await self._store.unsent_event(item.numbers[0]):
             await self.deliver(event)
 
     async def run(self) -> NoReturn:
@@ -85,7 +96,11 @@ class AlertSender:
 
         Of those that are set aside it tries the first, and with `may_repeat` one more, in turns.
         """
-        items = self.plan(await self._store.ready_to_send(self._key))
+        waiting = await self._store.ready_to_send(self._key)
+        health = [number for number in waiting if self.merges_health and waiting[number].startswith(HEALTH)]
+        for number in health:
+            del waiting[number]
+        items = self.plan(waiting) + [Item(HEALTH, health)] * bool(health)
         alerts = {item.alert for item in items}
         self._refusals = {alert: count for alert, count in self._refusals.items() if alert in alerts}
         aside = [alert for alert, count in self._refusals.items() if count >= _MOST_REFUSALS]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,13 +13,17 @@ from stream_service.alerts.mqtt import OFFLINE, ONLINE, Broker, Publish, with_cl
 from stream_service.alerts.mqtt_prefix import TopicPrefix
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, CrossingEvent, ResultEvent, StatusEvent
+from stream_service.queries.schedule import MODES, ModeName, read_mode
 from stream_service.queries.spec import Query
 from stream_service.settings.targets import Mqtt
 from stream_service.storage.alerts import BROKER, AlertStore, Failure
+from stream_service.storage.mode import ModeStore
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.counts import LineCounts
 from stream_service.streams.listeners import Listener, StreamSummary
 from stream_service.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 _LONGEST_STATE = 255  # Home Assistant refuses more
 _UNKNOWN = "None"  # its word for no value; an empty payload would remove the topic
@@ -39,16 +44,19 @@ class _Device:
 
 
 class HomeAssistant(Listener):
-    """Has a device for each stream that `PUT` or the settings made."""
+    """Has a device for each stream that `PUT` or the settings made, and one for the service's mode."""
 
-    def __init__(self, settings: Mqtt, url: str, store: AlertStore, counts: LineCounts) -> None:
-        self._store, self._counts = store, counts
+    def __init__(
+        self, settings: Mqtt, url: str, store: AlertStore, counts: LineCounts, mode: ModeStore
+    ) -> None:
+        self._store, self._counts, self._mode = store, counts, mode
         self._tasks = Tasks()
         self._settings, self._discovery, self._url = settings, settings.discovery_prefix, url
         self._claim = TopicPrefix(settings, store.database)
         self._devices: dict[str, _Device] = {}
         self._origin = {"name": "vlmstream", "sw_version": version("vlmstream")}
         self._take_prefix()
+        mode.follow(self._show_mode)
 
     def on_summary(self, summary: StreamSummary) -> None:
         if summary.is_removed:
@@ -136,10 +144,40 @@ class HomeAssistant(Listener):
         filters += [f"{prefix}/+/+/{name}" for name in _QUERY_TOPICS]
         self.broker = Broker(self._settings.model_copy(update={"prefix": prefix}), filters, self._is_in_use)
         self.broker.retain(self._claim.topic, self._claim.owner.encode())
+        self._offer_modes()
         for stream, device in self._devices.items():
             device.topics = set()
             self._show(stream, device.config, device.alerting)
             self._set_availability(stream, is_live=device.is_live)
+
+    def _offer_modes(self) -> None:
+        topic = f"{self._prefix}/mode"
+        device = {"identifiers": [self._prefix], "name": self._prefix, "manufacturer": "vlmstream"}
+        select = {
+            "unique_id": f"{self._prefix}/select/mode",
+            "name": "Mode",
+            "icon": "mdi:shield-home",
+            "options": MODES,
+            "state_topic": topic,
+            "command_topic": f"{topic}/set",
+            "device": device | {"configuration_url": self._url},
+            "origin": self._origin,
+            "availability": [{"topic": self.broker.status_topic}],
+            "qos": 1,
+        }
+        self.broker.retain(self._config_topic("select", "mode"), json.dumps(select).encode())
+        self.broker.commands[f"{topic}/set"] = self._set_mode
+        self._show_mode(self._mode.value)
+
+    def _show_mode(self, mode: ModeName) -> None:
+        self.broker.retain(f"{self._prefix}/mode", mode.encode())
+
+    async def _set_mode(self, payload: bytes) -> None:
+        try:
+            if payload:  # an empty one clears a retained command
+                await self._mode.set(read_mode(payload[:200].decode(errors="replace").strip().strip('"')))
+        except (ValueError, InputError) as error:
+            log.warning("%s/mode/set: %s", self._prefix, error)
 
     def _report(self, trouble: str | None) -> None:
         if trouble:
@@ -148,7 +186,8 @@ class HomeAssistant(Listener):
             self._store.failures.pop(BROKER, None)
 
     def _is_in_use(self, topic: str) -> bool:
-        return any(topic in device.topics for device in self._devices.values())
+        is_select = topic == self._config_topic("select", "mode")
+        return is_select or any(topic in device.topics for device in self._devices.values())
 
     def _show(self, stream: str, config: StreamConfig, alerting: set[str]) -> None:
         """Publishes a stream's device, and removes the topics of queries that it no longer has."""
@@ -237,6 +276,8 @@ def _is_clear(query: Query, result: ResultEvent) -> bool:
     """Returns whether a result shows that no alert is about to start."""
     rule = query.alert
     if not rule or rule.crossing or rule.verify or result["finish"] == "skipped":
+        return True
+    if rule.during or rule.modes:  # it may be met for hours, and unarmed
         return True
     if query.each:
         return not any(rule.is_met(result | answer) for answer in result["value"])

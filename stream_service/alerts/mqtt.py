@@ -81,6 +81,7 @@ class Broker:
     def __init__(self, settings: Mqtt, filters: list[str], is_in_use: Callable[[str], bool]) -> None:
         self.status_topic = f"{settings.prefix}/status"
         self._settings, self._filters, self._is_in_use = settings, filters, is_in_use
+        self.commands: dict[str, Callable[[bytes], Awaitable[None]]] = {}  # by the topic that it obeys
         self._retained: dict[str, bytes] = {}
         self._changed: dict[str, None] = {}  # topics of which only the newest payload is sent
         self._in_order: deque[tuple[str, bytes]] = deque(maxlen=_MOST_WAITING)
@@ -112,7 +113,7 @@ class Broker:
             try:
                 await first_to_end(
                     self._send(client, is_ready),
-                    self._remove_leftovers(client),
+                    self._receive(client),
                     while_connected(partial(client.publish, qos=1)),
                 )
             except asyncio.CancelledError:  # after a clean end, a broker does not publish the will
@@ -145,8 +146,12 @@ class Broker:
                 await client.publish(self.status_topic, status, qos=1, retain=True)
             await asyncio.sleep(_SEND_EACH_S)
 
-    async def _remove_leftovers(self, client: aiomqtt.Client) -> None:
-        await client.subscribe([(topic_filter, 0) for topic_filter in self._filters])
+    async def _receive(self, client: aiomqtt.Client) -> None:
+        """Obeys commands, and removes leftovers."""
+        await client.subscribe([(each, 0) for each in self._filters] + [(each, 1) for each in self.commands])
         async for message in client.messages:
-            if message.retain and not self._is_in_use(message.topic.value):
+            if obey := self.commands.get(message.topic.value):
+                if not message.retain:  # a retained one is old, and would undo every later change
+                    await obey(message.payload)
+            elif message.retain and not self._is_in_use(message.topic.value):
                 self._changed[message.topic.value] = None

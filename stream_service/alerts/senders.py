@@ -19,5 +19,6 @@ def senders(settings: Settings, store: AlertStore) -> list[Coroutine[Any, Any, N
         place = 1 + [each.key for each in settings.notify].index(target.key)
         for number, notifier in enumerate(recipients := notifiers(target), 1):
             which = f", recipient {number} of {len(recipients)}" if len(recipients) > 1 else ""
-            found.append(NotifiedSender(notifier, store, f"{notifier.service} (notify {place}{which})"))
+            name = f"{notifier.service} (notify {place}{which})"
+            found.append(NotifiedSender(notifier, store, name, settings.timezone))
     return [sender.run() for sender in found]

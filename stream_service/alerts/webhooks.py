@@ -8,7 +8,7 @@ from typing import NoReturn
 import httpx
 
 from stream_service.alerts.delivery import AlertSender, Down, failure_of
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, HealthEvent
 from stream_service.settings.targets import Webhook
 from stream_service.storage.alerts import AlertStore
 
@@ -26,7 +26,11 @@ class WebhookSender(AlertSender):
         async with self._http:
             await super().run()
 
-    async def deliver(self, event: AlertEvent) -> None:
+    async def deliver_health(self, events: list[HealthEvent]) -> None:
+        for event in events:
+            await self.deliver(event)
+
+    async def deliver(self, event: AlertEvent | HealthEvent) -> None:
         body = json.dumps(event).encode()
         headers = httpx.Headers({"Content-Type": "application/json", "X-Vlmstream-Alert": event["id"]})
         headers.update({name: value.get_secret_value() for name, value in self._webhook.headers.items()})

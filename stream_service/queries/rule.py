@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from stream_service.events import Observation
+from stream_service.queries.schedule import During, Modes
 from stream_service.validation import Document, Id, Integer, Number
 
 _YEAR_S = 366 * 86400
@@ -64,6 +65,8 @@ class Rule(Document):
     clear_s: Number = Field(default=2.0, ge=0, le=_YEAR_S)
     cooldown_s: Number = Field(default=0.0, ge=0, le=_YEAR_S)
     gap_s: Number | None = Field(default=None, ge=0, le=_YEAR_S)  # None if left out; a null is infinite
+    during: During = None  # with this or `modes`, it is armed only while one of them holds
+    modes: Modes = None
     describe: bool = False
     describe_prompt: _Prompt | None = None
     describe_model: Id | None = None

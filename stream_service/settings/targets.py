@@ -19,6 +19,7 @@ class Webhook(Document):
     secret: SecretStr | None = Field(default=None, min_length=1)
     headers: dict[str, SecretStr] = Field(default_factory=dict, max_length=32)
     on: Literal["started", "ended", "both"] = "both"
+    health: bool = False  # it also gets `health` events
 
     @property
     def host(self) -> str:

@@ -1,12 +1,14 @@
-"""The table `outbox`: the alert events that each receiver has yet to accept."""
+"""The table `outbox`: the alert and health events that each receiver has yet to accept."""
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, HealthEvent
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.sqlite_file import SqliteFile
+
+HEALTH = "health"  # in the column `alert`, it comes before a health event's id
 
 
 class Target(NamedTuple):
@@ -26,16 +28,27 @@ class Target(NamedTuple):
             and (self.queries is None or alert["query"] in self.queries)
         )
 
+    def wants_health(self, event: HealthEvent) -> bool:
+        return (self.streams is None or event["stream"] in self.streams) and (
+            self.queries is None or any(query in self.queries for query in event["queries"])
+        )
+
 
 class OutboxTable:
-    """Its methods block. `add`, `replace` and `delete_alert` run in their caller's transaction."""
+    """Its methods block. Adding, `replace` and `delete_alert` run in their caller's transaction."""
 
     def __init__(self, file: SqliteFile, clock: TrustedClock) -> None:
         self._file, self._clock = file, clock
 
     def add(self, alert: AlertEvent, targets: Sequence[Target], *, is_muted: bool) -> None:
-        row = (alert["id"], self._clock.now(), json.dumps(alert))
-        for key in dict.fromkeys(target.key for target in targets if target.wants(alert, is_muted=is_muted)):
+        self._add(alert["id"], alert, [each for each in targets if each.wants(alert, is_muted=is_muted)])
+
+    def add_health(self, event: HealthEvent, targets: Sequence[Target]) -> None:
+        self._add(HEALTH + event["id"], event, [each for each in targets if each.wants_health(event)])
+
+    def _add(self, name: str, event: AlertEvent | HealthEvent, targets: Sequence[Target]) -> None:
+        row = (name, self._clock.now(), json.dumps(event))
+        for key in dict.fromkeys(target.key for target in targets):
             self._file.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", key, *row)
 
     def replace(self, alert: AlertEvent) -> None:
@@ -52,6 +65,9 @@ class OutboxTable:
     def event(self, number: int) -> AlertEvent | None:
         text = self._file.one("SELECT event FROM outbox WHERE number = ?", number)
         return json.loads(text) if text else None
+
+    def events(self, numbers: Sequence[int]) -> list[Any]:
+        return list(filter(None, map(self.event, numbers)))
 
     def counts(self) -> dict[str, int]:
         return dict(self._file.execute("SELECT target, count(*) FROM outbox GROUP BY target"))

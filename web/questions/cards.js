@@ -3,6 +3,7 @@
 import { AnswerBadges } from "../common/badges.js";
 import { element, make, setText } from "../common/dom.js";
 import { countsText, questionText } from "../common/words.js";
+import { arming } from "./arming.js";
 
 export class Cards {
   #cards = new Map(); // by question
@@ -38,6 +39,7 @@ export class Cards {
       setText(card.answer, (answer?.text(isLive) ?? (accepted ? "…" : "Not running")) + crossed);
       setText(card.age, answer?.ageText ?? "");
       card.alarm.hidden = !(accepted?.alert && alerting.has(question.id) && isLive);
+      arming.show(card.armed, list.streamId, accepted ?? undefined);
       card.origin.show(answer?.result);
       setText(card.pending, pendingWord(question));
       card.pending.classList.toggle("refused", Boolean(question.problem));
@@ -48,11 +50,11 @@ export class Cards {
   }
 
   #add(question) {
-    const [title, answer, age, pending] = ["question", "answer", "age", "badge pending"].map((className) => make("span", { className }));
+    const [title, answer, age, pending, armed] = ["question", "answer", "age", "badge pending", "arming"].map((className) => make("span", { className }));
     const alarm = make("span", { className: "badge alarm" }, "Alert");
     const origin = new AnswerBadges();
     const badges = make("span", { className: "badges" }, ...origin.elements, pending, alarm);
-    const choose = make("button", { className: "choose", onclick: () => this.#list.select(question) }, title, answer, badges, age);
+    const choose = make("button", { className: "choose", onclick: () => this.#list.select(question) }, title, answer, badges, age, armed);
     const onclick = () => {
       element("add-question").focus();
       this.#list.remove(question);
@@ -60,7 +62,7 @@ export class Cards {
     const remove = make("button", { className: "remove", onclick }, "×");
     const note = make("p", { className: "warning", role: "status" });
     const item = make("li", {}, choose, remove, note);
-    return this.#cards.set(question, { item, choose, remove, title, answer, age, alarm, origin, pending, note }).get(question);
+    return this.#cards.set(question, { item, choose, remove, title, answer, age, alarm, origin, pending, armed, note }).get(question);
   }
 }
 

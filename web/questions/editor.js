@@ -3,7 +3,8 @@
 import { element, make, markField, setOptions, setText } from "../common/dom.js";
 import { locates, percent, questionText } from "../common/words.js";
 import { adviceOn } from "./advice.js";
-import { applies, NEW_RULE } from "./fields.js";
+import { arming } from "./arming.js";
+import { applies, modesIn, NEW_RULE } from "./fields.js";
 import { changeKind, modelFor, STARTERS } from "./starters.js";
 
 const HOW_OF_TYPE = { text: "typed", textarea: "typed", range: "slid" };
@@ -119,6 +120,8 @@ export class Editor {
     const { kind, alert, threshold } = fields;
     const { question, equals, verify_prompt } = this.#form.elements;
     element("rule").hidden = !alert;
+    element("always-armed").hidden = Boolean(fields.during.trim() || modesIn(fields));
+    setText(element("during-zone"), arming.timezone && ` these hours, in ${arming.timezone}`);
     for (const input of this.#inputs) {
       (input.closest("label") ?? input).hidden = !applies(fields, input.name) || input.options?.length === 1;
       input.disabled = Boolean(input.closest("#query [hidden]"));

@@ -34,6 +34,7 @@ const EDGES = { x_min: 0, y_min: 0, x_max: 1, y_max: 1 };
 const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min", when: "condition" };
 const NOT_WITH_CROSSING = ["when", "min_count", "for_s", "clear_s", "gap_s"];
 const NEVER = "never";
+const MODES = ["home", "away", "night"];
 
 export const NEW_RULE = { gap_s: 60 };
 
@@ -169,6 +170,8 @@ function ruleFields(rule) {
     clip: Boolean(rule.clip),
     crossing: rule.crossing ?? "",
     gap_s: rule.gap_s === null ? NEVER : String(rule.gap_s ?? ""),
+    during: rule.during?.join("\n") ?? "",
+    ...Object.fromEntries(MODES.map((mode) => [`mode_${mode}`, Boolean(rule.modes?.includes(mode))])),
     ...numberFields(rule, RULE_DEFAULTS),
     ...numberFields(rule.clip ?? {}, CLIP_DEFAULTS),
   };
@@ -195,7 +198,14 @@ function toRule(fields, former) {
   rule.verify = fields.verify ? { ...VERIFY_DEFAULTS, ...former?.verify, model: fields.verify, prompt: text("verify_prompt") } : undefined;
   rule.clip = fields.clip ? { ...former?.clip, ...toNumbers(fields, CLIP_DEFAULTS) } : undefined;
   rule.gap_s = text("gap_s")?.toLowerCase() === NEVER ? null : numberIn(fields, "gap_s"); // left out, it is the service's default
+  [rule.during, rule.modes] = [text("during")?.split(/\s*\n\s*/), modesIn(fields)];
   return { ...rule, ...toNumbers(fields, RULE_DEFAULTS) };
+}
+
+/** Returns the ticked modes, or undefined if there are none. */
+export function modesIn(fields) {
+  const modes = MODES.filter((mode) => fields[`mode_${mode}`]);
+  return modes.length ? modes : undefined;
 }
 
 function choicesOf(fields) {

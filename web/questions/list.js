@@ -4,6 +4,7 @@ import { count, idFrom } from "../common/words.js";
 import { request, withFreshStream } from "../service/api.js";
 import { plainly } from "../service/errors.js";
 import { Examples } from "../teaching/examples.js";
+import { arming } from "./arming.js";
 import { fieldOf } from "./fields.js";
 import { Question } from "./question.js";
 import { StoredQuestions } from "./storage.js";
@@ -119,6 +120,8 @@ export class QuestionList {
     try {
       const stream = await request(`streams/${this.streamId}/queries/${question.id}`, method, query, headers);
       if (stream) question.accept(stream.queries.find(({ id }) => id === question.id));
+      if (stream) question.respell(query);
+      if (query?.alert?.during || query?.alert?.modes) arming.refresh();
       return true;
     } catch (error) {
       if (error.isTemporary || [404, 412].includes(error.status)) throw error;

@@ -111,6 +111,14 @@ export class Question {
     [this.warning, this.isAnother] = [null, false];
   }
 
+  /** Puts the service's spelling of the spans that were `sent` in their field, unless the user has typed on. */
+  respell(sent) {
+    const { during } = toFields(this.accepted);
+    if (!sent.alert || during === this.fields.during || String(this.typed?.alert?.during) !== String(sent.alert.during)) return;
+    this.fields = { ...this.fields, during };
+    this.revision++;
+  }
+
   /** Adopts the service's present query, which is null if it has none. A local edit is kept. */
   follow(query) {
     if (query ? isSameQuery(query, this.accepted) : !this.accepted) return;
