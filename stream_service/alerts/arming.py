@@ -9,6 +9,7 @@ from functools import lru_cache
 from stream_service.queries.rule import Rule
 from stream_service.queries.schedule import ModeName, weekly_minutes
 
+_SLACK_S = 0.01  # a timer may fire a little early
 _CLOCK_STEP = 15  # minutes; a zone's clock is only ever changed at a multiple of this
 _LOOKAHEAD = 15 * 24 * 60  # minutes; daylight saving may skip a weekly span once
 
@@ -41,7 +42,8 @@ class Arming:
         """Calls back once, when a rule may have become armed: at a new mode, or at the next minute."""
         self._waiting[callback] = None
         if not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(60 - self.clock() % 60, self._wake)
+            wait_s = 60 - self.clock() % 60 + _SLACK_S
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._wake)
 
     def close(self) -> None:
         self._waiting.clear()

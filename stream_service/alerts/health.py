@@ -162,7 +162,7 @@ class HealthWatch:
     async def _send(self, events: dict[Key, HealthEvent]) -> None:
         await self._store.send(list(events.values()))
         for key, event in events.items():
-            log.info("%s: receivers are told that it is %s (%s)", key[0], event["state"], event["cause"])
+            log.info("%s: receivers are told that it is %s (%s)", key[0], event["state"], event["problem"])
             self._sent_at[event["state"]] = self._now
             self._due_at.pop(event["state"], None)
             if event["state"] == "down":

@@ -16,7 +16,7 @@ _MOST_SPANS, _LONGEST_TEXT = 64, 4000
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_GROUPS = {"weekday": "mon-fri", "weekend": "sat,sun", "daily": "mon-sun", "every day": "mon-sun"}
 _DASH = re.compile(r" ?(?:[-\u2010-\u2015\u2212]+|\b(?:to|until|through)\b) ?")
-_HOURS = re.compile(r"(\d[\d:.h]*(?: ?[ap]\.?m\.?)?-\d[\d:.h]*(?: ?[ap]\.?m\.?)?)")
+_HOURS = re.compile(r"(\d[\d:.h]{0,9}(?: ?[ap]\.?m\.?)?-\d[\d:.h]{0,9}(?: ?[ap]\.?m\.?)?)")
 _TIME = re.compile(r"(\d\d?)(?:[:.h]?(\d\d)(?::00)?|h)? ?(?:([ap])\.?m\.?)?")
 _FORM = "write a span as 22:00-06:00, or with days as mon-fri 09:00-17:00"
 

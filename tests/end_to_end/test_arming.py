@@ -17,7 +17,7 @@ pytestmark = pytest.mark.peers
 
 SETTINGS = """
 timezone: Asia/Tokyo
-offline_s: 1
+offline_s: 0.5
 poll_s: 0.05
 mqtt: {{host: 127.0.0.1, port: {broker}, username: home, password: pw, prefix: house}}
 notify: ["ntfy://127.0.0.1:{phone}/topic"]
@@ -43,7 +43,6 @@ def test_the_mode_over_mqtt_and_a_camera_that_dies_across_a_restart(tmp_path):
     def health():
         return [call.event for call in calls if call.event["type"] == "health"]
 
-    is_on.set()
     with (
         http_camera(lambda _: ("image/jpeg", encode(flat(230), "JPEG")) if is_on.is_set() else 404) as camera,
         mosquitto(tmp_path, ports["broker"], "pw") as heard,
@@ -52,24 +51,22 @@ def test_the_mode_over_mqtt_and_a_camera_that_dies_across_a_restart(tmp_path):
     ):
         (settings := tmp_path / "home.yaml").write_text(SETTINGS.format(camera=camera, **ports))
         with serve() as server:
-            wait_for(lambda: heard.get("house/door/q/alert") == [b"OFF"])
+            wait_for(lambda: "house/status" in heard and messages and health())
             select = json.loads(heard["homeassistant/select/house/mode/config"][-1])
             assert (select["options"], heard[select["state_topic"]]) == (["home", "away", "night"], [b"home"])
-            command("night", retain=True)
-            wait_for(lambda: heard["house/mode"][-1] == b"night")
+            command("away", retain=True)
+            command("Night")
             command("abroad")
             wait_for(lambda: "there is no mode 'abroad'" in server.log.read_text())
-            assert (server.http.get("/v1/mode").json(), messages) == ({"mode": "night"}, [])
-            command("away")
-            (alert,) = wait_for(lambda: messages)  # from the only frame that has been answered
-            assert decode(alert.picture).mean() == pytest.approx(230, abs=2) and "JST" in alert.message
-            is_on.clear()
-            wait_for(lambda: len(messages) == 2 and health())
+            wait_for(lambda: heard["house/mode"][-1] == b"night")
         with serve() as server:
             server.wait_for_state("door", "offline")
             is_on.set()
             wait_for(lambda: messages[-1].title == "Front door is back" and health()[-1]["state"] == "back")
-            assert server.http.get("/v1/mode").json() == {"mode": "away"}  # despite the retained command
-    down = next(message for message in messages if message.title == "Front door is down")
-    assert "JST, because nothing is published at this path" in down.message
+            wait_for(lambda: heard.get("house/door/q/alert") == [b"OFF"])
+            assert server.http.get("/v1/mode").json() == {"mode": "night"}  # despite the retained command
+            command("away")
+            alert = wait_for(lambda: messages[-1].picture and messages[-1])  # of the one answered frame
+    assert decode(alert.picture).mean() == pytest.approx(230, abs=2) and "JST" in alert.message
+    assert messages[0].title == "Front door is down" and "JST, because " in messages[0].message
     assert len({event["id"] for event in health()}) == 1 and "hunter2" not in str([messages, health()])

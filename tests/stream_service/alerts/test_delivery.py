@@ -37,7 +37,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Appr
 PORT, OTHER = free_port(), free_port()
 PHONE, HOOK = f"ntfy://127.0.0.1:{PORT}/secret-topic", f"http://127.0.0.1:{OTHER}/secret-token"
 MQTT = {"host": "127.0.0.1", "port": PORT, "username": "home", "password": "hunter2"}
-BACKEND = SimpleNamespace(health=lambda: Health(info=INFO), replicas=list)
+BACKEND = SimpleNamespace(
+    health=lambda: Health(info=INFO), replicas=list, problems=lambda: asyncio.sleep(0, {})
+)
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,11 @@
+import random
+from contextlib import suppress
+
 import pytest
 
 from stream_service.errors import InputError
 from stream_service.queries.rule import Rule
+from stream_service.queries.schedule import weekly_minutes
 from stream_service.settings.load import load_settings
 from stream_service.validation import validate
 
@@ -75,3 +79,30 @@ def test_a_settings_file_keeps_times_and_names_a_wrong_zone(tmp_path):
     for zone, said in [("Berlin", "'Berlin'; did you mean 'Europe/Berlin'"), ("UTC+2", "'UTC.2'; name one")]:
         with pytest.raises(InputError, match=f"timezone: there is no time zone {said}"):
             load_settings(timezone=zone)
+
+
+def test_any_text_is_refused_or_gives_spans_that_read_as_themselves():
+    rng, accepted = random.Random(0), 0
+    words = [
+        "mon",
+        "Fri",
+        "weekends",
+        "-",
+        "\u2013",
+        ",",
+        ";",
+        " ",
+        "9",
+        "22:00",
+        "24:00",
+        "0:30",
+        "pm",
+        "9-17",
+    ]
+    for _ in range(5000):
+        with suppress(InputError):
+            during = rule(during="".join(rng.choices(words, k=rng.randint(1, 6)))).during
+            accepted += bool(during)
+            assert Rule(during=during).during == during
+            assert not during or any(weekly_minutes(tuple(during)))
+    assert accepted > 100
