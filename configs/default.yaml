@@ -61,9 +61,11 @@ history_mb: 200        # The most that the history of answers takes. 0 keeps non
 retention_mb: 1000     # When all alerts take more than this, the streams with the most lose their oldest.
 examples_mb: 500       # A further example is refused when all examples take more than this. None is ever deleted.
 clips_mb: 2000         # The same for clips. Their alerts stay.
-webhooks: []           # Each has a url, and optionally a secret, headers and `on`; see home.yaml.
+webhooks: []           # Each has a url, and optionally a secret, headers, `on` and health; see home.yaml.
 notify: []             # Apprise URLs, such as ntfys://ntfy.sh/TOPIC, or mappings of url, streams and queries.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.
+offline_s: 60          # Receivers are told of a camera or model that has failed for this long. 0 tells nobody.
+timezone:              # The zone of rules' `during`, such as Europe/Berlin. Empty means this machine's.
 
 stall_s: 10            # A source is offline after this many seconds without video.
 poll_s: 1              # The seconds between requests to an address that returns a single image.

@@ -10,8 +10,10 @@ mqtt:  # the broker that Home Assistant uses; each camera then appears there as 
 webhooks:  # leave this out if nothing else needs the alerts
   - url: https://automation.example/hooks/cameras
     secret: ${WEBHOOK_SECRET}
+    health: true  # it is also told when a camera is down
 
 retention_days: 14
+timezone: Europe/Berlin  # for `during`
 
 streams:
   door:
@@ -43,7 +45,7 @@ streams:
         prompt: Is the garage door open or closed?
         choices: [open, closed]
         max_fps: 0.05
-        alert: {equals: open, for_s: 600}
+        alert: {equals: open, for_s: 600, during: ["22:00-06:00"], modes: [away]}  # at night, or when nobody is home
       - id: cars  # this gives a sensor with the count
         kind: detect
         prompt: car

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 State = Literal["connecting", "live", "offline", "ended"]
 Direction = Literal["in", "out"]
+Problem = Literal["offline", "model", "unfamiliar"]
 Counts = dict[Direction, int]  # of a line's crossings
 
 
@@ -118,6 +119,22 @@ class OpenAlert(NamedTuple):
 
     event: AlertEvent
     unseen_since: str | None = None  # the time since which its stream has not been live
+
+
+class HealthEvent(TypedDict):
+    """A stream's rules cannot work, or can again. Both events have the same `id`, and go to receivers."""
+
+    type: Literal["health"]
+    id: str
+    state: Literal["down", "back"]
+    stream: str
+    stream_name: str | None
+    problem: Problem
+    cause: str
+    queries: list[str]  # whose rules it affects
+    since: str
+    time: str
+    removed: bool  # it is over because the stream, its source or its last rule is gone
 
 
 class ChangeEvent(TypedDict):

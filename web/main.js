@@ -7,6 +7,7 @@ import { load, loadOwn, store, storeOwn } from "./common/stored.js";
 import { hasOwnVideo, showInCorner } from "./live/corner.js";
 import { Live } from "./live/live.js";
 import { Picker } from "./live/picker.js";
+import { arming } from "./questions/arming.js";
 import { cameras } from "./service/api.js";
 import { Health } from "./service/health.js";
 import { offerSignOut, session, signIn } from "./service/session.js";
@@ -78,6 +79,7 @@ async function setSignedIn(value) {
   document.body.classList.toggle("locked", !value);
   if (value === isSignedIn) return;
   isSignedIn = value;
+  arming.follow(isSignedIn);
   if (isSignedIn) offerSignOut();
   else element("sign-out").hidden = true;
   if (isSignedIn) await begin();

@@ -6,6 +6,7 @@
                     |
                     +-> REJECTED
 
+While its rule is unarmed, an alert stays MET. One that has begun goes on, whether its rule is armed or not.
 Results drive an alert through `judge`, and never wait. The steps that store it or ask a model run as tasks,
 in each rule's order. An alert can therefore be over before it is announced, and its end then follows its
 start. A cooldown changes no state: the store only leaves the alert out of the outbox (`AlertTable.start`).
@@ -24,6 +25,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from stream_service.alerts.arming import Arming
 from stream_service.alerts.questions import Questioner, SecondOpinion
 from stream_service.alerts.queues import RuleQueues, Turn
 from stream_service.alerts.sink import AlertSink
@@ -53,7 +55,7 @@ Reason = Literal["gap", "verifier"]
 
 
 class AlertState(Enum):
-    MET = auto()  # its rule is met, but not yet for `for_s`
+    MET = auto()  # its rule is met, but not yet for `for_s`, or is unarmed
     BEGUN = auto()  # it has its id, and waits for its image and its turn
     PENDING = auto()  # it awaits its verifier. It is stored meanwhile, so that a kill cannot lose it
     REJECTED = auto()  # nobody is told. While its rule stays met, a new alert begins after each `retry_s`
@@ -93,6 +95,7 @@ class AlertContext:
     sink: AlertSink
     questioner: Questioner
     listeners: Listeners
+    arming: Arming = field(default_factory=Arming)
     current: dict[str, dict[Subject, "Alert"]] = field(default_factory=dict)  # not over; by stream
     verifying: RuleQueues = field(default_factory=lambda: RuleQueues(_MOST_PENDING_A_RULE, _MOST_PENDING))
     announcing: RuleQueues = field(default_factory=lambda: RuleQueues(_MOST_WAITING_A_RULE, _MOST_WAITING))
@@ -155,6 +158,8 @@ class Alert:
         self._asked_at = -math.inf  # the moment of the last frame that the verifier was asked about
         self._confirmed_at = -math.inf  # and of the last for which it did not say no
         self._is_asking_again = False
+        self._awaits_arming = False  # it would have begun, if its rule were armed
+        self._unarmed_sight: Sight | None = None  # what it would begin with, while that is current
         context.current.setdefault(stream.id, {})[subject] = self
 
     @property
@@ -177,6 +182,9 @@ class Alert:
             self.timer.pause()
         if is_met is None or not self._context.announcing.has_room(self._stream, self.subject.query):
             self.timer.pause()
+            self._unarmed_sight = None
+        elif is_met and self._awaits_arming:
+            self.begin(sight)
         elif self.timer.flips(has_begun, is_met, moment):
             self.clear(sight.seen) if has_begun else self.begin(sight, self.timer.first_moment)
         elif not has_begun and not is_met:
@@ -187,6 +195,12 @@ class Alert:
     def begin(self, sight: Sight, first_moment: float | None = None) -> None:
         """Starts the alert. `first_moment` is when its rule was first met, or its verifier last said no."""
         context, stream, rule, frame = self._context, self._stream, self._rule, sight.received.frame
+        self._awaits_arming = not (
+            frame.can_wait or context.arming.is_armed(rule)
+        )  # a recording has no clock
+        self._unarmed_sight = sight if self._awaits_arming else None
+        if self._awaits_arming:
+            return context.arming.call_when_changed(self._begin_if_armed)
         self.state, self.event, self._last_sight = AlertState.BEGUN, _start_event(sight), sight.seen
         self._asked_at = self._confirmed_at = frame.moment
         self._gap.answered_at = sight.seen["time"]
@@ -200,6 +214,12 @@ class Alert:
                 return self._hold(partial(self._store_pending, image), can_wait=frame.can_wait)
             log.warning("%s: an alert goes unverified, since too many wait for the verifier", stream.id)
         return self._queue(partial(self._announce, rule, image))
+
+    def _begin_if_armed(self) -> None:
+        """Begins without waiting for a result, since with a still scene or a low `max_fps` none may come."""
+        sight, stream = self._unarmed_sight, self._stream
+        if sight and stream.state == "live" and sight.received.scene == stream.scene:
+            self.begin(sight._replace(seen={**sight.seen, "time": now_as_text()}))
 
     def resume(self, left: OpenAlert) -> None:
         """Goes on with an alert that an earlier run or another replica left. It starts in a gap."""
@@ -337,6 +357,7 @@ class Alert:
     def miss_answers(self, *, once_due: bool = False) -> None:
         """Notes that answers are missing: from now, or with `once_due` from when the next one is due."""
         self.timer.pause()
+        self._unarmed_sight = None
         if self.state is AlertState.MET:
             return
         gap, missed = self._gap, datetime.now(UTC)
@@ -405,6 +426,7 @@ class Alert:
     def forget(self) -> None:
         """Stops judging it, without an end. It has not begun, or another run or replica goes on with it."""
         self.stop_gap_timer()
+        self._unarmed_sight = None
         if self._is_current:
             del self._context.current[self._stream.id][self.subject]
             if not self._context.current[self._stream.id]:

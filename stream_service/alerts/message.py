@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 from PIL import Image
@@ -26,21 +26,23 @@ class Notification(NamedTuple):
         return Notification(self.title, self.plain_body or self.body, None)
 
 
-def alert_message(alert: AlertEvent, stream_name: str, jpeg: bytes | None) -> Notification:
+def alert_message(
+    alert: AlertEvent, stream_name: str, jpeg: bytes | None, zone: tzinfo | None = None
+) -> Notification:
     """Returns the camera's name, the question with its answer, the description and the time."""
     lines = [_finding(alert), _line(alert["description"] or "")]
     if alert.get("verified", True) is None:
         lines.append("Not verified: the second model gave no answer.")
-    lines.append(_local_time(alert))  # it may arrive long after, behind an outage
+    lines.append(_local_time(alert, zone))  # it may arrive long after, behind an outage
     return Notification(_line(stream_name), "\n".join(filter(None, lines)), jpeg)
 
 
-def count_message(count: int, first: AlertEvent, last: AlertEvent) -> Notification:
+def count_message(count: int, first: AlertEvent, last: AlertEvent, zone: tzinfo | None) -> Notification:
     """Returns the one message that stands for the older alerts of an outage."""
     if count == 1:
-        what, when = "1 earlier alert", _local_time(first)
+        what, when = "1 earlier alert", _local_time(first, zone)
     else:
-        what, when = f"{count} earlier alerts", f"{_local_time(first)} to {_local_time(last)}"
+        what, when = f"{count} earlier alerts", f"{_local_time(first, zone)} to {_local_time(last, zone)}"
     return Notification("vlmstream", f"{what} could not be sent in time, from {when}.", None)
 
 
@@ -53,8 +55,8 @@ def trial_message() -> Notification:
     )
 
 
-def _local_time(alert: AlertEvent) -> str:
-    return f"{datetime.fromisoformat(alert['time']).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+def _local_time(alert: AlertEvent, zone: tzinfo | None) -> str:
+    return f"{datetime.fromisoformat(alert['time']).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _finding(alert: AlertEvent) -> str:

@@ -25,6 +25,7 @@ class AlertMonitor(LocalListener):
         self, sink: AlertSink, new_call: Callable[[], Call], limits: Limits, listeners: Listeners
     ) -> None:
         self._context = AlertContext(sink, Questioner(new_call, limits), listeners)
+        self.arming = self._context.arming
         self._queries: dict[str, dict[str, Query]] = {}  # those with a rule, by stream and id
         self._inherited: dict[str, list[OpenAlert]] = {}  # by stream, until it comes; oldest first
         for left in sink.unended():
@@ -112,6 +113,7 @@ class AlertMonitor(LocalListener):
 
     async def aclose(self) -> None:
         """Pending alerts stop at once, since they are stored and the next run goes on with them."""
+        self.arming.close()
         for alerts in self._context.current.values():
             for alert in alerts.values():
                 alert.stop_gap_timer()

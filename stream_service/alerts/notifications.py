@@ -6,11 +6,13 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
+from datetime import tzinfo
 from typing import Any, TypedDict
 
 from stream_service.alerts.delivery import AlertSender, Down, Item, Refused, failure_of
+from stream_service.alerts.health_message import health_message
 from stream_service.alerts.message import Notification, alert_message, count_message, trial_message
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, HealthEvent
 from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.settings.targets import Notify
 from stream_service.storage.alerts import AlertStore
@@ -91,9 +93,12 @@ class Notifier:
 class NotifiedSender(AlertSender):
     """Sends a recipient its alerts. After an outage the newest go first, and the old are only counted."""
 
-    def __init__(self, notifier: Notifier, store: AlertStore, name: str) -> None:
+    merges_health = True
+
+    def __init__(self, notifier: Notifier, store: AlertStore, name: str, zone: tzinfo | None) -> None:
         super().__init__(store, notifier.key, name, f"the notified service {name}")
         self._notifier, self._has_planned = notifier, False
+        self._zone = zone
         self._last_old = 0  # rows up to this number are only counted, however often the receiver fails again
 
     def plan(self, waiting: dict[int, str]) -> list[Item]:
@@ -110,11 +115,14 @@ class NotifiedSender(AlertSender):
             await super().send_item(item)
         elif last := await self._store.unsent_event(item.numbers[-1]):
             first = await self._store.unsent_event(item.numbers[0]) or last
-            await self._notifier.send(count_message(len(item.numbers), first, last))
+            await self._notifier.send(count_message(len(item.numbers), first, last, self._zone))
+
+    async def deliver_health(self, events: list[HealthEvent]) -> None:
+        await self._notifier.send(health_message(events, self._zone))
 
     async def deliver(self, event: AlertEvent) -> None:
         name, jpeg = await self._store.stream_name(event["stream"]), await self._store.picture(event["id"])
-        if warning := await self._notifier.send(alert_message(event, name, jpeg)):
+        if warning := await self._notifier.send(alert_message(event, name, jpeg, self._zone)):
             log.warning("%s: %s", self._logged_name, warning)
 
 

@@ -12,6 +12,7 @@ from stream_service.api.errors import install_error_handlers
 from stream_service.api.examples import example_routes
 from stream_service.api.guard import Guard
 from stream_service.api.key import Key, KeyCheck, session_routes
+from stream_service.api.mode import mode_routes
 from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.notify import notify_routes
@@ -49,6 +50,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(alert_routes(front))
     app.include_router(past_routes(backend, store))
     app.include_router(notify_routes(settings))
+    app.include_router(mode_routes(settings, front))
     app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, editor, settings.public_url))
     app.include_router(socket_routes(backend, editor))

@@ -12,6 +12,7 @@ import engine
 from engine import Branch, Progress
 from engine.config import ModelInfo
 from engine.process.parent import EngineProcess, ModelStatus
+from stream_service.alerts.problems import Findings
 from stream_service.app.node import Node
 from stream_service.errors import InputError
 from stream_service.events import PreviewMessage
@@ -149,6 +150,9 @@ class Backend(ABC):
     async def describe_all(self) -> list[dict[str, Any]]: ...
 
     @abstractmethod
+    async def problems(self) -> dict[str, Findings]: ...
+
+    @abstractmethod
     def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]: ...
 
     @abstractmethod
@@ -183,6 +187,9 @@ class LocalBackend(Backend):
 
     async def describe_all(self) -> list[dict[str, Any]]:
         return self._streams.describe_all()
+
+    async def problems(self) -> dict[str, Findings]:
+        return self._node.problems()
 
     @asynccontextmanager
     async def connect(

@@ -6,6 +6,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from stream_service.alerts.health import HealthWatch
 from stream_service.alerts.home_assistant import HomeAssistant
 from stream_service.alerts.senders import senders
 from stream_service.app.backend import Backend
@@ -17,7 +18,9 @@ from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.counts import CountStore
 from stream_service.storage.examples import ExampleStore
+from stream_service.storage.health import HealthStore
 from stream_service.storage.live_recorder import LiveRecorder
+from stream_service.storage.mode import ModeStore
 from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.sessions import SignedOut
 from stream_service.storage.streams import StreamStore
@@ -38,7 +41,9 @@ class Front:
         self._former_origins = {key: label.origin for key, label in database.labels.all().items()}
         self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
         self._settings, self._live = settings, LiveRecorder(alerts)
-        self._home = HomeAssistant(settings.mqtt, url, alerts, self.counts) if settings.mqtt else None
+        self.mode = mode = ModeStore(database)
+        self._health = HealthWatch(HealthStore(alerts, settings), settings.offline_s, self.streams.summaries)
+        self._home = HomeAssistant(settings.mqtt, url, alerts, self.counts, mode) if settings.mqtt else None
         self.results = ResultRecorder(settings, database)
         self.listeners = Listeners(
             self.results,
@@ -58,6 +63,8 @@ class Front:
         upkeep = self.alerts.keep_within_limits(self._home.show_last_image if self._home else None)
         jobs = [self._end_unclaimed_alerts(backend), upkeep, self._live.run(), self.counts.run()]
         jobs += [self.results.run(), *senders(self._settings, self.alerts)]
+        if self._health.is_needed:
+            jobs.append(self._health.run(backend.problems))
         if self._home:
             jobs.append(self._home.run(lambda: backend.health().info is not None))
         return jobs

@@ -34,7 +34,9 @@ class Models:
         workers = self._settings.ingest_workers or os.cpu_count() or 1
         spare = 0 if self._settings.ingest_workers else SPARE_WORKERS  # the user's own number is a hard limit
         ingest = Ingest(self._settings, host=media_host, max_workers=workers, spare_workers=spare)
-        return Node(self.processes, ingest, self._settings, sink, listeners)
+        node = Node(self.processes, ingest, self._settings, sink, listeners)
+        node.monitor.arming.zone = self._settings.timezone
+        return node
 
     async def run(self) -> NoReturn:
         """Keeps the processes running until cancelled. Raises LoadError."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from stream_service.alerts.monitor import AlertMonitor
+from stream_service.alerts.problems import Findings, findings
 from stream_service.alerts.sink import AlertSink, NoSink
 from stream_service.app.metrics import Metrics
 from stream_service.clips.clipper import Clipper
@@ -90,6 +91,9 @@ class Node:
     def teaching(self, stream_id: str, query: Query) -> Teaching:
         scheduler = self.scheduler
         return Teaching(scheduler.why_unteachable(query), *scheduler.teacher.report(stream_id, query.id))
+
+    def problems(self) -> dict[str, Findings]:
+        return {stream.id: findings(stream, self.scheduler.link_of) for stream in self.streams}
 
     async def run(self) -> NoReturn:
         """Stops the streams when it is cancelled, so that sockets that close afterwards end no alert."""

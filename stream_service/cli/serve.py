@@ -75,6 +75,7 @@ async def _in_this_process(settings: Settings, bound: str, front: Front, run: Ru
     models = Models(settings)
     node = models.node(bound, front.alerts, front.listeners)
     node.counts.tallies.update(front.counts.tallies)
+    front.mode.follow(node.monitor.arming.set_mode)
     async with aclosing(front), aclosing(node):
         return await first_to_end(node.run(), models.run(), run(LocalBackend(node, models.default)))
 

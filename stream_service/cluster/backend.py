@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import ray
 from prometheus_client import Metric
 
+from stream_service.alerts.problems import Findings
 from stream_service.app.backend import Backend, Health
 from stream_service.app.front import Front
 from stream_service.app.node import Node, StreamState
@@ -25,6 +26,7 @@ from stream_service.errors import InputError
 from stream_service.events import PreviewMessage, StreamEvent
 from stream_service.limits import Limits
 from stream_service.queries.examples import Example
+from stream_service.queries.schedule import ModeName
 from stream_service.streams import events
 from stream_service.streams.manager import check_new_stream, no_such_stream
 from stream_service.streams.stream import Stream
@@ -49,6 +51,7 @@ class ClusterBackend(Backend):
         self._to_refill: set[int] = set()  # the replicas that have been absent, and lack their share
         self._open_calls = self._refused_calls = 0
         self._linking = Tasks()
+        front.mode.follow(self._set_mode)
 
     async def run(self) -> NoReturn:
         """Keeps the replicas running. Raises LoadError if none can load.
@@ -124,6 +127,14 @@ class ClusterBackend(Backend):
         }
         listed = (name for name in self._summaries if name in found or name in between_replicas)
         return [found.get(name) or self._describe_waiting(name) for name in listed]
+
+    async def problems(self) -> dict[str, Findings]:
+        replies = await self._ask_all(Node.problems)
+        return {stream_id: found for reply in replies.values() for stream_id, found in reply.items()}
+
+    def _set_mode(self, mode: ModeName) -> None:
+        for link in self._links:
+            link.channel.send(Replica.set_mode, mode)
 
     async def teach(self, stream_id: str, /, query_id: str, examples: tuple[Example, ...]) -> None:
         with suppress(InputError):  # a stream that has no replica now gets its examples with the next

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from stream_service.errors import InputError
@@ -48,11 +49,18 @@ def replica_starters(settings: Settings, bound: str) -> Iterator[list[Callable[[
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, needs = share_out(nodes, settings.replicas, settings.device)
         theirs = Settings(**settings.model_dump(exclude=SERVING_ONLY, exclude_unset=True))
-        options = {"scheduling_strategy": "SPREAD", "runtime_env": {"env_vars": _REPLICA_ENV}, **needs}
+        env = _REPLICA_ENV | _own_zone()
+        options = {"scheduling_strategy": "SPREAD", "runtime_env": {"env_vars": env}, **needs}
         actor: Any = ray.remote(Replica).options(max_concurrency=_MOST_REQUESTS, **options)
         yield [partial(actor.remote, theirs, ray.util.get_node_ip_address(), bound)] * count
     finally:
         ray.shutdown()
+
+
+def _own_zone() -> dict[str, str]:
+    """Returns this machine's time zone as a variable, since by default every replica must go by it."""
+    zone = os.environ.get("TZ") or Path("/etc/localtime").resolve().as_posix().partition("/zoneinfo/")[2]
+    return {"TZ": zone} if zone else {}
 
 
 def share_out(nodes: list[dict[str, float]], replicas: int | None, device: str) -> tuple[int, dict[str, Any]]:

@@ -39,6 +39,7 @@ class ReplicaLink:
         self.health = Health()
         self.is_running = False
         self.channel = RpcChannel[Replica]()
+        self.channel.send(Replica.set_mode, front.mode.value)
         self.inbox = Inbox(front, announce, on_removal, self._reply)
         self._front, self._lost = front, asyncio.Event()
 

@@ -19,6 +19,7 @@ from stream_service.cluster.channel import Message, RpcChannel
 from stream_service.cluster.inbox import FrontSink, Inbox
 from stream_service.errors import InputError
 from stream_service.logs import log_as_a_service
+from stream_service.queries.schedule import ModeName
 from stream_service.scheduling.calls import Part
 from stream_service.settings.model import Settings
 from stream_service.streams.connection import Connection
@@ -89,6 +90,9 @@ class Replica:
 
     def take_over(self, stream_id: str, state: StreamState) -> None:
         self._node.take_over(stream_id, state)
+
+    def set_mode(self, mode: ModeName) -> None:
+        self._node.monitor.arming.set_mode(mode)
 
     def stop_streams(self) -> None:
         self._node.streams.close()

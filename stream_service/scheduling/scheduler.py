@@ -147,6 +147,9 @@ class Scheduler:
             raise InputError("not_ready", "the model is not ready; /healthz says how far it is")
         return self._call_queues[lane.name]
 
+    def link_of(self, query: Query) -> ModelLink:
+        return self._lane_of(query).link
+
     def _lane_of(self, query: Query) -> Lane:
         return self._lane(query.model, query.locates)
 

@@ -17,6 +17,7 @@ from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.stream_spec import StreamSpec
 from stream_service.settings.models import NamedModel, with_memory_shares
 from stream_service.settings.targets import Mqtt, Notify, Webhook
+from stream_service.settings.timezone import TimeZone
 from stream_service.validation import Id, Integer, Number
 
 # The settings that are not passed on to a replica, or to the service that a soak starts.
@@ -74,6 +75,8 @@ class Settings(Limits):
     webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
     notify: list[Notify] = Field(default_factory=list, max_length=64)
     mqtt: Mqtt | None = None
+    offline_s: Number = Field(default=60.0, ge=0)
+    timezone: TimeZone | None = None
 
     ray: str | None = Field(default=None, min_length=1)
     replicas: Integer | None = Field(default=None, ge=1, le=1024)

@@ -91,6 +91,10 @@ _MIGRATIONS = [
     -- Every stream got `change_gate: false` by default. Unset, it is now on for a remote model.
     UPDATE streams SET written = json_remove(written, '$.change_gate')
         WHERE json_type(written, '$.change_gate') = 'false';
+    -- The service's mode, in one row, once it has been set.
+    CREATE TABLE mode (id INTEGER PRIMARY KEY, mode TEXT NOT NULL);
+    -- The `down` event of each problem that receivers have been told of, until it is over.
+    CREATE TABLE health (id TEXT PRIMARY KEY, event TEXT NOT NULL);
     """,
 ]
 SCHEMA = Schema(
@@ -98,7 +102,7 @@ SCHEMA = Schema(
     _MIGRATIONS,
     json_columns={
         *("alerts.started", "alerts.ended", "alerts.gaps", "outbox.event", "counts.tallies"),
-        *("streams.written", "stream_edits.changes", "examples.value"),
+        *("streams.written", "stream_edits.changes", "examples.value", "health.event"),
     },
     recovered_name="recovered",
     on_connect="PRAGMA secure_delete = ON",

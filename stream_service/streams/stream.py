@@ -95,6 +95,13 @@ class Stream:
             "tracks": dict(self._tracks),
         }
 
+    def result_of(self, query_id: str) -> ResultEvent | None:
+        return self._latest.get(query_id)
+
+    def error_of(self, query_id: str) -> ErrorEvent | None:
+        """Returns why the query's last frame got no answer, if it got none."""
+        return self._errors.get(query_id)
+
     def remove(self) -> None:
         self.is_removed = True
         self.set_state("ended", "the stream was removed")

@@ -56,7 +56,9 @@ def newest(heard, topic):
 
 def entities(heard):
     return {
-        t.split("/")[1]: json.loads(p[-1]) for t, p in heard.copy().items() if t.endswith("/config") and p[-1]
+        t.split("/")[1]: json.loads(p[-1])
+        for t, p in heard.copy().items()
+        if t.endswith("/config") and p[-1] and "/select/" not in t
     }
 
 
@@ -127,7 +129,12 @@ def test_a_late_broker_a_dark_camera_and_a_removed_one(home, tmp_path):
                         sorted(
                             t for t, payloads in heard.copy().items() if payloads[-1] and "alerts" not in t
                         )
-                        == ["vlmstream/owner", *needs[:1]]
+                        == [
+                            "homeassistant/select/vlmstream/mode/config",
+                            "vlmstream/mode",
+                            "vlmstream/owner",
+                            needs[0],
+                        ]
                     )
                 )
                 assert json.loads(wait_for(lambda: newest(heard, "door/alerts")))["state"] == "ended"

@@ -21,6 +21,7 @@ from tests.stream_service.api.test_examples import *  # noqa: F403
 from tests.stream_service.api.test_existing_clients import *  # noqa: F403
 from tests.stream_service.api.test_guard import *  # noqa: F403
 from tests.stream_service.api.test_memory import check_memory
+from tests.stream_service.api.test_mode import *  # noqa: F403
 from tests.stream_service.api.test_previews import *  # noqa: F403
 from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403

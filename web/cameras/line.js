@@ -3,6 +3,7 @@
 import { AnswerBadges } from "../common/badges.js";
 import { make, setText } from "../common/dom.js";
 import { countsText, questionText, takesExamples } from "../common/words.js";
+import { arming } from "../questions/arming.js";
 import { plainly } from "../service/errors.js";
 import { shownAnswer, Verdict } from "../teaching/verdict.js";
 
@@ -12,9 +13,10 @@ export class AnswerLine {
   #age = make("span", { className: "age" });
   #alarm = make("span", { className: "badge alarm" });
   #origin = new AnswerBadges();
+  #arming = make("span");
   #verdict = new Verdict();
   #badges = make("span", { className: "badges" }, ...this.#origin.elements, this.#alarm);
-  element = make("li", {}, this.#question, this.#badges, this.#answer, this.#age, this.#verdict.element);
+  element = make("li", {}, this.#question, this.#badges, this.#answer, this.#age, this.#arming, this.#verdict.element);
 
   show(stream, query, answer, isLive, models) {
     const counts = query.line && stream.counts[query.id];
@@ -25,6 +27,7 @@ export class AnswerLine {
     const failure = error && (isLive || error.code === "bad_query") ? plainly(error) : undefined;
     setText(this.#answer, (failure ?? answer?.text(isLive) ?? models.silenceText(query) ?? "…") + (counts ? ` · ${countsText(counts)}` : ""));
     setText(this.#age, answer?.ageText ?? "");
+    arming.show(this.#arming, stream.id, query);
     this.#origin.show(answer?.result);
     const isTeachable = stream.queries.includes(query) && takesExamples(query) && models.canBeTaught(query);
     this.#verdict.show(isTeachable ? shownAnswer(stream.id, query, answer, isLive) : null);

@@ -32,6 +32,10 @@ CREATE TABLE removed_streams (id TEXT PRIMARY KEY);
 INSERT INTO removed_streams VALUES('shed');
 CREATE TABLE signed_out (cookie BLOB PRIMARY KEY, expires INTEGER NOT NULL);
 INSERT INTO signed_out VALUES(X'00',1);
+CREATE TABLE mode (id INTEGER PRIMARY KEY, mode TEXT NOT NULL);
+INSERT INTO mode VALUES(1,'away');
+CREATE TABLE health (id TEXT PRIMARY KEY, event TEXT NOT NULL);
+INSERT INTO health VALUES('h','{"type": "health", "id": "h", "state": "down", "stream": "door", "stream_name": null, "problem": "offline", "cause": "it stopped sending", "queries": ["q"], "since": "1970-01-01T00:00:01.000Z", "time": "1970-01-01T00:01:01.000Z", "removed": false}');
 CREATE TABLE "alerts" (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE,
         stream TEXT NOT NULL, query TEXT NOT NULL, time REAL NOT NULL, started TEXT NOT NULL, ended TEXT,
