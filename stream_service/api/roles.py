@@ -23,6 +23,8 @@ OPEN_TO_VIEWERS = (
     "DELETE /v1/session",
     "POST /mcp",  # which offers a viewer only the tools that read
     "GET /v1/models",
+    "GET /v1/mode",
+    "GET /v1/arming",
     "GET /v1/streams",
     "GET /v1/streams/{id}",
     "GET /v1/streams/{id}/snapshot.jpg",

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from stream_service.alerts.monitor import AlertMonitor
+from stream_service.alerts.problems import Findings, findings
 from stream_service.alerts.sink import AlertSink, NoSink
 from stream_service.app.metrics import Metrics
 from stream_service.clips.clipper import Clipper
@@ -102,6 +103,9 @@ class Node:
         if after is not None:
             await next_frame(stream, after)
         return await self.scheduler.answer(stream, query, wants_jpeg=after is not None)
+
+    def problems(self) -> dict[str, Findings]:
+        return {stream.id: findings(stream, self.scheduler.link_of) for stream in self.streams}
 
     async def run(self) -> NoReturn:
         """Stops the streams when it is cancelled, so that sockets that close afterwards end no alert."""
