@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ from stream_service.ingest.messages import FOOTAGE_EACH_S
 from stream_service.limits import Limits
 from stream_service.queries.rule import Rule
 from stream_service.sources.footage import Piece
+from stream_service.sources.mask import Mask
 from stream_service.streams.listeners import LocalListener, LocalResult, Onset
 from stream_service.streams.stream import Stream
 from stream_service.tasks import Tasks, wait_at_most
@@ -40,6 +42,7 @@ class _ClipJob:
     alert: AlertEvent
     cut: Cut
     rotate: int
+    mask: Mask  # every polygon that its stream has had since the alert began, before `rotate`
     after_s: float
     announced_within_s: float
     can_wait: bool  # its stream is a recording, whose moments are not our clock's
@@ -56,21 +59,35 @@ class Clipper(LocalListener):
     def __init__(self, sink: ClipSink | None, limits: Limits) -> None:
         self._sink, self._maker = sink, Maker(limits)
         self._rings: dict[Stream, Ring] = {}
+        self._masks: dict[Stream, Mask] = {}  # of the streams that have rings
         self._answered: dict[Stream, dict[str, deque[float]]] = {}  # by query, its last frames' moments
         self._jobs: dict[str, _ClipJob] = {}  # by alert
         self._tasks = Tasks()
 
     def on_stream(self, stream: Stream) -> None:
         """Starts, resizes or ends the stream's ring. One that no rule needs first completes its cuts."""
+        self._follow_mask(stream)
         rules = [query.alert for query in stream.config.queries if query.alert]
         before = [rule.clip.before_s + _retry_s(rule) + _for_s(rule) for rule in rules if rule.clip]
         if before and self._sink and not stream.is_removed:
             ring = self._rings.setdefault(stream, Ring(0))
+            self._masks[stream] = stream.config.source_mask
             stream.tap.connect(partial(_keep, stream, ring, max(before)))
         elif stream in self._rings and (stream.is_removed or not self._rings[stream].is_cutting):
             self._rings.pop(stream).end_cuts()
             self._answered.pop(stream, None)
+            del self._masks[stream]
             stream.tap.connect(None)
+
+    def _follow_mask(self, stream: Stream) -> None:
+        """After a change of mask, empties the stream's ring. Its unfinished clips get both masks."""
+        mask = stream.config.source_mask
+        if self._masks.get(stream, mask) != mask:
+            self._masks[stream] = mask
+            self._rings[stream].restart(time.monotonic())
+        for job in self._jobs.values():
+            if job.stream is stream:
+                job.mask = tuple(dict.fromkeys([*job.mask, *mask]))
 
     def on_answer(self, answer: LocalResult) -> None:
         if answer.stream in self._rings and answer.query.alert:
@@ -98,7 +115,8 @@ class Clipper(LocalListener):
             start = min(start, max(earlier[-1], earliest))
         cut = ring.cut(start, moment + max(rule.clip.after_s, _MARGIN_S))
         within_s = _ANNOUNCED_WITHIN_S + (rule.verify.timeout_s if rule.verify else 0)
-        job = _ClipJob(stream, alert, cut, stream.config.rotate, rule.clip.after_s, within_s, can_wait)
+        rotate, mask = stream.config.rotate, stream.config.source_mask
+        job = _ClipJob(stream, alert, cut, rotate, mask, rule.clip.after_s, within_s, can_wait)
         self._jobs[alert["id"]] = job
         self._sink.expect(alert["id"], within_s + LONGEST_MAKING_S)
         self._tasks.start(self._finish(job, self._sink))
@@ -143,10 +161,17 @@ class Clipper(LocalListener):
         await asyncio.wait([job.is_announced], timeout=job.announced_within_s)
         if not (job.is_announced.done() and job.is_announced.result()):
             return None
-        making = asyncio.create_task(self._maker.make(job.stream.id, job.cut, job.rotate))
+        making = asyncio.create_task(self._masked_mp4(job))
         if job.can_wait:  # or a recording would be read faster than its clips are made
             job.stream.add_task(making)
         return await making
+
+    async def _masked_mp4(self, job: _ClipJob) -> bytes:
+        """Makes the MP4, and makes it again if its mask has grown meanwhile."""
+        while True:
+            mp4 = await self._maker.make(job.stream.id, job.cut, job.rotate, mask := job.mask)
+            if mask == job.mask:
+                return mp4
 
 
 def _for_s(rule: Rule) -> float:

@@ -1,7 +1,7 @@
 """Decodes pieces, and gives each frame a sound time whatever its stamps are."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, pairwise
@@ -13,6 +13,7 @@ import av
 from engine.request import Pixels
 from stream_service.limits import Limits
 from stream_service.sources.footage import PacketRun, Piece
+from stream_service.sources.frame import LocalImage
 from stream_service.sources.images import encoded_image
 from stream_service.sources.video import decoder_options, upright_pixels
 
@@ -21,10 +22,10 @@ _LEAST_STEP_S = 0.001
 
 
 class Shown(NamedTuple):
-    """A frame of a clip. `load` returns its upright pixels, and raises InputError."""
+    """A frame of a clip. Reading its image may raise InputError."""
 
     moment: float
-    load: Callable[[], Pixels]
+    image: LocalImage
 
 
 def decoder_for(codec: str, extradata: bytes | None, limits: Limits) -> av.VideoCodecContext:
@@ -48,7 +49,8 @@ def frames_of(pieces: Sequence[Piece], limits: Limits) -> Iterator[Shown]:
         if run:
             yield from _decoded(run, list(alike), limits)
         else:
-            yield from (Shown(piece.moment, partial(_jpeg_pixels, piece.data, limits)) for piece in alike)
+            for piece in alike:
+                yield Shown(piece.moment, LocalImage(partial(_jpeg_pixels, piece.data, limits)))
 
 
 def _jpeg_pixels(jpeg: bytes, limits: Limits) -> Pixels:
@@ -71,7 +73,7 @@ def _decoded(run: PacketRun, packets: list[Piece], limits: Limits) -> Iterator[S
         aspect = run.aspect or decoder.sample_aspect_ratio
         lead = decoder.reorder_depth * step  # a packet has the moment of the earlier frame that it set free
         for frame in frames[: len(untaken)]:
-            yield Shown(untaken.popleft() + lead, partial(upright_pixels, frame, aspect))
+            yield Shown(untaken.popleft() + lead, LocalImage(partial(upright_pixels, frame, aspect)))
 
     for piece, moment in zip(packets, moments, strict=True):
         untaken.append(moment)

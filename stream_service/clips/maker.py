@@ -19,6 +19,7 @@ from stream_service.clips.ring import Cut
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.footage import Piece
+from stream_service.sources.mask import Mask
 
 LONGEST_MAKING_S = 600.0
 _AT_ONCE = max((os.cpu_count() or 1) // 4, 1)
@@ -34,14 +35,14 @@ class Maker:
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._stream_turns = WeakValueDictionary[str, asyncio.Lock]()
 
-    async def make(self, stream_id: str, cut: Cut, rotate: int) -> bytes:
-        """Returns a cut's MP4, turned clockwise by `rotate`. Raises InputError."""
+    async def make(self, stream_id: str, cut: Cut, rotate: int, mask: Mask) -> bytes:
+        """Returns a cut's MP4, masked and then turned clockwise by `rotate`. Raises InputError."""
         try:
             async with (
                 self._stream_turns.setdefault(stream_id, asyncio.Lock()),
                 self._turns,
                 asyncio.timeout(LONGEST_MAKING_S),
-                spawned(_main, cut.start, rotate, self._limits) as (child, reader, writer),
+                spawned(_main, cut.start, rotate, mask, self._limits) as (child, reader, writer),
             ):
                 with suppress(psutil.NoSuchProcess):
                     _lower_priority(psutil.Process(child.pid))
@@ -76,12 +77,12 @@ async def _exchange(
     return None
 
 
-def _main(connection: socket.socket, start: float, rotate: int, limits: Limits) -> None:
+def _main(connection: socket.socket, start: float, rotate: int, mask: Mask, limits: Limits) -> None:
     with connection, connection.makefile("rwb") as channel:
         pieces: list[Piece] = []
         while batch := pickle.load(channel):
             pieces += batch
         try:
-            pickle.dump(make_mp4(pieces, start, rotate, limits), channel)
+            pickle.dump(make_mp4(pieces, start, rotate, mask, limits), channel)
         except InputError as error:
             pickle.dump(error, channel)

@@ -2,9 +2,10 @@
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -21,6 +22,7 @@ from stream_service.clips.decoding import decoder_for, frames_of, stamp_offset
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.footage import Piece
+from stream_service.sources.mask import Mask
 from stream_service.sources.views import rotate_pixels
 
 _TICKS_A_SECOND = 90_000
@@ -34,14 +36,16 @@ _INDEX_BYTES, _INDEX_BYTES_A_FRAME = 4096, 48
 _LAST_FRAME_S = 0.1
 _SPS, _PPS = 7, 8  # the types of the units that hold parameter sets
 
+_Read = Callable[[Sequence[Piece], float], Iterator[tuple[float, Pixels]]]  # see `_images`
 
-def make_mp4(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -> bytes:
-    """Returns the video from the moment `start`, turned clockwise by `rotate`. Raises InputError."""
+
+def make_mp4(pieces: Sequence[Piece], start: float, rotate: int, mask: Mask, limits: Limits) -> bytes:
+    """Returns the video from the moment `start`, masked and then turned clockwise. Raises InputError."""
     with suppress(av.FFmpegError):
-        if mp4 := _copied(pieces, start, rotate, limits):
+        if not mask and (mp4 := _copied(pieces, start, rotate, limits)):
             return mp4
     try:
-        return _encoded(pieces, start, rotate, limits)
+        return _encoded(pieces, start, partial(_images, rotate=rotate, mask=mask, limits=limits))
     except av.FFmpegError as error:
         raise InputError("bad_frame", f"its video cannot be encoded: {error.strerror}") from None
 
@@ -115,12 +119,12 @@ def _is_playable(packets: list["av.Packet[Any]"], limits: Limits) -> bool:
     return is_in_order and len(sizes) == 1 and math.prod(sizes.pop()) <= _MOST_COPIED_PIXELS
 
 
-def _encoded(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -> bytes:
-    images = _images(pieces, start, rotate, limits)
+def _encoded(pieces: Sequence[Piece], start: float, read: _Read) -> bytes:
+    images = read(pieces, start)
     if not (first := next(images, None)):
         raise InputError("bad_frame", "no video from that time could be read")
     first_moment = first[0]
-    height, width = max([first[1].shape[:2], *_sizes(pieces, start, rotate, limits)], key=math.prod)
+    height, width = max([first[1].shape[:2], *_sizes(pieces, start, read)], key=math.prod)
     with _open(file := io.BytesIO(), len(pieces)) as container:
         stream = _add_x264(container, width, height)
         for moment, pixels in chain([first], images):
@@ -132,24 +136,24 @@ def _encoded(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits)
 
 
 def _images(
-    pieces: Sequence[Piece], start: float, rotate: int, limits: Limits
+    pieces: Sequence[Piece], start: float, rotate: int, mask: Mask, limits: Limits
 ) -> Iterator[tuple[float, Pixels]]:
     """Yields the readable frames from `start` on, with their moments, at no more than about `_MOST_FPS`."""
-    for moment, load in frames_of(pieces, limits):
+    for moment, image in frames_of(pieces, limits):
         if moment >= start:
             try:
-                pixels = load()
+                pixels = image.pixels(mask=mask)
             except InputError:
                 continue
             yield moment, rotate_pixels(pixels, rotate)
             start = moment + 0.75 / _MOST_FPS
 
 
-def _sizes(pieces: Sequence[Piece], start: float, rotate: int, limits: Limits) -> Iterator[tuple[int, ...]]:
+def _sizes(pieces: Sequence[Piece], start: float, read: _Read) -> Iterator[tuple[int, ...]]:
     """Yields the height and width of a few keyframes, since a WebRTC sender changes its size as it goes."""
     keys = [piece for piece in pieces if piece.is_key and piece.moment >= start]
     for key in keys[:: -max(len(keys) // 4, 1)]:
-        yield from (pixels.shape[:2] for _, pixels in _images([key], -math.inf, rotate, limits))
+        yield from (pixels.shape[:2] for _, pixels in read([key], -math.inf))
 
 
 def _add_x264(container: OutputContainer, width: int, height: int) -> av.VideoStream:

@@ -1,6 +1,7 @@
 """A stream's recent video, and the cuts that are taken from it."""
 
 import asyncio
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -44,11 +45,12 @@ class Ring:
         self.size = 0
         self._groups: deque[_Group] = deque()
         self._cuts: list[Cut] = []  # those that wait for more
+        self._since = -math.inf  # the moment before which nothing is kept
 
     def add(self, pieces: list[Piece]) -> None:
         groups = self._groups
         for piece in pieces:
-            if piece.is_key:
+            if piece.is_key and piece.moment >= self._since:
                 groups.append(_Group([]))
             elif not (groups and groups[-1].pieces[0].run == piece.run):  # its keyframe came before this ring
                 continue
@@ -61,6 +63,12 @@ class Ring:
         oldest = pieces[-1].moment - self.seconds
         while len(groups) > 1 and (groups[0].pieces[-1].moment < oldest or self.size > MOST_RING_BYTES):
             self.size -= groups.popleft().size
+
+    def restart(self, moment: float) -> None:
+        """Drops the video from before this moment, with any that is still on its way. Open cuts end."""
+        self.end_cuts()
+        self._groups.clear()
+        self.size, self._since = 0, moment
 
     def cut(self, start: float, end: float) -> Cut:
         """Returns a cut, which gets what is here now and goes on growing until it is complete."""

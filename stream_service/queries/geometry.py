@@ -25,18 +25,20 @@ def check_line(line: Line) -> None:
         raise ValueError("the line has no length: its two points must differ")
 
 
-def check_zone(zone: Zone) -> None:
+def check_zone(zone: Zone, noun: str = "zone") -> None:
     """Raises ValueError unless these are the corners of a polygon. The first may be repeated at the end."""
     _check_fractions(zone)
     corners = [corner for corner, following in _sides(zone) if corner != following]
     if len(corners) < 3:
         hint = "; for a rectangle, give all four corners" * (len(corners) == 2)
-        raise ValueError(f"a zone needs at least three different points, and this has {len(corners)}{hint}")
+        raise ValueError(f"a {noun} needs at least three different points, and this has {len(corners)}{hint}")
     for (a, b), (c, d) in combinations(_sides(corners), 2):
         if _turn(a, b, c) * _turn(a, b, d) < 0 and _turn(c, d, a) * _turn(c, d, b) < 0:
-            raise ValueError(f"the zone crosses itself after {list(a)}: list its corners in order around it")
+            raise ValueError(
+                f"the {noun} crosses itself after {list(a)}: list its corners in order around it"
+            )
     if abs(sum(_turn((0, 0), a, b) for a, b in _sides(corners))) / 2 < _SMALLEST_AREA:
-        raise ValueError("the zone has no area: its points are in one line, or it crosses itself")
+        raise ValueError(f"the {noun} has no area: its points are in one line, or it crosses itself")
 
 
 def is_inside(position: Position, zone: Zone) -> bool:

@@ -8,6 +8,7 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from stream_service.errors import InputError
 from stream_service.limits import Limits
+from stream_service.queries.mask_spec import WrittenMask
 from stream_service.queries.spec import Query, check_links, with_ids
 from stream_service.sources.address import Source, parse_source
 from stream_service.validation import Document, Integer, validate
@@ -18,9 +19,10 @@ _NULLABLE = ("name", "source", "verify_tls", "change_gate")
 
 
 class QueryList(Document):
-    """Queries as a socket sends them. Some may have no id yet, or wait for a query of their stream."""
+    """A socket's `queries` message. Some queries may have no id yet, or wait for one of their stream."""
 
     queries: list[Query] = Field(default_factory=list, fail_fast=True)
+    mask: WrittenMask = ()  # over the upright frame
 
     @field_validator("queries")
     @classmethod
@@ -129,7 +131,12 @@ def parse_edit(written: object, limits: Limits) -> StreamEdit:
 
 def parse_queries(written: object, limits: Limits) -> QueryList:
     """Like `parse_stream`, for a socket's list of queries."""
-    return _parse(QueryList, {"queries": written}, limits)
+    return parse_query_message({"queries": written}, limits)
+
+
+def parse_query_message(fields: object, limits: Limits) -> QueryList:
+    """Like `parse_stream`, for the `queries` and the `mask` of a socket's message."""
+    return _parse(QueryList, fields, limits)
 
 
 def _parse(model: type[Q], written: object, limits: Limits, *, from_file: bool = False) -> Q:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Protocol
 
 import engine
@@ -14,6 +15,7 @@ from engine.process.arena import Lease
 from engine.request import Pixels
 from stream_service.events import State
 from stream_service.sources.footage import Piece
+from stream_service.sources.mask import Mask, painted
 from stream_service.sources.motion import ENOUGH, Motion, MotionMeter
 from stream_service.sources.signature import Signature, SignatureMeter
 from stream_service.sources.threads import in_thread
@@ -62,7 +64,7 @@ class LocalImage:
         self.load, self.encoded, self._shortest_side = load, encoded, shortest_side
         self.encoded_bytes = len(encoded)
         self._lock = threading.Lock()  # a decoded frame has one converter, which threads cannot share
-        self._loaded: dict[int, Pixels] = {}  # by the factor of reduction, for the frame's other views
+        self._loaded: dict[tuple[int, Mask], Pixels] = {}  # by reduction and mask, for further views
         self._keeps_tiles = False
         self._tiles: dict[TileView, engine.Picture] = {}
 
@@ -74,7 +76,8 @@ class LocalImage:
         return in_thread(self._tile, view, lease)
 
     def _tile(self, view: TileView, lease: Lease | None) -> engine.Picture:
-        tile = self._tiles.get(view) or view.make(self.pixels(view.enough, keep=view.has_siblings))
+        if not (tile := self._tiles.get(view)):
+            tile = view.make(self.pixels(view.enough, mask=view.mask, keep=view.has_siblings))
         if self._keeps_tiles and len(self._tiles) < _MOST_KEPT_TILES:
             self._tiles[view] = tile
         if lease:
@@ -82,13 +85,13 @@ class LocalImage:
         return tile
 
     def jpeg(self, view: JpegView) -> asyncio.Future[bytes]:
-        return in_thread(lambda: view.make(self.pixels()))
+        return in_thread(lambda: view.make(self.pixels(mask=view.mask)))
 
     def motion(self, view: MotionView, meter: MotionMeter) -> asyncio.Future[Motion]:
-        return in_thread(lambda: meter.measure(self.pixels(ENOUGH), view.rotate))
+        return in_thread(lambda: meter.measure(self.pixels(ENOUGH, mask=view.mask), view.rotate))
 
     def signature(self, view: SignatureView, meter: SignatureMeter) -> asyncio.Future[Signature]:
-        return in_thread(meter.measure, view, self.pixels)
+        return in_thread(meter.measure, view, partial(self.pixels, mask=view.mask))
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickles the image for a replica, without its lock and what it has loaded."""
@@ -100,15 +103,18 @@ class LocalImage:
         kept._lock = self._lock
         return kept
 
-    def pixels(self, enough: float = math.inf, *, keep: bool = False) -> Pixels:
-        """Returns the pixels, reduced if that leaves `enough` along each side. `keep` caches them."""
+    def pixels(self, enough: float = math.inf, *, mask: Mask = (), keep: bool = False) -> Pixels:
+        """Returns the pixels, reduced if that leaves `enough` along each side. `keep` caches them.
+
+        Every view, clip and stored picture gets its pixels here, so this is where a mask is painted.
+        """
         fits = 0 if 2 * enough > self._shortest_side else self._shortest_side // math.ceil(enough)
         reduction = next((factor for factor in (8, 4, 2) if factor <= fits), 1)
         with self._lock:
-            if (pixels := self._loaded.get(reduction)) is None:
-                pixels = self.load(enough) if self.encoded else self.load()
+            if (pixels := self._loaded.get((reduction, mask))) is None:
+                pixels = painted(self.load(enough) if self.encoded else self.load(), mask)
             if keep:
-                self._loaded[reduction] = pixels
+                self._loaded[reduction, mask] = pixels
             return pixels
 
 

@@ -18,6 +18,8 @@ from engine.vision.images import to_rgb as to_rgb
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import LocalImage
+from stream_service.sources.mask import Mask
+from stream_service.sources.views import Crop
 
 Image.MAX_IMAGE_PIXELS = None  # `max_image_pixels` replaces Pillow's own limit
 register_heif_opener()
@@ -39,6 +41,19 @@ def encoded_image(data: bytes, limits: Limits) -> LocalImage:
             size = image.size
     check_size(*size, limits)
     return LocalImage(partial(_decode, data), data, min(size))
+
+
+def stored_image(jpeg: bytes, mask: Mask, crop: Crop | None = None) -> LocalImage:
+    """Returns a stored frame, or a part of it, as a model may see it. Raises InputError.
+
+    `mask` is its stream's present one, since the frame may be older than that.
+    """
+    whole = encoded_image(jpeg, Limits())  # the user's limits are for what is sent to the service
+    return LocalImage(partial(_part, whole, mask, crop or Crop())) if mask or crop else whole
+
+
+def _part(whole: LocalImage, mask: Mask, crop: Crop) -> Pixels:
+    return crop.cut(whole.pixels(mask=mask))
 
 
 def read_image(path: Path, limits: Limits) -> LocalImage:

@@ -1,4 +1,4 @@
-"""Copies a stream's video for clips, while a rule wants them."""
+"""Copies a stream's video for clips, while a rule wants them. It is masked when a clip is made of it."""
 
 import asyncio
 import math

@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 from engine import Picture
 from engine.request import Pixels
 from engine.vision.tiling import Tiling
+from stream_service.sources.mask import Mask
 from stream_service.validation import Document, Number
 
 _JPEG_LONGEST_SIDE = 65_500
@@ -57,8 +58,13 @@ def rotate_pixels(pixels: Pixels, degrees: int) -> Pixels:
     return cast(Pixels, cv2.rotate(pixels, _TURNS[degrees])) if degrees else pixels
 
 
+@dataclass(frozen=True, kw_only=True)
+class _View:
+    mask: Mask = ()  # over the frame as its source gave it. `LocalImage.pixels` paints it
+
+
 @dataclass(frozen=True)
-class TileView:
+class TileView(_View):
     """One crop of a frame, cut into tiles for one model."""
 
     tiling: Tiling
@@ -73,7 +79,7 @@ class TileView:
     @cached_property
     def _hash(self) -> int:
         """The hash, cached because every frame looks its tiles up by their views."""
-        return hash((self.tiling, self.crop, self.rotate))
+        return hash((self.tiling, self.crop, self.rotate, self.mask))
 
     @property
     def enough(self) -> float:
@@ -85,7 +91,7 @@ class TileView:
 
 
 @dataclass(frozen=True)
-class JpegView:
+class JpegView(_View):
     """The whole frame as a JPEG, scaled down to `longest_side`."""
 
     longest_side: int = _JPEG_LONGEST_SIDE
@@ -100,14 +106,14 @@ class JpegView:
 
 
 @dataclass(frozen=True)
-class MotionView:
+class MotionView(_View):
     """How the whole frame has moved since the last one that was measured."""
 
     rotate: int = 0  # degrees clockwise
 
 
 @dataclass(frozen=True)
-class SignatureView:
+class SignatureView(_View):
     """What is unusual in one crop of a frame, against the earlier frames that had the same view."""
 
     crop: Crop

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from stream_service.queries.spec import Query
 from stream_service.queries.stream_spec import StreamSpec
 from stream_service.sources.address import Source
+from stream_service.sources.mask import Mask, as_lists, turned
 
 Origin = Literal["socket", "api", "settings"]  # a stream that a socket made ends with its last connection
 BySocket = Mapping[int, tuple[Query, ...]]  # each socket's queries, by the socket's number
@@ -20,13 +22,19 @@ class StreamConfig:
     queries: tuple[Query, ...] = ()  # the stream's own, followed by those of its sockets
     name: str | None = None
     rotate: int = 0  # degrees clockwise
+    mask: Mask = ()  # over the upright frame
     by_socket: BySocket = field(default_factory=dict)  # only a stored stream has these
     socket_ids: frozenset[str] = frozenset()  # the ids of the queries that only sockets asked for
 
     @classmethod
     def of(cls, spec: StreamSpec, origin: Origin) -> "StreamConfig":
         queries = tuple(spec.queries)
-        return cls(origin, spec.origin, spec.change_gate, queries, spec.name or None, spec.rotate)
+        return cls(origin, spec.origin, spec.change_gate, queries, spec.name or None, spec.rotate, spec.mask)
+
+    @cached_property
+    def source_mask(self) -> Mask:
+        """The mask over the frame as its source gives it, before `rotate`."""
+        return turned(self.mask, -self.rotate)
 
     @property
     def own_queries(self) -> list[Query]:
@@ -35,7 +43,8 @@ class StreamConfig:
     def to_spec(self) -> StreamSpec:
         """Returns the stream as a `PUT` that gives every field."""
         plain: dict[str, Any] = {"name": self.name, "rotate": self.rotate, "change_gate": self.change_gate}
-        return StreamSpec.model_construct(**plain, queries=self.own_queries).with_source(self.source)
+        spec = StreamSpec.model_construct(**plain, mask=self.mask, queries=self.own_queries)
+        return spec.with_source(self.source)
 
     def to_stored(self) -> dict[str, Any]:
         """Returns the JSON from which `parse_stored` makes the stream again. It includes the secrets."""
@@ -60,4 +69,5 @@ class StreamConfig:
             "queries": [query.written for query in self.own_queries],
             "change_gate": self.change_gate,
             "rotate": self.rotate,
+            "mask": as_lists(self.mask),
         }

@@ -50,7 +50,7 @@ class Connection:
         outbox: Outbox,
         scheduler: QueryScheduler,
         limits: Limits,
-        set_queries: Callable[[list[Query]], None],
+        set_queries: Callable[[QueryList], None],
     ) -> None:
         self.events = outbox
         self._stream, self._scheduler, self._limits = stream, scheduler, limits
@@ -106,7 +106,7 @@ class Connection:
         """
         checked = queries if isinstance(queries, QueryList) else parse_queries(queries, self._limits)
         if not self._stream.is_removed:
-            self._set_queries(checked.queries)
+            self._set_queries(checked)
 
     def report(self, error: InputError, *, frame: int | None = None) -> None:
         self.events.put(events.error(self._stream.id, error.code, str(error), frame=frame))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from stream_service.errors import InputError
 from stream_service.queries.stream_spec import LOGIN_NEEDS_URL, SOURCE_KEYS, StreamSpec
 from stream_service.sources.address import Source
+from stream_service.sources.mask import turned
 
 _MASK = re.compile(r"(?i)(?:\*|%2A){3}")  # a client may percent-encode what it was shown
 
@@ -15,6 +16,8 @@ def edited(former: StreamSpec, edit: StreamSpec) -> StreamSpec:
     """Returns the stream with the edit's fields. Raises InputError."""
     given = edit.model_fields_set
     spec = former.model_copy(update={field: getattr(edit, field) for field in given - SOURCE_KEYS})
+    if "mask" not in given:  # it must go on hiding the same things
+        spec = spec.model_copy(update={"mask": turned(former.mask, spec.rotate - former.rotate)})
     stored = former.origin
     if "source" not in given:
         edit = edit.model_copy(update={"source": former.source})

@@ -12,7 +12,7 @@ from stream_service.events import PreviewEvent, PreviewMessage
 from stream_service.ingest.pool import Ingest
 from stream_service.limits import Limits
 from stream_service.queries.spec import Query, check_links, with_ids
-from stream_service.queries.stream_spec import StreamSpec
+from stream_service.queries.stream_spec import QueryList, StreamSpec
 from stream_service.streams import previews, socket_queries
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.connection import Connection, QueryScheduler
@@ -172,11 +172,21 @@ class StreamManager:
         stream.configure(replace(config, queries=()))
         self._scheduler.update(stream)
 
-    def _set_socket_queries(self, stream: Stream, socket: int, queries: Sequence[Query]) -> None:
-        """Replaces a temporary stream's queries, or those that this socket runs beside a stored stream's."""
-        if (former := stream.config).origin == "socket":
-            config = replace(former, queries=(named := tuple(with_ids(queries))))
+    def _set_socket_queries(self, stream: Stream, socket: int, message: QueryList) -> None:
+        """Replaces a temporary stream's queries, or those that this socket runs beside a stored stream's.
+
+        Only a temporary stream takes the message's mask. What the message leaves out is kept.
+        """
+        former, given = stream.config, message.model_fields_set
+        mask = message.mask if "mask" in given else former.mask
+        standing = former.queries if former.origin == "socket" else former.by_socket.get(socket, ())
+        queries = message.queries if "queries" in given else standing
+        if former.origin == "socket":
+            config = replace(former, queries=(named := tuple(with_ids(queries))), mask=mask)
             check_links(named)
+        elif mask != former.mask:
+            cause = f"the stream {stream.id!r} is stored, so only a PUT can change its mask"
+            raise InputError("bad_stream", f"mask: {cause}", param="mask")
         else:
             config = socket_queries.with_socket(former, socket, queries)
             named = config.by_socket.get(socket, ())

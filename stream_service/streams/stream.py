@@ -1,6 +1,7 @@
 """One stream's state: its configuration, its newest frame, its latest results and its subscribers."""
 
 import asyncio
+import copy
 import logging
 import uuid
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from stream_service.errors import InputError
 from stream_service.events import ErrorEvent, ResultEvent, State, StreamEvent, TracksEvent
 from stream_service.queries.spec import tracked_ids
 from stream_service.sources.frame import Frame, Status
-from stream_service.sources.rotation import rotated
+from stream_service.sources.framing import framed
 from stream_service.sources.tap import Tap
 from stream_service.streams import events
 from stream_service.streams.config import StreamConfig
@@ -49,7 +50,7 @@ class Stream:
         self.is_removed = False
         self.sender: object = None  # a socket's outbox, or the task that reads a source or a WebRTC peer
         self.newest: ReceivedFrame | None = None  # a new frame replaces it, though a query may keep it
-        self.scene = uuid.uuid4().hex  # changes after an outage or a new `rotate`, to end all reuse
+        self.scene = uuid.uuid4().hex  # new after an outage, `rotate` or `mask`, to end all reuse
         self.flushed_serial: int | None = None  # of the last frame that its sender flushed
         self.lag_ms = 0.0
         self.counters = Counters()
@@ -68,11 +69,10 @@ class Stream:
         """Replaces the configuration. A query that did not change stays the same object, with its result."""
         former = {query.id: query for query in self.config.queries}
         kept = {query.id: former[query.id] for query in config.queries if former.get(query.id) == query}
-        if config.rotate != self.config.rotate:  # earlier results do not hold for the rotated image
-            kept, self.scene = {}, uuid.uuid4().hex
-            if old := self.newest:
-                frame = rotated(old.frame, config.rotate)
-                self.newest = ReceivedFrame(frame, old.sender, old.serial, self.scene)
+        if (config.rotate, config.mask) != (self.config.rotate, self.config.mask):
+            # As new objects the queries start afresh, without the frames that they keep or are answering.
+            config, kept = replace(config, queries=tuple(map(copy.copy, config.queries))), {}
+            self._reframe(config)
         self.config = replace(config, queries=tuple(kept.get(query.id, query) for query in config.queries))
         self._latest = {query_id: result for query_id, result in self._latest.items() if query_id in kept}
         self._errors = {query_id: error for query_id, error in self._errors.items() if query_id in kept}
@@ -81,6 +81,14 @@ class Stream:
             self._tracks = {name: tracks for name, tracks in self._tracks.items() if name in tracked}
         if self.state != "live":
             self.newest = None  # a new query must not answer a frame from before the outage
+
+    def _reframe(self, config: StreamConfig) -> None:
+        """Begins a new scene, and gives the newest frame the new rotation and mask."""
+        self.scene = uuid.uuid4().hex
+        if old := self.newest:
+            frame = framed(old.frame, config.rotate, config.source_mask)
+            self.newest = ReceivedFrame(frame, old.sender, old.serial, self.scene)
+        self.set_state(self.state, self.reason)  # which wakes its previews
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -133,8 +141,8 @@ class Stream:
         self._count_up_to(frame.index)
         if self.tap.receiver:
             self.tap.take(frame)
-        if self.config.rotate:
-            frame = rotated(frame, self.config.rotate)
+        if self.config.rotate or self.config.mask:
+            frame = framed(frame, self.config.rotate, self.config.source_mask)
         return ReceivedFrame(frame, sender, self.counters.frames_received, self.scene)
 
     def count_taken(self, received: ReceivedFrame) -> None:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, cast
 
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent
-from stream_service.limits import Limits
 from stream_service.queries.examples import PICTURE
 from stream_service.sources.frame import FrameImage, ImageLost, LocalImage
-from stream_service.sources.images import encoded_image
+from stream_service.sources.images import stored_image
+from stream_service.sources.mask import Mask
 from stream_service.sources.views import Crop
 from stream_service.streams.listeners import LocalResult
 
@@ -139,8 +139,12 @@ def crop_around(box: Mapping[str, Any]) -> Crop:
 
 async def object_jpeg(frame: bytes, box: Mapping[str, Any]) -> bytes:
     """Cuts an object's example out of a frame's JPEG."""
-    whole = encoded_image(frame, Limits())
-    return await LocalImage(lambda: crop_around(box).cut(whole.pixels())).jpeg(PICTURE)
+    return await stored_image(frame, (), crop_around(box)).jpeg(PICTURE)
+
+
+async def masked_jpeg(frame: bytes, mask: Mask) -> bytes:
+    """Returns a stored frame's JPEG with its stream's mask painted on it."""
+    return await stored_image(frame, mask).jpeg(PICTURE) if mask else frame
 
 
 def _gone() -> InputError:

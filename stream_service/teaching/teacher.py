@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 
+from engine import Result
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent
 from stream_service.limits import Limits
 from stream_service.queries.examples import PICTURE, Example, Examples, read_examples
 from stream_service.queries.spec import Query
 from stream_service.sources.frame import ImageLost, LocalImage
+from stream_service.sources.mask import Mask
 from stream_service.streams.listeners import LocalListener, LocalResult
 from stream_service.streams.stream import Stream
 from stream_service.tasks import wait_at_most
-from stream_service.teaching.frames import KeptFrames
+from stream_service.teaching.frames import KeptFrames, masked_jpeg
 from stream_service.teaching.lesson import LessonReport, ReadExample, TaughtClassifier
 
 _SETTLE_S = 30.0
@@ -31,6 +33,7 @@ class Teacher(LocalListener):
         self._streams: dict[str, Stream] = {}
         self._classifiers: dict[str, dict[str, TaughtClassifier]] = {}  # by stream and query
         self._frames: dict[str, KeptFrames] = {}
+        self._masks: dict[str, Mask] = {}  # under which those frames were kept, and the examples read
 
     def adopt(self, stream_id: str, examples: Examples) -> None:
         """Replaces all of a stream's examples."""
@@ -55,28 +58,39 @@ class Teacher(LocalListener):
         """Brings a stream's classifiers up to date with its queries, and returns them. Raises InputError."""
         former, classifiers = self._classifiers.pop(stream.id, {}), {}
         teachable = [] if stream.is_removed else [q for q in stream.config.queries if q.taught_values]
+        mask = stream.config.mask
+        if has_new_mask := self._masks.pop(stream.id, mask) != mask:
+            del self._frames[stream.id]
+        read_example = partial(self._read_masked, stream)
         for query in teachable:
             if query.examples and query.id not in self._examples.get(stream.id, {}):  # in `watch`
                 read = read_examples(query.examples, query.prompt or "", self._limits)
                 self._examples.setdefault(stream.id, {})[query.id] = read
             given = self._examples.get(stream.id, {}).get(query.id, ())
             if examples := tuple(each for each in given if each.is_for(query.prompt)):
-                is_kept = query.id in former and former[query.id].fits(query)
+                is_kept = query.id in former and former[query.id].fits(query) and not has_new_mask
                 classifiers[query.id] = (
                     former.pop(query.id)
                     if is_kept
-                    else TaughtClassifier(query, self._read_example, partial(self._on_change, stream))
+                    else TaughtClassifier(query, read_example, partial(self._on_change, stream))
                 )
                 classifiers[query.id].update(query, examples)
         for taught in former.values():
             taught.close()
         if teachable:
             self._streams[stream.id], self._classifiers[stream.id] = stream, classifiers
+            self._masks[stream.id] = mask
             self._frames.setdefault(stream.id, KeptFrames()).keep_only({query.id for query in teachable})
         else:
             self._streams.pop(stream.id, None)
             self._frames.pop(stream.id, None)
         return classifiers
+
+    async def _read_masked(self, stream: Stream, query: Query, jpeg: bytes) -> Result:
+        """Reads an example under the stream's mask. An object's crop has no known place in the frame."""
+        return await self._read_example(
+            query, await masked_jpeg(jpeg, () if query.each else stream.config.mask)
+        )
 
     def on_answer(self, answer: LocalResult) -> None:
         frames, image = self._frames.get(answer.stream.id), answer.received.kept_image

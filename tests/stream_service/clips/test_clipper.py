@@ -26,6 +26,7 @@ from tests.support.waiting import until
 
 JPEG = encode(flat(90), "JPEG")
 CLIP = {"clip": {"before_s": 2, "after_s": 3}}
+LEFT, RIGHT = (((0, 0), (0.5, 0), (0, 1)),), (((1, 0), (0.5, 0), (1, 1)),)
 
 
 class Sink:
@@ -45,14 +46,14 @@ class Sink:
 async def rig(monkeypatch):
     """A stream with a frame each second. In place of an MP4, the sink gets the moments of its frames."""
 
-    async def moments(_, stream_id, cut, rotate):
+    async def moments(_, stream_id, cut, rotate, mask):
         return [piece.moment for piece in cut.pieces]
 
-    def configure(rule):
+    def configure(rule, mask=()):
         queries = parse_stream(
             {"queries": [{"kind": "yes_no", "prompt": "?", "alert": rule}]}, Limits()
         ).queries
-        stream.configure(StreamConfig(queries=tuple(queries)))
+        stream.configure(StreamConfig(queries=tuple(queries), mask=mask))
         clipper.on_stream(stream)
 
     def play(first, last):
@@ -123,6 +124,30 @@ async def test_only_a_stream_with_such_a_rule_is_tapped_and_a_begun_clip_is_fini
     assert rig.stream.tap.receiver
 
 
+async def test_a_new_mask_drops_what_was_buffered_and_what_was_on_its_way(rig, monkeypatch):
+    monkeypatch.setattr(clipper_module, "time", SimpleNamespace(monotonic=lambda: 11.5))
+    rig.configure(CLIP, LEFT)
+    rig.play(12, 12)
+    rig.configure(CLIP, ())
+    rig.play(11, 11)
+    rig.play(13, 13)
+    rig.begin(1, 13)
+    rig.play(14, 20)
+    assert await rig.stored(1) == [[13, 14, 15, 16]]
+
+
+async def test_a_clip_that_is_being_made_is_made_again_under_both_masks(rig, monkeypatch):
+    async def make(_, stream_id, cut, rotate, mask):
+        rig.configure(CLIP, RIGHT)
+        return mask
+
+    monkeypatch.setattr(Maker, "make", make)
+    rig.configure(CLIP, LEFT)
+    rig.begin(1, 10)
+    rig.clipper._rings[rig.stream].end_cuts()
+    assert await rig.stored(1) == [LEFT + RIGHT]
+
+
 async def test_unfinished_clips_are_bounded(rig, caplog):
     rig.play(0, 10)
     for number in range(40):
@@ -133,10 +158,10 @@ async def test_unfinished_clips_are_bounded(rig, caplog):
 
 async def test_the_makers_process_gives_a_clip_or_says_why_not(monkeypatch):
     make, pieces = Maker(Limits()).make, [Piece(JPEG, number / 10) for number in range(40)]
-    assert levels(await make("door", Cut(1, 9, pieces), 0)) == pytest.approx([90] * 30, abs=3)
+    assert levels(await make("door", Cut(1, 9, pieces), 0, ())) == pytest.approx([90] * 30, abs=3)
     monkeypatch.setattr(maker, "_main", print)  # which ends without a reply
     with pytest.raises(InputError, match="its process ended"):
-        await make("door", Cut(1, 9, pieces), 0)
+        await make("door", Cut(1, 9, pieces), 0, ())
 
 
 @pytest.mark.parametrize(("latency_s", "kept_from"), [(0, 278), (40, 238)])

@@ -35,7 +35,7 @@ def recorded(path, pictures=RAMP, *, wanted=lambda: True, x264=None, **options):
 
 
 def clip(pieces, start=0.0, rotate=0):
-    return make_mp4(pieces, start, rotate, Limits())
+    return make_mp4(pieces, start, rotate, (), Limits())
 
 
 def assert_shows(mp4, first, last, early_s=0.0):
