@@ -10,6 +10,7 @@ from engine.config import ModelInfo
 from engine.process.parent import EngineProcess
 from stream_service.alerts.sink import AlertSink
 from stream_service.app.backend import Health
+from stream_service.app.loading import report_loading
 from stream_service.app.models import Models
 from stream_service.cli.outcome import inform
 from stream_service.settings.model import Settings
@@ -44,17 +45,4 @@ async def wait_until_ready(engine: EngineProcess) -> ModelInfo:
 
 
 async def follow_loading(model: str, health: Callable[[], Health]) -> ModelInfo:
-    """Waits until the model is ready, and prints a line for each tenth of its download."""
-    inform(f"Loading {model}")
-    tenths_shown = -1
-    while (info := health().info) is None:
-        done, total = health().progress.done_bytes, health().progress.total_bytes
-        if total and 10 * done // total > tenths_shown:
-            tenths_shown = 10 * done // total
-            inform(f"Downloading: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB")
-        await asyncio.sleep(0.05)
-    weights = ", with random weights: answers mean nothing" if info.random_weights else ""
-    is_remote = info.runner == "remote"
-    where = "a remote server, which frames are sent to" if is_remote else f"{info.device} in {info.dtype}"
-    inform(f"Ready on {where}{weights}")
-    return info
+    return await report_loading(model, health, inform)

@@ -31,6 +31,8 @@ _VerifyTls = Annotated[
 ]
 _Json = Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write JSON.")]
 _Video = Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")]
+_Start = Annotated[str | None, Option(metavar="TIME", help="Seek to this time: seconds or h:mm:ss.")]
+_End = Annotated[str | None, Option(metavar="TIME", help="Stop at this time of the recording.")]
 _Photos = Annotated[list[Path], Argument(help="Images to compare the answers on.")]
 _Object = Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")]
 
@@ -74,13 +76,12 @@ def serve(
 
 
 def _rate(text: str) -> Fraction:
+    from stream_service.watching.plan import parse_rate
+
     try:
-        rate = Fraction(text)
-    except (ValueError, ZeroDivisionError):
-        raise typer.BadParameter(f"{text!r} is not a number such as 2, 0.5 or 1/3") from None
-    if rate < 0:
-        raise typer.BadParameter("it must be 0 or more")
-    return rate
+        return parse_rate(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def _with_min_score(written: list[Any], min_score: float) -> list[Any]:
@@ -113,6 +114,11 @@ def watch(
             parser=_rate, metavar="N", help="Frames a second of video; 0 is all. Default: 1, or 0 if live."
         ),
     ] = None,
+    start: _Start = None,
+    end: _End = None,
+    spans: Annotated[
+        bool, Option("--spans", help="Print when each answer held, and not each result.")
+    ] = False,
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
     rotate: Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")] = 0,
     verify_tls: _VerifyTls = None,
@@ -135,7 +141,7 @@ def watch(
     ] = None,
 ) -> int:
     """Answer queries on one source, as JSON Lines."""
-    from stream_service.cli.watch import watch
+    from stream_service.cli.watch import print_events
 
     written = load_queries(queries) if queries else []
     written += [{"kind": "caption"}] * caption
@@ -148,9 +154,22 @@ def watch(
         raise InputError("bad_query", f"{queries} holds no queries")
     if min_score is not None:
         written = _with_min_score(written, min_score)
-    stream = {"change_gate": change_gate, "queries": written or [{"kind": "caption"}]}
-    spec = parse_stream(_source(source, verify_tls) | stream | {"rotate": rotate}, settings, from_file=True)
-    return watch(settings, spec, fps, out, snapshots, live=live, csv=csv)
+    return print_events(
+        source,
+        written or None,
+        config=settings,
+        fps=fps,
+        start=start,
+        end=end,
+        spans=spans,
+        live=live,
+        rotate=rotate,
+        verify_tls=verify_tls,
+        change_gate=change_gate,
+        out=out,
+        snapshots=snapshots,
+        csv=csv,
+    )
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """A folder of images as a recording, for `watch`. The images come in name order, a second apart."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -25,13 +25,18 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def frames_of(files: Sequence[Path], limits: Limits) -> Generator[Frame, None, None]:
-    """Yields a frame for each file. One that cannot be read fails when it is used, as any bad frame does."""
+    """Yields a frame for each file."""
     for index, file in enumerate(files):
-        try:
-            image = read_image(file, limits)
-        except (InputError, OSError) as error:
-            image = LocalImage(partial(_fail, str(error)))
+        image = image_or_fault(partial(read_image, file, limits))
         yield Frame(index=index, image=image, pts=float(index), can_wait=True)
+
+
+def image_or_fault(read: Callable[[], LocalImage]) -> LocalImage:
+    """Returns the image, or if it cannot be read, one that fails when it is used, as any bad frame does."""
+    try:
+        return read()
+    except (InputError, OSError) as error:
+        return LocalImage(partial(_fail, str(error)))
 
 
 def _fail(reason: str) -> NoReturn:

@@ -1,0 +1,1 @@
+"""`watch`: one source through the same scheduler as the service's, with no server."""
