@@ -33,13 +33,17 @@ def _polygons(written: Any) -> Any:
 
 def _corners(written: Any) -> Any:
     """Returns a polygon's points, also if they were given as text."""
-    if is_text := isinstance(written, str):
-        numbers = re.findall(r"[^\s,;()\[\]]+", written)
-        written = [numbers[at : at + 2] for at in range(0, min(len(numbers), 2 * MOST_CORNERS + 2), 2)]
+    if isinstance(written, str):
+        numbers = written.replace(",", " ").split(maxsplit=2 * MOST_CORNERS + 1)
+        if len(numbers) % 2 or re.search(
+            r"[^\s\d,.eE+-]", written
+        ):  # a `;` may be meant to part two polygons
+            raise ValueError(f"as text, give one polygon of x,y points, as {_AS_TEXT}, not {written[:80]!r}")
+        written = list(zip(numbers[::2], numbers[1::2], strict=True))
     if isinstance(written, list | tuple) and len(written) > MOST_CORNERS:
         raise ValueError(f"a polygon has at most {MOST_CORNERS} points")
     if not (isinstance(written, list | tuple) and all(map(_is_point, written))):
-        raise ValueError(f"a polygon is points of an x and a y each, as {_AS_TEXT if is_text else _AS_LISTS}")
+        raise ValueError(f"a polygon is points of an x and a y each, as {_AS_LISTS}")
     return written
 
 
