@@ -82,7 +82,7 @@ def measure_pictures(video):
 
 def time_clip(cut):
     before = time.process_time()
-    mp4 = make_mp4(cut.pieces, cut.start, 0, Limits())
+    mp4 = make_mp4(cut.pieces, cut.start, 0, (), Limits())
     seconds, kept_s = time.process_time() - before, cut.pieces[-1].moment - cut.pieces[0].moment
     print(
         f"  {cut.size / kept_s / 1e6:.2f} MB kept a second; a clip: {seconds:.1f} s, {len(mp4) / 1e6:.1f} MB"

@@ -231,7 +231,8 @@ class Alert:
         """A rule's alerts are verified side by side, and each then waits for its turn."""
         context, jpeg, verdict = self._context, await image(), None
         if query and rule.verify and jpeg:
-            verdict = await context.questioner.verdict(SecondOpinion(query, self.event), jpeg, can_wait)
+            opinion = SecondOpinion(query, self.event, self._stream)
+            verdict = await context.questioner.verdict(opinion, jpeg, can_wait)
         if verdict is False:
             await self._record(context.sink.reject, self.event)
         await turn()
@@ -259,7 +260,7 @@ class Alert:
         self.state, event["snapshot"], event["clip"] = AlertState.STORED, links["snapshot"], links["clip"]
 
         if rule.describe and jpeg:
-            event["description"] = await context.questioner.description(event, jpeg, rule)
+            event["description"] = await context.questioner.description(event, jpeg, rule, self._stream)
         self.state = AlertState.DESCRIBED
         await self._record(context.sink.complete, event)
 
@@ -299,7 +300,7 @@ class Alert:
             Alert(self._context, self._stream, self.subject, self._query).begin(sight, self._asked_at)
             return
         self._asked_at, self._is_asking_again = sight.received.frame.moment, True
-        opinion = SecondOpinion(self._query, _start_event(sight))
+        opinion = SecondOpinion(self._query, _start_event(sight), self._stream)
         asking = self._ask_again(opinion, asyncio.ensure_future(_jpeg(sight.received.kept_image)), sight.seen)
         self._stream.add_task(self._context.verifying.tasks.start(asking))
 

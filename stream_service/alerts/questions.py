@@ -16,9 +16,10 @@ from stream_service.queries.refusals import check_wording
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call, Part
-from stream_service.sources.frame import LocalImage
-from stream_service.sources.images import encoded_image
+from stream_service.sources.images import stored_image
+from stream_service.sources.mask import Mask
 from stream_service.sources.views import Crop
+from stream_service.streams.stream import Stream
 from stream_service.teaching.frames import crop_around
 
 log = logging.getLogger(__name__)
@@ -36,23 +37,19 @@ class Asker(Protocol):
     async def next_event(self) -> Event: ...
 
 
-def stored_image(jpeg: bytes, crop: Crop | None = None) -> LocalImage:
-    """Returns an alert's image, or a part of it."""
-    whole = encoded_image(jpeg, Limits())  # the user's limits are for what is sent to the service
-    return LocalImage(lambda: crop.cut(whole.pixels())) if crop else whole
-
-
-async def ask(call: Asker, jpeg: bytes, branch: Branch, model: str | None, crop: Crop | None = None) -> None:
+async def ask(
+    call: Asker, jpeg: bytes, mask: Mask, branch: Branch, model: str | None, crop: Crop | None = None
+) -> None:
     """Queues a question about a stored image, once its model has loaded. Raises InputError."""
-    await call.ask([stored_image(jpeg, crop)], branch, model)
+    await call.ask([stored_image(jpeg, mask, crop)], branch, model)
 
 
 class SecondOpinion:
     """What a rule's verifier is asked about one alert, and how its answer is judged."""
 
-    def __init__(self, query: Query, alert: AlertEvent) -> None:
+    def __init__(self, query: Query, alert: AlertEvent, stream: Stream) -> None:
         assert query.alert and query.alert.verify
-        self.verify, self.alert = query.alert.verify, alert
+        self.verify, self.alert, self.stream = query.alert.verify, alert, stream
         self.crop = crop_around(alert["object"]) if "object" in alert else query.crop
         self.query, self._rule = query, query.alert
         if self.verify.prompt:
@@ -86,14 +83,15 @@ class Questioner:
     def __init__(self, new_call: Callable[[], Call], limits: Limits) -> None:
         self._new_call, self._limits = new_call, limits
 
-    async def description(self, alert: AlertEvent, jpeg: bytes, rule: Rule) -> str | None:
+    async def description(self, alert: AlertEvent, jpeg: bytes, rule: Rule, stream: Stream) -> str | None:
         query, most_tokens = Query(kind="caption"), min(_DESCRIPTION_TOKENS, self._limits.max_tokens)
         if rule.describe_prompt:
             query = Query(kind="ask", prompt=rule.describe_prompt, max_tokens=most_tokens)
         try:
             async with asyncio.timeout(_DESCRIBE_S):
                 with closing(self._new_call()) as call:
-                    await ask(call, jpeg, to_branch(query, self._limits), rule.describe_model)
+                    await call.model_info(model := rule.describe_model)  # the mask may change while it loads
+                    await ask(call, jpeg, stream.config.mask, to_branch(query, self._limits), model)
                     return (await whole_answer(call.next_event)).text
         except (InputError, TimeoutError) as error:
             cause = str(error) or "no time"
@@ -134,7 +132,7 @@ class Questioner:
             try:
                 with _stopped(deadline) if deadline else nullcontext():
                     check_wording(opinion.query, await call.model_info(model))
-                    await ask(call, jpeg, branch, model, opinion.crop)
+                    await ask(call, jpeg, opinion.stream.config.mask, branch, model, opinion.crop)
                 return opinion.confirms(await whole_answer(call.next_event))
             except InputError:
                 raise

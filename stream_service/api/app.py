@@ -47,7 +47,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(stream_routes(backend, editor, examples))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front))
-    app.include_router(past_routes(backend, store))
+    app.include_router(past_routes(backend, store, front.streams))
     app.include_router(notify_routes(settings))
     app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, editor, settings.public_url))

@@ -1,5 +1,6 @@
 """`/v1/streams/{id}/queries/{query}/examples`: teaches a query."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from fastapi import APIRouter, Request, Response
@@ -56,7 +57,8 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
         async def image() -> bytes:
             if new.image_url is None:
                 return await backend.answered_frame(stream_id, query_id, new.frame, True, new.object)
-            return await image_in(new.image_url, "image_url", backend.limits).jpeg(PICTURE)
+            view = replace(PICTURE, mask=editor.mask_for(stream_id, query_id))
+            return await image_in(new.image_url, "image_url", backend.limits).jpeg(view)
 
         if new.alert:
             example = await editor.add_alert(stream_id, query_id, new.value, new.alert)

@@ -22,6 +22,7 @@ from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import AlertSearch, ListedAlert
+from stream_service.storage.streams import StreamStore
 from stream_service.validation import Id, Integer, validate
 
 _PAGE = 50
@@ -36,7 +37,7 @@ class Inquiry(Filters):
     limit: Integer = Field(default=2**31, ge=1)  # of images
 
 
-def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
+def past_routes(backend: Backend, store: AlertStore, streams: StreamStore) -> APIRouter:
     router = APIRouter()
 
     async def answer(query: Query, alert: ListedAlert) -> dict[str, Any]:
@@ -46,7 +47,8 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
             if not (jpeg := await store.picture(alert["id"])):
                 raise InputError("bad_frame", "its picture is gone")
             with backend.call() as call:
-                await questions.ask(call, jpeg, to_branch(query, backend.limits), query.model)
+                mask = streams.mask_of(alert["stream"])
+                await questions.ask(call, jpeg, mask, to_branch(query, backend.limits), query.model)
                 result = await whole_answer(call.next_event)
         except BadFrame as error:
             return {**line, "answer": None, "probability": None, **error_json(error)}

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
@@ -15,7 +15,7 @@ from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.queries.schemas import off_loop
-from stream_service.queries.stream_spec import parse_queries
+from stream_service.queries.stream_spec import parse_query_message
 from stream_service.streams import events
 from stream_service.tasks import first_to_end
 from stream_service.validation import parse_json
@@ -90,8 +90,8 @@ async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> N
     try:
         limits.enforce("max_json_bytes", len(text.encode()), "bytes in the message")
         match parse_json(text.removeprefix("\ufeff"), "bad_message"):
-            case {"type": "queries", "queries": list(queries), **rest} if not rest:
-                connection.set_queries(await off_loop(parse_queries, queries, limits))
+            case {"type": "queries", **fields} if _is_query_message(fields):
+                connection.set_queries(await off_loop(parse_query_message, fields, limits))
             case {"type": "flush", **rest} if not rest:
                 connection.flush()
             case _:
@@ -99,6 +99,13 @@ async def _handle_text(connection: SocketHandle, text: str, limits: Limits) -> N
                 raise InputError("bad_message", message)
     except InputError as error:
         connection.report(error)
+
+
+def _is_query_message(fields: Mapping[object, object]) -> bool:
+    """Returns whether the fields are a list of `queries`, a `mask`, or both."""
+    return (
+        bool(fields) and fields.keys() <= {"queries", "mask"} and isinstance(fields.get("queries", []), list)
+    )
 
 
 async def _send_events(socket: WebSocket, connection: SocketHandle) -> None:

@@ -11,11 +11,12 @@ from stream_service.events import AlertEvent, now_as_text
 from stream_service.queries.examples import Example, Value, checked_value, read_examples
 from stream_service.queries.spec import Query
 from stream_service.queries.stream_spec import StreamSpec
+from stream_service.sources.mask import Mask
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.examples import ExampleStore
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.manager import no_such_stream
-from stream_service.teaching.frames import object_jpeg
+from stream_service.teaching.frames import masked_jpeg, object_jpeg
 from stream_service.teaching.lesson import LessonReport
 
 _SUGGESTED_FIELDS = ("frame", "time", "value", "probability", "unfamiliar", "object")
@@ -69,6 +70,7 @@ class ExampleEditor:
         A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
         """
         alert, jpeg = await self._alerts.with_image(alert_id)
+        jpeg = await masked_jpeg(jpeg, self._streams.mask_of(alert["stream"]))  # it may be older than that
         is_own = (alert["stream"], alert["query"]) == (stream_id, query_id)
         query = self._running(stream_id, query_id)
         if query.each if query else is_own and "object" in alert:
@@ -84,6 +86,10 @@ class ExampleEditor:
         choices = [str(value).strip()] if alert["kind"] == "choice" else None  # they are not known now
         value = _checked(value, choices)
         return await self._add(stream_id, query_id, value, jpeg, alert["prompt"], replaces=True)
+
+    def mask_for(self, stream_id: str, query_id: str) -> Mask:
+        """Returns the mask for an image that is given as an example. An object's crop is no whole frame."""
+        return () if self._query(stream_id, query_id).each else self._streams.mask_of(stream_id)
 
     async def _crop_of_object(self, alert: AlertEvent, jpeg: bytes) -> bytes:
         if "object" not in alert:

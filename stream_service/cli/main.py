@@ -122,6 +122,10 @@ def watch(
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
     rotate: Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")] = 0,
     verify_tls: _VerifyTls = None,
+    mask: Annotated[
+        list[str] | None,
+        Option(metavar="POINTS", help='A polygon to paint grey, as "0,0 0.2,0 0.2,0.4". May be repeated.'),
+    ] = None,
     change_gate: Annotated[
         bool | None,
         Option(
@@ -164,6 +168,7 @@ def watch(
         spans=spans,
         live=live,
         rotate=rotate,
+        mask=mask,
         verify_tls=verify_tls,
         change_gate=change_gate,
         out=out,

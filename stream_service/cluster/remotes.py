@@ -26,14 +26,15 @@ class RemoteSocket:
         self.events = Outbox(tokens=tokens, tracks=tracks)
         self._stream_id, self._number, self._indices = stream_id, next(_numbers), count()
         self._held: RpcChannel[Replica] | None = None
-        self._pending_queries: object = None  # sent while it had no replica
+        self._pending_queries: list[object] = []  # sent while it had no replica
         self._open(link)
 
     def move(self, link: ReplicaLink) -> None:
         self.close()
         self._open(link)
-        if self._pending_queries is not None:
-            self.set_queries(self._pending_queries)
+        pending, self._pending_queries = self._pending_queries, []
+        for queries in pending:  # all of them, since only an earlier one may have the mask
+            self.set_queries(queries)
 
     def close(self) -> None:
         self._link.channel.send(Replica.close, self._number)
@@ -62,7 +63,7 @@ class RemoteSocket:
         self._channel.send(Replica.push_image, self._number, data, next(self._indices))
 
     def set_queries(self, queries: object) -> None:
-        self._pending_queries = queries if self._channel.is_closed else None
+        self._pending_queries = [*self._pending_queries, queries] if self._channel.is_closed else []
         self._channel.send(Replica.set_queries, self._number, queries)
 
     def flush(self) -> None:

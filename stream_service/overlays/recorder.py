@@ -15,6 +15,7 @@ from stream_service.overlays.drawing import Trails, draw_results
 from stream_service.queries.spec import Query
 from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, LocalImage
+from stream_service.sources.mask import Mask, turned
 from stream_service.sources.views import rotate_pixels
 
 _H264 = ("libx264", {"preset": "veryfast", "crf": "20"})
@@ -28,9 +29,12 @@ _LEAST_TICKS = 90  # between frames: Matroska counts in milliseconds
 class Recorder:
     """Writes frames to a file, which is left alone until the first frame. Its methods block."""
 
-    def __init__(self, path: Path, source: Source, queries: Sequence[Query], rotate: int = 0) -> None:
+    def __init__(
+        self, path: Path, source: Source, queries: Sequence[Query], rotate: int = 0, mask: Mask = ()
+    ) -> None:
         _check(path, source)
         self._path, self._queries, self._rotate = path, queries, rotate
+        self._mask = turned(mask, -rotate)  # it is painted before the frame is turned
         self._video: tuple[OutputContainer, av.VideoStream] | None = None
         self._trails = Trails()
         self._first_seconds = 0.0
@@ -40,7 +44,8 @@ class Recorder:
     def write(self, frame: Frame, latest: Mapping[str, Any], tracks: Mapping[str, Any] | None = None) -> None:
         """Writes a frame with the newest results and `tracks` events, both by query."""
         with suppress(InputError):  # the stream reports a bad frame
-            image = Image.fromarray(rotate_pixels(cast(LocalImage, frame.image).pixels(), self._rotate))
+            pixels = cast(LocalImage, frame.image).pixels(mask=self._mask)
+            image = Image.fromarray(rotate_pixels(pixels, self._rotate))
             if self._path.suffix.lower() in _IMAGES:
                 self._last = image
             else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.queries.stream_spec import SOURCE_KEYS, StreamSpec
+from stream_service.sources.mask import Mask, as_lists, turned
 from stream_service.storage.sqlite_file import SqliteFile
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary
@@ -14,6 +15,7 @@ from stream_service.streams.listeners import Listener, StreamSummary
 log = logging.getLogger(__name__)
 
 Written = dict[str, Any]  # a stream, as `StreamConfig.to_stored` gives it
+_UPSERT_EDIT = "INSERT OR REPLACE INTO stream_edits VALUES (?, ?, ?)"
 
 
 class StreamStore(Listener):
@@ -33,6 +35,13 @@ class StreamStore(Listener):
         if summary.is_removed:
             del self.summaries[summary.id]
 
+    def mask_of(self, stream_id: str) -> Mask:
+        """Returns a stream's mask, also of one that is stored but could not start."""
+        if summary := self.summaries.get(stream_id):
+            return summary.config.mask
+        written = self.stored.get(stream_id, {}).get("mask", [])
+        return tuple(tuple(map(tuple, polygon)) for polygon in written)
+
     def is_edited(self, stream_id: str) -> bool:
         return stream_id in self.entries and stream_id in self.stored
 
@@ -49,7 +58,16 @@ class StreamStore(Listener):
             _log_edit(stream_id)
         else:
             log.warning("%s has changed in the settings, so the edits that were made to it end", stream_id)
-            await self._write(("DELETE FROM stream_edits WHERE id = ?", stream_id))
+            await self._end_edits(stream_id, entry, json.loads(changes))
+
+    async def _end_edits(self, stream_id: str, entry: StreamSpec, changes: Written) -> None:
+        """Deletes an entry's edits. A mask among them stays, unless the entry now has a `mask` itself."""
+        if "mask" in entry.model_fields_set or not changes.get("mask"):
+            return await self._write(("DELETE FROM stream_edits WHERE id = ?", stream_id))
+        mask = as_lists(turned(changes["mask"], entry.rotate - changes["rotate"]))
+        self.stored[stream_id] = _written(entry) | (kept := {"mask": mask, "rotate": entry.rotate})
+        log.warning("%s keeps its mask, until its entry in the settings has one", stream_id)
+        return await self._write((_UPSERT_EDIT, stream_id, _digest(entry), json.dumps(kept)))
 
     async def save(self, stream_id: str) -> None:
         """Stores a running stream as it is now. A socket's own stream is never stored."""
@@ -64,8 +82,7 @@ class StreamStore(Listener):
         elif changes := _changes(_written(entry), written):
             if not was_edited:
                 _log_edit(stream_id)
-            upsert = "INSERT OR REPLACE INTO stream_edits VALUES (?, ?, ?)"
-            await self._write((upsert, stream_id, _digest(entry), json.dumps(changes)))
+            await self._write((_UPSERT_EDIT, stream_id, _digest(entry), json.dumps(changes)))
         else:
             del self.stored[stream_id]
             await self._write(("DELETE FROM stream_edits WHERE id = ?", stream_id))
@@ -102,6 +119,8 @@ def _written(entry: StreamSpec) -> Written:
 def _changes(before: Written, after: Written) -> Written:
     """Returns the fields that differ, so that a new name copies no password out of the settings."""
     keys = {key for key in after if after[key] != before[key]}
+    if "mask" in keys:
+        keys.add("rotate")  # under which it was drawn
     return {key: after[key] for key in after if key in keys or (key in SOURCE_KEYS and keys & SOURCE_KEYS)}
 
 

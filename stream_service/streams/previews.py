@@ -29,7 +29,7 @@ async def snapshot(stream: Stream) -> tuple[PreviewEvent, bytes]:
 
 async def preview(stream: Stream) -> AsyncGenerator[PreviewMessage, None]:
     """Yields `status` events, and `preview` events each followed by its JPEG. A slow viewer gets fewer."""
-    last_status, last_serial = None, -1
+    last_status, last_shown = None, None
     with stream.watch() as changed:
         while True:
             changed.clear()
@@ -39,8 +39,9 @@ async def preview(stream: Stream) -> AsyncGenerator[PreviewMessage, None]:
                 yield events.status(stream.id, *last_status)
             if is_removed:
                 return
-            if stream.state == "live" and (received := stream.newest) and received.serial != last_serial:
-                last_serial = received.serial
+            received = stream.newest
+            if stream.state == "live" and received and (received.serial, received.scene) != last_shown:
+                last_shown = (received.serial, received.scene)  # a new mask shows the same frame anew
                 with suppress(InputError, ImageLost):
                     jpeg = await received.jpeg(_PREVIEW)
                     yield events.preview(stream.id, received.frame)

@@ -39,7 +39,9 @@ class Run:
         self._reader = ThreadPoolExecutor(1)  # FFmpeg may crash unless one thread opens, reads and closes
         self._feed = SourceFeed(plan, spec.origin, self._reader) if spec.origin else Feed(plan)
         self._output = Output(plan, self._feed, inform)
-        self._recorder = Recorder(out, self._feed.source, spec.queries, spec.rotate) if out else None
+        self._recorder = (
+            Recorder(out, self._feed.source, spec.queries, spec.rotate, spec.mask) if out else None
+        )
         self._latest: tuple[dict[str, ResultEvent], dict[str, TracksEvent]] = ({}, {})
 
     def start(self) -> asyncio.Task[None]:

@@ -7,31 +7,22 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import add_question, card, choose_kind, open_live, own_stream, until
+from tests.support.page import (
+    add_question,
+    card,
+    choose_kind,
+    drag,
+    drag_by_finger,
+    on_picture,
+    open_live,
+    own_stream,
+    until,
+)
 from tests.support.walkers import scene
 
 pytestmark = pytest.mark.peers
 
 WALK = [scene((x, 40)).repeat(2, 0).repeat(2, 1) for x in [*range(66, 115, 6), *range(108, 66, -6)]]
-
-
-def on_picture(page, x, y):
-    picture = page.locator("#picture").bounding_box()
-    return picture["x"] + x * picture["width"], picture["y"] + y * picture["height"]
-
-
-def drag(page, start, end):
-    page.mouse.move(*on_picture(page, *start))
-    page.mouse.down()
-    page.mouse.move(*on_picture(page, *end), steps=3)
-    page.mouse.up()
-
-
-def drag_by_finger(page, start, end):
-    device = page.context.new_cdp_session(page)
-    for kind, at in [("touchStart", start), ("touchMove", end), ("touchEnd", None)]:
-        points = [dict(zip("xy", on_picture(page, *at), strict=True))] if at else []
-        device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
 
 def find_figures(page, server):

@@ -36,6 +36,25 @@ def card(page, words):
     return page.locator("#cards li", has=page.locator(".question", has_text=words))
 
 
+def on_picture(page, x, y):
+    picture = page.locator("#picture").bounding_box()
+    return picture["x"] + x * picture["width"], picture["y"] + y * picture["height"]
+
+
+def drag(page, start, end):
+    page.mouse.move(*on_picture(page, *start))
+    page.mouse.down()
+    page.mouse.move(*on_picture(page, *end), steps=3)
+    page.mouse.up()
+
+
+def drag_by_finger(page, start, end):
+    device = page.context.new_cdp_session(page)
+    for kind, at in [("touchStart", start), ("touchMove", end), ("touchEnd", None)]:
+        points = [dict(zip("xy", on_picture(page, *at), strict=True))] if at else []
+        device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+
 def own_stream(server):
     """Returns the live stream that a page is sending, or an empty one."""
     streams = (s for s in server.streams() if s["id"].startswith("page-") and s["state"] == "live")
@@ -83,13 +102,13 @@ def has_no_sideways_scroll(page):
 
 
 @contextmanager
-def sending(server, stream, level=230, pictures=None):
+def sending(server, stream, level=230, pictures=None, format="PNG"):
     """Pushes five frames a second to a stream: these pictures, or else one of this brightness."""
 
     def send():
         with suppress(ConnectionClosed):
             while not is_over.is_set():
-                socket.send(encode(flat(level) if pictures is None else next(pictures)))
+                socket.send(encode(flat(level) if pictures is None else next(pictures), format))
                 is_over.wait(0.2)
 
     is_over = threading.Event()

@@ -36,7 +36,7 @@ export function stateText({ state, reason }) {
 export function settingsText({ origin, edited }) {
   if (origin !== "settings") return "";
   const changes = edited ? "It has been changed here. Those changes" : "Changes made here";
-  return `This camera is from the settings file. ${changes} are stored, and hold until its entry in that file changes.`;
+  return `This camera is from the settings file. ${changes} are stored, and hold until its entry in that file changes. Hidden areas stay even then, unless the entry has a mask.`;
 }
 
 export function questionText(query) {

@@ -9,19 +9,22 @@ import { Link } from "../sending/link.js";
 import { Sender } from "../sending/sender.js";
 import { showPreview } from "../service/preview.js";
 import { Socket } from "../service/socket.js";
+import { CameraMask, OwnMask } from "./masks.js";
 
 const POLL_MS = 2000;
 const RETRY_MS = 500;
 const SILENCE_MS = 6000;
 
-/** `view` has `onEvent(event, sentMsAgo)`, `onStream(stream)` and `onClose()`. */
+/** `view` has `onEvent(event, sentMsAgo)`, `onStream(stream)`, `useMask(mask)` and `onClose()`. */
 export async function sendOwnVideo(source, questions, view, health, signal) {
   const camera = new Camera(source, signal);
   questions.streamId = null; // so that nothing is sent to the former source's stream meanwhile
   const id = await ownStreamId(source);
   if (signal.aborted) return;
   questions.streamId = id;
-  const link = new Link(id, questions, signal, {
+  const mask = new OwnMask(id);
+  view.useMask(mask);
+  const link = new Link(id, questions, mask, signal, {
     onEvent: (event) => view.onEvent(event, sender.onEvent(event)),
     onClose: () => view.onClose(),
   });
@@ -41,6 +44,7 @@ export function followStream(id, questions, view, signal) {
   }
 
   questions.isLoaded = false; // they may have changed since the camera was last shown
+  view.useMask(new CameraMask(id));
   explain("Connecting…");
   showPreview(id, element("preview"), element("preview-age"), signal);
   const socket = new Socket(`${id}/ws?tokens=true&tracks=true`, signal, {

@@ -17,6 +17,7 @@ import { drawChart } from "./chart.js";
 import { OwnCounts, ServiceCounts } from "./counts.js";
 import { followCrop } from "./crop.js";
 import { followStream, sendOwnVideo } from "./feeds.js";
+import { Hiding } from "./hiding.js";
 import { showLatency } from "./latency.js";
 import { Overlay } from "./overlay.js";
 import { Shapes } from "./shapes.js";
@@ -32,6 +33,7 @@ export class Live {
   #cards = new Cards();
   #showCrop = followCrop(this.#stage, (crop) => this.#editor.set(cropFields(crop), "chosen"));
   #shapes = new Shapes(this.#stage, (fields) => this.#editor.set(fields, "chosen"));
+  #hiding = new Hiding(this.#stage);
   #tracks = new Tracks(this.#stage);
   #teaching = new Teaching();
   #history = new AnswerHistory();
@@ -67,10 +69,15 @@ export class Live {
     this.#setState(null);
     for (const id of ["transport", "origin-notice", "error"]) setText(element(id), "");
     this.#stage.use(source);
+    this.useMask(null);
     if (stream) followStream(stream, questions, this, signal);
     else sendOwnVideo(source, questions, this, this.#health, signal);
     this.#drawQuestions();
     every(REFRESH_MS, signal, () => this.#drawAnswers());
+  }
+
+  useMask(mask) {
+    this.#hiding.use(mask);
   }
 
   /** Selects the question that this query string names. */
@@ -103,6 +110,7 @@ export class Live {
   onStream(stream) {
     const { alerting, latest, counts, errors } = stream;
     this.#alerting = new Set(alerting);
+    this.#hiding.follow(stream);
     setText(element("origin-notice"), settingsText(stream));
     for (const [query, each] of Object.entries(counts)) if (!this.#tracks.has(query)) this.#counts.takeEvent({ query, counts: each });
     for (const result of Object.values(latest)) {

@@ -107,9 +107,8 @@ export class Shapes {
     const key = JSON.stringify([shapes, this.#tool, this.#kind]);
     if (key === this.#drawnKey) return;
     this.#drawnKey = key;
-    const path = (points) => `M${points.map((point) => point.join(" ")).join("L")}Z`;
     for (const name of ["zone", "line"]) {
-      element(`${name}s`).setAttribute("d", shapes.map((shape) => (shape[name] ? path(shape[name]) : "")).join(""));
+      element(`${name}s`).setAttribute("d", shapes.map((shape) => (shape[name] ? pathOf(shape[name]) : "")).join(""));
       element(`draw-${name}`).hidden = !takes(this.#kind, name);
       element(`draw-${name}`).ariaPressed = this.#tool === name;
       element(`remove-${name}`).hidden = !this.#own[name];
@@ -148,4 +147,5 @@ export class Shapes {
   }
 }
 
-const middleOf = (points) => [0, 1].map((axis) => points.reduce((sum, point) => sum + point[axis], 0) / points.length);
+export const pathOf = (points) => `M${points.map((point) => point.join(" ")).join("L")}Z`;
+export const middleOf = (points) => [0, 1].map((axis) => points.reduce((sum, point) => sum + point[axis], 0) / points.length);

@@ -9,13 +9,14 @@ export class Link {
   #questions;
   #imagesSent = 0;
 
-  constructor(id, questions, signal, { onEvent, onClose }) {
+  constructor(id, questions, mask, signal, { onEvent, onClose }) {
     [this.id, this.#questions] = [id, questions];
     this.socket = new Socket(`${id}/ws?tokens=true&tracks=true`, signal, {
       onOpen: () => {
         this.#imagesSent = 0;
         // All queries go in one message, so that every alert that was open before a restart continues.
-        this.socket.native.send(JSON.stringify({ type: "queries", queries: questions.beginConnection() }));
+        this.socket.native.send(JSON.stringify({ type: "queries", queries: questions.beginConnection(), mask: mask.polygons }));
+        mask.send(); // again, in case a query makes the service refuse that message
       },
       onClose: () => {
         this.state = null;
@@ -26,6 +27,7 @@ export class Link {
         onEvent(event);
       },
     });
+    mask.socket = this.socket;
   }
 
   get hasQueries() {

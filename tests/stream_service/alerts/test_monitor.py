@@ -367,7 +367,7 @@ async def test_a_threshold_does_not_apply_where_there_is_no_probability(engine, 
 
 
 async def test_a_clip_starts_before_its_rule_was_first_met(engine, connect, monkeypatch):
-    async def make(_, stream_id, cut, rotate):
+    async def make(_, stream_id, cut, rotate, mask):
         made.append([piece.moment for piece in cut.pieces])
 
     made = []

@@ -277,7 +277,7 @@ async def test_the_verifier_sees_the_crop_and_the_description_has_its_own_model_
 )
 def test_what_is_asked_and_how_it_is_judged(written, rule, prompt, said, verdict):
     asked = Query(prompt="car", alert={"verify": {"model": "big"}} | rule, **written)
-    opinion = SecondOpinion(asked, alert(1, frame=0, pts=None))
+    opinion = SecondOpinion(asked, alert(1, frame=0, pts=None), None)
     assert answers.asked(opinion.query) == prompt
     assert opinion.confirms(Result(request="", branch=0, **{"finish": "stop"} | said)) is verdict
 
