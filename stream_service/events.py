@@ -88,6 +88,21 @@ class CrossingEvent(FrameFields):
     counts: Counts  # including this crossing
 
 
+class VisitEvent(TypedDict):
+    """An object has left its query's zone or the view, or can be followed no further."""
+
+    type: Literal["visit"]
+    stream: str
+    query: str
+    prompt: str | None
+    id: int
+    entered: str
+    left: str  # the time of the last frame in which it was seen inside
+    seconds: float
+    entered_pts: NotRequired[float]  # if the frames have a `pts`
+    left_pts: NotRequired[float]
+
+
 class AlertEvent(TypedDict):
     """An alert has started or ended. Both of its events have the same `id`."""
 
@@ -108,6 +123,7 @@ class AlertEvent(TypedDict):
     reason: NotRequired[Literal["gap", "verifier"] | None]  # set if a gap or the verifier ended it
     object: NotRequired[dict[str, Any]]  # the id and box of the object that it is about
     direction: NotRequired[Direction]  # in which that object crossed the line
+    dwell_s: NotRequired[float]  # that object has stayed for at least this long
     verified: NotRequired[bool | None]  # only under `verify`; None if the verifier gave no answer
     rejected: NotRequired[bool]
     clip: NotRequired[str | None]
@@ -169,6 +185,7 @@ StreamEvent = (
     | ResultEvent
     | TracksEvent
     | CrossingEvent
+    | VisitEvent
     | AlertEvent
     | ErrorEvent
     | FlushedEvent

@@ -1,30 +1,32 @@
-"""`/v1/streams/{id}/results`: the history of a stream's answers, as JSON, as CSV, and summed for a chart."""
+"""`/v1/streams/{id}/results` and `visits`: a stream's history, as JSON, as CSV, and summed for a chart."""
 
-import math
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal, TypeVar
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import partial
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 from pydantic import AfterValidator, Field
 
+from stream_service.api.downloads import Download, csv_headers, paged_csv, parameters
 from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.results import listing
-from stream_service.storage.results.csv_format import HEADER, to_csv
+from stream_service.storage.results.csv_format import CsvFormat
 from stream_service.storage.results.listing import ChangeSelection, Cursor
 from stream_service.storage.results.rows import SECOND_US, to_microseconds
+from stream_service.storage.results.sheets import HOUR_COLUMNS, VISIT_COLUMNS, hour_rows, visit_row
 from stream_service.storage.results.summary import Chart, summarize
 from stream_service.streams.manager import no_such_stream
-from stream_service.validation import Document, Id, Integer, Time, validate
+from stream_service.validation import Id, Integer, Time
 
-D = TypeVar("D", bound=Document)
+_Page = tuple[Sequence[object], Cursor | None]
+_Find = Callable[[sqlite3.Connection, ChangeSelection], _Page]
 
-_PAGE_ROWS, _MOST_PAGE_ROWS, _CSV_CHUNK_ROWS = 100, 1000, 500
+_PAGE_ROWS, _MOST_PAGE_ROWS = 100, 1000
 _LONGEST_CHART = timedelta(days=93)
 
 
@@ -37,8 +39,8 @@ def _check_year(time: datetime) -> datetime:
 _Time = Annotated[Time, AfterValidator(_check_year)]
 
 
-class _Listing(Document):
-    """The parameters of the list."""
+class _Listing(Download):
+    """The parameters of the lists."""
 
     query: Id | None = None
     since: _Time | None = None
@@ -46,13 +48,9 @@ class _Listing(Document):
     limit: Integer | None = Field(default=None, ge=1)
     cursor: str | None = Field(default=None, pattern=r"^-?[0-9]{1,18}_[0-9]{1,18}$")
     order: Literal["newest", "oldest"] = "newest"
-    format: Literal["json", "csv"] = "json"
-    timezone: ZoneInfo | None = None
 
     def to_selection(self, stream_id: str) -> ChangeSelection:
-        if self.format == "json" and (self.limit or 0) > _MOST_PAGE_ROWS:
-            message = f"limit: a page has at most {_MOST_PAGE_ROWS} changes; format=csv has no limit"
-            raise InputError("bad_request", message, param="limit")
+        self.check_page(self.limit, _MOST_PAGE_ROWS)
         return ChangeSelection(
             stream=stream_id,
             query=self.query,
@@ -65,7 +63,7 @@ class _Listing(Document):
         )
 
 
-class _Summary(Document):
+class _Summary(Download):
     """The parameters of the summary."""
 
     query: Id
@@ -73,13 +71,17 @@ class _Summary(Document):
     until: _Time | None = None
     buckets: Integer = Field(default=Chart.most_buckets, ge=1, le=1000)
 
-    def to_chart(self, stream_id: str) -> Chart:
+    def to_chart(self, stream_id: str, zone: tzinfo | None) -> Chart:
         now = datetime.now(UTC)
         until = self.until or now
         since = self.since or until - timedelta(days=1)
         if not timedelta() < until - since <= _LONGEST_CHART:
             message = f"since: it must be before `until`, by at most {_LONGEST_CHART.days} days"
             raise InputError("bad_request", message, param="since")
+        if self.format == "csv":  # a sheet has no rows for the future
+            until = min(until, max(now, since))
+        if self.format == "csv" or self.timezone:
+            since = since.astimezone(self.timezone or zone)
         return Chart(
             stream=stream_id,
             query=self.query,
@@ -91,24 +93,9 @@ class _Summary(Document):
         )
 
 
-def _parameters(model: type[D], request: Request) -> D:
-    return validate(
-        model, {name: value for name, value in request.query_params.items() if value}, "bad_request"
-    )
-
-
-def _page(db: sqlite3.Connection, selection: ChangeSelection) -> dict[str, Any]:
-    changes, end = listing.find(db, selection)
-    return {"results": changes, "next": end and f"{end.time}_{end.series}"}
-
-
-def _csv_chunk(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[bytes, int, Cursor | None]:
-    changes, end = listing.find(db, selection)
-    return to_csv(changes), len(changes), end
-
-
-def result_routes(front: Front) -> APIRouter:
-    router, recorder = APIRouter(prefix="/v1/streams/{stream_id}/results"), front.results
+def result_routes(front: Front, zone: tzinfo | None = None) -> APIRouter:
+    """`zone` is that of spreadsheets whose request names none. None is the machine's."""
+    router, recorder = APIRouter(prefix="/v1/streams/{stream_id}"), front.results
 
     async def check_stream(stream_id: str) -> None:
         """A stream that has been removed is found for as long as it has a history."""
@@ -117,44 +104,54 @@ def result_routes(front: Front) -> APIRouter:
         if not (is_known or await recorder.file.select(listing.has_stream, stream_id)):
             raise no_such_stream(stream_id)
 
-    async def json_reply(stream_id: str, work: Callable[..., dict[str, Any]], asked: object) -> Response:
-        reply = await recorder.file.select(work, asked)
+    def json_reply(stream_id: str, reply: dict[str, Any]) -> Response:
         return JSONResponse(reply | {"recording": recorder.is_recording(stream_id)})
 
-    async def csv_chunks(selection: ChangeSelection, limit: int | None) -> AsyncIterator[bytes]:
-        """Reads each chunk when the client has taken the last, and holds no lock in between."""
-        header, left = HEADER, limit or math.inf
-        while left:
-            selection = replace(selection, limit=int(min(left, _CSV_CHUNK_ROWS)))
-            text, rows, end = await recorder.file.select(_csv_chunk, selection)
-            yield header + text
-            header, left, selection = b"", left - rows if end else 0, replace(selection, after=end)
+    async def page(find: _Find, selection: ChangeSelection, name: str) -> Response:
+        found, end = await recorder.file.select(find, selection)
+        return json_reply(selection.stream, {name: found, "next": end and f"{end.time}_{end.series}"})
 
-    @router.get("")
+    async def chunk(find: _Find, selection: ChangeSelection, after: Cursor | None, limit: int) -> _Page:
+        following = replace(selection, after=after or selection.after, limit=limit)
+        return await recorder.file.select(find, following)
+
+    @router.get("/results")
     async def list_results(stream_id: str, request: Request) -> Response:
-        asked = _parameters(_Listing, request)
+        asked = parameters(_Listing, request)
         selection = asked.to_selection(stream_id)
         await check_stream(stream_id)
         if asked.format == "json":
-            return await json_reply(stream_id, _page, selection)
-        # A fault of the file must show now, while the reply's status can still say so.
-        await recorder.file.select(listing.find, replace(selection, limit=1))
-        name = "-".join(filter(None, (stream_id, asked.query)))
-        headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-        return StreamingResponse(csv_chunks(selection, asked.limit), headers=headers, media_type="text/csv")
+            return await page(listing.find, selection, "results")
+        table, find = CsvFormat(separator=asked.separator), partial(chunk, listing.find, selection)
+        return await paged_csv(table, find, dict, asked.limit, (stream_id, asked.query))
 
-    @router.delete("")
+    @router.get("/visits")
+    async def list_visits(stream_id: str, request: Request) -> Response:
+        asked = parameters(_Listing, request)
+        selection = asked.to_selection(stream_id)
+        await check_stream(stream_id)
+        if asked.format == "json":
+            return await page(listing.find_visits, selection, "visits")
+        table, find = asked.sheet(VISIT_COLUMNS), partial(chunk, listing.find_visits, selection)
+        to_row = partial(visit_row, zone=asked.timezone or zone)
+        return await paged_csv(table, find, to_row, asked.limit, (stream_id, asked.query, "visits"))
+
+    @router.delete("/results")
     async def erase_results(stream_id: str) -> Response:
         await check_stream(stream_id)
         await recorder.erase(stream_id)
         return Response(status_code=204)
 
-    @router.get("/summary")
+    @router.get("/results/summary")
     async def summarize_results(stream_id: str, request: Request) -> Response:
-        chart = _parameters(_Summary, request).to_chart(stream_id)
+        asked = parameters(_Summary, request)
+        chart, of_query = asked.to_chart(stream_id, zone), (stream_id, asked.query)
         await check_stream(stream_id)
-        return await json_reply(
-            stream_id, summarize, replace(chart, wording=recorder.wording(stream_id, chart.query))
-        )
+        chart = replace(chart, wording=recorder.wording(*of_query), has_line=recorder.has_line(*of_query))
+        summary = await recorder.file.select(summarize, chart)
+        if asked.format == "json":
+            return json_reply(stream_id, summary)
+        table, rows = asked.sheet(HOUR_COLUMNS), hour_rows(summary, asked.timezone or zone)
+        return Response(table.header + table.lines(rows), headers=csv_headers(*of_query, "hours"))
 
     return router

@@ -20,6 +20,7 @@ from stream_service.events import (
     StatusEvent,
     StreamEvent,
     TracksEvent,
+    VisitEvent,
 )
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
@@ -67,6 +68,7 @@ class Sighting(NamedTuple):
     alive: set[int]  # ids of the tracks that have not ended, including those that the event leaves out
     outside: set[int]  # ids of the tracks that are in sight, but outside the query's zone
     crossings: list[CrossingEvent]
+    visiting: set[int]  # ids of the tracks whose visits have not ended
 
 
 class Onset(NamedTuple):
@@ -96,6 +98,9 @@ class Listener:
 
     def on_crossing(self, event: CrossingEvent) -> None:
         """An object has crossed a line."""
+
+    def on_visit(self, event: VisitEvent) -> None:
+        """An object has left a zone or the view."""
 
     def on_status(self, event: StatusEvent) -> None:
         """A stream's state has changed."""

@@ -1,11 +1,11 @@
-"""Runs one stream's trackers beside its frames, and publishes their tracks and crossings."""
+"""Runs one stream's trackers beside its frames, and publishes their tracks, crossings and visits."""
 
 import asyncio
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 from stream_service.tracking.lines import LineJudge
 from stream_service.tracking.tracker import Tracker
+from stream_service.tracking.visits import Visit, VisitJudge
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class _Tracked:
     tracker: Tracker
     judge: LineJudge | None
     detected_frame: int | None = None
+    visits: VisitJudge = field(default_factory=VisitJudge)
     objects: Objects | None = None
 
     def look(self, received: ReceivedFrame) -> Objects:
@@ -120,9 +122,12 @@ class StreamTracking:
             elif old and (old.query.prompt, old.query.crop) == (query.prompt, query.crop):
                 is_same_line = (old.query.line, old.query.anchor) == (query.line, query.anchor)
                 judge = old.judge if is_same_line else _judge(query)
-                self._tracked[query.id] = _Tracked(query, old.tracker, judge, old.detected_frame)
+                self._tracked[query.id] = _Tracked(query, old.tracker, judge, old.detected_frame, old.visits)
             else:
                 self._tracked[query.id] = self._start(query)
+        for name, old in former.items():
+            if name not in self._tracked or self._tracked[name].visits is not old.visits:
+                self._publish_visits(old.query, old.visits.end_all())
         if not queries:
             self._waiting, self._last, self._is_published, self._meter = None, None, True, MotionMeter()
 
@@ -130,6 +135,12 @@ class StreamTracking:
         """Ends a query's tracks, since no detection will confirm them."""
         if tracked := self._tracked.get(query_id):
             self._tracked[query_id] = self._start(tracked.query)
+            self._publish_visits(tracked.query, tracked.visits.end_all())
+
+    def end_visits(self) -> None:
+        """Ends every visit at its last sight, since the stream is no longer live."""
+        for tracked in self._tracked.values():
+            self._publish_visits(tracked.query, tracked.visits.end_all())
 
     def offer(self, received: ReceivedFrame) -> None:
         """Queues the stream's newest frame for tracking."""
@@ -174,9 +185,10 @@ class StreamTracking:
         received, self._waiting = self._waiting, None
         assert received
         if self._last and self._last.scene != received.scene:
-            self._tracked = {name: self._start(tracked.query) for name, tracked in self._tracked.items()}
+            for name in list(self._tracked):
+                self.end_tracks(name)
         self._last, self._is_published = received, True
-        if any(t.query.alert and t.query.alert.crossing for t in self._tracked.values()):
+        if any(t.query.alert and t.query.alert.judges_tracks for t in self._tracked.values()):
             received.keep_image()
         try:
             motion = await received.frame.image.motion(MotionView(), self._meter)
@@ -237,21 +249,33 @@ class StreamTracking:
             }
             crossings.append(crossing)
             stream.publish(crossing)
+        shown, visits = objects.shown, tracked.visits
+        # A frame from before an outage would begin visits that nothing ends.
+        if stream.state == "live" and received.scene == stream.scene:
+            ended = visits.ended(received.frame, shown, objects.outside, objects.alive, query.alert)
+            self._publish_visits(query, ended)
+            if query.alert and query.alert.dwell_s:
+                shown = {track: box | {"dwell_s": visits.open[track].seconds} for track, box in shown.items()}
         event: TracksEvent = {
             "type": "tracks",
             "stream": stream.id,
             "query": query.id,
             **fields,  # type: ignore[typeddict-item]
-            "value": list(objects.shown.values()),
+            "value": list(shown.values()),
             "detected_frame": tracked.detected_frame,
             "latency_ms": {"total": round((time.monotonic() - received.frame.received) * 1e3, 2)},
         }
         if query.line:
             event["counts"] = counts
         stream.publish_tracks(event, received)
+        visiting = set(visits.open)
         self._listeners.sighting(
-            Sighting(stream, query, received, event, objects.alive, objects.outside, crossings)
+            Sighting(stream, query, received, event, objects.alive, objects.outside, crossings, visiting)
         )
+
+    def _publish_visits(self, query: Query, visits: list[Visit]) -> None:
+        for visit in visits:
+            self._stream.publish(visit.to_event(self._stream.id, query))
 
 
 def _judge(query: Query) -> LineJudge | None:

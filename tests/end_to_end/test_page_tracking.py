@@ -1,13 +1,14 @@
 """Tracks, zones, lines, `each` and `when` on the page."""
 
+import csv
 import json
 import re
-from itertools import combinations
+from itertools import combinations, repeat
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import add_question, card, choose_kind, open_live, own_stream, until
+from tests.support.page import add_question, card, choose_kind, open_live, own_stream, sending, until
 from tests.support.walkers import scene
 
 pytestmark = pytest.mark.peers
@@ -187,3 +188,27 @@ def test_every_label_of_a_crowd_can_be_read_on_a_phone(browser, fake_server):
         picture = page.locator("#picture").bounding_box()
         assert max(shared(*pair) for pair in combinations(labels, 2)) < 1
         assert all(shared(label, picture) > 0.97 * shared(label, label) for label in labels)
+
+
+def test_a_dwell_time_is_set_and_its_sheets_download_in_the_browsers_form(browser, fake_server):
+    def download(name):
+        with page.expect_download() as saved:
+            page.get_by_role("link", name=name).click()
+        return list(csv.DictReader(saved.value.path().read_text("utf-8-sig").splitlines(), delimiter=";"))
+
+    query = {"id": "figures", "kind": "detect", "prompt": "figure", "alert": {"for_s": 600}}
+    with fake_server.put("aisle", queries=[query]), browser.page(locale="de-DE") as page:
+        with sending(fake_server, "aisle", pictures=repeat(WALK[0])):
+            page.goto(f"{fake_server.url}/#camera/aisle")
+            page.get_by_label("Each that stays").fill("0,5")
+            expect(page.get_by_label("Holds for")).to_be_hidden()
+            page.get_by_role("button", name="Save", exact=True).click()
+            until(page, lambda: fake_server.stream("aisle")["alerting"])
+        until(page, lambda: fake_server.http.get("/v1/streams/aisle/visits").json()["visits"])
+        page.reload()
+        expect(page.get_by_label("Each that stays")).to_have_value("0.5")
+        assert [row["id"] for row in download("Visits as CSV")] == ["1"]
+        assert "1" in {row["max"] for row in download("Hours as CSV")}
+        page.goto(f"{fake_server.url}/#alerts?stream=aisle")
+        expect(page.locator("#timeline")).to_contain_text("#1 has stayed for")
+        assert [row["dwell_s"] for row in download("Alerts as CSV")] == ["0,5"]

@@ -1,5 +1,6 @@
 // Holds the alerts that have been fetched for one set of filters, newest first.
 
+import { csvLink } from "../history/downloads.js";
 import { request } from "../service/api.js";
 
 const PAGE = 24;
@@ -15,6 +16,11 @@ export class AlertHistory {
 
   constructor(filters) {
     this.filters = filters;
+  }
+
+  /** The address of all that match the filters, as a spreadsheet. */
+  get csvLink() {
+    return csvLink("alerts", this.filters);
   }
 
   /** Adds the next older page. */

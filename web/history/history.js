@@ -3,12 +3,12 @@
 import { element, setText } from "../common/dom.js";
 import { request } from "../service/api.js";
 import { plainly } from "../service/errors.js";
+import { csvLink } from "./downloads.js";
 import { drawSummary } from "./drawing.js";
 import { Period } from "./period.js";
 
 const REFRESH_MS = 10e3;
 const RETRY_MS = 3000;
-const TIME_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 export class AnswerHistory {
   #span = element("history-span");
@@ -53,13 +53,20 @@ export class AnswerHistory {
 
   async #load() {
     const [query, number, period] = [this.#query, ++this.#requests, new Period(this.#span.value, this.#back)];
-    const [path, parameters] = [`streams/${this.#stream}/results`, new URLSearchParams({ query: query.id, ...period.parameters })];
+    const [path, parameters] = [`streams/${this.#stream}`, { query: query.id, ...period.parameters }];
     this.#nextLoadAt = Infinity;
     setText(element("history-period"), period.title);
     element("history-later").ariaDisabled = this.#back === 0;
-    element("history-csv").href = `v1/${path}?${parameters}&${new URLSearchParams({ format: "csv", timezone: TIME_ZONE })}`;
-    const summary = await request(`${path}/summary?${parameters}`).catch((error) => error);
+    element("history-csv").href = csvLink(`${path}/results`, parameters);
+    element("history-hours-csv").href = csvLink(`${path}/results/summary`, parameters);
+    element("history-visits-csv").href = csvLink(`${path}/visits`, { ...parameters, order: "oldest" });
+    const [summary, hasVisits] = await Promise.all([
+      request(`${path}/results/summary?${new URLSearchParams(parameters)}`).catch((error) => error),
+      offersVisits(path, query, parameters),
+    ]);
     if (number !== this.#requests) return;
+    element("history-visits-csv").hidden = !hasVisits;
+    element("history-hours-csv").hidden = !["yes_no", "detect", "point"].includes(query.kind); // the others have nothing to sum
     const hasFailed = summary instanceof Error;
     this.#nextLoadAt = performance.now() + (hasFailed || !summary.states.length ? RETRY_MS : REFRESH_MS);
     setText(element("history-error"), hasFailed ? plainly(summary) : "");
@@ -77,4 +84,12 @@ export class AnswerHistory {
     setText(element("history-note"), isEmpty ? "Nothing is stored for this time." : upTo);
     drawSummary(summary, query, period);
   }
+}
+
+/** Returns whether a query is tracked, or has visits in the period: it may be tracked for another's `each`. */
+async function offersVisits(path, query, parameters) {
+  if (query.kind !== "detect") return false;
+  if (query.track || query.line || query.alert?.dwell_s) return true;
+  const reply = await request(`${path}/visits?${new URLSearchParams({ ...parameters, limit: 1 })}`).catch(() => null);
+  return Boolean(reply?.visits.length);
 }

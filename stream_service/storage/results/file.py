@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.results import pruning
 from stream_service.storage.results.listing import find_series
-from stream_service.storage.results.rows import GAP, SECOND_US, ChangeRow, ChangeSums, Series
+from stream_service.storage.results.rows import GAP, SECOND_US, VISIT, ChangeRow, ChangeSums, Content, Series
 from stream_service.storage.results.schema import FILE, PAGE_BYTES, SCHEMA, SLOT_US
 from stream_service.storage.sqlite_file import SqliteFile
 
@@ -18,6 +18,7 @@ T = TypeVar("T")
 _MOST_LOG_BYTES = 4e6  # of SQLite's write-ahead log, which counts towards the budget
 _LEAST_BYTES = 8 * PAGE_BYTES  # the tables need six pages when they are empty
 _EXPIRE_EACH_S = 600.0
+_HAS_ROW = "SELECT 1 FROM changes WHERE series = ? AND time = ?"
 
 
 class ResultFile(SqliteFile):
@@ -44,12 +45,10 @@ class ResultFile(SqliteFile):
             for series_id, open_since in self._left_open:  # not on opening, so that a full disk can be read
                 self._append(series_id, [ChangeRow(max(open_since, self.last_write), mark=GAP)])
             for series, rows in batch.items():
-                statement = (
-                    "INSERT INTO series (stream, query, kind, prompt, is_crossings) VALUES (?, ?, ?, ?, ?)"
-                )
+                statement = "INSERT INTO series (stream, query, kind, prompt, content) VALUES (?, ?, ?, ?, ?)"
                 found = find_series(db, series) or db.execute(statement, series).lastrowid
                 assert found
-                self._append(found, rows, stays_open=not series.is_crossings)
+                self._append(found, rows, stays_open=series.content == Content.ANSWERS)
             self.execute("INSERT OR REPLACE INTO last_write (rowid, time) VALUES (1, ?)", now)
         self._left_open = []
 
@@ -85,7 +84,7 @@ class ResultFile(SqliteFile):
     def _append(self, series_id: int, rows: Iterable[ChangeRow], *, stays_open: bool = True) -> None:
         slots: dict[int, ChangeSums] = {}  # by start
         sizes: dict[int, int] = {}
-        stored: list[tuple[object, ...]] = []
+        stored: dict[int, tuple[object, ...]] = {}  # by time
         open_since = None
         for row in rows:
             moment = row.time
@@ -94,12 +93,17 @@ class ResultFile(SqliteFile):
                     slots[start], sizes[start] = self._slot(series_id, start, moment)
                 if moment > slots[start].last or not slots[start].state:
                     break
-                moment = slots[start].last + 1
-            slots[start].add(moment, row.state)
+                if row.mark != VISIT:
+                    moment = slots[start].last + 1
+                elif moment in stored or self.one(_HAS_ROW, series_id, moment):
+                    moment += 1
+                else:  # visits are known in another order than they end, and each keeps its time
+                    break
+            slots[start].add(max(moment, slots[start].last), row.state)
             sizes[start] += row.size
-            stored.append((series_id, moment, *row[1:]))
+            stored[moment] = (series_id, moment, *row[1:])
             open_since = moment if stays_open and row.mark != GAP else None
-        self.connection.executemany("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", stored)
+        self.connection.executemany("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", stored.values())
         for start, span in slots.items():
             trusted_time = self._clock.trusted(span.last / SECOND_US)
             totals = json.dumps(span.totals, ensure_ascii=False, separators=(",", ":"))

@@ -1,15 +1,18 @@
-"""Lists stored changes, a page at a time. These functions block, and belong to the file's one thread."""
+"""Lists stored changes and visits by the page. These functions block, and belong to the file's thread."""
 
 import heapq
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
-from typing import Any, NamedTuple, TypedDict
+from datetime import UTC, datetime, tzinfo
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
-from stream_service.storage.results.rows import GAP, SKIPPED, ChangeRow, Series, microseconds_as_text
+from stream_service.events import VisitEvent, time_as_text
+from stream_service.storage.results.rows import GAP, SKIPPED, ChangeRow, Content, Series, microseconds_as_text
+
+T = TypeVar("T")
 
 _PAGE_BYTES = 500_000  # a page ends early at this size, since one value may be a thousand boxes
 _NEVER = 2**62
@@ -37,7 +40,7 @@ class ListedChange(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class ChangeSelection:
-    """Which changes to list."""
+    """Which changes or visits to list."""
 
     stream: str
     query: str | None = None
@@ -54,19 +57,32 @@ def has_stream(db: sqlite3.Connection, stream_id: str) -> bool:
 
 
 def find_series(db: sqlite3.Connection, series: Series) -> int | None:
-    test = "stream = ? AND query = ? AND kind IS ? AND prompt IS ? AND is_crossings = ?"
+    test = "stream = ? AND query = ? AND kind IS ? AND prompt IS ? AND content = ?"
     found = db.execute(f"SELECT id FROM series WHERE {test}", series).fetchone()
     return int(found[0]) if found else None
 
 
 def find(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[list[ListedChange], Cursor | None]:
     """Returns a page of changes, and where the next page begins if there is one."""
+    return _page(db, selection, Content.ANSWERS, _listed)
+
+
+def find_visits(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[list[VisitEvent], Cursor | None]:
+    """Like `find`, for visits. They go by the time of their end."""
+    return _page(db, selection, Content.VISITS, _listed_visit)
+
+
+def _page(
+    db: sqlite3.Connection, selection: ChangeSelection, content: Content, listed: Callable[..., T]
+) -> tuple[list[T], Cursor | None]:
     statement = (
         "SELECT id, query, prompt, worded_since FROM series "
-        "WHERE stream = ? AND query = ifnull(?, query) AND NOT is_crossings"
+        "WHERE stream = ? AND query = ifnull(?, query) AND content = ?"
     )
-    queries = {key: rest for key, *rest in db.execute(statement, (selection.stream, selection.query))}
-    page: list[ListedChange] = []
+    queries = {
+        key: rest for key, *rest in db.execute(statement, (selection.stream, selection.query, content))
+    }
+    page: list[T] = []
     size, last = 0, None
     with ExitStack() as stack:
         each: list[Iterator[Any]] = [
@@ -78,7 +94,7 @@ def find(db: sqlite3.Connection, selection: ChangeSelection) -> tuple[list[Liste
             if len(page) == selection.limit or size > _PAGE_BYTES:
                 return page, last
             row = ChangeRow(*fields)
-            page.append(_listed(selection, row, *queries[series_id]))
+            page.append(listed(selection, row, *queries[series_id]))
             size, last = size + row.size, Cursor(row.time, series_id)
     return page, None
 
@@ -109,3 +125,15 @@ def _listed(
         "skipped": row.mark == SKIPPED,
         "prompt": prompt if row.time >= since else None,
     }
+
+
+def _listed_visit(
+    selection: ChangeSelection, row: ChangeRow, query_id: str, prompt: str | None, _: int
+) -> VisitEvent:
+    of_series = {"type": "visit", "stream": selection.stream, "query": query_id, "prompt": prompt}
+    visit: VisitEvent = of_series | json.loads(row.value or "{}")
+    visit["entered"], visit["left"] = (
+        time_as_text(datetime.fromisoformat(time).astimezone(selection.zone))
+        for time in (visit["entered"], visit["left"])
+    )
+    return visit

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import defaultdict, deque
 
-from stream_service.storage.results.rows import GAP, ChangeRow
+from stream_service.storage.results.rows import GAP, ChangeRow, Content
 from stream_service.storage.results.schema import PAGE_BYTES, SLOT_US
 from stream_service.storage.retention import excess_of
 
@@ -13,14 +13,14 @@ _HEADROOM = 0.03  # the share of the budget that is freed beyond the need, so th
 
 def expire(db: sqlite3.Connection, oldest: float) -> None:
     """Deletes the slots from before this time, apart from an answer that still held then."""
-    for series_id, is_crossings in db.execute("SELECT id, is_crossings FROM series").fetchall():
+    for series_id, content in db.execute("SELECT id, content FROM series").fetchall():
         with db:
             expired = db.execute(
                 "SELECT start, last, state FROM slots WHERE series = ? AND trusted_time < ? "
                 "ORDER BY trusted_time, start",
                 (series_id, oldest),
             ).fetchall()
-            if expired and expired[-1][2] != GAP and not is_crossings:
+            if expired and expired[-1][2] != GAP and content == Content.ANSWERS:
                 start, last, _ = expired.pop()
                 _delete_rows(db, series_id, start, last)
             for start, _, _ in expired:

@@ -9,12 +9,20 @@ from datetime import datetime
 from typing import NoReturn
 
 from stream_service.errors import InputError
-from stream_service.events import ChangeEvent, CrossingEvent, StatusEvent
+from stream_service.events import ChangeEvent, CrossingEvent, StatusEvent, VisitEvent
 from stream_service.queries.spec import Query
 from stream_service.settings.model import Settings
 from stream_service.storage.database import Database
 from stream_service.storage.results.file import ResultFile
-from stream_service.storage.results.rows import GAP, SECOND_US, ChangeRow, Series, to_microseconds
+from stream_service.storage.results.rows import (
+    GAP,
+    SECOND_US,
+    VISIT,
+    ChangeRow,
+    Content,
+    Series,
+    to_microseconds,
+)
 from stream_service.streams.listeners import Listener, StreamSummary
 
 log = logging.getLogger(__name__)
@@ -23,6 +31,7 @@ _WRITE_EACH_S = 1.0
 _NOTE_EACH_S = 5.0  # without changes, so after a kill a gap begins at most this much too early
 _MOST_WAITING_BYTES = 4_000_000  # of rows, as the file would hold them
 _CLOCK_STEP_US = 60 * SECOND_US  # a smaller correction of the system's clock is passed over
+_OF_SERIES = ("type", "stream", "query", "prompt")  # the fields of a visit that its row need not hold
 
 
 def _now() -> int:
@@ -58,6 +67,10 @@ class ResultRecorder(Listener):
         query = self._streams.get(stream_id, {}).get(query_id)
         return (query.kind, query.prompt) if query else None
 
+    def has_line(self, stream_id: str, query_id: str) -> bool:
+        query = self._streams.get(stream_id, {}).get(query_id)
+        return bool(query and query.line)
+
     def on_summary(self, summary: StreamSummary) -> None:
         if summary.is_removed:
             self._streams.pop(summary.id, None)
@@ -85,7 +98,16 @@ class ResultRecorder(Listener):
         if wording and self._waiting_bytes < _MOST_WAITING_BYTES:
             moment = min(to_microseconds(datetime.fromisoformat(event["time"])), _now())
             row = ChangeRow(moment, event["pts"], json.dumps(event["direction"]))
-            self._queue(Series(event["stream"], event["query"], *wording, is_crossings=True), row)
+            self._queue(Series(event["stream"], event["query"], *wording, Content.CROSSINGS), row)
+
+    def on_visit(self, event: VisitEvent) -> None:
+        """Visits have room of their own, so that a flood of answers costs none."""
+        stream_id, query_id = event["stream"], event["query"]
+        if self.wording(stream_id, query_id) and self._waiting_bytes < 2 * _MOST_WAITING_BYTES:
+            own = {name: value for name, value in event.items() if name not in _OF_SERIES}
+            moment = min(to_microseconds(datetime.fromisoformat(event["left"])), _now())
+            row = ChangeRow(moment, value=json.dumps(own, separators=(",", ":")), mark=VISIT)
+            self._queue(Series(stream_id, query_id, "detect", event["prompt"], Content.VISITS), row)
 
     def on_status(self, event: StatusEvent) -> None:
         """Begins the gaps of a stream whose replica is lost. Any other outage comes as changes."""

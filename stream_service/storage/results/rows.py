@@ -3,12 +3,13 @@
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
+from enum import IntEnum
 from typing import NamedTuple
 
 from stream_service.events import time_as_text
 
 SECOND_US = 10**6
-GAP, SKIPPED, OTHER = "gap", "skipped", "other"
+GAP, SKIPPED, OTHER, VISIT = "gap", "skipped", "other", "visit"
 COUNT, TEXT = "#", '"'  # what the name of a count's state, or of a text's, starts with
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -25,14 +26,22 @@ def microseconds_as_text(time: int, zone: tzinfo = UTC) -> str:
     return time_as_text((_EPOCH + time * _MICROSECOND).astimezone(zone))
 
 
+class Content(IntEnum):
+    """What a series holds. Only an answer lasts until the next row."""
+
+    ANSWERS = 0
+    CROSSINGS = 1
+    VISITS = 2
+
+
 class Series(NamedTuple):
-    """The answers to one wording of a stream's query, or the crossings of its line."""
+    """The answers to one wording of a stream's query, the crossings of its line, or its objects' visits."""
 
     stream: str
     query: str
     kind: str | None
     prompt: str | None
-    is_crossings: bool = False
+    content: Content = Content.ANSWERS
 
 
 class ChangeRow(NamedTuple):
@@ -43,7 +52,7 @@ class ChangeRow(NamedTuple):
     value: str | None = None  # JSON
     probability: float | None = None
     objects: int | None = None  # the count of boxes or points
-    mark: str | None = None  # GAP or SKIPPED
+    mark: str | None = None  # GAP, SKIPPED or VISIT
 
     @property
     def size(self) -> int:

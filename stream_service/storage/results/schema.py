@@ -47,6 +47,8 @@ CREATE INDEX series_by_query ON series (stream, query);
 CREATE TABLE last_write (time INTEGER NOT NULL);
 INSERT INTO last_write SELECT running_at FROM clock;
 DROP TABLE clock;
+-- A series holds 0 answers, 1 crossings or 2 visits. A visit's row has the time of its end.
+ALTER TABLE series RENAME COLUMN is_crossings TO content;
 """
 SCHEMA = Schema(
     f"the history of answers in {FILE}",

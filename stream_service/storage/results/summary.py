@@ -19,6 +19,7 @@ from stream_service.storage.results.rows import (
     TEXT,
     ChangeRow,
     ChangeSums,
+    Content,
     Series,
     microseconds_as_text,
 )
@@ -44,6 +45,7 @@ class Chart:
     offset: int = 0
     most_buckets: int = 300
     wording: tuple[str, str | None] | None = None  # the query's kind and prompt, if it is running
+    has_line: bool = False  # it has one now, which nothing may have crossed yet
 
     def floor(self, time: int, step: int) -> int:
         return time - (time + self.offset - self.offset % SLOT_US) % step
@@ -59,7 +61,7 @@ def summarize(db: sqlite3.Connection, chart: Chart) -> dict[str, Any]:
     step = min(bucket, _HOUR_US)  # both buckets and hours are whole numbers of these
     kind, prompt = chart.wording or _last_wording(db, chart)
     series = Series(chart.stream, chart.query, kind, prompt)
-    line = find_series(db, series._replace(is_crossings=True))
+    line = find_series(db, series._replace(content=Content.CROSSINGS))
     answers = _cells(db, find_series(db, series), chart, step)
     crossings = _cells(db, line, chart, step) if line else {}
     states = _shown_states(_sum(answers.values()))
@@ -76,12 +78,13 @@ def summarize(db: sqlite3.Connection, chart: Chart) -> dict[str, Any]:
             times[place] += begun
         counts = {int(state[1:]): total[0] for state, total in totals.items() if state[0] == COUNT}
         seen = sum(counts.values())
+        ways = {way: crossed.get(TEXT + way, (0, 0))[1] for way in ("in", "out")}
         return {
             "seconds": [round(duration / SECOND_US, 3) for duration in durations],
             "times": times,
             "mean": round(sum(count * held for count, held in counts.items()) / seen, 4) if seen else None,
             "max": max(counts, default=None),
-            "crossings": line and {way: crossed.get(TEXT + way, (0, 0))[1] for way in ("in", "out")},
+            "crossings": ways if line or chart.has_line else None,
         }
 
     def periods(length: int) -> list[dict[str, Any]]:
@@ -120,10 +123,13 @@ def summarize(db: sqlite3.Connection, chart: Chart) -> dict[str, Any]:
 def _last_wording(db: sqlite3.Connection, chart: Chart) -> tuple[str | None, str | None]:
     """Returns the kind and the prompt that a query answered last."""
     statement = (
-        "SELECT kind, prompt FROM series WHERE stream = ? AND query = ? AND NOT is_crossings "
+        "SELECT kind, prompt FROM series WHERE stream = ? AND query = ? AND content = ? "
         "ORDER BY (SELECT max(last) FROM slots WHERE series = id) DESC"
     )
-    kind, prompt = db.execute(statement, (chart.stream, chart.query)).fetchone() or (None, None)
+    kind, prompt = db.execute(statement, (chart.stream, chart.query, Content.ANSWERS)).fetchone() or (
+        None,
+        None,
+    )
     return kind, prompt
 
 

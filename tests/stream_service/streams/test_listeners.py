@@ -19,7 +19,7 @@ def fail(*_):
     raise RuntimeError("a listener's own fault")
 
 
-OF_LINKED_QUERIES = ["on_skip", "on_sighting", "on_crossing"]  # see scheduling/test_linked_queries.py
+OF_LINKED_QUERIES = ["on_skip", "on_sighting", "on_crossing", "on_visit"]  # see test_linked_queries.py
 OF_OTHERS = [*OF_LINKED_QUERIES, "on_onset", "on_unannounced", "on_change"]  # of clips, and of the history
 HOOKS = [name for name in dir(LocalListener) if name.startswith("on_") and name not in OF_OTHERS]
 

@@ -12,10 +12,19 @@ from datetime import datetime
 
 import pytest
 
-from stream_service.storage.results.csv_format import COLUMNS, to_csv
+from stream_service.storage.results.csv_format import COLUMNS, CsvFormat
 from stream_service.storage.results.file import ResultFile
-from stream_service.storage.results.listing import ChangeSelection, find
-from stream_service.storage.results.rows import GAP, SKIPPED, ChangeRow, Series, to_microseconds
+from stream_service.storage.results.listing import ChangeSelection, find, find_visits
+from stream_service.storage.results.rows import (
+    GAP,
+    SKIPPED,
+    VISIT,
+    ChangeRow,
+    Content,
+    Series,
+    microseconds_as_text,
+    to_microseconds,
+)
 from stream_service.storage.results.summary import Chart, summarize
 
 SECOND, HOUR, DAY = 10**6, 3600 * 10**6, 86400 * 10**6
@@ -28,8 +37,8 @@ def file(tmp_path, store):
         yield file
 
 
-def add(file, rows, stream="door", query="q", is_crossings=False):
-    file.append({Series(stream, query, "yes_no", "Is it?", is_crossings): rows}, NOW)
+def add(file, rows, stream="door", query="q", content=Content.ANSWERS):
+    file.append({Series(stream, query, "yes_no", "Is it?", content): rows}, NOW)
 
 
 def flicker(start, step, number):
@@ -118,7 +127,7 @@ def test_hours_have_the_mean_and_the_most_of_a_count_and_a_lines_crossings(file)
     add(
         file,
         [ChangeRow(start + n * HOUR // 2, value=f'"{way}"') for n, way in enumerate(["in", "in", "out"])],
-        is_crossings=True,
+        content=Content.CROSSINGS,
     )
     found = chart(file, start)
     assert [(hour["mean"], hour["max"], hour["crossings"]) for hour in found["hours"]] == [
@@ -189,6 +198,26 @@ def test_old_rows_go_but_an_answer_that_still_holds_stays(file):
     assert file.connection.execute("SELECT stream FROM series").fetchall() == [("door",)]
 
 
+def test_visits_keep_their_times_in_any_order_and_expire(file):
+    def visit(number, left):
+        times = dict.fromkeys(("entered", "left"), microseconds_as_text(left))
+        return ChangeRow(left, value=json.dumps({"id": number, **times}), mark=VISIT)
+
+    def ids(**selection):
+        return [v["id"] for v in find_visits(file.connection, ChangeSelection(stream="door", **selection))[0]]
+
+    at = NOW - 10 * SECOND
+    add(
+        file,
+        [visit(0, NOW - 50 * DAY), visit(1, at), visit(2, at), visit(3, at - SECOND)],
+        content=Content.VISITS,
+    )
+    add(file, [visit(4, at - SECOND)], content=Content.VISITS)
+    assert (ids(since=at), ids(until=at), listed(file)) == ([2, 1], [4, 3, 0], [])
+    file.prune()
+    assert ids() == [2, 1, 4, 3]
+
+
 def test_a_budget_of_zero_empties_the_file(file, store, tmp_path):
     add(file, flicker(NOW - DAY, HOUR, 10))
     with closing(ResultFile(tmp_path, store.clock, 0)) as later:
@@ -197,7 +226,7 @@ def test_a_budget_of_zero_empties_the_file(file, store, tmp_path):
 
 
 def cell(value):
-    line = to_csv([dict.fromkeys(COLUMNS) | {"value": value}]).decode()
+    line = CsvFormat().lines([dict.fromkeys(COLUMNS) | {"value": value}]).decode()
     return next(csv.reader(io.StringIO(line, newline="")))[COLUMNS.index("value")]
 
 
