@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from engine import Result
+from engine import Box, Result
 from stream_service.errors import InputError
 from stream_service.events import CrossingEvent, Direction, TracksEvent
 from stream_service.queries.anchors import with_anchor
 from stream_service.queries.answers import box_fields, box_in_frame, is_reported, most_objects
 from stream_service.queries.spec import Query
 from stream_service.sources.faults import PreparationError
-from stream_service.sources.frame import ImageLost
+from stream_service.sources.frame import Frame, ImageLost
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import Crop, MotionView
@@ -66,6 +66,13 @@ class _Tracked:
         shown = {track: boxes[track] for track in inside[: most_objects(query)]}
         clear = self.tracker.in_good_view() & shown.keys()
         return Objects(received, shown, self.tracker.ids, boxes.keys() - inside, boxes, clear)
+
+    def begin_visits(self, frame: Frame, found: dict[int | None, Box], newest: int) -> None:
+        """Begins the visits of a detection's new objects, whose ids are above `newest`."""
+        inside = [track for track, box in found.items() if is_reported(self.query, box_fields(box))]
+        for track in inside[: most_objects(self.query)]:
+            if track and track > newest:
+                self.visits.begin(track, frame)
 
     def judge_frame(self, received: ReceivedFrame) -> tuple[Objects, list[tuple[int, Direction]]]:
         objects = self.look(received)
@@ -214,8 +221,11 @@ class StreamTracking:
                 strong, weak = (
                     [box_in_frame(b, crop) for b in boxes] for boxes in (output.boxes, output.weak_boxes)
                 )
+                newest = tracked.tracker.newest_id
                 ids = await in_thread(tracked.tracker.correct, received.serial, frame.moment, strong, weak)
                 tracked.detected_frame, tracked.objects = frame.index, await in_thread(tracked.look, last)
+                if self._tracked.get(query_id) is tracked and self._is_current(received):
+                    tracked.begin_visits(frame, dict(zip(ids, strong, strict=True)), newest)
         finally:
             on_ids(ids)
 
@@ -250,8 +260,7 @@ class StreamTracking:
             crossings.append(crossing)
             stream.publish(crossing)
         shown, visits = objects.shown, tracked.visits
-        # A frame from before an outage would begin visits that nothing ends.
-        if stream.state == "live" and received.scene == stream.scene:
+        if self._is_current(received):
             ended = visits.ended(received.frame, shown, objects.outside, objects.alive, query.alert)
             self._publish_visits(query, ended)
             if query.alert and query.alert.dwell_s:
@@ -272,6 +281,10 @@ class StreamTracking:
         self._listeners.sighting(
             Sighting(stream, query, received, event, objects.alive, objects.outside, crossings, visiting)
         )
+
+    def _is_current(self, received: ReceivedFrame) -> bool:
+        """Returns False for a frame from before an outage, which would begin visits that nothing ends."""
+        return self._stream.state == "live" and received.scene == self._stream.scene
 
     def _publish_visits(self, query: Query, visits: list[Visit]) -> None:
         for visit in visits:

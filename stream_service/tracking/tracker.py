@@ -44,6 +44,7 @@ class Tracker:
         self._steps: deque[_Step] = deque(maxlen=MOST_STEPS)
         self._moment: float | None = None
         self._has_detected = False
+        self.newest_id = 0
 
     @property
     def ids(self) -> set[int]:
@@ -90,8 +91,9 @@ class Tracker:
         for index, number in pairs.items():
             found[index] = tracks[number].corrected(then[number], found[index])
         for index in sorted(set(range(len(strong))) - pairs.keys())[: MOST_TRACKS - len(tracks)]:
+            self.newest_id = next(self._ids)
             matched[index] = Track(
-                next(self._ids), self._bounds, found[index], found[index], self._has_detected
+                self.newest_id, self._bounds, found[index], found[index], self._has_detected
             )
             tracks.append(matched[index])
 

@@ -20,6 +20,10 @@ class Instant(NamedTuple):
     time: datetime
     pts: float | None
 
+    @classmethod
+    def of(cls, frame: Frame) -> "Instant":
+        return cls(frame.moment, frame.time, frame.pts)
+
 
 @dataclass
 class Visit:
@@ -31,7 +35,7 @@ class Visit:
 
     @property
     def seconds(self) -> float:
-        return round(max(self.left.moment - self.entered.moment, 0.0), 3)
+        return round(max(self.left.moment - self.entered.moment, 0.0), 2)
 
     def to_event(self, stream_id: str, query: Query) -> VisitEvent:
         event: VisitEvent = {
@@ -55,11 +59,15 @@ class VisitJudge:
     def __init__(self) -> None:
         self.open: dict[int, Visit] = {}  # by track
 
+    def begin(self, track: int, frame: Frame) -> None:
+        """Begins a visit in an earlier frame. A new track is known only once the detector has answered."""
+        self.open[track] = Visit(track, Instant.of(frame), Instant.of(frame))
+
     def ended(
         self, frame: Frame, inside: Collection[int], outside: Set[int], alive: Set[int], rule: Rule | None
     ) -> list[Visit]:
         """Takes a frame's tracks, and returns the visits that are over. `alive` has hidden tracks too."""
-        now = Instant(frame.moment, frame.time, frame.pts)
+        now = Instant.of(frame)
         for track in inside:
             self.open.setdefault(track, Visit(track, now, now)).left = now
         clear_s = (rule if rule and rule.dwell_s else _USUAL_RULE).clear_s

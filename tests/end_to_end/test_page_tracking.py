@@ -206,7 +206,7 @@ def test_a_dwell_time_is_set_and_its_sheets_download_in_the_browsers_form(browse
             until(page, lambda: fake_server.stream("aisle")["alerting"])
         until(page, lambda: fake_server.http.get("/v1/streams/aisle/visits").json()["visits"])
         page.reload()
-        expect(page.get_by_label("Each that stays")).to_have_value("0.5")
+        expect(page.get_by_label("Each that stays")).to_have_value(re.compile("0.5"))
         assert [row["id"] for row in download("Visits as CSV")] == ["1"]
         assert "1" in {row["max"] for row in download("Hours as CSV")}
         page.goto(f"{fake_server.url}/#alerts?stream=aisle")

@@ -39,12 +39,13 @@ def visit_row(visit: Mapping[str, Any], zone: tzinfo | None, *, is_recording: bo
 def alert_row(alert: Mapping[str, Any], zone: tzinfo | None) -> Row:
     """Returns a listed alert's row. It has no links, which would open its pictures to any reader."""
     start, end, value = alert["time"], alert["end_time"], alert["value"]
+    lasted = datetime.fromisoformat(end) - datetime.fromisoformat(start) if end else None
     locates = alert["kind"] in ("detect", "point")
     return {
         **alert,
         "time": local_time(start, zone),
         "end_time": local_time(end, zone),
-        "seconds": end and (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds(),
+        "seconds": None if lasted is None else round(lasted.total_seconds(), 2),
         "value": None if locates else value,
         "count": len(value or ()) if locates else None,
         "object": alert.get("object", {}).get("id"),

@@ -11,6 +11,7 @@ from tests.stream_service.scheduling.test_linked_queries import (
     FIGURES,
     MIDDLE,
     RIGHT_HALF,
+    answer,
     camera,
     detector,
     frame,
@@ -18,6 +19,7 @@ from tests.stream_service.scheduling.test_linked_queries import (
     play,
 )
 from tests.support.hand_driven import heard, prepared
+from tests.support.walkers import box_at
 
 ONE, OTHER = (120, 10), (160, 70)
 
@@ -69,6 +71,17 @@ async def test_edits_of_the_rule_and_the_zone_keep_the_visit_and_its_alert(camer
     camera.set_queries([FIGURES | {"zone": RIGHT_HALF, "alert": {"dwell_s": 60}}])
     events = await show(25, ONE)
     assert alerts(events) == spans(events) == []
+
+
+async def test_a_live_visit_begins_in_the_frame_that_the_detector_answers_late(camera, detector):
+    camera.set_queries([FIGURES | {"track": True}])
+    for index in range(7):
+        camera.push(frame(index, ONE, received=index / 10))
+        await prepared()
+        if index == 5:
+            await answer(detector, boxes=(box_at(*ONE),))
+    camera.push_outage("gone")
+    assert spans(camera.events.take_all()) == [(1, 0.0, 0.6, 0.6)]
 
 
 async def test_min_probability_holds_back_a_doubtful_object(camera, show):
