@@ -1,23 +1,28 @@
 """Pushes frames to a vlmstream service, and iterates over its events. What this module exports is public."""
 
-import io
+import asyncio
 import json
-import os
 import ssl
 import time
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Self, TypeGuard
-from urllib.parse import quote
+from typing import Any, Generic, Self, TypeGuard, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps
-from websockets.exceptions import ConnectionClosed, ConnectionClosedOK, InvalidStatus, WebSocketException
+from websockets.asyncio.client import ClientConnection
+from websockets.asyncio.client import connect as connect_async
 from websockets.sync.client import connect
 
+from stream_service.client_protocol import (
+    FLUSH,
+    ClientError,
+    Conversation,
+    Queries,
+    encoded,
+    is_result,
+    queries_message,
+    receiving,
+    sending,
+)
 from stream_service.events import (
     AlertEvent,
     CrossingEvent,
@@ -28,10 +33,11 @@ from stream_service.events import (
     TracksEvent,
 )
 from stream_service.events import StreamEvent as Event
-from stream_service.sources.images import to_rgb
+from stream_service.sources.given import GivenFrame
 
 __all__ = [
     "AlertEvent",
+    "AsyncClient",
     "Client",
     "ClientError",
     "CrossingEvent",
@@ -44,24 +50,7 @@ __all__ = [
 ]
 
 
-_Frame = bytes | Path | str | Image.Image | NDArray[np.uint8]
-_MOST_UNREAD = 4096
-_ANSWERED = ("stop", "length")  # any other `finish` means that the query was skipped
-
-
-class ClientError(Exception):
-    """A failure. `code` is the service's own, or `connection` if the service could not be reached."""
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-class _FrameError(ClientError, TypeError):
-    """The value that was pushed is not a frame."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__("bad_frame", message)
+_T = TypeVar("_T", bound=Event)
 
 
 class Client:
@@ -71,50 +60,44 @@ class Client:
         self,
         url: str,
         stream: str,
-        queries: Sequence[Mapping[str, Any]] | None = None,
+        queries: Queries | None = None,
         *,
         api_key: str | None = None,
         tokens: bool = False,
         tracks: bool = False,
+        create: bool = True,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
-        """Connects to the service at `url`. On a stored stream, `queries` run beside its own."""
-        base = url.rstrip("/").removesuffix("/v1").replace("http", "ws", url.startswith("http"))
-        wanted = f"tokens={tokens}&tracks={tracks}".lower()
-        self._frames = 0
-        self._unread: deque[Event] = deque(maxlen=_MOST_UNREAD)  # events that `ask` has passed over
-        self._cleanup = ExitStack()
-        try:
-            opening = connect(
-                f"{base}/v1/streams/{quote(stream, safe='')}/ws?{wanted}",
-                additional_headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
-                ssl=ssl_context,
-                compression=None,
-                ping_interval=None,  # a pong would wait behind unread events
-            )
-            self._socket = self._cleanup.enter_context(opening)
-        except InvalidStatus as error:
-            raise _refusal(error) from None
-        except (OSError, WebSocketException) as error:
-            raise ClientError("connection", f"cannot connect to {url}: {error}") from error
-        if queries is not None:
-            self.set_queries(queries)
+        """Connects to the service at `url`. On a stored stream, `queries` run beside its own.
 
-    def set_queries(self, queries: Sequence[Mapping[str, Any]]) -> None:
+        An unknown stream is made, and ends with its last socket. With `create=False` it is refused.
+        """
+        self._talk = Conversation(
+            url, stream, api_key, ssl_context, tokens=tokens, tracks=tracks, create=create
+        )
+        with ExitStack() as cleanup:
+            with self._talk.connecting():
+                self._socket = cleanup.enter_context(connect(**self._talk.connection))
+            if not create:
+                self._talk.greet(self._receive(None))
+            if queries is not None:
+                self.set_queries(queries)
+            self._cleanup = cleanup.pop_all()
+
+    def set_queries(self, queries: Queries) -> None:
         """Replaces this client's queries. A wrong one comes back as an `error` event, and nothing changes."""
-        self._send(json.dumps({"type": "queries", "queries": [dict(query) for query in queries]}))
+        self._send(queries_message(queries))
 
-    def push(self, frame: _Frame, *, bgr: bool = False) -> int:
+    def push(self, frame: GivenFrame, *, bgr: bool = False) -> int:
         """Sends a frame, and returns the `frame` number that its results will have.
 
         A frame is an encoded image, its file, a Pillow image or pixels: RGB, or with `bgr` OpenCV's order.
         """
-        self._send(_encoded(frame, bgr))
-        self._frames += 1
-        return self._frames - 1
+        self._send(encoded(frame, bgr))
+        return next(self._talk.frame_numbers)
 
     def ask(
-        self, frame: _Frame, timeout: float | None = None, *, bgr: bool = False
+        self, frame: GivenFrame, timeout: float | None = None, *, bgr: bool = False
     ) -> dict[str, ResultEvent]:
         """Pushes a frame, and returns its results by query id, without the queries that were skipped.
 
@@ -122,19 +105,11 @@ class Client:
         all. Other events are kept for `events`, which no other thread may be reading.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
-        number, answers = self.push(frame, bgr=bgr), list[Any]()
-        self._send(json.dumps({"type": "flush"}))
-        while event := self._receive(deadline and max(deadline - time.monotonic(), 0)):
-            if event.get("frame", number) != number or event["type"] not in ("result", "error", "flushed"):
-                self._unread.append(event)
-            elif event["type"] == "flushed":
-                own = (
-                    each for each in answers if "queries" not in event or each["query"] in event["queries"]
-                )
-                return {r["query"]: r for r in filter(_is_result, own) if r["finish"] in _ANSWERED}
-            elif "query" in event or _is_result(event):
-                answers.append(event)
-        raise ClientError("connection", "the stream ended before the frame was answered")
+        collect = self._talk.collector(self.push(frame, bgr=bgr))
+        self._send(FLUSH)
+        while (results := collect(self._receive(deadline and max(deadline - time.monotonic(), 0)))) is None:
+            pass
+        return results
 
     def events(self, timeout: float | None = None) -> Iterator[Event]:
         """Iterates over the events, until the stream or this client ends.
@@ -146,17 +121,17 @@ class Client:
         def next_event() -> Any:
             nonlocal is_lost
             try:
-                return None if is_lost else self._unread.popleft() if self._unread else self._receive(timeout)
+                return None if is_lost else self._talk.take_unread() or self._receive(timeout)
             except ClientError:
                 is_lost = True
                 raise
 
         # Unlike a generator, these iterators can be read on after an exception.
-        return filter(lambda event: event["type"] != "flushed", iter(next_event, None))
+        return filter(_is_for_users, iter(next_event, None))
 
     def results(self, timeout: float | None = None) -> Iterator[ResultEvent]:
         """Iterates over the results. At an `error` event it raises ClientError, and can then be read on."""
-        return filter(_is_result, self.events(timeout))
+        return filter(is_result, self.events(timeout))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -171,67 +146,139 @@ class Client:
         self.close()
 
     def _send(self, message: str | bytes) -> None:
-        try:
+        with sending():
             self._socket.send(message)
-        except ConnectionClosed as error:
-            raise _lost(error) from None
 
     def _receive(self, timeout: float | None) -> Any:
         """Returns the socket's next event, or None once the socket has been closed normally."""
-        try:
+        with receiving():
             return json.loads(self._socket.recv(timeout))
-        except ConnectionClosedOK:
-            return None
-        except ConnectionClosed as error:
-            raise _lost(error) from None
+        return None
 
 
-def _is_result(event: Event) -> TypeGuard[ResultEvent]:
-    """Returns whether an event is a result. Raises ClientError if it is an error."""
-    if event["type"] == "error":
-        raise ClientError(event["code"], event["message"])
-    return event["type"] == "result"
+class AsyncClient:
+    """`Client` for asyncio. `async with` or `await` connects it. One task may push while another iterates."""
 
-
-def _encoded(frame: object, bgr: bool) -> bytes:
-    if isinstance(frame, os.PathLike | str):
-        return Path(frame).read_bytes()
-    if isinstance(frame, bytes | bytearray | memoryview):
-        return bytes(frame)
-    if isinstance(frame, np.ndarray):
-        image = _from_pixels(frame, bgr)
-    elif isinstance(frame, Image.Image):
-        image = ImageOps.exif_transpose(frame)
-    elif frame is None:
-        raise _FrameError("the frame is None, which OpenCV gives when it cannot read a camera or a file")
-    else:
-        raise _FrameError(
-            f"a frame is bytes, a path, a Pillow image or a NumPy array, not {type(frame).__name__}"
+    def __init__(
+        self,
+        url: str,
+        stream: str,
+        queries: Queries | None = None,
+        *,
+        api_key: str | None = None,
+        tokens: bool = False,
+        tracks: bool = False,
+        create: bool = True,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self._talk = Conversation(
+            url, stream, api_key, ssl_context, tokens=tokens, tracks=tracks, create=create
         )
-    buffer = io.BytesIO()
-    Image.fromarray(to_rgb(image)).save(buffer, "JPEG", quality=92)
-    return buffer.getvalue()
+        self._queries, self._create = queries, create
+        self._opened: ClientConnection | None = None
+        self._asking = asyncio.Lock()
+
+    async def set_queries(self, queries: Queries) -> None:
+        await self._send(queries_message(queries))
+
+    async def push(self, frame: GivenFrame, *, bgr: bool = False) -> int:
+        """Encodes the frame in a thread, so that the event loop goes on."""
+        image = await asyncio.to_thread(encoded, frame, bgr)
+        number = next(self._talk.frame_numbers)  # first, since a send that is cancelled has still sent it
+        await self._send(image)
+        return number
+
+    async def ask(
+        self,
+        frame: GivenFrame,
+        timeout: float | None = None,  # noqa: ASYNC109 (as `Client` has it)
+        *,
+        bgr: bool = False,
+    ) -> dict[str, ResultEvent]:
+        """Tasks that ask at the same time take turns, since a new frame would replace one that waits."""
+        async with asyncio.timeout(timeout), self._asking:
+            collect = self._talk.collector(await self.push(frame, bgr=bgr))
+            await self._send(FLUSH)
+            while (results := collect(await self._receive())) is None:
+                pass
+        return results
+
+    def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
+        return _Events(self, timeout, _is_for_users)
+
+    def results(self, timeout: float | None = None) -> AsyncIterator[ResultEvent]:
+        return _Events(self, timeout, is_result)
+
+    async def close(self) -> None:
+        if self._opened:
+            await self._opened.close()
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        return self.events()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            return self
+        with self._talk.connecting():
+            self._opened = await connect_async(**self._talk.connection)
+        try:
+            if not self._create:
+                self._talk.greet(await self._receive())
+            if self._queries is not None:
+                await self.set_queries(self._queries)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def _socket(self) -> ClientConnection:
+        if not self._opened:
+            raise ClientError("connection", "the client is not connected: use `async with`, or await it")
+        return self._opened
+
+    async def _send(self, message: str | bytes) -> None:
+        with sending():
+            await self._socket.send(message)
+
+    async def _receive(self) -> Any:
+        with receiving():
+            return json.loads(await self._socket.recv())
+        return None
 
 
-def _from_pixels(pixels: NDArray[Any], bgr: bool) -> Image.Image:
-    is_grey = pixels.ndim == 2 and pixels.dtype.name in ("bool", "uint8", "uint16", "int32")
-    has_channels = pixels.ndim == 3 and pixels.shape[2] in (2, 3, 4) and pixels.dtype == np.uint8
-    if not (pixels.size and (is_grey or has_channels)):
-        raise _FrameError(
-            f"a frame's pixels are uint8 [height, width, 3], not {pixels.dtype} {list(pixels.shape)}"
-        )
-    if bgr and has_channels and pixels.shape[2] > 2:
-        pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
-    return Image.fromarray(pixels)
+class _Events(Generic[_T]):
+    """An `AsyncClient`'s events. Unlike a generator, it can be read on after an exception."""
+
+    def __init__(
+        self, client: AsyncClient, timeout: float | None, is_wanted: Callable[[Event], TypeGuard[_T]]
+    ) -> None:
+        self._client, self._timeout, self._is_wanted = client, timeout, is_wanted
+        self._is_lost = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _T:
+        while not self._is_lost and (event := self._client._talk.take_unread() or await self._receive()):
+            if self._is_wanted(event):
+                return event
+        raise StopAsyncIteration
+
+    async def _receive(self) -> Any:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._client._receive()
+        except ClientError:
+            self._is_lost = True
+            raise
 
 
-def _refusal(error: InvalidStatus) -> ClientError:
-    try:
-        body = json.loads(error.response.body)["error"]
-        return ClientError(body["code"], body["message"])
-    except (ValueError, LookupError, TypeError):  # a proxy's page
-        return ClientError("connection", str(error))
-
-
-def _lost(error: ConnectionClosed) -> ClientError:
-    return ClientError("connection", f"the connection is closed: {error}")
+def _is_for_users(event: Event) -> TypeGuard[Event]:
+    return event["type"] != "flushed"

@@ -17,12 +17,14 @@ import pytest
 import typer.main
 
 import engine
+from engine.runners.registry import RUNNERS
 from stream_service.cli.main import app
 from stream_service.queries.stream_spec import parse_stream
 from stream_service.settings.load import load_queries, load_settings
 from stream_service.settings.model import Settings
+from tests.support import fake_models
 from tests.support.manual import BLOCKS, ROOT
-from tests.support.pictures import encode
+from tests.support.pictures import decode, encode, write_clip
 from tests.support.service import serving
 from tests.support.waiting import PATIENCE_S, wait_for
 
@@ -52,11 +54,12 @@ def is_erasing(block):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """A folder with the images that the manual names."""
+    """A folder with the images and the video that the manual names."""
     folder = tmp_path_factory.mktemp("files")
     (folder / "frames").mkdir()
     for name in ("photo.jpg", "open.jpg", "shut.jpg", "frames/a.jpg"):
         (folder / name).write_bytes(BRIGHT)
+    write_clip(folder / "clip.mp4", [decode(BRIGHT)] * 3)
     return folder
 
 
@@ -141,11 +144,14 @@ def test_requests_succeed(block, run_shell):
 
 
 @each(written_in("python"))
-def test_programs_run(block, server, files, tiny_model, monkeypatch):
+def test_programs_run(block, server, files, tiny_model, monkeypatch, capsys):
     if "Engine()" in block.text:
         config = engine.EngineConfig(model=tiny_model, eager=True, exact=True)
         monkeypatch.setattr(engine, "Engine", partial(engine.Engine, config))
+    monkeypatch.setitem(RUNNERS, "engine", fake_models.start_engine)  # for `watch`
     run_program(block.text.replace(SERVICE, server.url), files, monkeypatch)
+    if block.place.startswith("python.md"):
+        assert capsys.readouterr().out and len(block.text.splitlines()) <= 10
 
 
 def test_the_steps_erase_a_camera(server, run_shell, data):

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from engine import LoadError
 from stream_service.cli.options import with_settings
@@ -33,6 +34,8 @@ _Json = Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also
 _Video = Annotated[Path | None, Option(metavar="FILE", help="A clip. Default: a made-up scene.")]
 _Start = Annotated[str | None, Option(metavar="TIME", help="Seek to this time: seconds or h:mm:ss.")]
 _End = Annotated[str | None, Option(metavar="TIME", help="Stop at this time of the recording.")]
+_Rotate = Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")]
+_Queries = Annotated[Path | None, Option(metavar="FILE", help="A YAML or JSON list of queries.")]
 _Photos = Annotated[list[Path], Argument(help="Images to compare the answers on.")]
 _Object = Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")]
 
@@ -84,6 +87,12 @@ def _rate(text: str) -> Fraction:
         raise typer.BadParameter(str(error)) from None
 
 
+_Fps = Annotated[
+    Fraction | None,
+    Option(parser=_rate, metavar="N", help="Frames a second of video; 0 is all. Default: 1, or 0 if live."),
+]
+
+
 def _with_min_score(written: list[Any], min_score: float) -> list[Any]:
     """Gives `--min-score` to the queries for boxes and points that have none of their own."""
     locating = [query for query in written if query["kind"] in ("detect", "point")]
@@ -107,20 +116,15 @@ def watch(
     min_score: Annotated[
         float | None, Option(metavar="P", help="The least score of a box to report.")
     ] = None,
-    queries: Annotated[Path | None, Option(metavar="FILE", help="A YAML or JSON list of queries.")] = None,
-    fps: Annotated[
-        Fraction | None,
-        Option(
-            parser=_rate, metavar="N", help="Frames a second of video; 0 is all. Default: 1, or 0 if live."
-        ),
-    ] = None,
+    queries: _Queries = None,
+    fps: _Fps = None,
     start: _Start = None,
     end: _End = None,
     spans: Annotated[
         bool, Option("--spans", help="Print when each answer held, and not each result.")
     ] = False,
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
-    rotate: Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")] = 0,
+    rotate: _Rotate = 0,
     verify_tls: _VerifyTls = None,
     change_gate: Annotated[
         bool | None,
@@ -293,17 +297,53 @@ def doctor(
     return doctor(settings, parse_stream(_source(source, verify_tls), settings) if source else None)
 
 
-@app.command("eval")
+class _WithBareJson(TyperCommand):
+    """A command whose `--json` may come without a file, which means `-`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        followed = zip(args, [*args[1:], "--"], strict=False)
+        filled = ["--json=-" if arg == "--json" and after[:2] == "--" else arg for arg, after in followed]
+        return super().parse_args(ctx, filled)
+
+
+@app.command("eval", cls=_WithBareJson)
 @with_settings
 def evaluate(
     settings: Settings,
-    folder: Annotated[Path, Argument(help="Photos, and a questions.jsonl about them.")],
-    min_correct: Annotated[int, Option(min=0, help="Exit with 3 if fewer are right.")] = 0,
+    source: Annotated[str, Argument(help="A folder of photos with a questions.jsonl, or a video.")],
+    min_correct: Annotated[int, Option(min=0, help="For photos: exit with 3 if fewer are right.")] = 0,
+    yes: Annotated[
+        list[str] | None, Option(metavar="SPANS", help="When the answer is yes: 23-45,0:50-1:10 or none.")
+    ] = None,
+    yes_no: Annotated[list[str] | None, Option(metavar="TEXT", help="A wording. May be repeated.")] = None,
+    queries: _Queries = None,
+    fps: _Fps = None,
+    start: _Start = None,
+    end: _End = None,
+    rotate: _Rotate = 0,
+    json: Annotated[
+        Path | None, Option(metavar="[FILE]", dir_okay=False, help="Print JSON, or also write it to FILE.")
+    ] = None,
 ) -> int:
-    """Count the right answers to labelled questions: yes/no, choices and counts."""
-    from stream_service.cli.evaluate import evaluate
+    """Score labelled questions about photos, or queries and their rules on a labelled video."""
+    options = {"fps": fps, "start": start, "end": end, "rotate": rotate or None}
+    if yes is None:
+        if Path(source).is_file() or any(
+            given is not None for given in (yes_no, queries, json, *options.values())
+        ):
+            raise InputError("bad_settings", "a video needs its labels, such as --yes 23-45,50-70")
+        from stream_service.cli.evaluate import evaluate
 
-    return evaluate(settings, folder, min_correct)
+        return evaluate(settings, Path(source), min_correct)
+    if min_correct:
+        raise InputError("bad_settings", "--min-correct is for photos, and --yes for a video: drop one")
+    written = load_queries(queries) if queries else []
+    written += [{"kind": "yes_no", "prompt": prompt} for prompt in yes_no or []]
+    if not written:
+        raise InputError("bad_query", "there is no query to score: give --yes-no TEXT or --queries FILE")
+    from stream_service.cli.evaluate_video import evaluate_video
+
+    return evaluate_video(settings, source, yes, written, json, **options)
 
 
 @app.command("check-model")

@@ -12,6 +12,7 @@ from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.frame import Frame, LocalImage
 from stream_service.sources.images import is_still, read_image
+from stream_service.sources.parts import WHOLE, Part
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -24,11 +25,12 @@ def images_in(folder: Path) -> list[Path]:
     return sorted(images, key=lambda file: file.name)
 
 
-def frames_of(files: Sequence[Path], limits: Limits) -> Generator[Frame, None, None]:
+def frames_of(files: Sequence[Path], limits: Limits, part: Part = WHOLE) -> Generator[Frame, None, None]:
     """Yields a frame for each file."""
     for index, file in enumerate(files):
-        image = image_or_fault(partial(read_image, file, limits))
-        yield Frame(index=index, image=image, pts=float(index), can_wait=True)
+        if part.holds(index):
+            image = image_or_fault(partial(read_image, file, limits))
+            yield Frame(index=index, image=image, pts=float(index), can_wait=True)
 
 
 def image_or_fault(read: Callable[[], LocalImage]) -> LocalImage:

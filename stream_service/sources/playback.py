@@ -21,6 +21,8 @@ from stream_service.sources.intra_refresh import RefreshDecoder
 from stream_service.sources.lag import JUMP_S, Lag
 from stream_service.sources.on_demand import Due, OnDemandDecoder
 from stream_service.sources.opening import STALLED
+from stream_service.sources.parts import WHOLE, Part
+from stream_service.sources.seeking import seek
 from stream_service.sources.timeline import Timeline
 from stream_service.sources.video import decoder_options, stated_aspect, video_image
 
@@ -33,7 +35,7 @@ _UNDECODABLE = "its video cannot be decoded: check the camera's codec, and that 
 class Playback:
     """Iterates over one container. Without `live`, a recording is read on request and nothing is dropped.
 
-    While `wants_packets()` is true, each frame carries its packets.
+    While `wants_packets()` is true, each frame carries its packets. Only a recording takes a `part`.
     """
 
     def __init__(
@@ -44,6 +46,7 @@ class Playback:
         stop: threading.Event,
         live: bool,
         wants_packets: Callable[[], bool],
+        part: Part = WHOLE,
     ) -> None:
         name, stream = container.format.name, _video_stream(container, source, limits)
         stream.codec_context.options = decoder_options(limits)
@@ -74,9 +77,27 @@ class Playback:
         self._is_whole = False  # the decoder has every frame that the next packet refers to
         self._is_skipping = False
         self._bad_packets = 0  # since the last frame
+        self._part = part
+        self._sought_s = Fraction(0)  # the time of the keyframe that it has sought
+        self._is_before_part = part.start > 0
 
     def __iter__(self) -> Iterator[Frame | Status]:
-        return self._recorded() if self._can_wait else self._live()
+        items = self._recorded() if self._can_wait else self._live()
+        return items if self._part == WHOLE else self._within_part(items)
+
+    def _within_part(self, items: Iterator[Frame | Status]) -> Iterator[Frame | Status]:
+        for item in items:
+            if isinstance(item, Status) or self._part.holds(item.pts or 0.0):
+                self._is_before_part &= isinstance(item, Status)
+                yield item
+            elif (item.pts or 0.0) >= self._part.start:
+                return
+
+    def _sought_packets(self) -> Iterator["av.Packet[Any]"]:
+        """Returns the packets from shortly before the part. Earlier frames are counted by the rate."""
+        packets, self._sought_s = seek(self._container, self._stream, self._packets, self._part.start)
+        self.count = round(self._sought_s / self._timeline.interval)
+        return packets
 
     def images(self) -> Iterator[bytes]:
         """Yields the packets of a source that `has_whole_images`."""
@@ -108,13 +129,13 @@ class Playback:
                 yield None
 
     def _recorded(self) -> Iterator[Frame]:
-        for packet in self._packets():
+        for packet in self._sought_packets():
             yield from self._decode(packet) or []
 
     def _live(self) -> Iterator[Frame | Status]:
         """Yields frames, and a status whenever the reason why none comes has changed."""
         framed_at, has_framed, status = time.monotonic(), False, None
-        for number, packet in enumerate(self._packets()):
+        for number, packet in enumerate(self._sought_packets()):
             if frames := self._take(packet, number):
                 yield from frames
                 framed_at, has_framed, status, self._bad_packets = time.monotonic(), True, None, 0
@@ -180,7 +201,7 @@ class Playback:
     def _is_late(self, packet: "av.Packet[Any]", number: int) -> bool:
         """Returns whether to drop the packet in order to catch up. It waits for a packet that is early."""
         ticks = packet.pts if packet.dts is None else packet.dts
-        if ticks is None and not self.is_recording:
+        if self._is_before_part or (ticks is None and not self.is_recording):
             return False
         stamp = float(number * self._timeline.interval if ticks is None else ticks * packet.time_base)
         self._lag.observe(stamp, time.monotonic())
@@ -229,6 +250,8 @@ class Playback:
     def _frame(self, image: FrameImage, stamp: Fraction | None) -> Frame:
         self.count += 1
         pts, lag_ms = self._timeline.seconds(stamp), max(self._lag.seconds, 0.0) * 1e3
+        if self._sought_s:  # in fractions, so that it is the very float that a reading from the start gives
+            pts = float(Fraction(pts).limit_denominator(10**6) + self._sought_s)
         index, packets = self.count - 1, self._keeper.take()
         return Frame(
             index=index, image=image, pts=pts, lag_ms=lag_ms, can_wait=self._can_wait, packets=packets

@@ -3,13 +3,14 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from fractions import Fraction
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from engine.request import Pixels
 from stream_service.errors import InputError
@@ -19,6 +20,7 @@ from stream_service.sources.folders import frames_of, image_or_fault, images_in
 from stream_service.sources.frame import Frame, LocalImage, Status
 from stream_service.sources.given import contents
 from stream_service.sources.images import check_size, encoded_image
+from stream_service.sources.parts import WHOLE, Part
 from stream_service.sources.reader import follow, sample
 from stream_service.watching.plan import Plan
 
@@ -58,10 +60,11 @@ class Feed:
 
     def __init__(self, plan: Plan) -> None:
         self.files: list[Path] = []  # of a folder, by frame
+        self.reader = ThreadPoolExecutor(1)  # FFmpeg may crash unless one thread opens, reads and closes
         self._plan = plan
 
-    async def check(self) -> None:
-        """Raises InputError for a bad source, so that no model is loaded for it."""
+    def check(self) -> None:
+        """Raises InputError for a bad source, so that no model is loaded for it. It blocks."""
 
     async def items(self, ask: Ask) -> Items:
         options, first_at = self._plan.options, 0.0
@@ -81,41 +84,56 @@ class Feed:
 
 
 class SourceFeed(Feed):
-    """The frames of a file, a folder, a URL or a local camera, which are read on the thread of `reader`."""
+    """The frames of a file, a folder, a URL or a local camera."""
 
-    def __init__(self, plan: Plan, source: Source, reader: ThreadPoolExecutor) -> None:
+    def __init__(self, plan: Plan, source: Source) -> None:
         super().__init__(plan)
-        self.source, self._reader, self._stop = source, reader, threading.Event()
+        self.source, self._stop = source, threading.Event()
         if source.scheme == "file" and Path(source.location).is_dir():
             if plan.options.live:
                 raise InputError("bad_settings", "--live plays a video, and this is a folder of images")
             self.files = images_in(Path(source.location))
 
-    async def check(self) -> None:
+    def check(self) -> None:
         """The source is opened again for `items`, to start afresh."""
-        is_recording = bool(self.files) or await asyncio.wrap_future(self._reader.submit(self._is_recording))
-        self.can_wait = is_recording and not self._plan.options.live
+        options, is_recording = self._plan.options, self.is_recording()
+        self.can_wait = is_recording and not options.live
+        if options.part != WHOLE and not is_recording:
+            shown = self.source.shown
+            raise InputError("bad_settings", f"--start and --end are for a recording, and {shown} is live")
+        self.check_frames(options.part)
 
-    def _is_recording(self) -> bool:
-        with closing(follow(self.source, self._plan.settings, self._stop, live=False)) as items:
-            return next((item.can_wait for item in items if isinstance(item, Frame)), False)
+    def is_recording(self) -> bool:
+        return bool((first := self._first_frame(WHOLE)) and first.can_wait)
+
+    def check_frames(self, part: Part) -> None:
+        """Raises InputError if this part of a recording has no frame."""
+        if part.start and not ((first := self._first_frame(part)) and first.pts):
+            until = "on" if part.end == WHOLE.end else f"to {part.end:g} s"
+            raise InputError(
+                "bad_settings", f"{self.source.shown} has no frame from {part.start:g} s {until}"
+            )
+
+    def _first_frame(self, part: Part) -> Frame | None:
+        with closing(self._open(part)) as items:
+            return next((item for item in items if isinstance(item, Frame)), None)
+
+    def _open(self, part: Part, **how: Any) -> Generator[Frame | Status, None, None]:
+        if self.files:
+            return frames_of(self.files, self._plan.settings, part)
+        how = {"live": False} | how | ({} if part == WHOLE else {"part": part})
+        return follow(self.source, self._plan.settings, self._stop, **how)
 
     async def items(self, ask: Ask) -> Items:
-        settings, options = self._plan.settings, self._plan.options
+        options = self._plan.options
         keeps_packets = self._plan.has_clips and bool(options.snapshots)
-        items = (
-            frames_of(self.files, settings)
-            if self.files
-            else follow(
-                self.source, settings, self._stop, live=options.live, wants_packets=lambda: keeps_packets
-            )
-        )
+        items = self._open(options.part, live=options.live, wants_packets=lambda: keeps_packets)
         sampled = sample(items, Fraction(self.can_wait) if options.fps is None else options.fps)
         try:
-            while marked := await asyncio.wrap_future(self._reader.submit(next, sampled, None)):
+            while marked := await asyncio.wrap_future(self.reader.submit(next, sampled, None)):
                 yield marked
         finally:
-            self._reader.submit(items.close)
+            self.reader.submit(items.close)
 
     def stop(self) -> None:
         self._stop.set()

@@ -4,7 +4,6 @@ import asyncio
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -36,8 +35,8 @@ class Run:
     def __init__(self, plan: Plan, inform: Callable[[str], None]) -> None:
         spec, out = plan.spec, plan.options.out
         self._plan, self._inform = plan, inform
-        self._reader = ThreadPoolExecutor(1)  # FFmpeg may crash unless one thread opens, reads and closes
-        self._feed = SourceFeed(plan, spec.origin, self._reader) if spec.origin else Feed(plan)
+        self._feed = SourceFeed(plan, spec.origin) if spec.origin else Feed(plan)
+        self._reader = self._feed.reader
         self._output = Output(plan, self._feed, inform)
         self._recorder = Recorder(out, self._feed.source, spec.queries, spec.rotate) if out else None
         self._latest: tuple[dict[str, ResultEvent], dict[str, TracksEvent]] = ({}, {})
@@ -58,7 +57,7 @@ class Run:
     async def _run(self) -> None:
         with self._reader, ExitStack() as closings:
             try:
-                await self._feed.check()
+                await asyncio.wrap_future(self._reader.submit(self._feed.check))
                 if snapshots := self._plan.options.snapshots:
                     snapshots.mkdir(parents=True, exist_ok=True)
                 elif self._plan.has_clips:

@@ -1,10 +1,11 @@
+import asyncio
 from contextlib import suppress
 
 import cv2
 import pytest
 from PIL import Image
 
-from stream_service.client import Client, ClientError, ResultEvent
+from stream_service.client import AsyncClient, Client, ClientError, ResultEvent
 from tests.support.network import free_port
 from tests.support.pictures import QUARTERS, encode, looks_like
 from tests.support.waiting import PATIENCE_S, wait_for
@@ -128,3 +129,37 @@ def test_what_is_no_frame_is_named_and_takes_no_number(server):
             with pytest.raises(ClientError, match=cause):
                 client.push(frame)
         assert client.push(QUARTERS) == 0
+
+
+async def test_the_async_client_asks_in_turn_and_reads_on_after_an_error_or_a_timeout(server):
+    async with AsyncClient(server.url, "async", [YES_NO]) as client:
+        answers = await asyncio.gather(
+            *(client.ask(QUARTERS[..., ::-1], PATIENCE_S, bgr=True) for _ in "abc")
+        )
+        assert [each["yes_no"]["frame"] for each in answers] == [0, 1, 2]
+        assert looks_like(server.snapshot("async"), QUARTERS)
+        with pytest.raises(TimeoutError):
+            await anext(client.results(0.05))
+        results = client.results(PATIENCE_S)
+        await client.push(b"text")
+        with pytest.raises(ClientError, match="not an image"):
+            await anext(results)
+        assert await client.push(QUARTERS) == (await anext(results))["frame"] == 4
+        server.http.delete("/v1/streams/async")
+        assert [event async for event in client][-1]["state"] == "ended"
+        with pytest.raises(ClientError, match="closed"):
+            await client.push(QUARTERS)
+    with pytest.raises(ClientError, match="cannot connect"):
+        await AsyncClient(f"http://127.0.0.1:{free_port()}", "a")
+
+
+async def test_without_create_an_unknown_stream_is_refused(server):
+    with pytest.raises(ClientError, match="there is no stream 'dor'") as refusal:
+        Client(server.url, "dor", [YES_NO], create=False)
+    assert refusal.value.code == "not_found"
+    with pytest.raises(ClientError, match="there is no stream 'dor'"):
+        await AsyncClient(server.url, "dor", create=False)
+    with server.put("door"), Client(server.url, "door", create=False) as client:
+        assert next(client.events(PATIENCE_S))["type"] == "status"
+        async with AsyncClient(server.url, "door", create=False) as other:
+            assert "q" in await other.ask(QUARTERS, PATIENCE_S)
