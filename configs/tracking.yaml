@@ -6,6 +6,12 @@
   line: [[0.5, 1], [0.5, 0]]  # drawn upwards, so rightwards is `in`
   alert: {crossing: in}
 
+- id: lingering
+  kind: detect
+  prompt: person
+  zone: [[0.3, 0.3], [1, 0.3], [1, 1], [0.3, 1]]
+  alert: {dwell_s: 10}  # one alert for each person; `--visits visits.csv` lists how long all stayed
+
 - id: shirt
   kind: choice
   each: people  # the model sees one person at a time

@@ -31,6 +31,7 @@ from stream_service.events import (
     StatusEvent,
     TokenEvent,
     TracksEvent,
+    VisitEvent,
 )
 from stream_service.events import StreamEvent as Event
 from stream_service.sources.given import GivenFrame
@@ -47,6 +48,7 @@ __all__ = [
     "StatusEvent",
     "TokenEvent",
     "TracksEvent",
+    "VisitEvent",
 ]
 
 

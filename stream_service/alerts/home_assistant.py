@@ -236,7 +236,7 @@ class HomeAssistant(Listener):
 def _is_clear(query: Query, result: ResultEvent) -> bool:
     """Returns whether a result shows that no alert is about to start."""
     rule = query.alert
-    if not rule or rule.crossing or rule.verify or result["finish"] == "skipped":
+    if not rule or rule.judges_tracks or rule.verify or result["finish"] == "skipped":
         return True
     if query.each:
         return not any(rule.is_met(result | answer) for answer in result["value"])

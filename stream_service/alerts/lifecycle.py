@@ -69,7 +69,7 @@ class Subject(NamedTuple):
     """What an alert is about. Each subject has at most one alert that is not over."""
 
     query: str
-    track: int | None = None  # for a query with `each`, or a crossing
+    track: int | None = None  # for a query with `each`, a crossing or `dwell_s`
 
     @classmethod
     def of(cls, alert: AlertEvent) -> "Subject":
@@ -188,6 +188,8 @@ class Alert:
         """Starts the alert. `first_moment` is when its rule was first met, or its verifier last said no."""
         context, stream, rule, frame = self._context, self._stream, self._rule, sight.received.frame
         self.state, self.event, self._last_sight = AlertState.BEGUN, _start_event(sight), sight.seen
+        if rule.dwell_s:
+            self.event["dwell_s"] = rule.dwell_s
         self._asked_at = self._confirmed_at = frame.moment
         self._gap.answered_at = sight.seen["time"]
         self.update_gap()  # the answer may have come after its stream went dark
@@ -277,7 +279,8 @@ class Alert:
         if self.state is AlertState.MET:
             return None if query is self._query else self.forget()
         is_inherited, has_object = isinstance(self._last_sight, str), "object" in self.event
-        is_alike = query and query.alert and not query.alert.crossing and has_object == bool(query.each)
+        rule = query.alert if query else None
+        is_alike = query and rule and not rule.crossing and has_object == bool(query.each or rule.dwell_s)
         # Tracks end with their run, and so do their alerts.
         if not (is_alike and has_wording(query, self.event)) or (has_object and is_inherited):
             return self.end(self._last_sight if is_inherited and self._gap.since else now_as_text())

@@ -61,6 +61,8 @@ def _finding(alert: AlertEvent) -> str:
     prompt, value = _line(alert["prompt"] or ""), alert["value"]
     if "direction" in alert:
         return f"{prompt}: crossed the line ({alert['direction']})"
+    if "dwell_s" in alert:
+        return f"{prompt}: has stayed for {alert['dwell_s']:g} s"
     if alert["kind"] in ("detect", "point"):
         return f"{prompt}: {len(value or ())} found"
     if isinstance(value, bool):

@@ -8,6 +8,7 @@ from stream_service.alerts.questions import Questioner
 from stream_service.alerts.sink import AlertSink
 from stream_service.events import ErrorEvent, OpenAlert, StatusEvent
 from stream_service.limits import Limits
+from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
 from stream_service.scheduling.calls import Call
 from stream_service.storage.alerts import PendingAlert
@@ -79,7 +80,7 @@ class AlertMonitor(LocalListener):
 
     def on_answer(self, answer: LocalResult) -> None:
         stream, query, received, event, _, is_glimpse = answer
-        if not (rule := query.alert) or rule.crossing:
+        if not (rule := query.alert) or rule.judges_tracks:
             return
         if not query.each:
             self._judge(
@@ -102,6 +103,8 @@ class AlertMonitor(LocalListener):
         for query in self._queries.get(stream.id, {}).values():
             if query.id == sighting.query.id and query.alert and query.alert.crossing:
                 self._announce_crossings(sighting, query, query.alert.crossing)
+            elif query.id == sighting.query.id and query.alert and query.alert.dwell_s:
+                self._judge_stays(sighting, query, query.alert)
             elif query.each == sighting.query.id:
                 unseen = events.observation(stream.id, query, received.frame, None, None)
                 for alert in self._alerts(stream.id, query.id):
@@ -129,6 +132,18 @@ class AlertMonitor(LocalListener):
             Alert(self._context, stream, subject, self._queries[stream.id][subject.query]).judge(
                 sight, is_met
             )
+
+    def _judge_stays(self, sighting: Sighting, query: Query, rule: Rule) -> None:
+        """Gives each object that has stayed for `dwell_s` one alert, which ends with its visit."""
+        stream, received = sighting.stream, sighting.received
+        alerts = {alert.subject.track: alert for alert in self._alerts(stream.id, query.id)}
+        for track in alerts.keys() - sighting.visiting:
+            alerts[track].clear(events.observation(stream.id, query, received.frame, None, None))
+        for box in (box for box in sighting.event["value"] if box["id"] in sighting.visiting):
+            if box["id"] in alerts or box["dwell_s"] >= rule.dwell_s:
+                seen = events.observation(stream.id, query, received.frame, [box], None)
+                is_met = box["id"] in alerts or rule.is_met(seen)
+                self._judge(stream, Subject(query.id, box["id"]), Sight(received, seen, box), is_met)
 
     def _announce_crossings(self, sighting: Sighting, query: Query, wanted: str) -> None:
         """Gives each crossing an alert that ends as it begins."""

@@ -2,23 +2,29 @@
 
 import hmac
 import re
+from dataclasses import replace
+from datetime import tzinfo
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import Field
 from starlette.requests import HTTPConnection
 
+from stream_service.api.downloads import Download, paged_csv, parameters
 from stream_service.app.front import Front
 from stream_service.errors import InputError
 from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import AlertSearch
-from stream_service.validation import Document, Id, Integer, Time, validate
+from stream_service.storage.history import AlertSearch, Cursor, ListedAlert
+from stream_service.storage.results.sheets import ALERT_COLUMNS, alert_row
+from stream_service.validation import Document, Id, Integer, Time
 
 _SIGNED_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/(snapshot\.jpg|clip)")
 
 
 class Filters(Document):
-    """The parameters of `GET /v1/alerts`."""
+    """The parameters that choose alerts."""
 
     stream: Id | None = None
     query: Id | None = None
@@ -44,6 +50,12 @@ class Filters(Document):
         )
 
 
+class _Listing(Filters, Download):
+    """The parameters of `GET /v1/alerts`."""
+
+    limit: Integer = Field(default=50, ge=1)
+
+
 def is_signed_link(connection: HTTPConnection, store: AlertStore) -> bool:
     if not (path := _SIGNED_PATH.fullmatch(connection.scope["path"])):
         return False
@@ -51,14 +63,25 @@ def is_signed_link(connection: HTTPConnection, store: AlertStore) -> bool:
     return hmac.compare_digest(given.encode(), store.signature(path[1], path[2]).encode())
 
 
-def alert_routes(front: Front) -> APIRouter:
+def alert_routes(front: Front, zone: tzinfo | None = None) -> APIRouter:
+    """`zone` is that of a spreadsheet whose request names none. None is the machine's."""
     router, store = APIRouter(prefix="/v1/alerts"), front.alerts
 
     @router.get("")
-    async def list_alerts(request: Request) -> dict[str, Any]:
-        given = {name: value for name, value in request.query_params.items() if value}
-        alerts, end = await store.find(validate(Filters, given, "bad_request").to_search())
-        return {"alerts": alerts, "next": end and f"{end[0]!r}_{end[1]}"}
+    async def list_alerts(request: Request) -> Response:
+        asked = parameters(_Listing, request)
+        asked.check_page(asked.limit, 500)
+        search = asked.to_search()
+        if asked.format == "json":
+            alerts, end = await store.find(search)
+            return JSONResponse({"alerts": alerts, "next": end and f"{end[0]!r}_{end[1]}"})
+
+        async def find(after: Cursor | None, limit: int) -> tuple[list[ListedAlert], Cursor | None]:
+            return await store.find(replace(search, after=after or search.after, limit=limit))
+
+        limit = asked.limit if "limit" in asked.model_fields_set else None
+        to_row, names = partial(alert_row, zone=asked.timezone or zone), (asked.stream, asked.query, "alerts")
+        return await paged_csv(asked.sheet(ALERT_COLUMNS), find, to_row, limit, names)
 
     @router.get("/streams")
     async def list_streams_with_alerts() -> dict[str, Any]:

@@ -106,6 +106,6 @@ async def _send_events(socket: WebSocket, connection: SocketHandle) -> None:
         await socket.send({"type": "websocket.send", "text": _to_json(event)})
     if connection.events.has_overflowed:
         return await socket.close(
-            _TRY_AGAIN_LATER, "too many alerts or crossings were left unread: see /v1/alerts"
+            _TRY_AGAIN_LATER, "too many alerts, crossings or visits were left unread: see /v1/alerts"
         )
     return await socket.close()

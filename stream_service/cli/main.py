@@ -143,6 +143,9 @@ def watch(
     csv: Annotated[
         Path | None, Option(metavar="FILE", dir_okay=False, help="Also write the results as CSV.")
     ] = None,
+    visits: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Also write each object's visit as CSV.")
+    ] = None,
 ) -> int:
     """Answer queries on one source, as JSON Lines."""
     from stream_service.cli.watch import print_events
@@ -173,6 +176,7 @@ def watch(
         out=out,
         snapshots=snapshots,
         csv=csv,
+        visits=visits,
     )
 
 

@@ -21,7 +21,8 @@ from stream_service.tasks import SilenceTimer, first_to_end
 log = logging.getLogger(__name__)
 
 _SILENT_S = 10.0
-_RELAYED = ("result", "change", "crossing", "status", "error")  # not alerts, which the front announces itself
+# Not alerts, which the front announces itself.
+_RELAYED = ("result", "change", "crossing", "visit", "status", "error")
 
 
 class ReplicaLink:

@@ -70,6 +70,12 @@ class Rule(Document):
     verify: Verify | None = None
     clip: Clip | None = None
     crossing: Literal["in", "out", "any"] | None = None  # if set, crossings start alerts, and results do not
+    dwell_s: Number | None = Field(default=None, gt=0, le=_YEAR_S)  # or each object that stays this long
+
+    @property
+    def judges_tracks(self) -> bool:
+        """Whether tracks start its alerts, in place of results."""
+        return bool(self.crossing or self.dwell_s)
 
     @model_validator(mode="before")
     @classmethod
@@ -105,13 +111,19 @@ class Rule(Document):
     def _check_crossing(self) -> Self:
         if self.crossing and self.for_s:
             raise ValueError("a crossing takes no time, so its rule takes no for_s")
-        if self.crossing and (self.min_count > 1 or str(self.equals).lower() in ("false", "no", "off", "0")):
-            raise ValueError("each crossing is an alert, so its rule takes neither equals nor min_count")
+        if self.dwell_s and (self.crossing or self.for_s):
+            raise ValueError("dwell_s times each object's stay, so its rule takes neither for_s nor crossing")
+        is_absence = str(self.equals).lower() in ("false", "no", "off", "0")
+        if self.judges_tracks and (self.min_count > 1 or is_absence):
+            each = "crossing" if self.crossing else "object that stays for dwell_s"
+            raise ValueError(f"each {each} is an alert, so its rule takes neither equals nor min_count")
         return self
 
     def for_kind(self, kind: str, choices: list[str] | None) -> Self:
         """Returns the rule with `equals` in this kind's type, since YAML gives text. Raises ValueError."""
         equals = self.equals
+        if self.dwell_s and kind != "detect":
+            raise ValueError(f"dwell_s is for the kind 'detect'; for {kind!r}, use for_s")
         if kind in ("yes_no", "detect", "point"):
             try:
                 equals = TypeAdapter(bool).validate_python(equals)

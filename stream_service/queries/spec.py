@@ -75,7 +75,7 @@ class Query(Document):
     @property
     def keeps_image(self) -> bool:
         """Whether a frame must stay readable after its result, for an alert's image or as an example."""
-        return bool(self.taught_values) or (self.alert is not None and not self.alert.crossing)
+        return bool(self.taught_values) or (self.alert is not None and not self.alert.judges_tracks)
 
     @property
     def written(self) -> dict[str, Any]:
@@ -157,6 +157,8 @@ class Query(Document):
             raise ValueError("an example is one image, so a query with frames takes none")
         if self.line and self.track is False:
             raise ValueError("a line needs tracking: remove `track: false`")
+        if self.alert and self.alert.dwell_s and self.track is False:
+            raise ValueError("dwell_s needs tracking: remove `track: false`")
         if self.alert and self.alert.crossing and not self.line:
             raise ValueError("a rule with crossing needs a line on its query")
         return self
@@ -197,7 +199,8 @@ class Query(Document):
 
 def tracked_ids(queries: Sequence[Query]) -> set[str]:
     """Returns the ids of the queries whose objects are tracked."""
-    return {q.id for q in queries if q.track or q.line} | {q.each for q in queries if q.each}
+    own = {q.id for q in queries if q.track or q.line or (q.alert and q.alert.dwell_s)}
+    return own | {q.each for q in queries if q.each}
 
 
 def check_links(queries: Sequence[Query]) -> None:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from engine import EngineConfig, Result
 from engine.process.parent import EngineProcess
 from stream_service.errors import InputError
+from stream_service.events import StatusEvent
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.answers import to_branch
 from stream_service.queries.refusals import check_wording
@@ -48,6 +49,7 @@ class Scheduler:
         self._streams: dict[Stream, StreamSchedule] = {}
         self._open_calls = self._restarts = 0
         self._has_loaded = asyncio.Event()
+        listeners.subscribe("status", self._on_status)
         self._on_model_change()
 
     def check(self, stream_id: str, queries: Sequence[Query]) -> None:
@@ -92,9 +94,12 @@ class Scheduler:
         if schedule := self._streams.get(stream):
             schedule.want_tokens()
 
-    async def wait_until_loaded(self) -> None:
-        """Waits for the default model's first load."""
+    async def wait_until_loaded(self, stream: Stream) -> None:
+        """Waits for the default model's first load, and for the detector if the stream needs it."""
         await self._has_loaded.wait()
+        if any(self._lane_of(query).name == DETECTOR for query in stream.config.queries):
+            with suppress(InputError):  # its queries report that
+                await self._lanes[DETECTOR].loaded()
 
     async def wait_until_answered(self, stream: Stream) -> None:
         """Waits until every query that wants the stream's newest frame has answered it."""
@@ -157,6 +162,11 @@ class Scheduler:
             missing.failure = f"the settings have no model {name!r}: add it to `models`, or use another"
             self._lanes[name] = Lane(missing, self._on_model_change, name)
         return self._lanes[name]
+
+    def _on_status(self, event: StatusEvent) -> None:
+        for stream, schedule in self._streams.items() if event["state"] != "live" else ():
+            if stream.id == event["stream"]:
+                schedule.end_visits()
 
     def _share_cores(self) -> None:
         """Halves the threads of models that compute on the CPU at once, so that they do not compete."""

@@ -80,6 +80,9 @@ class StreamSchedule:
         for dispatcher in self._dispatchers.values():
             dispatcher.want_tokens()
 
+    def end_visits(self) -> None:
+        self._tracking.end_visits()
+
     async def wait_until_answered(self) -> None:
         while self._tracking.is_busy or any(dispatcher.is_busy for dispatcher in self._dispatchers.values()):
             self._progressed.clear()

@@ -69,7 +69,7 @@ class Feeds:
 
     async def _follow(self, stream: Stream, source: Source) -> None:
         if source.scheme == "file":  # a short file would be over before it could be answered
-            await self._scheduler.wait_until_loaded()
+            await self._scheduler.wait_until_loaded(stream)
         await self._ingest.follow(source, partial(self._deliver, stream), stream.tap)
 
     async def _receive_peer(self, stream: Stream, offer: str, answer: asyncio.Future[str]) -> InputError:

@@ -8,7 +8,7 @@ from stream_service.events import StreamEvent
 
 MAX_WAITING = 4096
 MAX_WAIT_S = 2.0
-_NEVER_DROPPED = ("alert", "crossing")
+_NEVER_DROPPED = ("alert", "crossing", "visit")
 
 
 class Outbox:
@@ -46,7 +46,7 @@ class Outbox:
         self._changed.set()
 
     def _keep_newest(self) -> None:
-        """Drops every token, and every event that a newer one replaces. Alerts and crossings stay."""
+        """Drops every token, and every event that a newer one replaces. `_NEVER_DROPPED` stay."""
         newest: dict[tuple[str, object, object], StreamEvent] = {}
         for event in self._events:
             if event["type"] == "token":
@@ -55,8 +55,8 @@ class Outbox:
             subject: tuple[str, object, object]
             if event["type"] == "alert":
                 subject = ("alert", event["id"], event["state"])
-            elif event["type"] == "crossing":
-                subject = ("crossing", id(event), "")
+            elif event["type"] in _NEVER_DROPPED:
+                subject = (event["type"], id(event), "")
             else:
                 self._cut_answers.pop(str(event.get("query", "")), None)
                 subject = (event["type"], event.get("query", ""), event.get("code", ""))
@@ -66,7 +66,7 @@ class Outbox:
         for subject in [subject for subject in newest if subject[0] not in _NEVER_DROPPED][: max(spare, 0)]:
             del newest[subject]
         self._events = deque(newest.values())
-        if len(newest) > MAX_WAITING // 2:  # too many alerts or crossings: closing tells the consumer so
+        if len(newest) > MAX_WAITING // 2:  # too many that must stay: closing tells the consumer so
             self.has_overflowed = self._closed = True
 
     def close(self) -> None:

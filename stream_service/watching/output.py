@@ -5,11 +5,15 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from copy import deepcopy
+from datetime import tzinfo
 from typing import Any, cast
 
 from stream_service.errors import Code, InputError
 from stream_service.events import ResultEvent, StreamEvent
 from stream_service.sources.frame import Frame
+from stream_service.storage.results.csv_format import CsvFormat
+from stream_service.storage.results.sheets import VISIT_COLUMNS, video_time, visit_row
+from stream_service.streams.changes import count_of
 from stream_service.streams.outbox import Outbox
 from stream_service.watching.feeds import Feed, FrameRequest
 from stream_service.watching.plan import Plan
@@ -29,17 +33,27 @@ class QueryFailed(InputError):
 class Output:
     """Takes a stream's events. A bad frame is counted and skipped, and a failed query raises QueryFailed."""
 
-    def __init__(self, plan: Plan, feed: Feed, inform: Callable[[str], None]) -> None:
+    def __init__(
+        self, plan: Plan, feed: Feed, inform: Callable[[str], None], zone: tzinfo | None = None
+    ) -> None:
         self.queue: asyncio.Queue[Event | FrameRequest | None] = asyncio.Queue()
         self._plan, self._feed, self._inform = plan, feed, inform
         self._spans = Spans(plan.spec.queries) if plan.options.spans else None
         self._table: Table | None = None
+        self._visits: Table | None = None
+        self._zone = zone  # of the visits' times; None is the machine's
         self._results = self._bad_frames = 0
         self._reported_at = 0.0
 
     def open_files(self, closings: ExitStack) -> None:
         if csv := self._plan.options.csv:
-            self._table = Table(closings.enter_context(csv.open("wb")), self._plan.spec.queries)
+            self._table = Table(closings.enter_context(csv.open("wb")), CsvFormat())
+        if visits := self._plan.options.visits:
+            self._visits = Table(closings.enter_context(visits.open("wb")), CsvFormat(VISIT_COLUMNS, "comma"))
+
+    @property
+    def _is_recording(self) -> bool:
+        return self._feed.can_wait and not self._plan.options.live
 
     def note(self, frame: Frame) -> None:
         if self._spans:
@@ -57,7 +71,7 @@ class Output:
             if not self._feed.can_wait:
                 await self.wait_for_caller()
         if events.has_overflowed:
-            raise InputError("busy", "too many alerts or crossings were left unread")
+            raise InputError("busy", "too many alerts, crossings or visits were left unread")
         self._end_spans()
         self._inform(f"Results: {self._results}")
         if self._bad_frames:
@@ -79,11 +93,15 @@ class Output:
             self._put(self._spans.add(event) if self._spans else [{**event, **named}])
         elif not (self._spans and event["type"] == "tracks"):
             self._put([{**event, **named}])
+        if event["type"] == "visit" and self._visits:
+            self._visits.add(visit_row(event, self._zone, is_recording=self._is_recording))
 
     def _record(self, result: ResultEvent, file: str | None) -> None:
         self._results += 1
         if self._table:
-            self._table.add(result)
+            query = next(query for query in self._plan.spec.queries if query.id == result["query"])
+            time_text = video_time(result["pts"] or 0) if self._is_recording and not file else result["time"]
+            self._table.add({**result, "time": time_text, "count": count_of(query, result["value"])})
         if result["pts"] and time.monotonic() - self._reported_at > _PROGRESS_EVERY_S:
             self._inform(f"At {file}" if file else f"At {result['pts']:.1f} s of the video")
             self._reported_at = time.monotonic()

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import PlainValidator
 
 from stream_service.errors import InputError
+from stream_service.queries.spec import tracked_ids
 from stream_service.queries.stream_spec import StreamSpec, parse_stream
 from stream_service.settings.load import load_queries, load_settings
 from stream_service.settings.model import Settings
@@ -42,6 +43,7 @@ class Options(Document):
     out: Path | None = None
     snapshots: Path | None = None
     csv: Path | None = None
+    visits: Path | None = None
 
     @property
     def part(self) -> Part:
@@ -63,9 +65,13 @@ class Plan:
             raise InputError("bad_settings", "--end must be later than --start")
         if options.part != WHOLE and not source:
             raise InputError("bad_settings", "start and end are for a recording: slice an iterable yourself")
-        others = (source and Path(source.location).resolve(), options.out and options.out.resolve())
-        if (csv := options.csv) and csv.resolve() in others:
-            raise InputError("bad_settings", f"--csv would overwrite {csv}, which is the source or --out")
+        taken = {Path(source.location).resolve(): "the source"} if source else {}
+        taken |= {options.out.resolve(): "--out"} if options.out else {}
+        for flag, file in (("--csv", options.csv), ("--visits", options.visits)):
+            if file and (other := taken.setdefault(file.resolve(), flag)) != flag:
+                raise InputError("bad_settings", f"{flag} would overwrite {file}, which is {other}")
+        if options.visits and not tracked_ids(self.spec.queries):
+            raise InputError("bad_query", "--visits needs objects to track: add --detect NAME")
 
     @property
     def has_clips(self) -> bool:
@@ -88,7 +94,16 @@ def make_plan(source: object, queries: object, config: Any, keywords: Mapping[st
     else:
         kinds = f"a path, a URL, '{CAMERA_PREFIX}0' or an iterable of frames"
         raise InputError("bad_source", f"a source is {kinds}, not {type(source).__name__}")
-    return Plan(settings, parse_stream(stream, settings, from_file=True), options, frames)
+    spec = parse_stream(stream, settings, from_file=True)
+    if options.visits and not tracked_ids(spec.queries):
+        tracked = [
+            query.model_copy(update={"track": True})
+            if (query.kind, query.track) == ("detect", None)
+            else query
+            for query in spec.queries
+        ]
+        spec = spec.model_copy(update={"queries": tracked})
+    return Plan(settings, spec, options, frames)
 
 
 def _sorted(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -96,15 +96,23 @@ class Run:
     async def _answer(self, streams: StreamManager) -> None:
         streams.put(STREAM, self._plan.spec.with_source(None))
         with streams.connect(STREAM, tracks=True) as connection:
+
+            def finish(_: object) -> None:
+                self._latest = _latest(streams)
+                streams.close()  # which ends the open visits
+                connection.events.close()
+
             playing = asyncio.create_task(self._play(connection, streams))
-            playing.add_done_callback(lambda _: connection.events.close())
+            playing.add_done_callback(finish)
             try:
                 await self._output.take_all(connection.events)
                 await playing
             finally:
                 playing.cancel()
                 await asyncio.gather(playing, return_exceptions=True)
-                self._latest = _latest(streams)
+                for event in connection.events.take_all():  # a run that is cut short still writes its visits
+                    if event["type"] == "visit":
+                        self._output.take(event)
 
     async def _play(self, connection: Connection, streams: StreamManager) -> None:
         trouble = None

@@ -1,23 +1,20 @@
-"""The file of `watch --csv`."""
+"""The files of `watch --csv` and `--visits`."""
 
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
-from stream_service.events import ResultEvent
-from stream_service.queries.spec import Query
-from stream_service.storage.results.csv_format import HEADER, to_csv
-from stream_service.streams.changes import count_of
+from stream_service.storage.results.csv_format import CsvFormat
 
 
 class Table:
-    """Has a row for each result. Each is written at once, so that a kill loses none."""
+    """A CSV file. Each row is written at once, so that a kill loses none."""
 
-    def __init__(self, file: BinaryIO, queries: Sequence[Query]) -> None:
-        self._file, self._queries = file, {query.id: query for query in queries}
-        self._write(HEADER)
+    def __init__(self, file: BinaryIO, form: CsvFormat) -> None:
+        self._file, self._form = file, form
+        self._write(form.header)
 
-    def add(self, result: ResultEvent) -> None:
-        self._write(to_csv([{**result, "count": count_of(self._queries[result["query"]], result["value"])}]))
+    def add(self, row: Mapping[str, Any]) -> None:
+        self._write(self._form.lines([row]))
 
     def _write(self, line: bytes) -> None:
         self._file.write(line)

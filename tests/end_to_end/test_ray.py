@@ -182,6 +182,11 @@ def test_tracks_and_counts_come_from_a_replica_and_outlive_it(fake_server, clust
         crossings = (event for event in client.events(PATIENCE_S) if event["type"] == "crossing")
         assert counts["in"] > 0 and any(event["counts"] == counts for event in crossings)
         assert any(event["type"] == "tracks" for event in client.events(PATIENCE_S))
+        server.http.put(
+            "/v1/streams/gate/queries/q", json=query | {"crop": {"x_min": 0.1}}
+        )  # ends the tracks
+        visit = next(event for event in client.events(PATIENCE_S) if event["type"] == "visit")
+        assert server.http.get("/v1/streams/gate/visits").json()["visits"] == [visit]
 
         for actor in map(replica_on, cluster[1:]):
             kill_tree(actor)

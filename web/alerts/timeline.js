@@ -70,6 +70,7 @@ export class Timeline {
     const since = new Date(day ? `${day}T00:00` : NaN);
     const until = new Date(new Date(since).setDate(since.getDate() + 1));
     this.#history = new AlertHistory({ search: search.trim(), stream, query, rejected: rejected === "true" || "", since: since.toJSON() ?? "", until: until.toJSON() ?? "" });
+    element("alerts-csv").href = this.#history.csvLink;
     this.#past.close();
     this.#refresh();
   }

@@ -49,6 +49,7 @@ export const countsText = (counts) => `in ${counts.in}, out ${counts.out}`;
 export function answerText(result, { each } = {}) {
   if (result.finish === "skipped") return "Not asked while its condition is not met";
   if (result.direction) return `#${result.object.id} crossed the line: ${result.direction}`;
+  if (result.dwell_s) return `#${result.object.id} has stayed for ${duration(1000 * result.dwell_s)}`;
   if (result.object) return `#${result.object.id}: ${valueText(result)}`;
   if (!each) return valueText(result);
   return result.value.map((found) => `#${found.id}: ${found.frame === null ? "…" : objectAnswerText(result, found)}`).join(", ") || "Nothing to ask about";

@@ -16,7 +16,7 @@ const KINDS_OF = {
   span_s: TEXT_KINDS,
   each: TEXT_KINDS,
   zone: ["detect", "point"],
-  ...Object.fromEntries(["track", "line", "anchor", "crossing"].map((name) => [name, ["detect"]])),
+  ...Object.fromEntries(["track", "line", "anchor", "crossing", "dwell_s"].map((name) => [name, ["detect"]])),
 };
 const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
 const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0 };
@@ -32,7 +32,8 @@ const SWITCH_OF = {
 };
 const EDGES = { x_min: 0, y_min: 0, x_max: 1, y_max: 1 };
 const FIELD_OF_PARAM = { prompt: "question", min_probability: "threshold", alert: "equals", crop: "x_min", when: "condition" };
-const NOT_WITH_CROSSING = ["when", "min_count", "for_s", "clear_s", "gap_s"];
+const NOT_WITH_CROSSING = ["when", "min_count", "for_s", "clear_s", "gap_s", "dwell_s"];
+const NOT_WITH_DWELL = ["when", "min_count", "for_s"];
 const NEVER = "never";
 
 export const NEW_RULE = { gap_s: 60 };
@@ -51,9 +52,12 @@ export function applies(fields, name) {
   const hasLine = takes(fields.kind, "line") && fields.line.trim() !== "";
   if (name in SWITCH_OF) return Boolean(fields[SWITCH_OF[name]]);
   if (name === "crossing") return hasLine;
-  if (name === "track") return takes(fields.kind, name) && !hasLine; // a line implies it
+  if (name === "track") return takes(fields.kind, name) && !hasLine && !dwells(fields); // those imply it
+  if (NOT_WITH_DWELL.includes(name) && dwells(fields)) return false;
   return takes(fields.kind, name) && !(hasLine && fields.crossing && NOT_WITH_CROSSING.includes(name));
 }
+
+const dwells = (fields) => fields.alert && applies(fields, "dwell_s") && !/^[\s0.,]*$/.test(fields.dwell_s); // 0 is off
 
 export const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
@@ -168,6 +172,7 @@ function ruleFields(rule) {
     verify_prompt: rule.verify?.prompt ?? "",
     clip: Boolean(rule.clip),
     crossing: rule.crossing ?? "",
+    dwell_s: String(rule.dwell_s ?? ""),
     gap_s: rule.gap_s === null ? NEVER : String(rule.gap_s ?? ""),
     ...numberFields(rule, RULE_DEFAULTS),
     ...numberFields(rule.clip ?? {}, CLIP_DEFAULTS),
@@ -186,7 +191,8 @@ function toNumbers(fields, defaults) {
 function toRule(fields, former) {
   const rule = { ...former, describe: fields.describe };
   rule.crossing = (applies(fields, "crossing") && fields.crossing) || undefined;
-  if (takes(fields.kind, "when")) rule.equals = fields.when === "true" || Boolean(rule.crossing);
+  rule.dwell_s = numberIn(fields, "dwell_s") || undefined;
+  if (takes(fields.kind, "when")) rule.equals = fields.when === "true" || Boolean(rule.crossing || rule.dwell_s);
   else if (fields.kind === "json") rule.equals = parsed(fields, "equals", "The alert's value");
   else rule.equals = filled(fields, "equals", "Type the answer that sets the alert off.");
   if (takes(fields.kind, "threshold")) rule.min_probability = Number(fields.threshold);

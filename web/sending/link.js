@@ -43,7 +43,7 @@ export class Link {
 
   /** Whether some query tracks objects. Tracking uses every frame, however slow the models are. */
   get isTracking() {
-    return this.#questions.acceptedQueries.some((query) => query.track || query.line || query.each);
+    return this.#questions.acceptedQueries.some((query) => query.track || query.line || query.each || query.alert?.dwell_s);
   }
 
   /** Whether the frames that are sent may become a clip. */

@@ -1,3 +1,5 @@
+import pytest
+
 from stream_service.streams import outbox as module
 from stream_service.streams.outbox import MAX_WAITING, Outbox
 
@@ -52,11 +54,12 @@ async def test_a_slow_consumer_is_closed_rather_than_lose_an_alert():
     assert len(alerts) <= MAX_WAITING
 
 
-def test_only_the_newest_tracks_wait_and_no_crossing_is_dropped():
+@pytest.mark.parametrize("kind", ["crossing", "visit"])
+def test_only_the_newest_tracks_wait_and_no_crossing_or_visit_is_dropped(kind):
     outbox = Outbox(tokens=False, tracks=True)
     for frame in range(6000):
         outbox.put({"type": "tracks", "query": f"q{frame % 2}", "frame": frame})
-        outbox.put({"type": "crossing" if frame % 100 == 0 else "result", "query": "q0", "frame": frame})
+        outbox.put({"type": kind if frame % 100 == 0 else "result", "query": "q0", "frame": frame})
     events = outbox.take_all()
     assert [event["frame"] for event in events if event["type"] == "tracks"] == [5998, 5999]
-    assert [event["frame"] for event in events if event["type"] == "crossing"] == list(range(0, 6000, 100))
+    assert [event["frame"] for event in events if event["type"] == kind] == list(range(0, 6000, 100))
