@@ -32,6 +32,7 @@ OPEN_TO_VIEWERS = (
     "WS /v1/streams/{id}/preview",
     "GET /v1/streams/{id}/results",
     "GET /v1/streams/{id}/results/summary",
+    "GET /v1/streams/{id}/visits",
     "GET /v1/streams/{id}/queries/{query}/examples",
     "GET /v1/streams/{id}/queries/{query}/examples/{example}",
     "GET /v1/streams/{id}/queries/{query}/frames/{frame}",

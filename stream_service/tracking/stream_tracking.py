@@ -1,22 +1,22 @@
-"""Runs one stream's trackers beside its frames, and publishes their tracks and crossings."""
+"""Runs one stream's trackers beside its frames, and publishes their tracks, crossings and visits."""
 
 import asyncio
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from engine import Result
+from engine import Box, Result
 from stream_service.errors import InputError
 from stream_service.events import CrossingEvent, Direction, TracksEvent
 from stream_service.queries.anchors import with_anchor
 from stream_service.queries.answers import box_fields, box_in_frame, is_reported, most_objects
 from stream_service.queries.spec import Query
 from stream_service.sources.faults import PreparationError
-from stream_service.sources.frame import ImageLost
+from stream_service.sources.frame import Frame, ImageLost
 from stream_service.sources.motion import MotionMeter
 from stream_service.sources.threads import in_thread
 from stream_service.sources.views import Crop, MotionView
@@ -27,6 +27,7 @@ from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 from stream_service.tracking.lines import LineJudge
 from stream_service.tracking.tracker import Tracker
+from stream_service.tracking.visits import Visit, VisitJudge
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class _Tracked:
     tracker: Tracker
     judge: LineJudge | None
     detected_frame: int | None = None
+    visits: VisitJudge = field(default_factory=VisitJudge)
     objects: Objects | None = None
 
     def look(self, received: ReceivedFrame) -> Objects:
@@ -64,6 +66,13 @@ class _Tracked:
         shown = {track: boxes[track] for track in inside[: most_objects(query)]}
         clear = self.tracker.in_good_view() & shown.keys()
         return Objects(received, shown, self.tracker.ids, boxes.keys() - inside, boxes, clear)
+
+    def begin_visits(self, frame: Frame, found: dict[int | None, Box], newest: int) -> None:
+        """Begins the visits of a detection's new objects, whose ids are above `newest`."""
+        inside = [track for track, box in found.items() if is_reported(self.query, box_fields(box))]
+        for track in inside[: most_objects(self.query)]:
+            if track and track > newest:
+                self.visits.begin(track, frame)
 
     def judge_frame(self, received: ReceivedFrame) -> tuple[Objects, list[tuple[int, Direction]]]:
         objects = self.look(received)
@@ -120,9 +129,12 @@ class StreamTracking:
             elif old and (old.query.prompt, old.query.crop) == (query.prompt, query.crop):
                 is_same_line = (old.query.line, old.query.anchor) == (query.line, query.anchor)
                 judge = old.judge if is_same_line else _judge(query)
-                self._tracked[query.id] = _Tracked(query, old.tracker, judge, old.detected_frame)
+                self._tracked[query.id] = _Tracked(query, old.tracker, judge, old.detected_frame, old.visits)
             else:
                 self._tracked[query.id] = self._start(query)
+        for name, old in former.items():
+            if name not in self._tracked or self._tracked[name].visits is not old.visits:
+                self._publish_visits(old.query, old.visits.end_all())
         if not queries:
             self._waiting, self._last, self._is_published, self._meter = None, None, True, MotionMeter()
 
@@ -130,6 +142,12 @@ class StreamTracking:
         """Ends a query's tracks, since no detection will confirm them."""
         if tracked := self._tracked.get(query_id):
             self._tracked[query_id] = self._start(tracked.query)
+            self._publish_visits(tracked.query, tracked.visits.end_all())
+
+    def end_visits(self) -> None:
+        """Ends every visit at its last sight, since the stream is no longer live."""
+        for tracked in self._tracked.values():
+            self._publish_visits(tracked.query, tracked.visits.end_all())
 
     def offer(self, received: ReceivedFrame) -> None:
         """Queues the stream's newest frame for tracking."""
@@ -174,9 +192,10 @@ class StreamTracking:
         received, self._waiting = self._waiting, None
         assert received
         if self._last and self._last.scene != received.scene:
-            self._tracked = {name: self._start(tracked.query) for name, tracked in self._tracked.items()}
+            for name in list(self._tracked):
+                self.end_tracks(name)
         self._last, self._is_published = received, True
-        if any(t.query.alert and t.query.alert.crossing for t in self._tracked.values()):
+        if any(t.query.alert and t.query.alert.judges_tracks for t in self._tracked.values()):
             received.keep_image()
         try:
             motion = await received.frame.image.motion(MotionView(), self._meter)
@@ -202,8 +221,11 @@ class StreamTracking:
                 strong, weak = (
                     [box_in_frame(b, crop) for b in boxes] for boxes in (output.boxes, output.weak_boxes)
                 )
+                newest = tracked.tracker.newest_id
                 ids = await in_thread(tracked.tracker.correct, received.serial, frame.moment, strong, weak)
                 tracked.detected_frame, tracked.objects = frame.index, await in_thread(tracked.look, last)
+                if self._tracked.get(query_id) is tracked and self._is_current(received):
+                    tracked.begin_visits(frame, dict(zip(ids, strong, strict=True)), newest)
         finally:
             on_ids(ids)
 
@@ -237,21 +259,36 @@ class StreamTracking:
             }
             crossings.append(crossing)
             stream.publish(crossing)
+        shown, visits = objects.shown, tracked.visits
+        if self._is_current(received):
+            ended = visits.ended(received.frame, shown, objects.outside, objects.alive, query.alert)
+            self._publish_visits(query, ended)
+            if query.alert and query.alert.dwell_s:
+                shown = {track: box | {"dwell_s": visits.open[track].seconds} for track, box in shown.items()}
         event: TracksEvent = {
             "type": "tracks",
             "stream": stream.id,
             "query": query.id,
             **fields,  # type: ignore[typeddict-item]
-            "value": list(objects.shown.values()),
+            "value": list(shown.values()),
             "detected_frame": tracked.detected_frame,
             "latency_ms": {"total": round((time.monotonic() - received.frame.received) * 1e3, 2)},
         }
         if query.line:
             event["counts"] = counts
         stream.publish_tracks(event, received)
+        visiting = set(visits.open)
         self._listeners.sighting(
-            Sighting(stream, query, received, event, objects.alive, objects.outside, crossings)
+            Sighting(stream, query, received, event, objects.alive, objects.outside, crossings, visiting)
         )
+
+    def _is_current(self, received: ReceivedFrame) -> bool:
+        """Returns False for a frame from before an outage, which would begin visits that nothing ends."""
+        return self._stream.state == "live" and received.scene == self._stream.scene
+
+    def _publish_visits(self, query: Query, visits: list[Visit]) -> None:
+        for visit in visits:
+            self._stream.publish(visit.to_event(self._stream.id, query))
 
 
 def _judge(query: Query) -> LineJudge | None:

@@ -4,7 +4,6 @@ import asyncio
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -36,8 +35,8 @@ class Run:
     def __init__(self, plan: Plan, inform: Callable[[str], None]) -> None:
         spec, out = plan.spec, plan.options.out
         self._plan, self._inform = plan, inform
-        self._reader = ThreadPoolExecutor(1)  # FFmpeg may crash unless one thread opens, reads and closes
-        self._feed = SourceFeed(plan, spec.origin, self._reader) if spec.origin else Feed(plan)
+        self._feed = SourceFeed(plan, spec.origin) if spec.origin else Feed(plan)
+        self._reader = self._feed.reader
         self._output = Output(plan, self._feed, inform)
         self._recorder = (
             Recorder(out, self._feed.source, spec.queries, spec.rotate, spec.mask) if out else None
@@ -60,7 +59,7 @@ class Run:
     async def _run(self) -> None:
         with self._reader, ExitStack() as closings:
             try:
-                await self._feed.check()
+                await asyncio.wrap_future(self._reader.submit(self._feed.check))
                 if snapshots := self._plan.options.snapshots:
                     snapshots.mkdir(parents=True, exist_ok=True)
                 elif self._plan.has_clips:
@@ -99,15 +98,23 @@ class Run:
     async def _answer(self, streams: StreamManager) -> None:
         streams.put(STREAM, self._plan.spec.with_source(None))
         with streams.connect(STREAM, tracks=True) as connection:
+
+            def finish(_: object) -> None:
+                self._latest = _latest(streams)
+                streams.close()  # which ends the open visits
+                connection.events.close()
+
             playing = asyncio.create_task(self._play(connection, streams))
-            playing.add_done_callback(lambda _: connection.events.close())
+            playing.add_done_callback(finish)
             try:
                 await self._output.take_all(connection.events)
                 await playing
             finally:
                 playing.cancel()
                 await asyncio.gather(playing, return_exceptions=True)
-                self._latest = _latest(streams)
+                for event in connection.events.take_all():  # a run that is cut short still writes its visits
+                    if event["type"] == "visit":
+                        self._output.take(event)
 
     async def _play(self, connection: Connection, streams: StreamManager) -> None:
         trouble = None
