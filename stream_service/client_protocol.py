@@ -48,6 +48,7 @@ class Conversation:
             "additional_headers": {"Authorization": f"Bearer {api_key}"} if api_key else None,
             "compression": None,
             "ping_interval": None,  # a pong would wait behind unread events
+            "close_timeout": 2,  # and so does the reply to a close
             **({"ssl": ssl_context} if ssl_context else {}),
         }
         self.frame_numbers = count()

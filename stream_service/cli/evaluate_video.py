@@ -47,7 +47,8 @@ def evaluate_video(
     labels = [Part(max(a, start), min(b, end)) for a, b in parse_labels(yes) if a < end and b > start]
     assert plan.spec.origin
     feed = SourceFeed(plan, plan.spec.origin)
-    if not feed.is_recording():
+    feed.check()
+    if not feed.is_recording:
         raise InputError("bad_source", f"eval needs a recording, and {feed.source.shown} is live")
     with naming("--yes"):
         feed.check_frames(Part(labels[-1].start if labels else 0))

@@ -56,6 +56,7 @@ class Feed:
     """The frames of the caller's iterable. They come `fps` a second, or with `live` by the clock."""
 
     source = Source("", "iterable")
+    is_recording = True  # its frames have times of their own
     can_wait = True  # its frames are read no faster than they are answered
 
     def __init__(self, plan: Plan) -> None:
@@ -96,15 +97,13 @@ class SourceFeed(Feed):
 
     def check(self) -> None:
         """The source is opened again for `items`, to start afresh."""
-        options, is_recording = self._plan.options, self.is_recording()
-        self.can_wait = is_recording and not options.live
-        if options.part != WHOLE and not is_recording:
+        options, first = self._plan.options, self._first_frame(WHOLE)
+        self.is_recording = bool(first and first.can_wait)
+        self.can_wait = self.is_recording and not options.live
+        if options.part != WHOLE and not self.is_recording:
             shown = self.source.shown
             raise InputError("bad_settings", f"--start and --end are for a recording, and {shown} is live")
         self.check_frames(options.part)
-
-    def is_recording(self) -> bool:
-        return bool((first := self._first_frame(WHOLE)) and first.can_wait)
 
     def check_frames(self, part: Part) -> None:
         """Raises InputError if this part of a recording has no frame."""

@@ -43,7 +43,7 @@ class Output:
 
     def note(self, frame: Frame) -> None:
         if self._spans:
-            self._spans.note(frame)
+            self._spans.note(frame, is_recording=self._feed.is_recording)
 
     async def wait_for_caller(self) -> None:
         if self.queue.qsize() > _MOST_UNTAKEN:

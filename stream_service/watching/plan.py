@@ -1,12 +1,13 @@
 """Checks the arguments of `watch`, and sorts them into its own options, a stream's fields and settings."""
 
 import os
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
+import cv2
 from pydantic import PlainValidator
 
 from stream_service.errors import InputError
@@ -75,6 +76,8 @@ class Plan:
 def make_plan(source: object, queries: object, config: Any, keywords: Mapping[str, Any]) -> Plan:
     """Raises InputError."""
     own, stream, flags = _sorted(keywords)
+    if isinstance(source, cv2.VideoCapture):
+        source, own = _captured(source), _options_of(source) | own
     options = validate(Options, own, "bad_settings")
     settings = config if isinstance(config, Settings) else load_settings(config and Path(config), **flags)
     stream["queries"] = _written(queries)
@@ -89,6 +92,19 @@ def make_plan(source: object, queries: object, config: Any, keywords: Mapping[st
         kinds = f"a path, a URL, '{CAMERA_PREFIX}0' or an iterable of frames"
         raise InputError("bad_source", f"a source is {kinds}, not {type(source).__name__}")
     return Plan(settings, parse_stream(stream, settings, from_file=True), options, frames)
+
+
+def _options_of(capture: cv2.VideoCapture) -> dict[str, Any]:
+    """Returns the options that give a capture's frames their true colours and times."""
+    if not capture.isOpened():
+        raise InputError("bad_source", "the VideoCapture is not open: check its file or its camera")
+    is_camera = capture.get(cv2.CAP_PROP_FRAME_COUNT) <= 0
+    return {"bgr": True, "live": is_camera, "fps": max(capture.get(cv2.CAP_PROP_FPS), 0)}
+
+
+def _captured(capture: cv2.VideoCapture) -> Iterator[object]:
+    while (frame := capture.read()[1]) is not None:
+        yield frame
 
 
 def _sorted(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:

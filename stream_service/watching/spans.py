@@ -40,9 +40,9 @@ class Spans:
         self._live_since: datetime | None = None
         self._last_s = 0.0
 
-    def note(self, frame: Frame) -> None:
+    def note(self, frame: Frame, *, is_recording: bool) -> None:
         """Takes every frame, before its results."""
-        if not frame.can_wait:
+        if not is_recording:
             self._live_since = self._live_since or frame.time
         self._last_s = self._seconds(frame.pts, frame.time)
 
@@ -71,6 +71,6 @@ class Spans:
         return count_of(query, value) if query.locates else value
 
     def _seconds(self, pts: float | None, time: datetime) -> float:
-        return (
-            max(round((time - self._live_since).total_seconds(), 3), 0.0) if self._live_since else pts or 0.0
-        )
+        if not self._live_since:
+            return pts or 0.0
+        return max(0.0, round((time - self._live_since).total_seconds(), 3))

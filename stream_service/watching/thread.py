@@ -1,7 +1,6 @@
 """Gives a run a thread and an event loop of its own, so that its caller may block, or have a loop too."""
 
 import asyncio
-import atexit
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -30,8 +29,8 @@ class RunThread:
                 return ended
             if not self._loop:
                 self._loop = asyncio.new_event_loop()
+                _running.add(self)
                 self._thread.start()
-                atexit.register(self.close)
             return asyncio.run_coroutine_threadsafe(self._take(), self._loop)
 
     async def _take(self) -> Event | FrameRequest | None:
@@ -63,7 +62,7 @@ class RunThread:
                 runner.run(self._run_until_stopped())
         except Exception as error:
             self._closing_error = error
-        atexit.unregister(self.close)
+        _running.discard(self)
 
     async def _run_until_stopped(self) -> None:
         running = self._run.start()
@@ -71,3 +70,13 @@ class RunThread:
         if running.cancel():
             with suppress(asyncio.CancelledError):
                 await running
+
+
+def _close_all() -> None:
+    for thread in list(_running):
+        thread.close()
+
+
+_running: set[RunThread] = set()
+# `atexit` would be too late: by then the thread pools that finish a run's files take no more work.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]

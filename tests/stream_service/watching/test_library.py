@@ -8,11 +8,13 @@ import threading
 import time
 
 import av
+import cv2
 import numpy as np
 import pytest
 
 from stream_service import InputError, LoadError, watch
 from tests.support.manual import ROOT
+from tests.support.pictures import decode, write_clip
 from tests.support.service import vlmstream
 
 YES_NO = {"kind": "yes_no", "prompt": "Is it?"}
@@ -32,6 +34,8 @@ def test_a_script_without_a_guard_gets_the_commands_events(visits, tmp_path):
         "fake_models.install()\n"
         "for event in stream_service.watch(*sys.argv[1:], start='0:02', end=14):\n"
         "    print(json.dumps(event))\n"
+        "left_running = stream_service.watch(sys.argv[1], live=True, out=__file__ + '.mp4')\n"
+        "next(left_running), next(left_running)\n"
     )
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     program = subprocess.run(
@@ -43,6 +47,8 @@ def test_a_script_without_a_guard_gets_the_commands_events(visits, tmp_path):
     assert events == timeless(map(json.loads, command.stdout.splitlines()))
     assert [event["frame"] for event in events if event["type"] == "result"] == list(range(20, 140, 10))
     assert [event["pts"] for event in events if event["type"] == "alert"] == [4, 9, 13]
+    with av.open(f"{script}.mp4") as video:
+        assert video.streams.video[0].frames
 
 
 def test_spans_replace_results_and_alerts_stay(visits, tmp_path):
@@ -83,8 +89,14 @@ def test_an_iterable_is_read_in_step_by_the_caller_and_nothing_is_skipped(tmp_pa
         assert (event["frame"], event["pts"], len(given)) == (number, number / 5, number + 1)
         assert event["value"] == f"level {round(number * 10 / 3)}"
     assert given == [threading.current_thread()] * 25
-    with av.open(out) as image:
-        assert next(image.decode()).to_ndarray(format="rgb24")[..., [0, 2]].mean((0, 1)).argmax() == 1
+    assert decode(out.read_bytes()).mean((0, 1)).argmax() == 2
+
+
+def test_a_capture_gives_its_own_rate_and_colours(tmp_path):
+    clip = write_clip(tmp_path / "red.mp4", [DARK + np.uint8([200, 0, 0])] * 3, rate=4)
+    events = watch(cv2.VideoCapture(clip), out=(out := tmp_path / "last.png"))
+    assert [event["pts"] for event in events] == [0, 0.25, 0.5]
+    assert decode(out.read_bytes()).mean((0, 1)).argmax() == 0
 
 
 def test_leaving_the_loop_ends_the_processes_and_finishes_the_files(visits, tmp_path):
@@ -124,6 +136,7 @@ async def test_it_works_in_a_running_loop_both_ways():
     ("source", "keywords", "words"),
     [
         ("absent.mp4", {}, "cannot read absent.mp4: No such file"),
+        (cv2.VideoCapture(), {}, "is not open"),
         (0, {}, "'camera:0' or an iterable of frames, not int"),
         (None, {"modle": "a"}, "unknown keyword 'modle'; did you mean 'model'"),
         (None, {"dtype": "int4"}, "dtype must be one of"),
