@@ -18,7 +18,7 @@ from stream_service.streams.stream import Stream
 
 
 async def replay(query: Query, results: Iterable[ResultEvent], limits: Limits) -> list[AlertEvent]:
-    """Returns the alert events of `watch` for these results. The rule must need no frames and no tracks."""
+    """Returns the alert events of `watch` for these results. It has no frames, tracks or other queries."""
     published: list[StreamEvent] = []
     stream, sink = Stream("replay", published.append), NoSink()
     sink.reads_source = True
@@ -30,8 +30,8 @@ async def replay(query: Query, results: Iterable[ResultEvent], limits: Limits) -
     for serial, result in enumerate(results):
         time = datetime.fromisoformat(result["time"])
         frame = Frame(index=result["frame"], image=image, pts=result["pts"], can_wait=True, time=time)
-        answer = LocalResult(stream, query, ReceivedFrame(frame, None, serial, stream.scene), result, output)
-        (monitor.on_skip if result["finish"] == "skipped" else monitor.on_answer)(answer)
+        received = ReceivedFrame(frame, None, serial, stream.scene)
+        monitor.on_answer(LocalResult(stream, query, received, result, output))
         await stream.wait_for_tasks()
     await monitor.aclose()
     return [event for event in published if event["type"] == "alert"]

@@ -69,7 +69,7 @@ def evaluate_video(
         if not (best := row["best"]):
             continue
         as_written["alert"]["min_probability"] = best["threshold"]
-        if query.each or _NEED_THE_VIDEO & as_written["alert"].keys():
+        if query.each or query.when or _NEED_THE_VIDEO & as_written["alert"].keys():
             rerun.append(row)
         else:
             tuned = query.model_copy(update={"alert": _at(query, best["threshold"])})
@@ -80,7 +80,7 @@ def evaluate_video(
         for row in rerun:
             row["best"] |= score_alerts(events[row["query"], "alert"], labels)
 
-    rows.sort(key=lambda row: _faults(row["best"] or row["written"]))
+    rows.sort(key=lambda row: (not row["frames"], _faults(row["best"] or row["written"])))
     report = {"video": feed.source.shown, "yes": [span._asdict() for span in labels], "queries": rows}
     if json_file == STANDARD_OUTPUT:
         print(json.dumps(report))
@@ -107,7 +107,8 @@ def _row(query: Query, events: Events, labels: Sequence[Part]) -> dict[str, Any]
     """Returns a query's scores, but for the alerts at its best threshold. A crossing has only alerts."""
     rule = query.alert
     assert rule
-    answers = Answers(query, [] if rule.crossing else events[query.id, "result"], labels)
+    times = {each["pts"] or 0.0 for (_, kind), found in events.items() if kind == "result" for each in found}
+    answers = Answers(query, events[query.id, "result"], [] if rule.crossing else sorted(times), labels)
     threshold = answers.best_threshold(rule)
     alerts = score_alerts(events[query.id, "alert"], labels)
     return {

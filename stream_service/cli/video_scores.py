@@ -44,11 +44,19 @@ def _span(text: str) -> Part:
 
 
 class Answers:
-    """One query's results, each with whether its rule should be met."""
+    """One query's answer at each of these times, with whether its rule should be met.
 
-    def __init__(self, query: Query, results: Sequence[Any], labels: Sequence[Part]) -> None:
-        self._query = query
-        self._labelled = [(r, any(span.holds(r["pts"] or 0.0) for span in labels)) for r in results]
+    An answer stands until the next, so a query that `when` or `max_fps` holds back is scored like the others.
+    """
+
+    def __init__(
+        self, query: Query, results: Sequence[Any], times: Iterable[float], labels: Sequence[Part]
+    ) -> None:
+        self._query, self._labelled = query, list[tuple[Any, bool]]()
+        by_time, standing = {result["pts"] or 0.0: result for result in results}, None
+        for time in times:
+            standing = by_time.get(time, standing)
+            self._labelled.append((standing, any(span.holds(time) for span in labels)))
 
     def score(self, rule: Rule) -> dict[str, int]:
         """Counts frames. One whose answer says nothing, as an unfamiliar one, does not meet the rule."""
@@ -84,9 +92,9 @@ class Answers:
         return next(step for step in short if widest[0] <= step <= widest[-1]) / _STEPS if matters else None
 
     def _meets(self, rule: Rule, result: Any) -> bool:
-        if self._query.each:
+        if result and self._query.each:
             return any(rule.is_met({**result, **found}) for found in result["value"] or ())  # type: ignore[typeddict-item]
-        return bool(rule.is_met(result))
+        return bool(result and rule.is_met(result))
 
 
 def score_alerts(events: Iterable[Mapping[str, Any]], labels: Sequence[Part]) -> dict[str, Any]:

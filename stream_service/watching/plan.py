@@ -77,7 +77,8 @@ def make_plan(source: object, queries: object, config: Any, keywords: Mapping[st
     """Raises InputError."""
     own, stream, flags = _sorted(keywords)
     if isinstance(source, cv2.VideoCapture):
-        source, own = _captured(source), _options_of(source) | own
+        own = _options_of(source) | own
+        source = _captured(source)
     options = validate(Options, own, "bad_settings")
     settings = config if isinstance(config, Settings) else load_settings(config and Path(config), **flags)
     stream["queries"] = _written(queries)

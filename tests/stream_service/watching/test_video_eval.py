@@ -51,6 +51,19 @@ def test_the_best_threshold_gives_the_alerts_that_were_predicted(door, tmp_path,
     assert edges == [edge for alert in best["alerts"] for edge in alert.values()] == [4, 8, 13, 17]
 
 
+def test_a_query_that_is_held_back_is_scored_on_every_frame(visits, tmp_path):
+    queries = [YES_NO, YES_NO | {"id": "gated", "when": "yes_no"}, YES_NO | {"id": "rare", "max_fps": 0.1}]
+    (file := tmp_path / "q.json").write_text(json.dumps(queries))
+    report = json.loads(evaluate(visits, "--yes", "1-7,12-16", "--queries", file, "--json").stdout)
+    rows = {row["query"]: row for row in report["queries"]}
+    assert {name: row["written"]["misses"] for name, row in rows.items()} == {
+        "yes_no": 2,
+        "gated": 2,
+        "rare": 10,
+    }
+    assert rows["gated"]["best"]["alerts"] == [{"start": 3, "end": 9}, {"start": 12, "end": 18}]
+
+
 def test_json_alone_is_printed_and_labels_are_cut_to_the_part(visits):
     run = evaluate(visits, "--json", "--yes", "3-7,12-16", "--yes-no", "Is it?", "--start", 5, "--end", 10)
     report = json.loads(run.stdout)
@@ -87,7 +100,7 @@ def test_no_threshold_is_better_than_the_best(kind, equals):
         results = [
             {"kind": kind, "pts": n, "probability": p, "value": [{"score": p}]} for n, p in enumerate(scores)
         ]
-        answers = Answers(query, results, [Part(0, 9)])
+        answers = Answers(query, results, range(20), [Part(0, 9)])
 
         def wrong(threshold, answers=answers):
             return sum(answers.score(query.alert.model_copy(update={"min_probability": threshold})).values())
