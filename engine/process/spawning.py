@@ -7,9 +7,12 @@ import pickle
 import signal
 import socket
 import struct
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from engine.system import end_with_parent
@@ -17,6 +20,7 @@ from engine.system import end_with_parent
 READ_BYTES = 1 << 18
 _LENGTH = struct.Struct("<I")
 _KILLED = -9  # the exit code after SIGKILL
+_hiding = threading.Lock()
 
 
 @dataclass
@@ -45,7 +49,8 @@ async def spawned(
         reader, writer = await asyncio.open_connection(sock=ours)
         context = multiprocessing.get_context("spawn")
         process = context.Process(target=_run, args=(main, theirs, *arguments), daemon=True)
-        process.start()
+        with _main_hidden():
+            process.start()
     child = Child(process.pid)
     try:
         yield child, reader, writer
@@ -55,6 +60,19 @@ async def spawned(
         await asyncio.to_thread(process.join)
         child.exitcode = process.exitcode
         process.close()  # or its pipes stay open until the collector runs
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keeps a new child from running the program's main script again, which may have no `__main__` guard."""
+    with _hiding:
+        main = sys.modules["__main__"]
+        stand_in = sys.modules["__main__"] = ModuleType("__main__")  # with its names, for other threads
+        vars(stand_in).update(vars(main), __spec__=None, __file__=None)
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = main
 
 
 def _run(main: Callable[..., None], *arguments: object) -> None:

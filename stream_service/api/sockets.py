@@ -35,6 +35,8 @@ def socket_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
         with closing(SocketSender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
             async with _accepted(socket, stream_id):
                 editor.check_started(stream_id)
+                if "create" in socket.query_params and not flag(socket, "create"):
+                    await backend.describe(stream_id)  # which refuses an unknown id
                 async with backend.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
                     receiving = _receive(socket, sender, connection, backend.limits)
                     await first_to_end(receiving, _send_events(socket, connection))

@@ -21,6 +21,7 @@ from stream_service.sources.address import Source
 from stream_service.sources.frame import Frame, Status
 from stream_service.sources.images import is_still, read_image
 from stream_service.sources.opening import CLOSED, STALLED, explained, open_container
+from stream_service.sources.parts import WHOLE, Part
 from stream_service.sources.playback import Playback
 from stream_service.sources.whole_images import WholeImages
 from stream_service.tasks import Backoff
@@ -46,16 +47,17 @@ def follow(
     live: bool,
     retry_first_connection: bool = False,
     wants_packets: Callable[[], bool] = lambda: False,
+    part: Part = WHOLE,
 ) -> Items:
     """Yields a source's frames and statuses. It ends with a recording, and reconnects to anything else.
 
-    While `wants_packets()` is true, each frame carries its packets, for clips.
+    While `wants_packets()` is true, each frame carries its packets, for clips. Of a video, it gives `part`.
     Raises InputError for a bad recording. It also does if the first connection gives no frame, unless
     `retry_first_connection` is set.
     """
     retries = retry_first_connection and source.scheme != "file"
     reader, backoff = (
-        _Reader(source, limits, stop, live, wants_packets),
+        _Reader(source, limits, stop, live, wants_packets, part),
         Backoff(FIRST_RETRY_S, LONGEST_RETRY_S),
     )
     while not stop.is_set():
@@ -85,6 +87,7 @@ class _Reader:
     stop: threading.Event
     live: bool
     wants_packets: Callable[[], bool]
+    part: Part
     was_live_playlist: bool = False
 
     def connection(self) -> Items:
@@ -113,7 +116,9 @@ class _Reader:
         """Reads the source through FFmpeg."""
         source, images_before = self.source, images.count
         with open_container(source, self.limits) as container:
-            playback = Playback(container, source, self.limits, self.stop, self.live, self.wants_packets)
+            playback = Playback(
+                container, source, self.limits, self.stop, self.live, self.wants_packets, self.part
+            )
             if self.was_live_playlist and playback.is_recording:  # it has ended, and must not be replayed
                 return False
             self.was_live_playlist |= playback.is_live_playlist

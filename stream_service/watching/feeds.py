@@ -114,14 +114,13 @@ class SourceFeed(Feed):
             )
 
     def _first_frame(self, part: Part) -> Frame | None:
-        with closing(self._open(part)) as items:
+        with closing(self._open(part, live=False)) as items:
             return next((item for item in items if isinstance(item, Frame)), None)
 
     def _open(self, part: Part, **how: Any) -> Generator[Frame | Status, None, None]:
         if self.files:
             return frames_of(self.files, self._plan.settings, part)
-        how = {"live": False} | how | ({} if part == WHOLE else {"part": part})
-        return follow(self.source, self._plan.settings, self._stop, **how)
+        return follow(self.source, self._plan.settings, self._stop, part=part, **how)
 
     async def items(self, ask: Ask) -> Items:
         options = self._plan.options

@@ -1,5 +1,6 @@
 """`127.1` is loopback, spelt so that it counts as a public host's name."""
 
+import asyncio
 import base64
 import ipaddress
 from contextlib import closing
@@ -19,6 +20,7 @@ from stream_service.limits import Limits
 from stream_service.sources.address import parse_source
 from stream_service.sources.frame import Frame
 from stream_service.sources.reader import follow
+from stream_service.watching.run import Run
 from tests.support.cameras import MediaServer, NoWaiting, http_camera
 from tests.support.pictures import encode, flat, write_clip
 
@@ -125,7 +127,7 @@ def test_doctor_and_watch_take_the_flag_both_ways(pems, monkeypatch):
         for arguments in ([public], [local, "--verify-tls"]):
             assert "FAILED  source: its certificate was refused" in run("doctor", *arguments).stdout
             assert "its certificate was refused" in str(run("watch", *arguments).exception)
-        monkeypatch.setattr("stream_service.cli.watch.host", lambda *_, **__: 0)  # it follows the first frame
+        monkeypatch.setattr(Run, "_with_models", lambda *_: asyncio.sleep(0))  # it follows the first frame
         assert run("watch", local).exit_code == run("watch", public, "--no-verify-tls").exit_code == 0
     assert isinstance(run("doctor", "--verify-tls").exception, InputError)
 
