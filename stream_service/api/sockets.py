@@ -36,8 +36,9 @@ def socket_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
         with closing(SocketSender(stream_id, socket.scope["state"][PROTOCOL], pushers)) as sender:
             async with _accepted(socket, stream_id):
                 editor.check_started(stream_id)
-                if role_of(socket) != "owner":  # connecting to an unknown id would make a stream
-                    await backend.describe(stream_id)
+                may_create = "create" not in socket.query_params or flag(socket, "create")
+                if not may_create or role_of(socket) != "owner":
+                    await backend.describe(stream_id)  # which refuses an unknown id
                 async with backend.connect(stream_id, tokens=tokens, tracks=tracks) as connection:
                     receiving = _receive(socket, sender, connection, backend.limits)
                     await first_to_end(receiving, _send_events(socket, connection))
