@@ -36,6 +36,10 @@ _Start = Annotated[str | None, Option(metavar="TIME", help="Seek to this time: s
 _End = Annotated[str | None, Option(metavar="TIME", help="Stop at this time of the recording.")]
 _Rotate = Annotated[int, Option(metavar="DEGREES", help="Turn frames clockwise: 90, 180 or 270.")]
 _Queries = Annotated[Path | None, Option(metavar="FILE", help="A YAML or JSON list of queries.")]
+_Mask = Annotated[
+    list[str] | None,
+    Option(metavar="POINTS", help='A polygon to paint grey, as "0,0 0.2,0 0.2,0.4". May be repeated.'),
+]
 _Photos = Annotated[list[Path], Argument(help="Images to compare the answers on.")]
 _Object = Annotated[str, Option("--object", metavar="NAME", help="What to ask about and find.")]
 
@@ -126,10 +130,7 @@ def watch(
     live: Annotated[bool, Option("--live", help="Play a recording like a camera.")] = False,
     rotate: _Rotate = 0,
     verify_tls: _VerifyTls = None,
-    mask: Annotated[
-        list[str] | None,
-        Option(metavar="POINTS", help='A polygon to paint grey, as "0,0 0.2,0 0.2,0.4". May be repeated.'),
-    ] = None,
+    mask: _Mask = None,
     change_gate: Annotated[
         bool | None,
         Option(
@@ -330,12 +331,13 @@ def evaluate(
     start: _Start = None,
     end: _End = None,
     rotate: _Rotate = 0,
+    mask: _Mask = None,
     json: Annotated[
         Path | None, Option(metavar="[FILE]", dir_okay=False, help="Print JSON, or also write it to FILE.")
     ] = None,
 ) -> int:
     """Score labelled questions about photos, or queries and their rules on a labelled video."""
-    options = {"fps": fps, "start": start, "end": end, "rotate": rotate or None}
+    options = {"fps": fps, "start": start, "end": end, "rotate": rotate or None, "mask": mask}
     if yes is None:
         if Path(source).is_file() or any(
             given is not None for given in (yes_no, queries, json, *options.values())

@@ -37,7 +37,7 @@ class Run:
         self._plan, self._inform = plan, inform
         self._feed = SourceFeed(plan, spec.origin) if spec.origin else Feed(plan)
         self._reader = self._feed.reader
-        self._output = Output(plan, self._feed, inform)
+        self._output = Output(plan, self._feed, inform, plan.settings.timezone)
         self._recorder = (
             Recorder(out, self._feed.source, spec.queries, spec.rotate, spec.mask) if out else None
         )
