@@ -9,6 +9,7 @@
 Results drive an alert through `judge`, and never wait. The steps that store it or ask a model run as tasks,
 in each rule's order. An alert can therefore be over before it is announced, and its end then follows its
 start. A cooldown changes no state: the store only leaves the alert out of the outbox (`AlertTable.start`).
+Nor does the wait for its picture, which `pictures.py` chooses meanwhile.
 """
 
 import asyncio
@@ -17,13 +18,13 @@ import logging
 import math
 import uuid
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from stream_service.alerts.pictures import PictureChoice, Pictures
 from stream_service.alerts.questions import Questioner, SecondOpinion
 from stream_service.alerts.queues import RuleQueues, Turn
 from stream_service.alerts.sink import AlertSink
@@ -31,8 +32,6 @@ from stream_service.errors import InputError
 from stream_service.events import AlertEvent, Direction, Observation, OpenAlert, now_as_text, time_as_text
 from stream_service.queries.rule import Rule
 from stream_service.queries.spec import Query
-from stream_service.sources.frame import FrameImage, ImageLost
-from stream_service.sources.views import JpegView
 from stream_service.storage.alerts import PendingAlert
 from stream_service.streams import events
 from stream_service.streams.listeners import Listeners, Onset
@@ -46,7 +45,6 @@ RETRY_S = 2.0  # of a write that has failed
 _SLACK_S = 1e-6  # as floats, ten tenths are under one
 _MOST_PENDING_A_RULE, _MOST_PENDING = 64, 256  # each holds its image; further alerts go unverified
 _MOST_WAITING_A_RULE, _MOST_WAITING = 16, 512  # unannounced starts and ends; beyond these, timers stand still
-_SNAPSHOT = JpegView(longest_side=1920, quality=85)
 _OBJECT_FIELDS = ("id", "x_min", "y_min", "x_max", "y_max")
 
 Reason = Literal["gap", "verifier"]
@@ -93,6 +91,7 @@ class AlertContext:
     sink: AlertSink
     questioner: Questioner
     listeners: Listeners
+    pictures: Pictures
     current: dict[str, dict[Subject, "Alert"]] = field(default_factory=dict)  # not over; by stream
     verifying: RuleQueues = field(default_factory=lambda: RuleQueues(_MOST_PENDING_A_RULE, _MOST_PENDING))
     announcing: RuleQueues = field(default_factory=lambda: RuleQueues(_MOST_WAITING_A_RULE, _MOST_WAITING))
@@ -155,6 +154,7 @@ class Alert:
         self._asked_at = -math.inf  # the moment of the last frame that the verifier was asked about
         self._confirmed_at = -math.inf  # and of the last for which it did not say no
         self._is_asking_again = False
+        self._choice: PictureChoice | None = None
         context.current.setdefault(stream.id, {})[subject] = self
 
     @property
@@ -173,6 +173,8 @@ class Alert:
         has_begun, moment = self.state is not AlertState.MET, sight.received.frame.moment
         if has_begun:
             self._note_answer(sight, is_met)
+        if self._choice:
+            self._choice.offer(sight.received, sight.seen, sight.box, is_met=bool(is_met))
         if sight.is_glimpse:
             self.timer.pause()
         if is_met is None or not self._context.announcing.has_room(self._stream, self.subject.query):
@@ -193,7 +195,10 @@ class Alert:
         self.update_gap()  # the answer may have come after its stream went dark
         if rule.clip:
             context.listeners.onset(Onset(stream, self.event, rule, frame.moment, first_moment))
-        image = asyncio.ensure_future(_jpeg(sight.received.kept_image))
+        image = context.pictures.jpeg(sight.received)
+        if self._query and rule.picture_wait_s:
+            self._choice = context.pictures.begin(stream, self._query, self.event, sight.received)
+            self._choice.offer(sight.received, sight.seen, sight.box, is_met=True)
         if rule.verify:
             self.event["verified"] = None
             if context.verifying.has_room(stream, self.subject.query):
@@ -207,7 +212,7 @@ class Alert:
         self.state, self.event, self._last_sight = AlertState.IN_GAP, left.event, since
         self._gap = _Gap(since, since, is_since_sight=True)
         if isinstance(left, PendingAlert):
-            self._hold(partial(self._record, self._context.sink.picture, self.event["id"]), can_wait=False)
+            self._hold(partial(self._record, self._context.sink.snapshot, self.event["id"]), can_wait=False)
 
     # 2. Under `verify`, it is pending until a second model confirms or rejects it
 
@@ -239,7 +244,7 @@ class Alert:
         if verdict is False:
             self.state = AlertState.REJECTED
             log.debug("%s: the alert %r was rejected", self._stream.id, self.subject.query)
-            context.listeners.unannounced(self.event["id"])
+            self._drop_unannounced()
             return
         self.state = AlertState.CONFIRMED
         (made := asyncio.Future[bytes | None]()).set_result(jpeg)
@@ -254,9 +259,16 @@ class Alert:
         try:
             links = await self._record(context.sink.start, event, jpeg, rule.cooldown_s)
         except InputError:
-            context.listeners.unannounced(event["id"])
+            self._drop_unannounced()
             raise
-        self.state, event["snapshot"], event["clip"] = AlertState.STORED, links["snapshot"], links["clip"]
+        self.state = AlertState.STORED
+        event["snapshot"], event["picture"], event["clip"] = (
+            links["snapshot"],
+            links["picture"],
+            links["clip"],
+        )
+        if self._choice:
+            self._choice.note_stored()
 
         if rule.describe and jpeg:
             event["description"] = await context.questioner.description(event, jpeg, rule)
@@ -300,7 +312,7 @@ class Alert:
             return
         self._asked_at, self._is_asking_again = sight.received.frame.moment, True
         opinion = SecondOpinion(self._query, _start_event(sight))
-        asking = self._ask_again(opinion, asyncio.ensure_future(_jpeg(sight.received.kept_image)), sight.seen)
+        asking = self._ask_again(opinion, self._context.pictures.jpeg(sight.received), sight.seen)
         self._stream.add_task(self._context.verifying.tasks.start(asking))
 
     async def _ask_again(
@@ -405,6 +417,8 @@ class Alert:
     def forget(self) -> None:
         """Stops judging it, without an end. It has not begun, or another run or replica goes on with it."""
         self.stop_gap_timer()
+        if self._choice and "direction" not in self.event:  # a crossing's object is followed further
+            self._choice.finish()
         if self._is_current:
             del self._context.current[self._stream.id][self.subject]
             if not self._context.current[self._stream.id]:
@@ -415,6 +429,11 @@ class Alert:
     @property
     def _is_current(self) -> bool:
         return self._context.current.get(self._stream.id, {}).get(self.subject) is self
+
+    def _drop_unannounced(self) -> None:
+        self._context.listeners.unannounced(self.event["id"])
+        if self._choice:
+            self._choice.give_up()
 
     def _queue(self, step: Callable[[], Awaitable[None]]) -> None:
         """Runs a step after the rule's earlier starts and ends."""
@@ -455,13 +474,6 @@ def _start_event(sight: Sight) -> AlertEvent:
     if sight.direction:
         event["direction"] = sight.direction
     return event
-
-
-async def _jpeg(image: FrameImage | None) -> bytes | None:
-    """Returns an alert's image, or None if its worker has died. The alert then goes without one."""
-    with suppress(InputError, ImageLost, MemoryError):
-        return await image.jpeg(_SNAPSHOT) if image else None
-    return None
 
 
 def _interval(stream: Stream, query: Query) -> timedelta:

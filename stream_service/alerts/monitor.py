@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from stream_service.alerts.lifecycle import Alert, AlertContext, Sight, Subject, has_wording
+from stream_service.alerts.pictures import Pictures
 from stream_service.alerts.questions import Questioner
 from stream_service.alerts.sink import AlertSink
 from stream_service.events import ErrorEvent, OpenAlert, StatusEvent
@@ -24,7 +25,7 @@ class AlertMonitor(LocalListener):
     def __init__(
         self, sink: AlertSink, new_call: Callable[[], Call], limits: Limits, listeners: Listeners
     ) -> None:
-        self._context = AlertContext(sink, Questioner(new_call, limits), listeners)
+        self._context = AlertContext(sink, Questioner(new_call, limits), listeners, Pictures(sink))
         self._queries: dict[str, dict[str, Query]] = {}  # those with a rule, by stream and id
         self._inherited: dict[str, list[OpenAlert]] = {}  # by stream, until it comes; oldest first
         for left in sink.unended():
@@ -34,6 +35,7 @@ class AlertMonitor(LocalListener):
         """Takes over the open alerts of a stream that is about to come to this replica."""
         for former in self._alerts(stream_id):
             former.forget()
+        self._context.pictures.finish(stream_id)
         self._inherited.pop(stream_id, None)
         if alerts:
             self._inherited[stream_id] = list(alerts)
@@ -47,6 +49,7 @@ class AlertMonitor(LocalListener):
         return frozenset(own | {left.event["query"] for left in inherited})
 
     def on_stream(self, stream: Stream) -> None:
+        self._context.pictures.follow(stream)
         self._queries.pop(stream.id, None)
         if queries := {query.id: query for query in stream.config.queries if query.alert}:
             self._queries[stream.id] = queries
@@ -61,6 +64,8 @@ class AlertMonitor(LocalListener):
             alert.follow(queries.get(alert.subject.query))
 
     def on_status(self, event: StatusEvent) -> None:
+        if event["state"] != "live":
+            self._context.pictures.finish(event["stream"])
         for alert in self._alerts(event["stream"]):
             if event["state"] in ("offline", "connecting"):
                 alert.timer.pause()
@@ -82,9 +87,9 @@ class AlertMonitor(LocalListener):
         if not (rule := query.alert) or rule.crossing:
             return
         if not query.each:
-            self._judge(
-                stream, Subject(query.id), Sight(received, event, is_glimpse=is_glimpse), rule.is_met(event)
-            )
+            if (is_met := rule.is_met(event)) is False:
+                self._context.pictures.note_unmet(stream, query, received)
+            self._judge(stream, Subject(query.id), Sight(received, event, is_glimpse=is_glimpse), is_met)
             return
         for found in (each for each in event["value"] if each["frame"] == event["frame"]):
             seen = events.observation(stream.id, query, received.frame, found["value"], found["probability"])
@@ -99,6 +104,7 @@ class AlertMonitor(LocalListener):
 
     def on_sighting(self, sighting: Sighting) -> None:
         stream, received = sighting.stream, sighting.received
+        self._context.pictures.follow_crossings(sighting)
         for query in self._queries.get(stream.id, {}).values():
             if query.id == sighting.query.id and query.alert and query.alert.crossing:
                 self._announce_crossings(sighting, query, query.alert.crossing)
@@ -109,18 +115,39 @@ class AlertMonitor(LocalListener):
                         alert.judge(Sight(received, unseen), is_met=False)
                     elif alert.subject.track not in sighting.alive:
                         alert.clear(unseen)
+        if stream.id in self._queries or stream.alerting_objects:
+            stream.set_alerting_objects(sighting.query.id, self._alerting_objects(sighting))
 
     async def aclose(self) -> None:
         """Pending alerts stop at once, since they are stored and the next run goes on with them."""
         for alerts in self._context.current.values():
             for alert in alerts.values():
                 alert.stop_gap_timer()
+        self._context.pictures.finish_all()
         await self._context.verifying.tasks.cancel()
         await self._context.announcing.tasks.cancel(after_s=_CLOSING_S)
+        await self._context.pictures.tasks.cancel(after_s=_CLOSING_S)
 
     def _alerts(self, stream_id: str, query_id: str | None = None) -> list[Alert]:
         current = self._context.current.get(stream_id, {})
         return [alert for subject, alert in current.items() if query_id in (None, subject.query)]
+
+    def _alerting_objects(self, sighting: Sighting) -> set[int]:
+        """Returns the tracks that have an open alert, or have crossed the line as their rule says."""
+        stream, query, ids = sighting.stream, sighting.query, set[int]()
+        if query.alert and query.alert.crossing:
+            ids.update(stream.alerting_objects.get(query.id, ()))
+            ids.update(
+                each["id"]
+                for each in sighting.crossings
+                if query.alert.crossing in ("any", each["direction"])
+            )
+        for alert in (alert for alert in self._alerts(stream.id) if alert.is_open):
+            if alert.subject.track is not None:
+                ids.add(alert.subject.track)
+            elif query.alert and alert.subject.query == query.id:
+                ids.update(box["id"] for box in query.alert.places(sighting.event["value"]))
+        return ids & sighting.alive
 
     def _judge(self, stream: Stream, subject: Subject, sight: Sight, is_met: bool | None) -> None:
         if alert := self._context.current.get(stream.id, {}).get(subject):

@@ -9,10 +9,17 @@ from concurrent.futures import Future
 from typing import Any, TypedDict
 
 from stream_service.alerts.delivery import AlertSender, Down, Item, Refused, failure_of
-from stream_service.alerts.message import Notification, alert_message, count_message, trial_message
+from stream_service.alerts.message import (
+    Notification,
+    alert_message,
+    count_message,
+    marked_picture,
+    trial_message,
+)
 from stream_service.events import AlertEvent
 from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.settings.targets import Notify
+from stream_service.sources.threads import in_thread
 from stream_service.storage.alerts import AlertStore
 
 log = logging.getLogger(__name__)
@@ -113,8 +120,11 @@ class NotifiedSender(AlertSender):
             await self._notifier.send(count_message(len(item.numbers), first, last))
 
     async def deliver(self, event: AlertEvent) -> None:
-        name, jpeg = await self._store.stream_name(event["stream"]), await self._store.picture(event["id"])
-        if warning := await self._notifier.send(alert_message(event, name, jpeg)):
+        store = self._store
+        name, (event, jpeg) = await store.stream_name(event["stream"]), await store.with_picture(event)
+        jpeg = await in_thread(marked_picture, event, jpeg) if jpeg and self._notifier.takes_images else None
+        clip = event.get("clip") if store.has_public_links else None
+        if warning := await self._notifier.send(alert_message(event, name, jpeg, clip)):
             log.warning("%s: %s", self._logged_name, warning)
 
 

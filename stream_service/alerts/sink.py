@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from stream_service.clips.sink import ClipSink
-from stream_service.events import AlertEvent, OpenAlert
+from stream_service.events import AlertEvent, OpenAlert, PictureFields
 from stream_service.storage.alerts import Links
 
 
@@ -29,13 +29,23 @@ class AlertSink(Protocol):
         """Records that a held alert is never to be announced."""
         return
 
-    async def picture(self, alert_id: str) -> bytes | None:
+    async def snapshot(self, alert_id: str) -> bytes | None:
         """Returns the image of an alert that a former run held."""
         return None
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
         """Records an alert's start and its image. It gets a clip's link if `clips` expects one for it."""
-        return {"snapshot": None, "clip": None}
+        return {"snapshot": None, "picture": None, "clip": None}
+
+    def expect_picture(self, alert_id: str) -> None:
+        """Notes that an alert's picture is being chosen. `store_picture` follows."""
+        return
+
+    async def store_picture(
+        self, alert: AlertEvent, fields: PictureFields | None, jpeg: bytes | None
+    ) -> None:
+        """Records a started alert's picture. Without `jpeg` it is the snapshot, and without `fields` too."""
+        return
 
     async def complete(self, alert: AlertEvent) -> None:
         """Records that a started alert is ready to be announced, with its description if it has one."""

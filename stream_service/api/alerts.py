@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -14,7 +15,7 @@ from stream_service.storage.alerts import AlertStore
 from stream_service.storage.history import AlertSearch
 from stream_service.validation import Document, Id, Integer, Time, validate
 
-_SIGNED_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/(snapshot\.jpg|clip)")
+_SIGNED_PATH = re.compile(r"/v1/alerts/([0-9a-f]{32})/(snapshot\.jpg|picture\.jpg|clip)")
 
 
 class Filters(Document):
@@ -71,8 +72,16 @@ def alert_routes(front: Front) -> APIRouter:
 
     @router.api_route("/{alert_id}/snapshot.jpg", methods=["GET", "HEAD"])
     async def snapshot(alert_id: str) -> Response:
-        if not (re.fullmatch("[0-9a-f]{32}", alert_id) and (jpeg := await store.picture(alert_id))):
-            raise InputError("not_found", "there is no such picture; it may have passed the retention limits")
-        return Response(jpeg, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/jpeg")
+        return await _image(store.snapshot, alert_id)
+
+    @router.api_route("/{alert_id}/picture.jpg", methods=["GET", "HEAD"])
+    async def picture(alert_id: str) -> Response:
+        return await _image(store.picture, alert_id)
 
     return router
+
+
+async def _image(read: Callable[[str], Awaitable[bytes | None]], alert_id: str) -> Response:
+    if not (re.fullmatch("[0-9a-f]{32}", alert_id) and (jpeg := await read(alert_id))):
+        raise InputError("not_found", "there is no such picture; it may have passed the retention limits")
+    return Response(jpeg, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/jpeg")

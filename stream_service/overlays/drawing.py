@@ -14,6 +14,7 @@ from stream_service.queries.geometry import Line, Position, Zone
 from stream_service.queries.spec import Query
 
 COLOURS = ("#2ee6a8", "#ffd23f", "#ff7eb6", "#6cc4ff")  # one for each query, in turn
+ALARM = "#ff3b30"  # of an object that meets a rule
 _MAX_LINES = 3  # of one answer
 _TRAIL_S = 1.5
 _LONGEST_TAG = 40  # characters of an answer beside its object
@@ -59,14 +60,31 @@ def draw_results(
         if not result or query.each or result.get("finish") == "skipped":
             continue
         if query.locates:
+            alerting = _alerting(query, result)
             for place in result["value"]:
-                pen.mark(place, colour, tags.get(place.get("id"), []))
+                pen.mark(place, ALARM if place in alerting else colour, tags.get(place.get("id"), []))
                 if trails and "id" in place:
                     pen.draw_trail(trails.of(place["id"]), colour)
         else:
             lines += islice(pen.wrap(_in_words(result)), _MAX_LINES)
     pen.write_labels()
     pen.write_along_the_bottom(lines)
+
+
+def draw_alert(image: Image.Image, places: Sequence[Mapping[str, Any]], caption: str) -> Image.Image:
+    """Marks an alert's objects, and returns the image with a caption below it, where that hides nothing."""
+    pen = _Pen(image)
+    for place in places:
+        pen.mark(place, ALARM)
+    pen.write_labels()
+    return pen.above(list(islice(pen.wrap(caption), _MAX_LINES)))
+
+
+def _alerting(query: Query, result: Mapping[str, Any]) -> list[Any]:
+    """Returns the boxes or points that meet a rule. Only `tracks` can tell that of tracked objects."""
+    if any("id" in place for place in result["value"]):
+        return [place for place in result["value"] if place.get("id") in result.get("alerting", ())]
+    return query.alert.places(result["value"]) if query.alert and not query.alert.crossing else []
 
 
 def _tags(queries: Sequence[Query], latest: Mapping[str, Any]) -> dict[int | None, list[str]]:
@@ -101,7 +119,7 @@ class _Pen:
     """Draws on one image, and keeps later marks and labels from hiding earlier ones."""
 
     def __init__(self, image: Image.Image) -> None:
-        self._draw = ImageDraw.Draw(image, "RGBA")
+        self._image, self._draw = image, ImageDraw.Draw(image, "RGBA")
         self._width, self._height = image.size
         self._size = max(12, min(image.size) // 24)
         self._gap = self._size // 4
@@ -141,15 +159,16 @@ class _Pen:
         detail = (
             f" #{place['id']}" if place.get("id") else f" {place['score']:.0%}" if "score" in place else ""
         )
-        label = ", ".join([" ".join(place["label"].split()) + detail, *tags])
+        label = ", ".join([" ".join(f"{place.get('label', '')}{detail}".split()), *tags])
+        stroke = self._stroke * (2 if colour == ALARM else 1)  # for those who cannot tell red from green
         if "x" in place:
             x, y, radius = place["x"] * self._width, place["y"] * self._height, self._size / 2.5
-            self._draw.circle((x, y), radius, colour, "black", 2)
+            self._draw.circle((x, y), radius + stroke - self._stroke, colour, "black", 2)
             self._labels.append((label, x + radius, y - radius, colour))
         else:
             edges = self._edges(place)
             self._labels.append((label, *edges[:2], colour))
-            self._draw.rectangle(self._set_apart(edges), outline=colour, width=self._stroke)
+            self._draw.rectangle(self._set_apart(edges), outline=colour, width=stroke)
             if "anchor" in place:
                 self._draw.circle(self._pixel(place["anchor"]), 2 * self._stroke, colour, "black")
 
@@ -198,6 +217,14 @@ class _Pen:
                     line = ""
                 line = (line + piece).lstrip()
         yield line
+
+    def above(self, lines: list[str]) -> Image.Image:
+        """Returns a copy of the image with these lines below it. The pen goes on in that copy."""
+        self._height += len(lines) * self._line_height + 2 * self._gap
+        self._image = self._image.crop((0, 0, self._width, self._height))
+        self._draw = ImageDraw.Draw(self._image, "RGBA")
+        self.write_along_the_bottom(lines)
+        return self._image
 
     def write_along_the_bottom(self, lines: list[str]) -> None:
         if lines:

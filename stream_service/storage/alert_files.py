@@ -1,4 +1,4 @@
-"""The folders of alerts' images and clips. The methods block."""
+"""The folders of alerts' snapshots, pictures and clips. The methods block."""
 
 import os
 from collections.abc import Callable, Iterator

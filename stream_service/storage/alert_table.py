@@ -1,12 +1,12 @@
 """The table `alerts`, with each alert's files. Every method blocks, and belongs to the database's thread."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from typing import Any
 
-from stream_service.events import AlertEvent
+from stream_service.events import AlertEvent, PictureFields
 from stream_service.storage.alert_files import AlertFiles, ClipFiles
 from stream_service.storage.clock import TrustedClock
 from stream_service.storage.labels import LabelTable, StreamLabel
@@ -28,6 +28,7 @@ class AlertTable:
         self, file: SqliteFile, clock: TrustedClock, labels: LabelTable, outbox: OutboxTable
     ) -> None:
         self.images = AlertFiles(file.path.with_name("snapshots"), ".jpg")
+        self.pictures = AlertFiles(file.path.with_name("pictures"), ".jpg")  # those that are no snapshot
         self.clips = ClipFiles(file.path.with_name("clips"))
         self.counts_video_time = False  # whether cooldowns go by `pts`
         self._file, self._clock, self._labels, self._outbox = file, clock, labels, outbox
@@ -82,11 +83,26 @@ class AlertTable:
             self._outbox.add(alert, targets, is_muted=is_muted)
 
     def describe(self, alert: AlertEvent) -> None:
-        """Stores a started alert again, now that it has its description."""
+        """Adds its description to a started alert."""
         with self._file.connection:
-            self._file.execute("UPDATE alerts SET started = ? WHERE id = ?", json.dumps(alert), alert["id"])
+            self._amend(alert["id"], {"description": alert["description"]})
             self._outbox.replace(alert)
             index_alert(self._file, alert)
+
+    def add_picture(self, alert_id: str, fields: PictureFields, jpeg: bytes | None) -> None:
+        """Adds its picture to a started alert, unless that has been deleted meanwhile."""
+        if self.has(alert_id):
+            with self.pictures.adding(alert_id, jpeg) if jpeg else nullcontext(), self._file.connection:
+                self._amend(alert_id, fields, len(jpeg or b""))
+
+    def picture(self, alert_id: str) -> bytes | None:
+        return self.pictures.read(alert_id) or self.images.read(alert_id)
+
+    def _amend(self, alert_id: str, fields: Mapping[str, Any], more_bytes: int = 0) -> None:
+        statement = "UPDATE alerts SET started = ?, picture_bytes = picture_bytes + ? WHERE id = ?"
+        self._file.execute(
+            statement, json.dumps({**(self.started(alert_id) or {}), **fields}), more_bytes, alert_id
+        )
 
     def end(self, alert: AlertEvent, targets: Sequence[Target]) -> None:
         with self._file.connection:
@@ -207,6 +223,7 @@ class AlertTable:
 
     def tidy_images(self) -> int:
         """Clears up after a kill. Returns how many images have no alert; those are kept."""
+        self.pictures.tidy(lambda alert_id: "picture_frame" in (self.started(alert_id) or ()))
         return sum(not self.has(file.stem) for file in self.images.tidy(self.has))
 
     def _records(self, test: str, *values: object) -> list[Record]:
@@ -217,6 +234,7 @@ class AlertTable:
     def _delete(self, alert_ids: Sequence[str]) -> None:
         for alert_id in alert_ids:  # first, since on a full disk even deleting a row needs room
             self.images.remove(alert_id)
+            self.pictures.remove(alert_id)
             self.clips.remove(alert_id)
         for alert_id in alert_ids:
             self._file.execute("DELETE FROM alerts WHERE id = ?", alert_id)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn, TypedDict, cast
 
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, OpenAlert, now_as_text
+from stream_service.events import AlertEvent, OpenAlert, PictureFields, now_as_text
 from stream_service.settings.model import Settings
 from stream_service.storage import history
 from stream_service.storage.clips import ClipStore
@@ -21,13 +21,15 @@ log = logging.getLogger(__name__)
 
 BROKER = "mqtt"  # its key in the outbox
 _PRUNE_EACH_S, _PRUNE_AT_MOST_EACH_S = 600.0, 5.0
+_LONGEST_PICTURE_WAIT_S = 60.0  # of one request
 _COUNT_S = 1.0  # so that a disk that hangs does not hang `/healthz`
 
 
 class Links(TypedDict):
-    """Where an alert's image and clip are."""
+    """Where an alert's images and clip are."""
 
     snapshot: str | None
+    picture: str | None
     clip: str | None
 
 
@@ -58,10 +60,13 @@ class AlertStore:
     def __init__(self, database: Database, settings: Settings, url: str) -> None:
         self.database, self._table = database, database.alerts
         self._targets, self._url, self._most_bytes = _targets(settings), url, settings.retention_mb * 1e6
+        self._notified = {key for each in settings.notify for key in each.recipient_keys}
         self.clips = ClipStore(database, settings.clips_mb)
         self.has_unsent = {target.key: asyncio.Event() for target in self._targets}
         self.failures: dict[str, Failure] = {}  # by receiver, while it fails
         self.incomplete: set[str] = set()  # alerts that are stored, and wait for their description
+        self._choosing: dict[str, asyncio.Event] = {}  # by alert; each is set once its picture is chosen
+        self.has_public_links = bool(settings.public_url)  # a phone can open them
         self.labels: dict[str, StreamLabel] = {}  # of the running streams; `LiveRecorder` keeps them
         # By id. Nothing was seen while the service was down, so each starts in a gap.
         self.open = {
@@ -90,14 +95,18 @@ class AlertStore:
         return {**stored, **self._links(stored, bool(stored["snapshot"])), "clip": clip}
 
     def _unlinked(self, alert: AlertEvent) -> AlertEvent:
+        stored = {
+            name: value for name, value in alert.items() if name != "picture"
+        }  # it goes with `snapshot`
         return cast(
-            AlertEvent, {**alert, "snapshot": bool(alert["snapshot"]), "clip": bool(alert.get("clip"))}
+            AlertEvent, stored | {"snapshot": bool(alert["snapshot"]), "clip": bool(alert.get("clip"))}
         )
 
     def _links(self, alert: AlertEvent, has_image: bool) -> Links:
         """Returns an alert's links. It has a clip if that is stored or is being made."""
         return {
             "snapshot": self._link(alert, "snapshot.jpg") if has_image else None,
+            "picture": self._link(alert, "picture.jpg") if has_image else None,
             "clip": self._link(alert, "clip") if self.clips.has(alert["id"]) else None,
         }
 
@@ -122,7 +131,7 @@ class AlertStore:
         self._pending.pop(alert["id"], None)
         self._grown.set()
 
-    async def picture(self, alert_id: str) -> bytes | None:
+    async def snapshot(self, alert_id: str) -> bytes | None:
         return await self.database.read(self._table.images.read, alert_id)
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
@@ -136,6 +145,24 @@ class AlertStore:
         self._pending.pop(alert["id"], None)
         self._grown.set()
         return links
+
+    def expect_picture(self, alert_id: str) -> None:
+        self._choosing[alert_id] = asyncio.Event()
+
+    async def store_picture(
+        self, alert: AlertEvent, fields: PictureFields | None, jpeg: bytes | None
+    ) -> None:
+        try:
+            if fields:
+                await self.database.write(self._table.add_picture, alert["id"], fields, jpeg)
+                self._grown.set()
+        finally:
+            self.stop_expecting_picture(alert["id"])
+
+    def stop_expecting_picture(self, alert_id: str) -> None:
+        if chosen := self._choosing.pop(alert_id, None):
+            chosen.set()
+            self._wake_senders()
 
     async def complete(self, alert: AlertEvent) -> None:
         if alert["description"] is not None:
@@ -164,11 +191,19 @@ class AlertStore:
     # For senders
 
     async def ready_to_send(self, target: str) -> dict[int, str]:
-        """Returns the alert of each of a receiver's rows, but for those that wait for their description."""
-        undescribed = set(self.incomplete)  # also one that is completed while this reads
+        """Returns the alert of each of a receiver's rows, but for those that wait for their description.
+
+        A notified service's rows wait for the picture too.
+        """
+        held = set(self.incomplete)  # also one that is completed while this reads
         waiting = await self.database.read(self.database.outbox.waiting, target)
-        undescribed |= self.incomplete
-        return {number: alert for number, alert in waiting.items() if alert not in undescribed}
+        held.update(self.incomplete, self._choosing if target in self._notified else ())
+        return {number: alert for number, alert in waiting.items() if alert not in held}
+
+    async def with_picture(self, alert: AlertEvent) -> tuple[AlertEvent, bytes | None]:
+        """Returns an unsent alert with what it has gained since it was queued, and its picture."""
+        started = await self.database.read(self._table.started, alert["id"])
+        return self.linked(started) if started else alert, await self.picture(alert["id"])
 
     async def unsent_event(self, number: int) -> AlertEvent | None:
         """Returns a row's event, or None if it has been deleted meanwhile."""
@@ -205,7 +240,8 @@ class AlertStore:
         alerts, end = await self.database.read(history.find, self.database, search)
         for alert in alerts:  # a clip may have been pushed out, or lost in a kill
             links = self._links(alert, bool(alert["snapshot"]))
-            alert["snapshot"], alert["clip"] = links["snapshot"], links["clip"] if alert.get("clip") else None
+            alert["snapshot"], alert["picture"] = links["snapshot"], links["picture"]
+            alert["clip"] = links["clip"] if alert.get("clip") else None
         return alerts, end
 
     async def count(self, search: AlertSearch) -> int:
@@ -214,17 +250,23 @@ class AlertStore:
     async def streams(self) -> list[dict[str, Any]]:
         return await self.database.read(history.streams_with_alerts, self.database)
 
+    async def picture(self, alert_id: str) -> bytes | None:
+        """Returns an alert's picture once that is chosen, or its snapshot if it has no other."""
+        if chosen := self._choosing.get(alert_id):
+            await wait_at_most(_LONGEST_PICTURE_WAIT_S, chosen.wait())
+        return await self.database.read(self._table.picture, alert_id)
+
     async def with_image(self, alert_id: str) -> tuple[AlertEvent, bytes]:
-        """Returns an alert's start, and its image."""
+        """Returns an alert's start, and its snapshot."""
         alert = await self.database.read(self._table.started, alert_id)
-        if not (alert and (jpeg := await self.picture(alert_id))):
+        if not (alert and (jpeg := await self.snapshot(alert_id))):
             raise InputError("not_found", "there is no such alert, or it has no picture", param="alert")
         return self.linked(alert), jpeg
 
     async def last_image(self, stream_id: str) -> bytes | None:
-        """Returns the image of a stream's newest alert."""
+        """Returns the snapshot of a stream's newest alert."""
         alerts, _ = await self.find(AlertSearch(stream=stream_id, limit=1))
-        return await self.picture(alerts[0]["id"]) if alerts else None
+        return await self.snapshot(alerts[0]["id"]) if alerts else None
 
     # Retention
 

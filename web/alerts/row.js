@@ -1,6 +1,6 @@
 // Draws one alert of the timeline.
 
-import { make, quietButton } from "../common/dom.js";
+import { keptParts, make, quietButton, setChildren } from "../common/dom.js";
 import { answerText, duration, questionText, timeText } from "../common/words.js";
 import { ownStreamName } from "../sending/identity.js";
 import { Verdict } from "../teaching/verdict.js";
@@ -11,6 +11,7 @@ export const sourceName = (id, name) => ownStreamName(id) ?? name ?? id;
 /** An alert's row. A change redraws only its text, so that a clip keeps playing and the focus stays. */
 export class Row {
   #picture = make("span", { className: "snapshot" });
+  #images = new Map();
   #text = make("div", { className: "about" });
   #clip = new Clip();
   #verdict = new Verdict();
@@ -31,21 +32,30 @@ export class Row {
   show(alert, { isRecent, teachable }) {
     const { id, stream, value, snapshot } = alert;
     this.#verdict.show(teachable && snapshot ? { stream, query: teachable, value, picture: { alert: id } } : null);
-    const drawnFrom = JSON.stringify([alert, !alert.end_time && isRecent]);
+    const drawnFrom = JSON.stringify([alert, !alert.end_time && isRecent, Boolean(teachable)]);
     if (drawnFrom === this.#drawnFrom) return;
     this.#drawnFrom = drawnFrom;
-    this.#drawPicture(alert);
+    this.#drawPicture(alert, Boolean(teachable));
     this.#text.replaceChildren(...linesOf(alert, isRecent).filter(Boolean));
     this.#clip.show(alert.clip);
     this.deleteButton.ariaLabel = `Delete the alert of ${timeText(alert.time)}: ${questionText(alert)}`;
   }
 
-  #drawPicture(alert) {
-    if (!alert.snapshot) return this.#picture.replaceChildren();
-    const href = `v1/alerts/${alert.id}/snapshot.jpg`; // `snapshot` may name the service by another address
-    if (!this.#picture.firstChild) this.#picture.append(make("a", { href, target: "_blank" }, make("img", { loading: "lazy", src: href })));
-    this.#picture.querySelector("img").alt = alert.description ?? `The frame that set off ${questionText(alert)}`;
+  /** The snapshot stands in until the picture is chosen. If it can be taught with, it stays in view, since the buttons judge it. */
+  #drawPicture(alert, isTeachable) {
+    const first = { file: "snapshot.jpg", alt: alert.description ?? `The frame that set off ${questionText(alert)}` };
+    const best = { file: "picture.jpg", alt: `The best picture of ${questionText(alert)}` };
+    const hasOwnPicture = (alert.picture_frame ?? alert.frame) !== alert.frame;
+    const shown = !alert.snapshot ? [] : !hasOwnPicture ? [first] : isTeachable ? [best, { ...first, caption: "Teaching uses the first frame" }] : [best];
+    this.#images = keptParts(this.#images, shown, ({ file, caption }) => file + caption, (image) => imageLink(alert.id, image));
+    setChildren(this.#picture, [...this.#images.values()]);
+    for (const [at, image] of this.#picture.querySelectorAll("img").entries()) image.alt = shown[at].alt;
   }
+}
+
+function imageLink(id, { file, caption }) {
+  const href = `v1/alerts/${id}/${file}`; // the alert's own links may name the service by another address
+  return make("a", { href, target: "_blank", className: caption ? "first" : "" }, make("img", { loading: "lazy", src: href }), caption ?? "");
 }
 
 function linesOf(alert, isRecent) {

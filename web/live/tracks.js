@@ -45,6 +45,7 @@ export class Tracks {
         this.#drawn.set(found.id, track);
         this.#stage.place(track.box, found);
         track.box.style.setProperty("--mark", COLOURS[(found.id - 1) % COLOURS.length]);
+        track.box.classList.toggle("alerting", Boolean(event.alerting?.includes(found.id)));
         if (!track.box.isConnected) element("tracks").append(track.box);
         setText(track.box.firstChild, [`${found.label} #${found.id}`, ...answersAbout(found.id, results)].join(", "));
         track.trail = [...track.trail.filter((step) => step.at < at && at - step.at < TRAIL_MS), { at, point: found.anchor.join(" ") }];
