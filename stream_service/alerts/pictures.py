@@ -6,8 +6,11 @@ back what needs the picture. So a kill costs no message, which then has the snap
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -27,8 +30,8 @@ from stream_service.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _SNAPSHOT = JpegView(longest_side=1920, quality=85)
-_SAMPLES = 10  # frames that are compared in one wait, besides its first and its last
-_GRACE_S = 0.5  # after the wait, for the answer that is under way
+_STEP_S, _MOST_SAMPLES = 0.2, 16  # the time between two samples doubles whenever there are too many
+_GRACE_S = 0.8  # for the answer that is under way when the wait ends, less the time that the first one took
 _BACKGROUND_S = 1.0  # the last frame before an alert may already show the thing, so an older one is kept too
 _PLACE_FIELDS = ("id", "label", "score", "x", "y", "x_min", "y_min", "x_max", "y_max")
 
@@ -150,12 +153,14 @@ class PictureChoice:
             backgrounds,
         )
         self._samples: list[_Sample] = []
-        self._until, self._last_step = first.frame.moment + self._rule.picture_wait_s, -1.0
+        self._until = first.frame.moment + self._rule.picture_wait_s
+        self._step_s, self._due_at = _STEP_S, -math.inf
+        self._unsampled: Callable[[], _Sample] | None = None  # the last frame always counts, due or not
         self._is_waiting, self._is_alert_stored = True, False
         self._storing: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         if not first.frame.can_wait:  # a recording counts only its own time
-            wait_s = self._rule.picture_wait_s + _GRACE_S
+            wait_s = self._rule.picture_wait_s + max(_GRACE_S - (time.monotonic() - first.frame.received), 0)
             self._timer = asyncio.get_running_loop().call_later(wait_s, self.finish)
 
     def offer(
@@ -165,14 +170,20 @@ class PictureChoice:
         if not self._is_waiting:
             return
         moment = received.frame.moment
-        step = moment // (self._rule.picture_wait_s / _SAMPLES)  # the same for all alerts, which share JPEGs
-        is_last = moment >= self._until
-        is_due = moment <= self._until + _GRACE_S if is_last else step != self._last_step
-        if is_met and is_due and received.scene == self.scene:
-            self._last_step = step
-            self._samples.append(self._sample(received, seen, box))
-        if is_last:
+        if is_met and moment <= self._until + _GRACE_S and received.scene == self.scene:
+            self._unsampled = partial(self._sample, received, seen, box)
+            if moment >= self._due_at:
+                self._take_sample()
+                self._due_at = (moment // self._step_s + 1) * self._step_s  # on a grid, so alerts share JPEGs
+        if moment >= self._until:
             self.finish()
+
+    def _take_sample(self) -> None:
+        if self._unsampled:
+            if len(self._samples) == _MOST_SAMPLES:
+                self._samples, self._step_s = self._samples[::2], 2 * self._step_s
+            self._samples.append(self._unsampled())
+        self._unsampled = None
 
     def _sample(
         self, received: ReceivedFrame, seen: Observation | None, box: dict[str, Any] | None
@@ -192,11 +203,12 @@ class PictureChoice:
         return _Sample(self._pictures.jpeg(received), fields, certainty)
 
     def drop_samples(self) -> None:
-        self._samples, self._backgrounds = [], []
+        self._samples, self._backgrounds, self._unsampled = [], [], None
 
     def finish(self) -> None:
         """Ends the wait."""
         self._is_waiting = False
+        self._take_sample()
         if self._timer:
             self._timer.cancel()
         if self._is_alert_stored and not self._storing:

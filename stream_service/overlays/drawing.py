@@ -75,8 +75,7 @@ def draw_alert(image: Image.Image, places: Sequence[Mapping[str, Any]], caption:
     """Marks an alert's objects, and returns the image with a caption below it, where that hides nothing."""
     pen = _Pen(image)
     for place in places:
-        pen.mark(place, ALARM)
-    pen.write_labels()
+        pen.mark(place, ALARM)  # without its label, which would often cover a face
     return pen.above(list(islice(pen.wrap(caption), _MAX_LINES)))
 
 
@@ -160,15 +159,17 @@ class _Pen:
             f" #{place['id']}" if place.get("id") else f" {place['score']:.0%}" if "score" in place else ""
         )
         label = ", ".join([" ".join(f"{place.get('label', '')}{detail}".split()), *tags])
-        stroke = self._stroke * (2 if colour == ALARM else 1)  # for those who cannot tell red from green
+        bolder = self._stroke * (colour == ALARM)  # outwards; for those who cannot tell red from green
         if "x" in place:
             x, y, radius = place["x"] * self._width, place["y"] * self._height, self._size / 2.5
-            self._draw.circle((x, y), radius + stroke - self._stroke, colour, "black", 2)
+            self._draw.circle((x, y), radius + bolder, colour, "black", 2)
             self._labels.append((label, x + radius, y - radius, colour))
         else:
             edges = self._edges(place)
             self._labels.append((label, *edges[:2], colour))
-            self._draw.rectangle(self._set_apart(edges), outline=colour, width=stroke)
+            left, top, right, bottom = self._set_apart(edges)
+            outline = left - bolder, top - bolder, right + bolder, bottom + bolder
+            self._draw.rectangle(outline, outline=colour, width=self._stroke + bolder)
             if "anchor" in place:
                 self._draw.circle(self._pixel(place["anchor"]), 2 * self._stroke, colour, "black")
 

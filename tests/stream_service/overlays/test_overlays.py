@@ -4,7 +4,7 @@ import pytest
 from PIL import Image, ImageColor
 
 from stream_service.errors import InputError
-from stream_service.overlays.drawing import COLOURS, draw_results
+from stream_service.overlays.drawing import ALARM, COLOURS, draw_results
 from stream_service.overlays.recorder import Recorder
 from stream_service.queries.spec import Query
 from stream_service.sources.address import parse_source
@@ -104,3 +104,21 @@ def test_text_without_spaces_wraps_and_a_letter_in_no_font_is_logged(caplog):
     band = (text_drawn("w" * 90 + "\U0010fff0")[:, 0, 0] < 60).sum()
     assert band > 1.5 * (text_drawn("w")[:, 0, 0] < 60).sum()
     assert "install the Noto fonts" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rule", "fields", "alerting", "are_red"),
+    [
+        ({"min_probability": 0.5}, [{"score": 0.9}, {"score": 0.2}], [], [True, False]),
+        ({"min_count": 3}, [{}, {}], [], [False, False]),
+        ({"equals": False, "min_count": 3}, [{}, {}], [], [False, False]),
+        ({}, [{"id": 1}, {"id": 2}], [2], [False, True]),
+    ],
+)
+def test_an_object_that_meets_a_rule_is_red(rule, fields, alerting, are_red):
+    image = Image.fromarray(flat(128, 400, 400))
+    boxes = [BOX | {"x_min": 0.1, "x_max": 0.3} | fields[0], BOX | fields[1]]
+    query = Query(id="q", kind="detect", prompt="cat", alert=rule)
+    draw_results(image, [query], {"q": {"value": boxes, "alerting": alerting}})
+    expected = [ImageColor.getrgb(ALARM if is_red else COLOURS[0]) for is_red in are_red]
+    assert [image.getpixel((x, 160)) for x in (40, 200)] == expected
