@@ -90,7 +90,7 @@ def _changed(pixels: Pixels, before: Sequence[Pixels]) -> Region:
         gain = np.median((pixels[::8, ::8] + 8.0) / (background[::8, ::8] + 8.0))
         red, green, blue = cv2.split(cv2.absdiff(pixels, cv2.convertScaleAbs(background, alpha=float(gain))))
         changed &= np.maximum(np.maximum(red, green), blue) > _LEAST_CHANGE
-    return cast(Region, cv2.morphologyEx(changed, cv2.MORPH_OPEN, _SPECK) > 0)
+    return cv2.morphologyEx(changed, cv2.MORPH_OPEN, _SPECK) > 0
 
 
 def _main_parts(changed: Region, crop: Crop) -> Region:

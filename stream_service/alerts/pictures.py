@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from stream_service.alerts.picture_quality import Candidate, best_candidate
@@ -240,7 +240,7 @@ class PictureChoice:
         except InputError as error:
             log.warning("%s: an alert keeps its snapshot as its picture: %s", self.stream.id, error)
         else:
-            self.alert.update(fields or {})
+            cast(PictureFields, self.alert).update(fields or {})  # for its later events
 
     async def _best(self) -> tuple[PictureFields | None, bytes | None]:
         """Returns the best sample's fields, and its image unless that is the snapshot."""

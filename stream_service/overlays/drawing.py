@@ -159,17 +159,17 @@ class _Pen:
             f" #{place['id']}" if place.get("id") else f" {place['score']:.0%}" if "score" in place else ""
         )
         label = ", ".join([" ".join(f"{place.get('label', '')}{detail}".split()), *tags])
-        bolder = self._stroke * (colour == ALARM)  # outwards; for those who cannot tell red from green
+        # An alarm is bolder, for those who cannot tell red from green, and lies around its object.
+        stroke, out = (2 * self._stroke, 2 * self._stroke - 1) if colour == ALARM else (self._stroke, 0)
         if "x" in place:
             x, y, radius = place["x"] * self._width, place["y"] * self._height, self._size / 2.5
-            self._draw.circle((x, y), radius + bolder, colour, "black", 2)
+            self._draw.circle((x, y), radius + out / 2, colour, "black", 2)
             self._labels.append((label, x + radius, y - radius, colour))
         else:
             edges = self._edges(place)
             self._labels.append((label, *edges[:2], colour))
             left, top, right, bottom = self._set_apart(edges)
-            outline = left - bolder, top - bolder, right + bolder, bottom + bolder
-            self._draw.rectangle(outline, outline=colour, width=self._stroke + bolder)
+            self._draw.rectangle((left - out, top - out, right + out, bottom + out), None, colour, stroke)
             if "anchor" in place:
                 self._draw.circle(self._pixel(place["anchor"]), 2 * self._stroke, colour, "black")
 

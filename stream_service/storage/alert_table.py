@@ -100,9 +100,8 @@ class AlertTable:
 
     def _amend(self, alert_id: str, fields: Mapping[str, Any], more_bytes: int = 0) -> None:
         statement = "UPDATE alerts SET started = ?, picture_bytes = picture_bytes + ? WHERE id = ?"
-        self._file.execute(
-            statement, json.dumps({**(self.started(alert_id) or {}), **fields}), more_bytes, alert_id
-        )
+        if started := self.started(alert_id):
+            self._file.execute(statement, json.dumps({**started, **fields}), more_bytes, alert_id)
 
     def end(self, alert: AlertEvent, targets: Sequence[Target]) -> None:
         with self._file.connection:

@@ -121,4 +121,4 @@ def test_an_object_that_meets_a_rule_is_red(rule, fields, alerting, are_red):
     query = Query(id="q", kind="detect", prompt="cat", alert=rule)
     draw_results(image, [query], {"q": {"value": boxes, "alerting": alerting}})
     expected = [ImageColor.getrgb(ALARM if is_red else COLOURS[0]) for is_red in are_red]
-    assert [image.getpixel((x, 160)) for x in (40, 200)] == expected
+    assert [image.getpixel((x, 160)) for x in (39, 199)] == expected
