@@ -99,6 +99,7 @@ class AlertMonitor(LocalListener):
     def on_skip(self, answer: LocalResult) -> None:
         # A new query may be skipped before `on_stream`.
         if self._queries.get(answer.stream.id, {}).get(answer.query.id) is answer.query:
+            self._context.pictures.note_unmet(answer.stream, answer.query, answer.received)
             for alert in self._alerts(answer.stream.id, answer.query.id):
                 alert.judge(Sight(answer.received, answer.event, is_glimpse=answer.is_glimpse), is_met=False)
 

@@ -22,6 +22,7 @@ _LEAST_PART = 0.2  # of the largest changed part; a smaller one is something els
 _NEAR_EDGE = 0.03  # of the frame: a detector's box may end this far before the edge that cuts its object
 # A thing that is cut off loses more than any of the others can give it.
 _CUT, _SURE, _SHARP, _LARGE = 3.0, 0.5, 0.7, 0.3
+_CUT_UNSEEN = 0.1  # what is assumed of the first frame, if there is neither a box nor a background
 
 
 class Candidate(NamedTuple):
@@ -45,6 +46,8 @@ def best_candidate(candidates: Sequence[Candidate], backgrounds: Sequence[bytes]
     cut, sharpness, area = np.array([_quality(each, size, before, crop) for each in candidates]).T
     certainty = np.array([each.certainty or 0.0 for each in candidates])
     merit = _SURE * _shares(certainty) + _SHARP * _shares(sharpness) + _LARGE * _shares(area)
+    if not (area.any() or before):  # nothing says where it is, but what has come in will have come further
+        cut = np.linspace(_CUT_UNSEEN, 0, len(candidates))
     return int(np.argmax(merit - _CUT * cut))
 
 

@@ -70,9 +70,11 @@ class Pictures:
 
     def note_unmet(self, stream: Stream, query: Query, received: ReceivedFrame) -> None:
         """Keeps a frame that does not meet its rule, if it is `_BACKGROUND_S` after the last one kept."""
-        if query.alert and query.alert.picture_wait_s and received.kept_image:
+        if query.alert and query.alert.picture_wait_s and not query.each:
             kept = self._backgrounds.setdefault(stream.id, {}).setdefault(query.id, [])
             if not kept or abs(received.frame.moment - kept[-1].moment) >= _BACKGROUND_S:
+                received.keep_image()  # a query that is skipped has not kept it
+                assert received.kept_image
                 kept[:] = [
                     *kept[-1:],
                     _Background(received.frame.moment, received.scene, received.kept_image),

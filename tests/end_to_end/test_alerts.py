@@ -117,8 +117,9 @@ def test_a_late_broker_a_dark_camera_and_a_removed_one(home, tmp_path):
                 wait_for(lambda: newest(heard, "door/availability") == b"online")
                 next_event(socket, "result")
                 assert heard["vlmstream/door/person/alert"] == [b"ON"]
+                chosen = {"picture_frame": ANY, "picture_pts": None, "picture_boxes": []}
                 assert server.http.get("/v1/alerts").json()["alerts"] == [
-                    alert | {"end_time": None, "stream_name": None, "gaps": ANY}
+                    alert | chosen | {"end_time": None, "stream_name": None, "gaps": ANY}
                 ]
 
                 server.http.delete("/v1/streams/door")

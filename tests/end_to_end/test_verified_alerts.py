@@ -53,7 +53,7 @@ def test_no_message_is_lost_to_a_kill_before_the_verdict_or_during_an_outage(tmp
             assert next_event(socket, "alert")["reason"] == "verifier"
     (message,), (mail,) = phone, mails
     assert message.title == mail["Subject"] == "Front door" and mail.pictures == [message.picture]
-    assert decode(message.picture).mean() == 200
+    assert decode(message.picture)[:32].mean() == 200
 
 
 def watched(folder, pictures, rate, queries, **settings):
@@ -76,7 +76,7 @@ def test_watch_verifies_a_recording_in_video_time_and_notifies(tmp_path):
         ("ended", 4, True),
         ("started", 6, True),
     ]
-    assert [(message.title, decode(message.picture).mean() > 190) for message in phone] == [
+    assert [(message.title, decode(message.picture)[:32].mean() > 190) for message in phone] == [
         ("hall.mp4", True)
     ] * 2
 

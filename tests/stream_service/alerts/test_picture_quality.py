@@ -48,6 +48,12 @@ def test_the_exposure_and_what_an_earlier_frame_showed_are_no_change():
     assert best(half, whole, before=[scene(), scene((90, 95), (40, 90), (140, 90))]) == 1
 
 
+def test_without_a_box_or_a_background_a_later_frame_wins_unless_it_is_blurred():
+    early, late = seen((90, 100), certainty=0.95), seen((90, 60))
+    blurred = seen((90, 60), change=lambda pixels: cv2.blur(pixels, (7, 7)))
+    assert best_candidate([early, late, blurred], [], Crop()) == 1
+
+
 def test_only_what_changes_in_the_crop_is_judged():
     passer_by_is_cut, visitor_is_cut = seen((30, 40), (150, 100)), seen((30, 90), (150, 40))
     assert best(visitor_is_cut, passer_by_is_cut, crop=Crop(x_max=0.5)) == 1
