@@ -73,6 +73,7 @@ class TracksEvent(FrameFields):
     query: str
     value: list[dict[str, Any]]  # boxes, each with an `id`
     counts: NotRequired[Counts]
+    alerting: NotRequired[list[int]]  # the ids of the objects that meet a rule, if any do
     detected_frame: int | None  # the last frame that the detector answered
     latency_ms: dict[str, float]
 
@@ -88,7 +89,15 @@ class CrossingEvent(FrameFields):
     counts: Counts  # including this crossing
 
 
-class AlertEvent(TypedDict):
+class PictureFields(TypedDict, total=False):
+    """What an alert has once its picture is chosen."""
+
+    picture_frame: int
+    picture_pts: float | None
+    picture_boxes: list[dict[str, Any]]  # the boxes or points in it that the alert is about
+
+
+class AlertEvent(PictureFields):
     """An alert has started or ended. Both of its events have the same `id`."""
 
     type: Literal["alert"]
@@ -111,6 +120,7 @@ class AlertEvent(TypedDict):
     verified: NotRequired[bool | None]  # only under `verify`; None if the verifier gave no answer
     rejected: NotRequired[bool]
     clip: NotRequired[str | None]
+    picture: NotRequired[str | None]
 
 
 class OpenAlert(NamedTuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import engine
 from stream_service.cluster.channel import RpcChannel
 from stream_service.errors import InputError
-from stream_service.events import AlertEvent, OpenAlert, PreviewMessage, StreamEvent
+from stream_service.events import AlertEvent, OpenAlert, PictureFields, PreviewMessage, StreamEvent
 from stream_service.storage.alerts import Links
 from stream_service.streams.listeners import StreamSummary
 from stream_service.streams.outbox import Outbox
@@ -42,6 +42,7 @@ class Inbox:
         self._announce, self._on_removal, self._reply = announce, on_removal, reply
         self._unannounced: dict[str, AlertEvent] = {}  # stored, and waiting for a description
         self._unmade_clips: set[str] = set()  # by alert
+        self._unchosen_pictures: set[str] = set()  # by alert
         self._serving = Tasks()
 
     def publish(self, event: StreamEvent) -> None:
@@ -101,6 +102,16 @@ class Inbox:
     def note_gap(self, alert_id: str, since: str | None) -> None:
         self.alerts.note_gap(alert_id, since)
 
+    def expect_picture(self, alert_id: str) -> None:
+        self._unchosen_pictures.add(alert_id)
+        self.alerts.expect_picture(alert_id)
+
+    async def store_picture(
+        self, alert: AlertEvent, fields: PictureFields | None, jpeg: bytes | None
+    ) -> None:
+        self._unchosen_pictures.discard(alert["id"])
+        await self.alerts.store_picture(alert, fields, jpeg)
+
     def expect_clip(self, alert_id: str, within_s: float) -> None:
         self._unmade_clips.add(alert_id)
         self.alerts.clips.expect(alert_id, within_s)
@@ -114,6 +125,8 @@ class Inbox:
         await self._serving.wait()
         for alert_id in self._unmade_clips:
             self.alerts.clips.give_up(alert_id)
+        for alert_id in self._unchosen_pictures:
+            self.alerts.stop_expecting_picture(alert_id)
         for alert in list(self._unannounced.values()):
             with suppress(InputError):
                 await self.complete_alert(alert)
@@ -143,8 +156,16 @@ class FrontSink:
     async def reject(self, alert: AlertEvent) -> None:
         await self._ask(lambda inbox: inbox.alerts.reject(alert))
 
-    async def picture(self, alert_id: str) -> bytes | None:
-        return await self._ask(lambda inbox: inbox.alerts.picture(alert_id))
+    async def snapshot(self, alert_id: str) -> bytes | None:
+        return await self._ask(lambda inbox: inbox.alerts.snapshot(alert_id))
+
+    def expect_picture(self, alert_id: str) -> None:
+        self._channel.send(Inbox.expect_picture, alert_id)
+
+    async def store_picture(
+        self, alert: AlertEvent, fields: PictureFields | None, jpeg: bytes | None
+    ) -> None:
+        await self._ask(lambda inbox: inbox.store_picture(alert, fields, jpeg))
 
     async def start(self, alert: AlertEvent, jpeg: bytes | None, cooldown_s: float) -> Links:
         return await self._ask(lambda inbox: inbox.start_alert(alert, jpeg, cooldown_s))

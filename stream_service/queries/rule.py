@@ -21,6 +21,7 @@ from stream_service.validation import Document, Id, Integer, Number
 _YEAR_S = 366 * 86400
 _LONGEST_EQUALS = 4000
 _LONGEST_CLIP_SIDE_S = 60
+_LONGEST_PICTURE_WAIT_S = 30
 _DEFAULT_GAP_S = 60.0
 _NEVER = object()  # stands in for `gap_s: null`, because `Document` drops nulls
 
@@ -69,6 +70,7 @@ class Rule(Document):
     describe_model: Id | None = None
     verify: Verify | None = None
     clip: Clip | None = None
+    picture_wait_s: Number = Field(default=2.0, ge=0, le=_LONGEST_PICTURE_WAIT_S)
     crossing: Literal["in", "out", "any"] | None = None  # if set, crossings start alerts, and results do not
 
     @model_validator(mode="before")
@@ -144,10 +146,18 @@ class Rule(Document):
             return (probability if self.equals else 1 - probability) >= least
         if kind == "choice":
             return bool(value == self.equals and (probability is None or probability >= least))
-        if kind in ("detect", "point"):  # a detector's scores are far under 0.5 even when it is right
-            found = sum(place.get("score", 1) >= (self.min_probability or 0) for place in value)
-            return bool((found >= self.min_count) == self.equals)
+        if kind in ("detect", "point"):
+            return bool((len(self._sure(value)) >= self.min_count) == self.equals)
         return _holds(value, self.equals) if kind == "json" else _plain(value) == _plain(self.equals)
+
+    def places(self, value: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Returns the boxes or points by which an answer meets the rule. Missing objects have none."""
+        sure = self._sure(value)
+        return sure if self.equals and len(sure) >= self.min_count else []
+
+    def _sure(self, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """There is no default threshold: a detector's scores are far under 0.5 even when it is right."""
+        return [place for place in places if place.get("score", 1) >= (self.min_probability or 0)]
 
 
 def _plain(text: str) -> str:

@@ -59,6 +59,7 @@ class Stream:
         self._taken_late = 0  # frames that were counted as skipped, and then taken
         self._latest: dict[str, ResultEvent] = {}  # by query
         self._tracks: dict[str, TracksEvent] = {}  # by query
+        self.alerting_objects: dict[str, list[int]] = {}  # by tracked query, the ids that meet a rule
         self._errors: dict[str, ErrorEvent] = {}  # by query, until the query is answered again
         self._outboxes: list[Outbox] = []
         self._watchers: set[asyncio.Event] = set()
@@ -232,7 +233,15 @@ class Stream:
         self.counters.results_reused += result["reused"]
         self.publish(result, about)
 
+    def set_alerting_objects(self, query_id: str, ids: set[int]) -> None:
+        """Names the objects that the query's next `tracks` give as `alerting`."""
+        self.alerting_objects.pop(query_id, None)
+        if ids:
+            self.alerting_objects[query_id] = sorted(ids)
+
     def publish_tracks(self, tracks: TracksEvent, about: ReceivedFrame) -> None:
+        if ids := self.alerting_objects.get(tracks["query"]):
+            tracks["alerting"] = ids
         self._tracks[tracks["query"]] = tracks
         self.publish(tracks, about)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from stream_service.client import Client, ClientError
-from tests.end_to_end import test_whip
+from tests.end_to_end import test_pictures, test_whip
 from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine  # noqa: F401
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_callers import test_openais_calls_reuse_only_their_own_callers_work  # noqa: F401
@@ -103,6 +103,10 @@ def test_replicas_and_their_engines_run_at_the_usual_priority_and_engines_load_n
 
 def test_one_sender_at_a_time(fake_server):
     test_whip.test_one_sender_at_a_time(fake_server)
+
+
+def test_a_replica_chooses_a_picture_and_the_front_stores_it(fake_server):
+    test_pictures.test_the_picture_has_its_own_link_frame_and_box(fake_server)
 
 
 def test_a_replica_makes_a_clip_and_the_front_stores_it(fake_server):

@@ -66,7 +66,7 @@ export class Tile {
     });
     this.#rate.show(stream, isLive && queries.length > 0 && "counters" in stream);
     this.element.classList.toggle("alerting", isLive && stream.alerting.length > 0);
-    this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result)));
+    this.#marks.replaceChildren(...marksOf(answers.filter((answer) => answer?.isCurrent(isLive)).map(({ result }) => result), queries));
     this.#lines = keptParts(this.#lines, queries, ({ id }) => id, () => new AnswerLine());
     queries.forEach((query, at) => this.#lines.get(query.id).show(stream, query, answers[at], isLive, models));
     setChildren(this.#answers, [...this.#lines.values()].map(({ element }) => element));

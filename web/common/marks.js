@@ -13,16 +13,27 @@ export function place(element, { x, y, x_min = x, y_min = y, x_max = x, y_max = 
   if (anchor) element.style.setProperty("--anchor", `${(100 * (anchor[1] - y_min)) / sides.height}%`);
 }
 
-/** Returns an element for each box and point in the results, positioned by `put`. Add them to the page at once. */
-export function marksOf(results, put = place) {
-  const marks = results.filter(locates).flatMap(({ value }) =>
+/**
+ * Returns an element for each box and point in the results, positioned by `put`. Add them to the page at once.
+ * Those that meet the rule of one of `queries` stand out.
+ */
+export function marksOf(results, queries, put = place) {
+  const marks = results.filter(locates).flatMap(({ query, value }) =>
     (value ?? []).map((found) => {
       const label = make("span", {}, found.score ? `${found.label} ${percent(found.score)}` : found.label);
       const mark = make("div", { className: "x" in found ? "mark point" : "mark box" }, label);
+      mark.classList.toggle("alerting", meetsRule(found, value, queries.find(({ id }) => id === query)?.alert));
       put(mark, found);
       return mark;
     }),
   );
   queueMicrotask(() => spreadLabels(marks));
   return marks;
+}
+
+/** Returns whether one of an answer's boxes or points meets a rule. Of tracked objects, only `tracks` events can tell. */
+function meetsRule(found, value, rule) {
+  if (!rule || rule.equals === false || rule.crossing || "id" in found) return false;
+  const isSure = ({ score = 1 }) => score >= (rule.min_probability ?? 0);
+  return isSure(found) && value.filter(isSure).length >= (rule.min_count ?? 1);
 }

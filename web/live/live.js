@@ -170,7 +170,7 @@ export class Live {
     if (results.length === this.#drawn.results?.length && results.every((each, at) => each === this.#drawn.results[at])) return;
     this.#drawn.results = results;
     showLatency(results[0], this.#sentMsAgo.get(results[0]), this.#health.ready?.target_ms);
-    element("marks").replaceChildren(...marksOf(untracked, (mark, found) => this.#stage.place(mark, found)));
+    element("marks").replaceChildren(...marksOf(untracked, this.#questions.acceptedQueries, (mark, found) => this.#stage.place(mark, found)));
   }
 
   #waitText({ accepted, isBlank, failure }) {

@@ -19,7 +19,7 @@ const KINDS_OF = {
   ...Object.fromEntries(["track", "line", "anchor", "crossing"].map((name) => [name, ["detect"]])),
 };
 const NUMBERS = ["max_fps", "max_tokens", "frames", "span_s"];
-const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0 };
+const RULE_DEFAULTS = { min_count: 1, for_s: 0, clear_s: 2, cooldown_s: 0, picture_wait_s: 2 };
 const CLIP_DEFAULTS = { before_s: 5, after_s: 5 };
 const VERIFY_DEFAULTS = { timeout_s: 60, retry_s: 10 };
 /** Maps a field to the field that switches it on. */
