@@ -11,10 +11,17 @@ from typing import Any, TypedDict
 
 from stream_service.alerts.delivery import AlertSender, Down, Item, Refused, failure_of
 from stream_service.alerts.health_message import health_message
-from stream_service.alerts.message import Notification, alert_message, count_message, trial_message
+from stream_service.alerts.message import (
+    Notification,
+    alert_message,
+    count_message,
+    marked_picture,
+    trial_message,
+)
 from stream_service.events import AlertEvent, HealthEvent
 from stream_service.settings.recipients import plugins_by_recipient
 from stream_service.settings.targets import Notify
+from stream_service.sources.threads import in_thread
 from stream_service.storage.alerts import AlertStore
 
 log = logging.getLogger(__name__)
@@ -121,8 +128,11 @@ class NotifiedSender(AlertSender):
         await self._notifier.send(health_message(events, self._zone))
 
     async def deliver(self, event: AlertEvent) -> None:
-        name, jpeg = await self._store.stream_name(event["stream"]), await self._store.picture(event["id"])
-        if warning := await self._notifier.send(alert_message(event, name, jpeg, self._zone)):
+        store = self._store
+        name, (event, jpeg) = await store.stream_name(event["stream"]), await store.with_picture(event)
+        jpeg = await in_thread(marked_picture, event, jpeg) if jpeg and self._notifier.takes_images else None
+        clip = event.get("clip") if store.has_public_links else None
+        if warning := await self._notifier.send(alert_message(event, name, jpeg, self._zone, clip)):
             log.warning("%s: %s", self._logged_name, warning)
 
 

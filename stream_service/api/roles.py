@@ -40,6 +40,7 @@ OPEN_TO_VIEWERS = (
     "GET /v1/alerts",
     "GET /v1/alerts/streams",
     "GET /v1/alerts/{id}/snapshot.jpg",
+    "GET /v1/alerts/{id}/picture.jpg",
     "GET /v1/alerts/{id}/clip",
 )
 
