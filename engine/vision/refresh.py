@@ -126,13 +126,15 @@ def _plan(
         encoded = changed | (part & after.unswept)
         after = _swept(after, after.unswept & ~encoded)
     elif not is_minor(stillness.unsettled):
+        mean, new = float(changes.mean()), float(new_share(colour_change(history.seen, matched, changed)))
+        if new >= _NEW_TO_REFRESH_ALL:  # even in a hurry, as after a cut: the rest would tell of what is gone
+            return encode_whole(now, stillness, repeats)
         most = 1.0 if has_time else max(allowance, _MOST_IN_A_HURRY)
         encoded = urgent | _changed_and_neighbours(changes, urgent, most)
         if not has_time:
             novelty = novelty + colour_change(history.seen, matched, changes > _SHADE_LEVELS)
             room = max(allowance, _MOST_FOR_NOVELTY) - _share(encoded)
             encoded |= _out_of_context(_cleared(novelty, encoded, merge), room, merge)
-        mean, new = float(changes.mean()), float(new_share(colour_change(history.seen, matched, changed)))
         debt = (debt + mean + _SURROUNDINGS_WEIGHT * cv2.blur(changes, _SURROUNDINGS)) * ~encoded
         share = (mean / _LEVELS_TO_REFRESH_ALL) ** _STEEPNESS + new / _NEW_TO_REFRESH_ALL
         spare = 1.0 if has_time else max(allowance - _share(encoded), 0)
