@@ -82,7 +82,7 @@ class KeyCheck:
         self._keys = keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan" and ROLE not in scope:
+        if scope["type"] != "lifespan" and ROLE not in scope:  # a share token has given one already
             try:
                 scope[ROLE] = self._role(connection := HTTPConnection(scope))
                 check_allowed(scope[ROLE], action_of(connection))

@@ -11,10 +11,17 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries `web/` inside the package; a checkout has it beside the package.
 WEB_FOLDER = _PACKAGE / "web" if (_PACKAGE / "web").is_dir() else _PACKAGE.parent / "web"
 
+
+def content_policy(framers: list[str] | None) -> dict[str, str]:
+    """Returns the header that lets a page load only our files, and be framed by these. None is anyone."""
+    policy = "default-src 'self'; img-src 'self' data:; media-src 'self' blob:"
+    return {
+        "Content-Security-Policy": f"{policy}; frame-ancestors {' '.join(framers)}" if framers else policy
+    }
+
+
 _HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' data:; media-src 'self' blob:; frame-ancestors 'none'"
-    ),
+    **content_policy(["'none'"]),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",  # an upgrade must not leave old modules beside new ones
 }

@@ -10,7 +10,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from stream_service.api.protocols import PROTOCOL
 from stream_service.api.roles import Role, check_allowed, event_for, role_of
 from stream_service.api.senders import SocketSender
-from stream_service.api.transfer import flag
+from stream_service.api.transfer import flag, until_closed
 from stream_service.app.backend import Backend, SocketHandle
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
@@ -45,7 +45,7 @@ def socket_routes(backend: Backend, editor: StreamEditor) -> APIRouter:
     @router.websocket("/v1/streams/{stream_id}/preview")
     async def preview_socket(socket: WebSocket, stream_id: str) -> None:
         async with _accepted(socket, stream_id):
-            await first_to_end(_until_closed(socket), _send_preview(socket, backend, stream_id))
+            await first_to_end(until_closed(socket), _send_preview(socket, backend, stream_id))
 
     return router
 
@@ -60,11 +60,6 @@ async def _accepted(socket: WebSocket, stream_id: str) -> AsyncIterator[None]:
         except InputError as error:
             await socket.send_json(events.error(stream_id[:64], error.code, str(error)))
             await socket.close(_POLICY_VIOLATION, error.code)
-
-
-async def _until_closed(socket: WebSocket) -> None:
-    while (await socket.receive())["type"] != "websocket.disconnect":
-        pass
 
 
 async def _send_preview(socket: WebSocket, backend: Backend, stream_id: str) -> None:

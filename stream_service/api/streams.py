@@ -12,29 +12,38 @@ from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import Described, Preconditions, StreamEditor
 from stream_service.queries.schemas import off_loop
 from stream_service.queries.stream_spec import parse_edit, parse_query
+from stream_service.storage.shares import Shares
 from stream_service.validation import parse_json
 
 
-def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEditor) -> APIRouter:
+def stream_routes(
+    backend: Backend, editor: StreamEditor, examples: ExampleEditor, shares: Shares
+) -> APIRouter:
     router = APIRouter(prefix="/v1/streams")
+
+    def shown(stream: Described, request: Request) -> Described:
+        return stream_for(role_of(request), stream | {"shared": stream["id"] in shares})
 
     @router.get("")
     async def list_streams(request: Request) -> dict[str, Any]:
-        return {"streams": [stream_for(role_of(request), stream) for stream in await editor.describe_all()]}
+        return {"streams": [shown(stream, request) for stream in await editor.describe_all()]}
 
     @router.put("/{stream_id}")
     async def put_stream(stream_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits) or b"{}", "bad_stream")
         edit = await off_loop(parse_edit, written, backend.limits)
-        return _reply(await editor.put(stream_id, edit, _preconditions(request)))
+        return _reply(shown(await editor.put(stream_id, edit, _preconditions(request)), request))
 
     @router.get("/{stream_id}")
     async def get_stream(stream_id: str, request: Request) -> Response:
-        return _reply(stream_for(role_of(request), await editor.describe(stream_id)))
+        return _reply(shown(await editor.describe(stream_id), request))
 
     @router.delete("/{stream_id}")
     async def delete_stream(stream_id: str, request: Request) -> Response:
+        is_shared = stream_id in shares
         await editor.remove(stream_id, _preconditions(request))
+        if is_shared:  # a stream that could not start tells no listener of its end
+            await shares.revoke(stream_id)
         await examples.remove_stream(stream_id)
         return Response(status_code=204)
 
@@ -42,7 +51,8 @@ def stream_routes(backend: Backend, editor: StreamEditor, examples: ExampleEdito
     async def put_query(stream_id: str, query_id: str, request: Request) -> Response:
         written = parse_json(await read_body(request, backend.limits), "bad_query")
         query = await off_loop(parse_query, written, query_id, backend.limits)
-        return _reply(await editor.set_query(stream_id, query_id, query, _preconditions(request)))
+        stream = await editor.set_query(stream_id, query_id, query, _preconditions(request))
+        return _reply(shown(stream, request))
 
     @router.delete("/{stream_id}/queries/{query_id}")
     async def delete_query(stream_id: str, query_id: str, request: Request) -> Response:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any, NoReturn, TypeVar
 
-from fastapi import Request
+from fastapi import Request, WebSocket
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Send
@@ -17,6 +17,7 @@ from stream_service.validation import D, parse_json, validate
 
 T = TypeVar("T")
 
+LIVE_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # so that no proxy holds a reply back
 _UPLOAD_S = 60.0  # for the body to arrive; a call counts toward `max_calls` from its first byte
 
 
@@ -65,6 +66,11 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
     return await first_to_end(work, fail_on_disconnect())
 
 
+async def until_closed(socket: WebSocket) -> None:
+    while (await socket.receive())["type"] != "websocket.disconnect":
+        pass
+
+
 class _AbortError(Exception):
     """Raised by the body of a streamed reply to close the connection without finishing the reply."""
 
@@ -104,5 +110,4 @@ async def streamed(
                     raise _AbortError from None
 
     first = await while_connected(request, first_piece())
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return _AbortableResponse(body(first), headers=headers, media_type=media_type)
+    return _AbortableResponse(body(first), headers=LIVE_HEADERS, media_type=media_type)

@@ -8,6 +8,7 @@ import { sinceMs } from "../service/clock.js";
 import { showPreview } from "../service/preview.js";
 import { AnswerLine } from "./line.js";
 import { AnswerRate } from "./rate.js";
+import { showShare } from "./share.js";
 
 export class Tile {
   #canvas = make("canvas", { width: 16, height: 9 });
@@ -20,6 +21,7 @@ export class Tile {
   #lines = new Map(); // by query
   #outdated = new Set(); // results from before the stream's last outage
   #open;
+  #share;
   #edit;
   #remove;
   #observer;
@@ -30,9 +32,10 @@ export class Tile {
     const frameAge = make("p", { className: "frame-age" });
     this.#open = make("a", { href: `#camera/${id}` });
     const screen = make("div", { className: "screen" }, frame, this.#reason, frameAge, this.#rate.element, this.#open);
+    this.#share = make("button", { className: "quiet owner-only", onclick: () => showShare(id, this.#name.textContent) });
     this.#edit = make("button", { className: "quiet owner-only", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
     this.#remove = make("button", { className: "quiet owner-only", onclick: onRemove }, "Remove");
-    const head = make("header", {}, this.#name, this.#state, this.#edit, this.#remove);
+    const head = make("header", {}, this.#name, this.#state, this.#share, this.#edit, this.#remove);
     this.element = make("li", { className: "tile" }, screen, head, this.#answers);
     this.#canvas.addEventListener("resize", () => frame.style.setProperty("--ratio", this.#canvas.width / this.#canvas.height));
     // Only a tile that is on the screen gets a preview, since the service has to encode each frame.
@@ -50,6 +53,9 @@ export class Tile {
     const isLive = state === "live";
     setText(this.#name, (this.#name.title = name));
     [this.#open.ariaLabel, this.#edit.ariaLabel, this.#remove.ariaLabel] = ["Open", "Edit", "Remove"].map((verb) => `${verb} ${name}`);
+    setText(this.#share, stream.shared ? "Shared" : "Share");
+    this.#share.ariaLabel = `${this.#share.textContent} ${name}`;
+    this.#share.classList.toggle("shared", Boolean(stream.shared));
     this.#edit.hidden = stream.origin === "socket"; // saving would turn a temporary stream into a stored one
     this.#state.className = `badge ${state}`;
     setText(this.#state, stateText({ state }));

@@ -75,12 +75,16 @@ def is_forbidden(caller, action):
     if method != "WS":
         with caller.http.stream(method, path) as reply:
             return reply.status_code == 403
+    return handshake_status(caller, path) == 403
+
+
+def handshake_status(caller, path):
+    key = {name: value for name, value in caller.http.headers.items() if name == "authorization"}
     try:
-        key = {"Authorization": caller.http.headers["Authorization"]}
         with connect(caller.url.replace("http", "ws") + path, additional_headers=key, proxy=None):
-            return False
+            return 101
     except InvalidStatus as refusal:
-        return refusal.response.status_code == 403
+        return refusal.response.status_code
 
 
 def test_every_route_and_message_is_closed_to_viewers_unless_it_is_listed(owner, viewer):
