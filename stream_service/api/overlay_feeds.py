@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from datetime import datetime
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stream_service.app.backend import Backend
 from stream_service.errors import InputError
@@ -53,7 +53,8 @@ class _Feed:
     async def next_picture(self) -> bytes | None:
         """Returns None if the feed has ended meanwhile."""
         self._asked_at, picture = time.monotonic(), self._next
-        await asyncio.wait([picture, self.task], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [picture, self.task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         return picture.result() if picture.done() else self.task.result()
 
     async def _follow(self) -> NoReturn:
@@ -91,5 +92,5 @@ class _Feed:
                 summary = self._summaries.get(self._stream_id)
                 described = await self._backend.describe(self._stream_id)
                 if summary is self._summaries.get(self._stream_id):  # else the answers may be other queries'
-                    return summary and Sight.of(preview, summary.config.queries, described)
+                    return Sight.of(preview, summary.config.queries, described) if summary else None
         return None

@@ -46,7 +46,8 @@ class Shares(Listener):
         await self._database.write(self._database.commit, (_DELETE, stream_id))
 
     def on_summary(self, summary: StreamSummary) -> None:
-        if summary.is_removed and self._tokens.pop(summary.id, None):
+        if summary.is_removed and summary.id in self._tokens:
+            del self._tokens[summary.id]
             self._database.write_later(self._database.commit, (_DELETE, summary.id))
 
     def _entry(self, stream_id: str) -> str | None:

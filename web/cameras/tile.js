@@ -32,10 +32,10 @@ export class Tile {
     const frameAge = make("p", { className: "frame-age" });
     this.#open = make("a", { href: `#camera/${id}` });
     const screen = make("div", { className: "screen" }, frame, this.#reason, frameAge, this.#rate.element, this.#open);
-    this.#share = make("button", { className: "quiet owner-only", onclick: () => showShare(id, this.#name.textContent) });
-    this.#edit = make("button", { className: "quiet owner-only", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
-    this.#remove = make("button", { className: "quiet owner-only", onclick: onRemove }, "Remove");
-    const head = make("header", {}, this.#name, this.#state, this.#share, this.#edit, this.#remove);
+    this.#share = make("button", { className: "quiet", onclick: () => showShare(id, this.#name.textContent) });
+    this.#edit = make("button", { className: "quiet", onclick: () => (location.hash = `cameras/edit/${id}`) }, "Edit");
+    this.#remove = make("button", { className: "quiet", onclick: onRemove }, "Remove");
+    const head = make("header", {}, this.#name, this.#state, make("div", { className: "row owner-only" }, this.#share, this.#edit, this.#remove));
     this.element = make("li", { className: "tile" }, screen, head, this.#answers);
     this.#canvas.addEventListener("resize", () => frame.style.setProperty("--ratio", this.#canvas.width / this.#canvas.height));
     // Only a tile that is on the screen gets a preview, since the service has to encode each frame.

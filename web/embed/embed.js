@@ -21,7 +21,7 @@ function connect() {
     socket.onmessage = socket.onclose = null;
     socket.close();
     const hasEnded = wasClean && code === 1000; // the camera has been removed, or is no longer shared
-    say(hasEnded ? "This view has ended." : "No contact with the camera. Trying again…");
+    say(hasEnded ? "This view has ended." : "No contact. Trying again…");
     if (!hasEnded) setTimeout(connect, RECONNECT_MS);
   }
 
