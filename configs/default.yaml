@@ -24,6 +24,7 @@ hang_s: 10             # A model's process is replaced after this many seconds o
 host:                  # Empty means 127.0.0.1, or 0.0.0.0 with lan.
 port: 8000
 api_key:               # Any host but loopback needs a key. Prefer to set it as VLMSTREAM_API_KEY.
+viewer_key:            # A second key, which only reads and watches. Prefer to set it as VLMSTREAM_VIEWER_KEY.
 no_auth: false         # true serves a network without a key.
 lan: false             # true serves the local network, and makes a certificate and a key for that.
 tls_cert:              # The path of your own PEM certificate.

@@ -13,6 +13,7 @@ services:
     restart: unless-stopped
     environment:
       VLMSTREAM_API_KEY: ${VLMSTREAM_API_KEY:?set it to a long random key}
+      VLMSTREAM_VIEWER_KEY: ${VLMSTREAM_VIEWER_KEY:-}
     volumes:
       - data:/data
     healthcheck:

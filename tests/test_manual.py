@@ -141,11 +141,11 @@ def test_requests_succeed(block, run_shell):
 
 
 @each(written_in("python"))
-def test_programs_run(block, server, files, tiny_model, monkeypatch):
+def test_programs_run(block, server, camera, files, tiny_model, monkeypatch):
     if "Engine()" in block.text:
         config = engine.EngineConfig(model=tiny_model, eager=True, exact=True)
         monkeypatch.setattr(engine, "Engine", partial(engine.Engine, config))
-    run_program(block.text.replace(SERVICE, server.url), files, monkeypatch)
+    run_program(block.text.replace(SERVICE, server.url).replace(CAMERA, camera), files, monkeypatch)
 
 
 def test_the_steps_erase_a_camera(server, run_shell, data):

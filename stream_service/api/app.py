@@ -11,14 +11,16 @@ from stream_service.api.clips import clip_routes
 from stream_service.api.errors import install_error_handlers
 from stream_service.api.examples import example_routes
 from stream_service.api.guard import Guard
-from stream_service.api.key import Key, KeyCheck, session_routes
+from stream_service.api.key import KeyCheck, keys_of, session_routes
 from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.notify import notify_routes
 from stream_service.api.openai import openai_routes
+from stream_service.api.overlay import overlay_routes
 from stream_service.api.page import PageFiles
 from stream_service.api.past import past_routes
 from stream_service.api.results import result_routes
+from stream_service.api.sharing import ShareCheck, share_routes
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
 from stream_service.api.whip import whip_routes
@@ -38,13 +40,12 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     async def page(request: Request) -> Response:
         return await files.get_response("index.html", request.scope)
 
-    secret = settings.api_key
-    key = Key(secret.get_secret_value(), settings.port, front.signed_out) if secret else None
+    keys = keys_of(settings, front.signed_out)
     app.include_router(monitoring_routes(settings, backend, front))
-    app.include_router(session_routes(key))
+    app.include_router(session_routes(keys))
     editor, examples = front.editor(backend), front.example_editor(backend)
     app.include_router(result_routes(front))
-    app.include_router(stream_routes(backend, editor, examples))
+    app.include_router(stream_routes(backend, editor, examples, front.shares))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front))
     app.include_router(past_routes(backend, store))
@@ -52,6 +53,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, editor, settings.public_url))
     app.include_router(socket_routes(backend, editor))
+    app.include_router(overlay_routes(backend, front, files, settings.origins))
+    app.include_router(share_routes(front, settings.public_url))
     chatting = {name: model.model for name, model in settings.models.items() if model.runner != "detector"}
     opener = exchange_opener(backend, settings)
     app.include_router(openai_routes(backend, opener, settings.model, chatting))
@@ -59,8 +62,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.mount("/static", files)
     install_error_handlers(app)
     # The last middleware added runs first. CORS must precede the key check, since a preflight has no key.
-    if key:
-        app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed_link, store=store))
+    app.add_middleware(KeyCheck, keys=keys, is_signed=partial(is_signed_link, store=store))
+    app.add_middleware(ShareCheck, shares=front.shares)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.origins,

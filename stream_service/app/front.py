@@ -20,6 +20,7 @@ from stream_service.storage.examples import ExampleStore
 from stream_service.storage.live_recorder import LiveRecorder
 from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.sessions import SignedOut
+from stream_service.storage.shares import Shares
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.listeners import Listeners
 
@@ -35,6 +36,7 @@ class Front:
         self._database = database = alerts.database
         self.alerts, self.streams, self.counts = alerts, StreamStore(database), CountStore(database)
         self.examples, self.signed_out = ExampleStore(database, settings), SignedOut(database)
+        self.shares = Shares(database, self.streams)
         self._former_origins = {key: label.origin for key, label in database.labels.all().items()}
         self._awaited: list[str] = []  # sockets' streams that had open alerts when the service stopped
         self._settings, self._live = settings, LiveRecorder(alerts)
@@ -43,6 +45,7 @@ class Front:
         self.listeners = Listeners(
             self.results,
             self.streams,
+            self.shares,
             self.counts,
             self._live,
             *([self._home] if self._home else []),
@@ -66,6 +69,7 @@ class Front:
         """Starts the settings' streams and the stored ones, with their examples and their open alerts."""
         for stream_id, spec in from_settings.items():
             await self.streams.adopt_entry(stream_id, spec)
+        self.shares.start()
         await self.example_editor(backend).start(from_settings)
         await self.editor(backend).start(from_settings)
         with_alerts = {alert.event["stream"] for alert in self.alerts.unended()}

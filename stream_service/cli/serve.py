@@ -18,6 +18,7 @@ import segno
 
 from stream_service.api.app import create_app
 from stream_service.api.guard import is_loopback
+from stream_service.api.key import check_viewer_key
 from stream_service.api.server import bind, serve_on
 from stream_service.app.backend import Backend, LocalBackend
 from stream_service.app.front import Front
@@ -57,6 +58,7 @@ def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
         database = stack.enter_context(open_store(settings))
         if settings.lan:
             settings = with_lan_files(settings, address)
+        check_viewer_key(settings)
         links = _url(settings, lan_address() if is_everywhere and ":" not in bound else address)
         with closing(AlertStore(database, settings, links)) as alerts:
             front = Front(settings, alerts, links)

@@ -22,7 +22,7 @@ from stream_service.validation import Id, Integer, Number
 # The settings that are not passed on to a replica, or to the service that a soak starts.
 SERVING_ONLY = {"host", "port", "api_key", "no_auth", "lan", "tls_cert", "tls_key", "data_dir", "public_url"}
 SERVING_ONLY |= {"allowed_hosts", "allowed_origins", "streams", "webhooks", "notify", "mqtt"}
-SERVING_ONLY |= {"ray", "replicas"}
+SERVING_ONLY |= {"ray", "replicas", "viewer_key"}
 _TAKEN_NAMES = {
     DEFAULT: "the setting `model`",
     DETECTOR: "the setting `detector`",
@@ -56,6 +56,7 @@ class Settings(Limits):
     host: str | None = Field(default=None, min_length=1)
     port: Integer = Field(default=8000, ge=0, le=65535)
     api_key: SecretStr | None = None
+    viewer_key: SecretStr | None = None
     no_auth: bool = False
     lan: bool = False
     tls_cert: Path | None = None
@@ -163,7 +164,7 @@ class Settings(Limits):
         _origin(url)
         return url.rstrip("/")
 
-    @field_validator("api_key")
+    @field_validator("api_key", "viewer_key")
     @classmethod
     def _check_key(cls, key: SecretStr) -> SecretStr:
         text = key.get_secret_value().strip()  # one read from a file ends in a newline

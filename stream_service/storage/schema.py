@@ -91,6 +91,8 @@ _MIGRATIONS = [
     -- Every stream got `change_gate: false` by default. Unset, it is now on for a remote model.
     UPDATE streams SET written = json_remove(written, '$.change_gate')
         WHERE json_type(written, '$.change_gate') = 'false';
+    -- Each shared stream's token, and a digest of the source that the settings gave it then.
+    CREATE TABLE shares (stream TEXT PRIMARY KEY, token TEXT NOT NULL, entry TEXT);
     """,
 ]
 SCHEMA = Schema(

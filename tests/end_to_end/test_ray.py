@@ -21,6 +21,7 @@ from tests.stream_service.api.test_examples import *  # noqa: F403
 from tests.stream_service.api.test_existing_clients import *  # noqa: F403
 from tests.stream_service.api.test_guard import *  # noqa: F403
 from tests.stream_service.api.test_memory import check_memory
+from tests.stream_service.api.test_overlay import check_overlay
 from tests.stream_service.api.test_previews import *  # noqa: F403
 from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403
@@ -103,6 +104,10 @@ def test_replicas_and_their_engines_run_at_the_usual_priority_and_engines_load_n
 
 def test_one_sender_at_a_time(fake_server):
     test_whip.test_one_sender_at_a_time(fake_server)
+
+
+def test_the_front_draws_a_replicas_overlay(fake_server):
+    check_overlay(fake_server)
 
 
 def test_a_replica_makes_a_clip_and_the_front_stores_it(fake_server):

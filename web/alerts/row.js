@@ -15,7 +15,7 @@ export class Row {
   #clip = new Clip();
   #verdict = new Verdict();
   #drawnFrom;
-  deleteButton = quietButton("Delete");
+  deleteButton = quietButton("Delete", null, { className: "quiet owner-only" });
   #actions = make("div", { className: "row actions" }, this.#clip.button, this.#verdict.element, this.deleteButton);
   element = make("li", {}, this.#picture, this.#text, this.#actions, this.#clip.element);
 

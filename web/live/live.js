@@ -12,6 +12,7 @@ import { cropFields, toCrop, unlessWrong } from "../questions/fields.js";
 import { OwnQuestions } from "../questions/own.js";
 import { sinceMs } from "../service/clock.js";
 import { plainly } from "../service/errors.js";
+import { isViewer } from "../service/session.js";
 import { Teaching } from "../teaching/teaching.js";
 import { drawChart } from "./chart.js";
 import { OwnCounts, ServiceCounts } from "./counts.js";
@@ -174,6 +175,7 @@ export class Live {
   }
 
   #waitText({ accepted, isBlank, failure }) {
+    if (!accepted && isViewer()) return "This camera has no questions.";
     if (!accepted) return isBlank ? "Type a question." : "This question is not running yet.";
     const { models } = this.#health;
     const wait = models.waitText(models.nameFor(accepted));

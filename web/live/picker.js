@@ -1,6 +1,7 @@
 // Lets the user choose a source among this device's cameras, a video file, and the service's streams.
 
 import { cameras } from "../service/api.js";
+import { isViewer } from "../service/session.js";
 import { element, make, setOptions } from "../common/dom.js";
 import { nameOf } from "../common/words.js";
 
@@ -52,7 +53,7 @@ export class Picker {
     if (this.#file) own.push(new Option(this.#file.name, "file"));
     const unlisted = stream && !this.#streams.some(({ id }) => id === stream) ? [{ id: stream }] : [];
     const streams = [...this.#streams, ...unlisted].map((each) => new Option(nameOf(each), `stream:${each.id}`));
-    const groups = [make("optgroup", { label: "This device" }, ...own), make("optgroup", { label: "Cameras" }, ...streams)];
+    const groups = [make("optgroup", { label: "This device" }, ...(isViewer() ? [] : own)), make("optgroup", { label: "Cameras" }, ...streams)];
     setOptions(this.#select, groups.filter((group) => group.children.length));
     this.#select.value = stream ? `stream:${stream}` : file ? "file" : `deviceId:${inUse}`;
     if (this.#select.selectedIndex < 0) this.#select.selectedIndex = 0;

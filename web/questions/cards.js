@@ -57,7 +57,7 @@ export class Cards {
       element("add-question").focus();
       this.#list.remove(question);
     };
-    const remove = make("button", { className: "remove", onclick }, "×");
+    const remove = make("button", { className: "remove owner-only", onclick }, "×");
     const note = make("p", { className: "warning", role: "status" });
     const item = make("li", {}, choose, remove, note);
     return this.#cards.set(question, { item, choose, remove, title, answer, age, alarm, origin, pending, note }).get(question);

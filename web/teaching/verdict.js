@@ -18,7 +18,7 @@ export class Verdict {
   #picture = make("img", { alt: "The example's picture", hidden: true });
   #offers = make("div", { className: "row" });
   #reply = make("div", { className: "reply" }, this.#picture, make("div", {}, this.#note, this.#offers));
-  element = make("div", { className: "verdict row", role: "group", hidden: true, tabIndex: -1 }, this.#right, this.#wrong, this.#objects, this.#reply);
+  element = make("div", { className: "verdict row owner-only", role: "group", hidden: true, tabIndex: -1 }, this.#right, this.#wrong, this.#objects, this.#reply);
   #shown = null;
   #changedAt = -Infinity;
   #isBusy = false;

@@ -48,4 +48,6 @@ CREATE TRIGGER alert_deleted AFTER DELETE ON alerts BEGIN
         DELETE FROM alert_search WHERE rowid = old.number;
     END;
 CREATE INDEX outbox_by_target ON outbox (target, number, alert);
+CREATE TABLE shares (stream TEXT PRIMARY KEY, token TEXT NOT NULL, entry TEXT);
+INSERT INTO shares VALUES('door','not a token',NULL);
 COMMIT;
