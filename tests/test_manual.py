@@ -144,13 +144,15 @@ def test_requests_succeed(block, run_shell):
 
 
 @each(written_in("python"))
-def test_programs_run(block, server, files, tiny_model, monkeypatch, capsys):
+def test_programs_run(block, server, camera, files, tiny_model, monkeypatch, capsys, request):
+    if '"camera": "door"' in block.text:
+        request.getfixturevalue("run_shell")  # which makes that stream
     if "Engine()" in block.text:
         config = engine.EngineConfig(model=tiny_model, eager=True, exact=True)
         monkeypatch.setattr(engine, "Engine", partial(engine.Engine, config))
     monkeypatch.setitem(RUNNERS, "engine", fake_models.start_engine)  # for `watch`
-    run_program(block.text.replace(SERVICE, server.url), files, monkeypatch)
-    if block.place.startswith("python.md"):
+    run_program(block.text.replace(SERVICE, server.url).replace(CAMERA, camera), files, monkeypatch)
+    if block.place.startswith(("python.md", "agents.md")):
         assert capsys.readouterr().out and len(block.text.splitlines()) <= 10
 
 

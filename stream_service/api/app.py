@@ -18,9 +18,11 @@ from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.notify import notify_routes
 from stream_service.api.openai import openai_routes
+from stream_service.api.overlay import overlay_routes
 from stream_service.api.page import PageFiles
 from stream_service.api.past import past_routes
 from stream_service.api.results import result_routes
+from stream_service.api.sharing import ShareCheck, share_routes
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
 from stream_service.api.whip import whip_routes
@@ -45,7 +47,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(session_routes(keys))
     editor, examples = front.editor(backend), front.example_editor(backend)
     app.include_router(result_routes(front, settings.timezone))
-    app.include_router(stream_routes(backend, editor, examples))
+    app.include_router(stream_routes(backend, editor, examples, front.shares))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front, settings.timezone))
     app.include_router(past_routes(backend, store, front.streams))
@@ -54,6 +56,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, editor, settings.public_url))
     app.include_router(socket_routes(backend, editor))
+    app.include_router(overlay_routes(backend, front, files, settings.origins))
+    app.include_router(share_routes(front, settings.public_url))
     chatting = {name: model.model for name, model in settings.models.items() if model.runner != "detector"}
     opener = exchange_opener(backend, settings)
     app.include_router(openai_routes(backend, opener, settings.model, chatting))
@@ -63,6 +67,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     install_error_handlers(app)
     # The last middleware added runs first. CORS must precede the key check, since a preflight has no key.
     app.add_middleware(KeyCheck, keys=keys, is_signed=partial(is_signed_link, store=store))
+    app.add_middleware(ShareCheck, shares=front.shares)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.origins,

@@ -95,6 +95,8 @@ _MIGRATIONS = [
     CREATE TABLE mode (id INTEGER PRIMARY KEY, mode TEXT NOT NULL);
     -- The `down` event of each problem that receivers have been told of, until it is over.
     CREATE TABLE health (id TEXT PRIMARY KEY, event TEXT NOT NULL);
+    -- Each shared stream's token, and a digest of the source that the settings gave it then.
+    CREATE TABLE shares (stream TEXT PRIMARY KEY, token TEXT NOT NULL, entry TEXT);
     """,
 ]
 SCHEMA = Schema(

@@ -23,6 +23,7 @@ from tests.stream_service.api.test_existing_clients import *  # noqa: F403
 from tests.stream_service.api.test_guard import *  # noqa: F403
 from tests.stream_service.api.test_memory import check_memory
 from tests.stream_service.api.test_mode import *  # noqa: F403
+from tests.stream_service.api.test_overlay import check_overlay
 from tests.stream_service.api.test_previews import *  # noqa: F403
 from tests.stream_service.api.test_routes import *  # noqa: F403
 from tests.stream_service.api.test_sockets import *  # noqa: F403
@@ -109,6 +110,10 @@ def test_one_sender_at_a_time(fake_server):
 
 def test_a_replica_chooses_a_picture_and_the_front_stores_it(fake_server):
     test_pictures.test_the_picture_has_its_own_link_frame_and_box(fake_server)
+
+
+def test_the_front_draws_a_replicas_overlay(fake_server):
+    check_overlay(fake_server)
 
 
 def test_a_replica_makes_a_clip_and_the_front_stores_it(fake_server):

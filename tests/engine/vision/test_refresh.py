@@ -128,10 +128,14 @@ def test_with_time_to_spare_nothing_is_put_off():
 
 
 def test_in_a_hurry_what_comes_in_has_the_whole_tile_refreshed_over_a_few_frames():
-    frames = [SCENE, *[with_box(64, 64, 160, 160)] * 4]
+    frames = [SCENE, *[with_box(64, 64, 128, 128)] * 4]
     _, *after = in_a_hurry(frames)
-    assert counts(frames)[1] == 1024 and after[0].encoded[3:15, 3:15].all()
+    assert counts(frames)[1] == 1024 and after[0].encoded[3:13, 3:13].all()
     assert max(r.encoded.mean() for r in after) < 0.55 and np.any([r.encoded for r in after], 0).all()
+
+
+def test_in_a_hurry_something_large_that_is_gone_at_once_leaves_no_trace():
+    assert in_a_hurry([with_box(64, 64, 160, 160), SCENE])[1].encoded.all()
 
 
 def test_in_a_hurry_what_only_moves_costs_little_more_than_its_own_patches():
