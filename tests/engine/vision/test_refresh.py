@@ -145,7 +145,7 @@ def test_in_a_hurry_what_only_moves_costs_little_more_than_its_own_patches():
 
 @pytest.mark.parametrize("levels", [0, 4], ids=["repeated", "noisy"])
 def test_in_a_hurry_a_scene_at_rest_is_encoded_part_by_part_and_then_costs_nothing(levels):
-    _, *after = in_a_hurry([SCENE, *(noisy(with_box(64, 64, 160, 160), n, levels) for n in range(50))])
+    _, *after = in_a_hurry([SCENE, *(noisy(with_box(64, 64, 128, 128), n, levels) for n in range(50))])
     last = [r.history.has_caught_up for r in after].index(True)
     assert [r.encoded.sum() for r in after[last - 7 : last + 1]] == [128] * 8
     assert np.any([r.encoded for r in after[last - 7 : last + 1]], 0).all()
