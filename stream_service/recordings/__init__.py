@@ -1,0 +1,1 @@
+"""Scanning recordings, for `find` and `summarize`."""
