@@ -10,6 +10,7 @@ from engine.vision.tiling import NoTiling, Tiling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DEFAULT_DETECTOR = "google/owlvit-base-patch32"
+DEFAULT_SEARCH_MODEL = "google/siglip2-base-patch16-224"
 MOONDREAM = "vikhyatk/moondream2"
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
@@ -176,6 +177,43 @@ class DetectorInfo(ModelInfo):
                 f"{self.model} does not know {branch.prompt[:80]!r}; {DEFAULT_DETECTOR} takes any name, "
                 f"and this one takes: {', '.join(self.classes)[:1500]}"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchConfig:
+    """What the search model's runner loads."""
+
+    runner: ClassVar[str] = "search"
+    model: str = DEFAULT_SEARCH_MODEL
+    device: str = "auto"
+    dtype: str = "auto"
+    exact: bool = False  # nothing is rounded to 8 bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchInfo(ModelInfo):
+    """What the search model's runner has loaded. It embeds a request's picture, or else its prompts."""
+
+    runner = "search"
+    locates = False
+    random_weights = False
+
+    model: str
+    device: str
+    dtype: str
+    tiling: Tiling
+    fingerprint: str  # of its weights. Embeddings can be compared only if theirs are the same
+    scale: float  # a picture matches a text with the probability sigmoid(scale * their dot product + bias)
+    bias: float
+    fallbacks: tuple[str, ...] = ()
+
+    def check_pictures(self, count: int) -> None:
+        if count > 1:
+            raise ValueError(f"the search model takes one picture, not {count}")
+
+    def check_branch(self, branch: Branch) -> None:
+        if branch.constraint:
+            raise ValueError(f"the search model gives only embeddings; {DEFAULT_MODEL} answers questions")
 
 
 def object_name(typed: str) -> str:

@@ -105,6 +105,8 @@ class Result:
     # With `Branch.features`: [cells, width], the image tokens of the request's last picture (its overview, if
     # it is tiled), averaged on their grid to at most 8 by 8 cells.
     features: NDArray[np.float16] | None = field(default=None, compare=False, repr=False)
+    # From the search model: a vector of length 1.
+    embedding: NDArray[np.float32] | None = field(default=None, compare=False, repr=False)
 
 
 Event = Token | Result

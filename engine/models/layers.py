@@ -83,17 +83,33 @@ class PatchEncoder:
         self, hidden: Tensor, update: Tensor | None, rotary: Tensor | None, attention: CachedAttention
     ) -> Tensor:
         """Returns the features of `hidden + update`. It may overwrite the two."""
-        tapped = []
-        for layer, block in enumerate(self.blocks):
-            hidden, normed = self.ops.add_norm(hidden, update, block.attention_norm)
-            qkv = block.qkv(normed).unflatten(1, (-1, self.shape.head_dim))  # [n, 3 * heads, head_dim]
-            update = block.out(attention(layer, qkv, rotary).flatten(1))
-            hidden, normed = self.ops.add_norm(hidden, update, block.mlp_norm)
-            update = block.mlp(normed)
-            if layer in self.taps:
-                tapped.append(hidden + update)
-        last = self.ops.add_norm(hidden, update, self.norm)[1]
-        return torch.cat([last, *tapped], 1) if tapped else last
+        blocks, head_dim = self.blocks, self.shape.head_dim
+        return run_blocks(blocks, self.norm, self.ops, head_dim, hidden, update, attention, rotary, self.taps)
+
+
+def run_blocks(
+    blocks: Sequence[EncoderBlock],
+    norm: Norm,
+    ops: Ops,
+    head_dim: int,
+    hidden: Tensor,
+    update: Tensor | None,
+    attention: CachedAttention,
+    rotary: Tensor | None = None,
+    taps: Sequence[int] = (),
+) -> Tensor:
+    """Runs an encoder's blocks and its last norm, for patches or for a text's tokens."""
+    tapped = []
+    for layer, block in enumerate(blocks):
+        hidden, normed = ops.add_norm(hidden, update, block.attention_norm)
+        qkv = block.qkv(normed).unflatten(1, (-1, head_dim))  # [n, 3 * heads, head_dim]
+        update = block.out(attention(layer, qkv, rotary).flatten(1))
+        hidden, normed = ops.add_norm(hidden, update, block.mlp_norm)
+        update = block.mlp(normed)
+        if layer in taps:
+            tapped.append(hidden + update)
+    last = ops.add_norm(hidden, update, norm)[1]
+    return torch.cat([last, *tapped], 1) if tapped else last
 
 
 def rotary_frequencies(turned: int, theta: float) -> Tensor:

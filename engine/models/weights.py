@@ -1,6 +1,7 @@
 """Where a model's tensors come from: a checkpoint, strictly by name and shape, or a random generator."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -40,15 +41,24 @@ class CheckpointWeights:
             raise LoadError(f"its weights hold the unknown tensor {min(untaken)}")
 
     def take(self, name: str, *shape: int) -> Tensor:
-        if name not in self._files:
-            raise LoadError(f"its weights lack the tensor {name}")
         # Opened anew and copied, so that the file's pages do not stay mapped beside the converted weights.
-        with safe_open(self._files[name], "pt") as tensors:
+        with safe_open(self._file_of(name), "pt") as tensors:
             tensor: Tensor = tensors.get_tensor(name).to(self.device, self.dtype, copy=True)
         if tensor.shape != shape:
             raise LoadError(f"{name} has shape {list(tensor.shape)}, but its config means {list(shape)}")
         self.sizes[name] = tensor.numel()
         return tensor
+
+    def take_rows(self, name: str, rows: Sequence[int]) -> Tensor:
+        """Reads only some rows of a matrix, so that a large table need not be held in memory."""
+        with safe_open(self._file_of(name), "pt") as tensors:
+            table = tensors.get_slice(name)
+            return torch.stack([table[row] for row in rows]).to(self.device, self.dtype)
+
+    def _file_of(self, name: str) -> Path:
+        if name not in self._files:
+            raise LoadError(f"its weights lack the tensor {name}")
+        return self._files[name]
 
 
 class RandomWeights:

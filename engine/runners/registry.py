@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from engine.config import DetectorConfig, EngineConfig, Progress
+from engine.config import DetectorConfig, EngineConfig, Progress, SearchConfig
 from engine.runners.base import Runner
 from engine.runners.generate.config import TransformersConfig
 from engine.runners.remote.config import RemoteConfig
@@ -59,6 +59,14 @@ def start_detector(config: DetectorConfig, on_progress: OnProgress) -> Runner:
     return Detector(config)
 
 
+def start_search(config: SearchConfig, on_progress: OnProgress) -> Runner:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as for the detector
+    with _importing():
+        from engine.runners.search import SearchRunner
+
+    return SearchRunner(config, on_progress)
+
+
 def start_transformers(config: TransformersConfig, on_progress: OnProgress) -> Runner:
     with _importing():
         from engine.devices.choose import leave_cores_for_ingest
@@ -77,6 +85,7 @@ def start_remote(config: RemoteConfig, on_progress: OnProgress) -> Runner:
 RUNNERS: dict[str, StartRunner] = {
     "engine": start_engine,
     "detector": start_detector,
+    "search": start_search,
     "transformers": start_transformers,
     "remote": start_remote,
 }

@@ -5,6 +5,7 @@ A bright picture means yes, the first choice, or one box. A dark one means no, t
 Asked for "figure", the detector instead finds those of `walkers.py`.
 A text answer is "level N", where N is the picture's mean. Each request takes `FAKE_MODEL_S` seconds.
 A model stays loading for as long as the file that `FAKE_MODEL_HOLD` names exists.
+The search model knows the colours in `COLOURS`: "a red car" matches a picture by how much of it is red.
 The model "broken" fails to load, and "endless" never finishes.
 """
 
@@ -13,14 +14,18 @@ import os
 import time
 from collections import deque
 
+import numpy as np
+
 from engine import Box, Boxes, Choice, DetectorInfo, EngineInfo, Json, Picture, Point, Points, Result, YesNo
-from engine.config import LoadError
+from engine.config import LoadError, SearchInfo
 from engine.events import Reuse, Timing, Token, Usage
 from engine.models.smolvlm.tiling import SmolTiling
 from engine.runners.registry import RUNNERS
+from engine.vision.tiling import SquareTiling
 from tests.support.walkers import find_figures
 
 BOX = Box(0.25, 0.25, 0.5, 0.75, 0.9)
+COLOURS = ("red", "green", "blue")
 # With this in the command's environment, its replicas on Ray have these models too.
 ON_REPLICAS = {
     "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(
@@ -89,6 +94,29 @@ class FakeRunner:
         return events
 
 
+class FakeSearchRunner(FakeRunner):
+    def submit(self, request):
+        pictures = [part for part in request.prefix if isinstance(part, Picture)]
+        vectors = [
+            embed_picture(pictures[0].pixels) if pictures else embed_text(branch.prompt)
+            for branch in request.branches
+        ]
+        units = [{"embedding": np.float32(vector / np.linalg.norm(vector))} for vector in vectors]
+        self._waiting.append((request.id, dict(enumerate(units))))
+
+
+def embed_picture(pixels):
+    """A colour that covers 2% of the picture is a sure match, and more of it is a better one."""
+    levels = pixels.reshape(-1, 3).astype(int)
+    shares = (2 * levels - levels.sum(1, keepdims=True) > 80).mean(0)
+    return np.array([*np.sqrt(shares), 0.15, 0])
+
+
+def embed_text(text):
+    named = [colour in text.lower() for colour in COLOURS]
+    return np.array([*named, 0, not any(named)], float)
+
+
 def answer(constraint, level):
     is_bright = level >= 128
     match constraint:
@@ -128,8 +156,17 @@ def start_detector(config, on_progress):
     return FakeRunner(DetectorInfo(**_facts(config), min_score=0.1, classes=None))
 
 
+def start_search(config, on_progress):
+    if config.model == "broken":
+        raise LoadError("broken cannot be loaded")
+    kind = {"device": "cpu", "dtype": "float32", "tiling": SquareTiling(32), "scale": 30.0, "bias": -18.0}
+    return FakeSearchRunner(
+        SearchInfo(model=config.model, fingerprint=config.model.replace("/", "-"), **kind)
+    )
+
+
 def install():
-    RUNNERS.update(engine=start_engine, detector=start_detector)
+    RUNNERS.update(engine=start_engine, detector=start_detector, search=start_search)
 
 
 if __name__ == "__main__":

@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from engine.kernels.activation import GELU
-from engine.kernels.fused import Norm, Ops
-from engine.models.base import CachedAttention, ModelShape, PatchPlaces, RegionHead, VisionShape
+from engine.kernels.fused import Ops
+from engine.models.base import CachedAttention, ModelShape, PatchPlaces, RegionHead
 from engine.models.family import require_settings
-from engine.models.layers import EncoderBlock, Mlp, PatchEncoder, learned_positions, rotary_table
+from engine.models.layers import rotary_table
 from engine.models.llama import LlamaDecoder
 from engine.models.products import Products
+from engine.models.siglip_layers import patch_encoder
 from engine.models.weights import Weights
 
 
@@ -31,7 +30,9 @@ class SmolVLM(LlamaDecoder):
         _refuse_other_architectures(config)
         text = config.text_config
         self._shuffle = config.scale_factor
-        self._encoder = _patch_encoder(config, mean, std, weights, ops, products)
+        self._encoder = patch_encoder(
+            config.vision_config, "model.vision_model", mean, std, weights, ops, products, self._shuffle
+        )
         vision = self._encoder.shape
         projection = (text.hidden_size, vision.width * self._shuffle**2)
         self._project = products.encoder_linear(
@@ -65,60 +66,6 @@ class SmolVLM(LlamaDecoder):
 
     def forward(self, hidden: Tensor, positions: Tensor, attention: CachedAttention) -> tuple[Tensor, Tensor]:
         return self.run_layers(hidden, self._rotary.index_select(0, positions[0]), attention)
-
-
-def _patch_encoder(
-    config: Any, mean: list[float], std: list[float], weights: Weights, ops: Ops, products: Products
-) -> PatchEncoder:
-    vision = config.vision_config
-    name, width, patch = "model.vision_model", vision.hidden_size, vision.patch_size
-    layers, side = vision.num_hidden_layers, vision.image_size // patch
-    # The stride-`patch` convolution, as a matrix.
-    kernel = weights.take(f"{name}.embeddings.patch_embedding.weight", width, 3, patch, patch)
-    bias = weights.take(f"{name}.embeddings.patch_embedding.bias", width)
-    return PatchEncoder(
-        shape=VisionShape(
-            layers=layers,
-            width=width,
-            heads=vision.num_attention_heads,
-            patch=patch,
-            side=side,
-            merge=config.scale_factor,
-        ),
-        ops=ops,
-        mean=torch.tensor(mean, device=weights.device) * 255,
-        std=torch.tensor(std, device=weights.device) * 255,
-        embed=products.linear(kernel.permute(0, 2, 3, 1).flatten(1), bias),
-        positions=learned_positions(
-            weights.take(f"{name}.embeddings.position_embedding.weight", side**2, width)
-        ),
-        blocks=[
-            _vision_block(vision, weights, products, f"{name}.encoder.layers.{i}") for i in range(layers)
-        ],
-        norm=_layer_norm(vision, weights, f"{name}.post_layernorm"),
-    )
-
-
-def _vision_block(vision: Any, weights: Weights, products: Products, name: str) -> EncoderBlock:
-    width, inner, linear = vision.hidden_size, vision.intermediate_size, products.encoder_linear
-
-    def take(part: str, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
-        weight = weights.take(f"{name}.{part}.weight", outputs, inputs)
-        return weight, weights.take(f"{name}.{part}.bias", outputs)
-
-    matrices, biases = zip(*(take(f"self_attn.{p}_proj", width, width) for p in "qkv"), strict=True)
-    return EncoderBlock(
-        attention_norm=_layer_norm(vision, weights, f"{name}.layer_norm1"),
-        qkv=linear(torch.cat(matrices), torch.cat(biases)),
-        out=linear(*take("self_attn.out_proj", width, width)),
-        mlp_norm=_layer_norm(vision, weights, f"{name}.layer_norm2"),
-        mlp=Mlp(linear(*take("mlp.fc1", inner, width), GELU), linear(*take("mlp.fc2", width, inner))),
-    )
-
-
-def _layer_norm(vision: Any, weights: Weights, name: str) -> Norm:
-    weight, bias = (weights.take(f"{name}.{part}", vision.hidden_size) for part in ("weight", "bias"))
-    return Norm(weight, bias, vision.layer_norm_eps)
 
 
 def _refuse_other_architectures(config: Any) -> None:

@@ -1,0 +1,1 @@
+"""Search by meaning: the search model, and the index of alerts and remembered moments."""
