@@ -11,14 +11,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stream_service.recordings.moments import SAME, Moment, changes, difference
+from stream_service.recordings.moments import ALIKE, DRIFT, SAME, Moment, changes, difference
 
 _LONGEST_VISIT_S, _LONGEST_BUSY_S = 120.0, 30.0
 _MOST_BUSY_PARTS = 20  # in a long recording, busy episodes may be this part of it
-_SHORTEST_PASSAGE_S = 3.0  # a briefer change between two scenes belongs to the second
+_SHORTEST_PASSAGE_S = 4.0  # a briefer change between two scenes belongs to the second
+_SHORTEST_ENDING_S = 1.5  # a briefer one at the end of a shot belongs to the scene before it
 _LEFT_BEHIND = 0.25  # a scene is back once it differs by this share of the visit's largest difference
-_CLOSER_WITHIN_S = 30.0  # unless it comes much closer still within this time
-_ALIKE = 0.005  # scenes that differ in a smaller share of their cells get one description
+_SLIGHT, _CLOSER_WITHIN_S = 0.1, 30.0  # or by this share, if it comes much closer still within this time
 _LARGEST_THING = 0.4  # a change in more cells is of the light or the view
 _MARGIN = np.ones((5, 5), np.uint8)  # cells around a thing, into which it may move
 
@@ -42,14 +42,15 @@ def episodes_of(moments: Sequence[Moment]) -> list[Episode]:
     episodes: list[Episode] = []
     for first, last in pairwise(cuts):
         for part in _without_fidgets(list(_parts(moments[first:last], longest_busy_s))):
-            if episodes and are_alike(episodes[-1].best, part.best, SAME):
+            is_gradual = all(moment.is_gradual for moment in part.moments)
+            if episodes and are_alike(episodes[-1].best, part.best, DRIFT if is_gradual else SAME):
                 episodes[-1] = episodes[-1]._replace(end=part.moments[-1].end)
             else:
                 episodes.append(Episode(part.moments[0].start, part.moments[-1].end, part.best))
     return episodes
 
 
-def are_alike(one: Moment, other: Moment, most: float = _ALIKE) -> bool:
+def are_alike(one: Moment, other: Moment, most: float = ALIKE) -> bool:
     return difference(one.thumbnail, other.thumbnail) <= most
 
 
@@ -61,13 +62,26 @@ def _parts(shot: Sequence[Moment], longest_busy_s: float) -> Iterator[_Part]:
     start, is_back = 0, False
     while start < len(shot):
         rest = start if is_back else next((n for n in range(start, len(shot)) if shot[n].has_settled), None)
-        moving = shot[start:rest]
-        if rest is None or (moving and _seconds(moving) >= _SHORTEST_PASSAGE_S):
-            yield from _divided(moving, longest_busy_s)
-            if rest is None:
-                return
-            start = rest
-        yield _Part(shot[start : rest + 1], shot[rest], is_lasting_change=bool(start) and not is_back)
+        if rest is None:
+            if start and _seconds(shot[start:]) < _SHORTEST_ENDING_S:
+                yield _Part(shot[start:], shot[start - 1])
+            else:
+                yield from _divided(shot[start:], longest_busy_s)
+            return
+        scene, first = shot[rest], rest
+        is_lasting_change = bool(start) and not is_back
+        if is_lasting_change:  # the ends of the passage belong to the scenes that they are near
+            former = shot[start - 1]
+            near = difference(former.thumbnail, scene.thumbnail) / 2
+            while start < rest and are_alike(former, shot[start], near):
+                yield _Part([shot[start]], former)
+                start += 1
+            while first > start and are_alike(scene, shot[first - 1], near):
+                first -= 1
+        if first > start and _seconds(shot[start:first]) >= _SHORTEST_PASSAGE_S:
+            yield from _divided(shot[start:first], longest_busy_s)
+            start = first
+        yield _Part(shot[start : rest + 1], scene, is_lasting_change)
         visit = _visit(shot, rest)
         start, is_back = rest + 1 + len(visit.moments if visit else ()), visit is not None
         if visit:
@@ -80,12 +94,15 @@ def _visit(shot: Sequence[Moment], rest: int) -> _Part | None:
     later = list(takewhile(lambda moment: moment.start - scene.end <= _LONGEST_VISIT_S, shot[rest + 1 :]))
     away = [difference(scene.thumbnail, moment.thumbnail) for moment in later]
     for back in range(1, len(later)):
-        if away[back] > _LEFT_BEHIND * max(away[:back]):
+        if away[back] > _LEFT_BEHIND * (peak := max(away[:back])):
             continue
         soon = (n for n in range(back, len(later)) if later[n].start - later[back].start <= _CLOSER_WITHIN_S)
-        if away[back] <= 2 * min(away[n] for n in soon) + _ALIKE:
-            best = max(range(back), key=lambda n: away[n] * _seconds([later[n]]))
-            return _Part(later[:back], later[best])
+        if away[back] <= 2 * min(away[n] for n in soon) + _SLIGHT * peak:
+            end = back
+            while end + 1 < len(later) and away[end + 1] < away[end] and not later[end].has_settled:
+                end += 1  # a shadow or a foot is still leaving
+            best = max(range(end), key=lambda n: away[n] * _seconds([later[n]]))
+            return _Part(later[:end], later[best])
     return None
 
 

@@ -28,11 +28,14 @@ _PROGRESS_S = 30.0  # a moment that goes on is yielded this often
 _SETTLED_S = 2.0
 
 _ROWS, _COLUMNS = 36, 64  # of a thumbnail
-_LOG = (50 * np.log(np.arange(256) / 24 + 1)).astype(np.uint8)  # exposure then adds to all levels alike
-_LEAST_CHANGE, _MOST_EXPOSURE = 10, 15  # in those levels
+_LOG = (100 * np.log(np.arange(256) / 64 + 1)).astype(
+    np.uint8
+)  # exposure then adds to all levels about alike
+_LEAST_CHANGE, _MOST_EXPOSURE = 16, 25  # in those levels
 # Shares of a thumbnail's cells that have changed.
 SAME = 0.001  # up to this it is the same picture
-_DRIFT = 0.1  # this is a new moment even without news: the change was slow, or everything was unusual
+ALIKE = 0.005  # and up to this, the same scene
+DRIFT = 0.1  # this is a new moment even without news: the change was slow, or everything was unusual
 _CUT = 0.3  # this much more than between the last two samples is a cut
 
 
@@ -43,20 +46,28 @@ class Moment:
     best: float  # the time of the frame that stands for it
     thumbnail: Pixels
     follows_cut: bool = False
+    is_gradual: bool = False  # it only came about slowly, as shadows move
     has_settled: bool = False  # it lasts, and nothing moves in the end
     duration: float = 0.0  # of the whole recording, if the file states it
 
 
 def changes(one: Pixels, other: Pixels) -> NDArray[np.bool_]:
     """Returns the cells in which two thumbnails differ by more than the exposure."""
-    difference = one.astype(np.int16) - other
-    sparse = np.sort(difference[::3, ::3].reshape(-1, 3), 0)
-    exposure = sparse[len(sparse) // 2].clip(-_MOST_EXPOSURE, _MOST_EXPOSURE)
-    red, green, blue = np.abs(difference - exposure).transpose(2, 0, 1)
+    gaps = one.astype(np.float32) - other
+    sparse = np.sort(gaps[::3, ::3].reshape(-1, 3), 0)
+    gaps -= sparse[len(sparse) // 2].clip(-_MOST_EXPOSURE, _MOST_EXPOSURE)
+    # Shadows and highlights shift by different amounts, so a slope is fitted to the cells that nearly agree.
+    agree = np.abs(gaps) < 2 * _LEAST_CHANGE
+    levels = (one.astype(np.float32) + other - np.median(other[::3, ::3]) * 2) * agree
+    slope = np.vdot(levels, gaps) / (np.vdot(levels, levels) + 1)
+    red, green, blue = np.abs(gaps - slope * levels).transpose(2, 0, 1)
     return np.asarray(np.maximum(np.maximum(red, green), blue) > _LEAST_CHANGE)
 
 
 def difference(one: Pixels, other: Pixels) -> float:
+    """Returns the share of cells that have changed."""
+    if cv2.norm(one, other, cv2.NORM_INF) <= _LEAST_CHANGE:
+        return 0.0
     return int(np.count_nonzero(changes(one, other))) / (_ROWS * _COLUMNS)
 
 
@@ -69,7 +80,7 @@ def scan(
 ) -> Generator[tuple[Moment, LocalImage], None, None]:
     """Yields a file's moments from a time on, each with its frame. A photo is one moment.
 
-    A long moment comes again and again, with a later end. After what can be read, damage raises InputError.
+    A long moment comes again and again, with a later end. Raises InputError, or Damaged at the end.
     """
     source = Source(str(file), "file")
     with explained(source):
@@ -117,28 +128,28 @@ class _Cutter:
         """Returns the moment that this sample ends, or now and then the one that it prolongs."""
         thumbnail, time = _thumbnail(sample.preview), sample.time
         jump = 0.0 if self._previous is None else difference(self._previous, thumbnail)
-        is_cut = jump - self._jump >= _CUT
+        is_cut, is_at_rest = jump - self._jump >= _CUT, max(jump, self._jump) <= SAME
         self._previous, self._jump = thumbnail, jump
         now = self._signature(sample, is_new_shot=is_cut or not self._open)
         self.is_calm = now.is_usual
 
-        def begin(start: float, follows_cut: bool) -> None:
-            moment = Moment(start, start, time, thumbnail, follows_cut, duration=self._duration)
-            self._open = moment, sample.image, now
-
+        new = Moment(time, time, time, thumbnail, is_cut, duration=self._duration)
         if not self._open:
-            return begin(self._since, False)
+            self._open = replace(new, start=self._since), sample.image, now
+            return None
         moment, image, taken = self._open
         if time - moment.start < _SHORTEST_S and not is_cut:
             if now.places.sum() > taken.places.sum():
-                begin(moment.start, moment.follows_cut)
+                is_gradual = moment.is_gradual and now.is_usual
+                moment = replace(moment, best=time, thumbnail=thumbnail, is_gradual=is_gradual)
+                self._open = moment, sample.image, now
             return None
         drift, has_news = difference(moment.thumbnail, thumbnail), now.adds_to(taken) or taken.adds_to(now)
-        if is_cut or drift > (SAME if has_news else _DRIFT):
+        if is_cut or drift > (SAME if has_news else ALIKE if is_at_rest else DRIFT):
             ended = self.until(time)
-            begin(time, is_cut)
+            self._open = replace(new, is_gradual=now.is_usual and not (has_news or is_cut)), sample.image, now
             return ended
-        if time - moment.start >= _SETTLED_S and (now.is_usual or drift <= SAME):
+        if time - moment.start >= _SETTLED_S and (now.is_usual or drift <= ALIKE):
             moment = replace(moment, has_settled=True)
         # What only fades into the usual scene is no news.
         self._open = moment, image, now if has_news else taken

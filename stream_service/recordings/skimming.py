@@ -14,7 +14,6 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from engine.request import Pixels
-from stream_service.errors import InputError
 from stream_service.limits import Limits
 from stream_service.sources.address import Source
 from stream_service.sources.damage import Damage
@@ -31,6 +30,14 @@ _PREVIEW = {"width": 128, "height": 72, "format": "rgb24", "interpolation": "ARE
 _AMPLE_RATE = 15  # frames a second. From here on, those that no other refers to are left out
 _CALM_GROUPS, _CALM_MARGIN = 9, 1.5  # a still group's packets are at most this many times those of calm ones
 _MOST_HIDDEN = 0.1  # and its largest, times its seconds, is at most this share of its keyframe
+
+
+class Damaged(Exception):
+    """A recording has been read to its end, but some of its frames could not be."""
+
+    def __init__(self, file: object, damage: str) -> None:
+        super().__init__(f"{file} is damaged, and frames are missing: {damage}")
+        self.damage = damage
 
 
 class Sample(NamedTuple):
@@ -126,9 +133,9 @@ class Skimmer:
                     yield wanted.popleft(), self._sample(frame).image
 
     def check_end(self) -> None:
-        """Raises InputError if what was read lacked frames."""
+        """Raises Damaged if what was read lacked frames."""
         if fault := self._damage.fault:
-            raise InputError("bad_source", f"{self._source.shown} is damaged, and frames are missing: {fault}")
+            raise Damaged(self._source.shown, fault)
 
     def _groups(self) -> Iterator[_Group]:
         packets: list[av.Packet[Any]] = []
@@ -158,11 +165,15 @@ class Skimmer:
         start = seconds = self.position
         for packet in sorted(packets, key=lambda packet: packet.pts or 0) if is_stamped else packets:
             if not packet.is_discard:  # an edit list hides it
-                seconds = self._timeline.seconds(None if packet.pts is None else packet.pts * packet.time_base)
+                seconds = self._timeline.seconds(
+                    None if packet.pts is None else packet.pts * packet.time_base
+                )
                 self.position = seconds + self._timeline.interval
             packet.pts, packet.dts = round(seconds * 1e3), None
         stands_alone = packets[0].is_keyframe and (following is None or following.is_keyframe)
-        return _Group(packets, round(start * 1e3), round(self.position * 1e3), stands_alone, following is None)
+        return _Group(
+            packets, round(start * 1e3), round(self.position * 1e3), stands_alone, following is None
+        )
 
     def _decode(self, group: _Group, count: int) -> Iterator[av.VideoFrame]:
         """Yields what comes of a group's first `count` packets. If any are left out, the decoder is reset."""
