@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +69,30 @@ def _missing_files(folder: Path, with_weights: bool) -> list[str]:
     return [file.name for file in needed if not file.exists()]
 
 
-def _from_hub(name: str, with_weights: bool, check: Callable[[Path], object], report: OnProgress) -> Path:
-    small_files = partial(snapshot_download, name, revision=PINNED.get(name), allow_patterns=_SMALL_FILES)
-    # A cached model starts without the network.
+def needs_download(name: str) -> bool:
+    """Returns whether loading a model would fetch files. It uses no network."""
+    with suppress(HFValidationError):
+        return not (Path(name).expanduser().is_dir() or _cached(name, with_weights=True))
+    return False
+
+
+def _small_files(name: str, **options: Any) -> str:
+    return str(snapshot_download(name, revision=PINNED.get(name), allow_patterns=_SMALL_FILES, **options))
+
+
+def _cached(name: str, with_weights: bool) -> Path | None:
     with suppress(OSError):
-        folder = Path(small_files(local_files_only=True))
+        folder = Path(_small_files(name, local_files_only=True))
         if not _missing_files(folder, with_weights) and (folder / "tokenizer.json").exists():
             return folder
+    return None
 
+
+def _from_hub(name: str, with_weights: bool, check: Callable[[Path], object], report: OnProgress) -> Path:
+    if folder := _cached(name, with_weights):  # it starts without the network
+        return folder
     report(Progress("downloading"))
-    folder = Path(small_files(tqdm_class=_bar(lambda _: None)))
+    folder = Path(_small_files(name, tqdm_class=_bar(lambda _: None)))
     check(folder)
     if with_weights:
         names = [file.name for file in weight_files(folder)]

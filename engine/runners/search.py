@@ -60,6 +60,7 @@ class SearchRunner:
         self.usage = Usage()  # of the last tick
         self._jobs: dict[tuple[str, int], tuple[list[Pixels], Branch]] = {}  # by request and branch
         self._events: list[Event] = []
+        self._threads = torch.get_num_threads()
 
     @property
     def busy(self) -> bool:
@@ -85,7 +86,8 @@ class SearchRunner:
         """Does nothing, since nothing is kept of a stream."""
 
     def share_cores(self, is_shared: bool) -> None:
-        """Does nothing, since its callers leave room by pausing between requests."""
+        """Runs on half of torch's threads while other work fills the cores."""
+        torch.set_num_threads(max(self._threads // 2, 1) if is_shared else self._threads)
 
     def tick(self) -> list[Event]:
         """Answers the oldest branch."""

@@ -1,5 +1,6 @@
 """The search model, as the service and `vlmstream find` use it: embeddings, and scores between them."""
 
+import re
 from contextlib import closing
 from typing import NoReturn, cast
 
@@ -17,19 +18,26 @@ from stream_service.sources.frame import LocalImage
 
 Vector = NDArray[np.float32]
 
-CUT_OFF = 0.0001  # the lowest score that is a match
+CUT_OFF = 0.001  # the lowest score that is a match
 MAX_TEXT_CHARS = 500
+_AROUND = " .?!\"'\u201c\u201d\u201e\u2018\u2019\u00ab\u00bb"  # with typographic quotes
 
 
 def search_text(typed: str) -> str:
-    """Returns what someone typed as the model is to read it. Raises InputError."""
+    """Returns what someone typed on one line. Raises InputError."""
     text = " ".join(typed.split())
-    if not text:
+    if not text.strip(_AROUND):
         raise InputError("bad_query", "say what to look for, such as: a man in a black jacket", param="text")
     if len(text) > MAX_TEXT_CHARS:
         message = f"the text has {len(text):,} characters, and a search takes at most {MAX_TEXT_CHARS}"
         raise InputError("limit_exceeded", message, param="text")
     return text
+
+
+def caption(typed: str) -> str:
+    """Returns what the model reads for a search. As a caption, it tells present things from absent better."""
+    thing = re.sub(r"^(an? )?(photo|picture|image) of ", "", search_text(typed).lower().strip(_AROUND))
+    return f"a photo of {thing}."
 
 
 class Embedder:
@@ -54,7 +62,7 @@ class Embedder:
         return await self._embed([image], "")
 
     async def embed_text(self, typed: str) -> Vector:
-        return await self._embed([], search_text(typed))
+        return await self._embed([], caption(typed))
 
     async def _embed(self, images: list[LocalImage], text: str) -> Vector:
         with closing(Call(lambda *_: self._calls)) as call:
