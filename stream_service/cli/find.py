@@ -61,10 +61,8 @@ def find(
                 await asyncio.sleep(0)  # so that Ctrl-C is heard among indexed files too
         best = sorted(spans, key=lambda span: -span.score)[:limit]
         _print(best)
-        counts = (
-            f"Matches: {len(spans):,}{f' (showing {limit:,})' * (len(best) < len(spans)) if limit else ''}"
-        )
-        inform(counts := f"{counts}. Files: {len(files):,}")
+        shown = f", of which {len(best):,} are shown" * (len(best) < len(spans))
+        inform(counts := f"Files: {len(files):,}. Matches: {len(spans):,}{shown}")
         if report:
             write_report(report, f"Search for: {text}", [counts, *faults], await _entries(best, settings))
         return Exit.BAD_INPUT if faults else Exit.DONE
@@ -78,11 +76,8 @@ def find(
 
 async def _load(embedder: Embedder, settings: Settings) -> None:
     """Waits for the model, and shows its download. Raises InputError if it cannot be loaded."""
-
-    async def follow() -> None:
-        await follow_loading(settings.search_model, partial(Health.of, cast(EngineProcess, embedder.process)))
-
-    following = asyncio.create_task(follow())
+    health = partial(Health.of, cast(EngineProcess, embedder.process))
+    following = asyncio.create_task(follow_loading(settings.search_model, health))
     try:
         await embedder.loaded()
         await following

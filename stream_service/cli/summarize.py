@@ -21,7 +21,8 @@ from stream_service.settings.model import Settings
 from stream_service.sources.frame import Frame, LocalImage
 from stream_service.streams.manager import StreamManager
 
-_TOKENS = 64  # of a description
+# To the plain caption's prompt, the default model says much the same of every person.
+_PROMPT, _TOKENS = "Write a short caption for this image.", 64
 _REMEMBERED = 20  # descriptions, for a scene that comes back
 
 
@@ -78,7 +79,8 @@ async def _episodes(file: Path, settings: Settings) -> tuple[Sequence[Episode], 
 async def _describe(streams: StreamManager, image: LocalImage, settings: Settings) -> str:
     """Returns a caption, from a stream of its own so that no earlier frame sways it. Raises InputError."""
     with streams.connect("summarize") as connection:
-        connection.set_queries([{"kind": "caption", "max_tokens": min(_TOKENS, settings.max_tokens)}])
+        tokens = min(_TOKENS, settings.max_tokens)
+        connection.set_queries([{"kind": "ask", "prompt": _PROMPT, "max_tokens": tokens}])
         connection.push(Frame(index=0, image=image, can_wait=True))
         await connection.settled()
         event = next(e for e in connection.events.take_all() if e["type"] == "result" or e["type"] == "error")

@@ -26,6 +26,7 @@ _PRIMING = 12  # a meter sees a shot's first frame this often, since it reports 
 _SHORTEST_S = 1.0  # a moment's frame is the most unusual one of its first second
 _PROGRESS_S = 30.0  # a moment that goes on is yielded this often
 _SETTLED_S = 2.0
+_SKIPPED_S = 0.6  # where samples are further apart, the frames between them were still
 
 _ROWS, _COLUMNS = 36, 64  # of a thumbnail
 _LOG = (100 * np.log(np.arange(256) / 64 + 1)).astype(
@@ -122,14 +123,16 @@ class _Cutter:
         self._since, self._duration, self._meter = since, duration, SignatureMeter()
         self._open: tuple[Moment, LocalImage, Signature] | None = None
         self._previous: Pixels | None = None
-        self._jump = 0.0  # between the last two samples
+        self._time, self._jump = since, 0.0  # of the last sample, and its difference from the one before
 
     def add(self, sample: Sample) -> tuple[Moment, LocalImage] | None:
         """Returns the moment that this sample ends, or now and then the one that it prolongs."""
         thumbnail, time = _thumbnail(sample.preview), sample.time
         jump = 0.0 if self._previous is None else difference(self._previous, thumbnail)
+        if time - self._time > _SKIPPED_S:
+            self._jump = 0.0
         is_cut, is_at_rest = jump - self._jump >= _CUT, max(jump, self._jump) <= SAME
-        self._previous, self._jump = thumbnail, jump
+        self._previous, self._time, self._jump = thumbnail, time, jump
         now = self._signature(sample, is_new_shot=is_cut or not self._open)
         self.is_calm = now.is_usual
 
