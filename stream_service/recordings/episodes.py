@@ -130,8 +130,8 @@ def _without_fidgets(parts: list[_Part]) -> list[_Part]:
         if thing.mean() > _LARGEST_THING:
             continue
         place = cv2.dilate(thing.astype(np.uint8), _MARGIN) > 0
-        for borders in (range(border + 1, len(parts)), range(border - 1, 0, -1)):
-            for other in borders:
+        for outwards in (range(border + 1, len(parts)), range(border - 1, 0, -1)):
+            for other in outwards:
                 shift = changes(parts[other - 1].best.thumbnail, parts[other].best.thumbnail)
                 if 2 * shift.sum() > thing.sum() or 4 * (shift & ~place).sum() > shift.sum():
                     break

@@ -45,7 +45,7 @@ class Finder:
         until, is_done, damage = self.index.read(key, score)
         fault = str(Damaged(file, damage)) if damage else None
         if not is_done:
-            fault = await self._scan(file, key, until, score, on_progress)
+            fault = await self._scan(file, key, until, score, on_progress) or fault
         return list(spans_of(list(moments.values()))), fault
 
     async def _scan(
@@ -63,7 +63,7 @@ class Finder:
                     vector = row.vector if row and row.start == moment.start else await self._embed(image)
                     row = Row(moment.start, moment.end, moment.best, vector)
                     score(row)
-                    self.index.add(key, row, until)
+                    self.index.add(key, row, until, moment.damage)
                     until = row.end
                     on_progress(moment)
         except Damaged as error:

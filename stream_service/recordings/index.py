@@ -36,6 +36,7 @@ CREATE TABLE IF NOT EXISTS moments (
     PRIMARY KEY (recording, start)
 );
 """
+_WITH_DAMAGE = "damage = coalesce(damage, ?) WHERE key = ? AND until = ?"
 _USED_BYTES = """
 SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size
@@ -103,15 +104,15 @@ class Index:
                 state = State(state.until, bool(is_done), damage)
         return state
 
-    def add(self, key: str, row: Row, until: float) -> None:
+    def add(self, key: str, row: Row, until: float, damage: str | None = None) -> None:
         """Stores a moment, or its later end, if the recording is indexed exactly as far as `until`.
 
         So two commands that scan one file at the same time leave no overlap and no hole.
         """
         if db := self._db:
             with self._giving_up(), db:
-                update = "UPDATE recordings SET until = ? WHERE key = ? AND until = ? RETURNING id"
-                for (number,) in db.execute(update, (row.end, key, until)).fetchall():
+                update = f"UPDATE recordings SET until = ?, {_WITH_DAMAGE} RETURNING id"
+                for (number,) in db.execute(update, (row.end, damage, key, until)).fetchall():
                     values = (number, *row[:3], row.vector.astype(np.float16).tobytes())
                     db.execute("INSERT OR REPLACE INTO moments VALUES (?, ?, ?, ?, ?)", values)
                 while db.execute(_USED_BYTES).fetchone()[0] > self._most_bytes:
@@ -124,7 +125,7 @@ class Index:
     def finish(self, key: str, until: float, damage: str | None) -> None:
         if db := self._db:
             with self._giving_up(), db:
-                update = "UPDATE recordings SET is_done = 1, damage = ? WHERE key = ? AND until = ?"
+                update = f"UPDATE recordings SET is_done = 1, {_WITH_DAMAGE}"
                 db.execute(update, (damage, key, until))
 
     @contextmanager

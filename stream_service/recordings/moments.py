@@ -50,6 +50,7 @@ class Moment:
     is_gradual: bool = False  # it only came about slowly, as shadows move
     has_settled: bool = False  # it lasts, and nothing moves in the end
     duration: float = 0.0  # of the whole recording, if the file states it
+    damage: str | None = None  # that decoding has met so far
 
 
 def changes(one: Pixels, other: Pixels) -> NDArray[np.bool_]:
@@ -91,14 +92,14 @@ def scan(
     with skim(source, limits, stop) as skimmer:
         cutter = _Cutter(since, skimmer.duration)
         for sample in skimmer.samples(since, lambda: cutter.is_calm):
-            if moment := cutter.add(sample):
-                yield moment
+            if ended := cutter.add(sample):
+                yield replace(ended[0], damage=skimmer.decoding_fault), ended[1]
         if stop.is_set():
             return
-        if moment := cutter.until(skimmer.position):
-            yield moment
+        if last := cutter.until(skimmer.position):
+            yield last
         skimmer.check_end()
-        if not (moment or since):
+        if not (last or since):
             raise InputError("bad_source", f"{file} holds no frames")
 
 

@@ -26,7 +26,7 @@ from stream_service.sources.timeline import Timeline
 from stream_service.sources.video import decoder_options, stated_aspect, video_image
 
 _STEP_MS = 200  # between samples
-_PREVIEW = {"width": 128, "height": 72, "format": "rgb24", "interpolation": "AREA"}
+_PREVIEW = (128, 72)
 _AMPLE_RATE = 15  # frames a second. From here on, those that no other refers to are left out
 _CALM_GROUPS, _CALM_MARGIN = 9, 1.5  # a still group's packets are at most this many times those of calm ones
 _MOST_HIDDEN = 0.1  # and its largest, times its seconds, is at most this share of its keyframe
@@ -91,6 +91,7 @@ class Skimmer:
     ) -> None:
         self.duration = (container.duration or 0) / av.time_base  # as the file states it
         self.position = 0.0  # how far it has been read
+        self.decoding_fault: str | None = None  # the first. A later pass that decodes less may not meet it
         self._container, self._source, self._limits, self._stop = container, source, limits, stop
         self._stream = stream = video_stream(container, source, limits)
         self._aspect, self._timeline = stated_aspect(stream), Timeline(stream)
@@ -134,7 +135,7 @@ class Skimmer:
 
     def check_end(self) -> None:
         """Raises Damaged if what was read lacked frames."""
-        if fault := self._damage.fault:
+        if fault := self.decoding_fault or self._damage.fault:
             raise Damaged(self._source.shown, fault)
 
     def _groups(self) -> Iterator[_Group]:
@@ -189,7 +190,7 @@ class Skimmer:
                 yield from context.decode(packet)
             except av.FFmpegError as error:
                 check_size(context.width, context.height, self._limits)
-                self._damage.add(str(error.strerror))
+                self.decoding_fault = self.decoding_fault or str(error.strerror)
         if resets:
             context.flush_buffers()
         self._has_group_before = count == len(group.packets)
@@ -197,5 +198,5 @@ class Skimmer:
     def _sample(self, frame: av.VideoFrame) -> Sample:
         context = self._stream.codec_context
         image = video_image(frame, self._limits, self._aspect or context.sample_aspect_ratio)
-        preview = self._reformatter.reformat(frame, **_PREVIEW, threads=1).to_ndarray()
-        return Sample((frame.pts or 0) / 1e3, image, np.asarray(preview, np.uint8))
+        preview = self._reformatter.reformat(frame, *_PREVIEW, "rgb24", interpolation="AREA", threads=1)
+        return Sample((frame.pts or 0) / 1e3, image, np.asarray(preview.to_ndarray(), np.uint8))

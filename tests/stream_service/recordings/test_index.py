@@ -31,8 +31,8 @@ def test_two_commands_on_one_file_leave_no_overlap_and_no_hole(tmp_path):
         other.add("a", row(35, 50), 35)
         other.finish("a", 50, None)
         assert read(other, "a") == ([(0, 41, 0)], State(41))
-        one.add("a", row(41, 50), 41)
-        one.finish("a", 50, "cut short")
+        one.add("a", row(41, 50), 41, "cut short")
+        one.finish("a", 50, None)
         assert read(other, "a") == ([(0, 41, 0), (41, 50, 41)], State(50, True, "cut short"))
 
 
