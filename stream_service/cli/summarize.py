@@ -21,8 +21,8 @@ from stream_service.settings.model import Settings
 from stream_service.sources.frame import Frame, LocalImage
 from stream_service.streams.manager import StreamManager
 
-# To the plain caption's prompt, the default model says much the same of every person.
-_PROMPT, _TOKENS = "Write a short caption for this image.", 64
+# Asked for a caption, the default model says the same of every person, or invents things in a busy scene.
+_PROMPT, _TOKENS = "Describe this scene in one short sentence.", 64
 _REMEMBERED = 20  # descriptions, for a scene that comes back
 
 
