@@ -287,6 +287,37 @@ def evaluate(
     return evaluate(settings, folder, min_correct)
 
 
+@app.command()
+@with_settings
+def find(
+    settings: Settings,
+    text: Annotated[str, Argument(help='What to look for, in quotes: "a man in a black jacket".')],
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Videos, photos or folders of them.")],
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Only the best. Default: all.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write HTML.")] = None,
+    search_model: Annotated[
+        str | None, Option(metavar="ID_OR_FOLDER", help="A SigLIP model. Default: SigLIP 2, base.")
+    ] = None,
+) -> int:
+    """Search recordings by meaning, and print the spans that match, best first."""
+    from stream_service.cli.find import find
+
+    return find(settings, text, sources, limit, report)
+
+
+@app.command()
+@with_settings
+def summarize(
+    settings: Settings,
+    source: Annotated[str, Argument(help="A video file.")],
+    report: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write HTML.")] = None,
+) -> int:
+    """Cut a recording into episodes where the scene changes, and describe each."""
+    from stream_service.cli.summarize import summarize
+
+    return summarize(settings, source, report)
+
+
 @app.command("check-model")
 @with_settings
 def check_model(settings: Settings, photos: _Photos, name: _Object = "person") -> int:

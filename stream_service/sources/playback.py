@@ -45,7 +45,7 @@ class Playback:
         live: bool,
         wants_packets: Callable[[], bool],
     ) -> None:
-        name, stream = container.format.name, _video_stream(container, source, limits)
+        name, stream = container.format.name, video_stream(container, source, limits)
         stream.codec_context.options = decoder_options(limits)
         stream.thread_type = "SLICE"  # frame threads would each hold a frame back
         stream.codec_context.thread_count = 1 if live else 0
@@ -235,7 +235,7 @@ class Playback:
         )
 
 
-def _video_stream(container: InputContainer, source: Source, limits: Limits) -> av.VideoStream:
+def video_stream(container: InputContainer, source: Source, limits: Limits) -> av.VideoStream:
     """Returns the track to play. Raises InputError if there is none."""
     stream = container.streams.best("video")
     if container.format.name == "tty":  # FFmpeg would draw a text file as a film
