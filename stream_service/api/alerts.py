@@ -51,7 +51,7 @@ class Filters(Document):
         )
 
 
-class _Listing(Filters, Download):
+class AlertListing(Filters, Download):
     """The parameters of `GET /v1/alerts`."""
 
     limit: Integer = Field(default=50, ge=1)
@@ -70,7 +70,7 @@ def alert_routes(front: Front, zone: tzinfo | None = None) -> APIRouter:
 
     @router.get("")
     async def list_alerts(request: Request) -> Response:
-        asked = parameters(_Listing, request)
+        asked = parameters(AlertListing, request)
         asked.check_page(asked.limit, 500)
         search = asked.to_search()
         if asked.format == "json":

@@ -35,13 +35,13 @@ class NewExample(Document):
         return self
 
 
-class _Cropping(Document):
+class Cropping(Document):
     """The parameters of `GET .../frames/{frame}`."""
 
     object: Integer | None = None
 
 
-class _Clearing(Document):
+class Clearing(Document):
     """The parameters of `DELETE .../examples`."""
 
     unused: bool = False
@@ -72,7 +72,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
 
     @router.delete("/examples")
     async def clear_examples(stream_id: str, query_id: str, request: Request) -> Response:
-        only_unused = validate(_Clearing, dict(request.query_params), "bad_request").unused
+        only_unused = validate(Clearing, dict(request.query_params), "bad_request").unused
         await (editor.remove_unused if only_unused else editor.remove)(stream_id, query_id)
         return Response(status_code=204)
 
@@ -93,7 +93,7 @@ def example_routes(backend: Backend, editor: ExampleEditor) -> APIRouter:
 
     @router.get("/frames/{frame:int}")
     async def frame_image(stream_id: str, query_id: str, frame: int, request: Request) -> Response:
-        track = validate(_Cropping, dict(request.query_params), "bad_request").object
+        track = validate(Cropping, dict(request.query_params), "bad_request").object
         jpeg = await backend.answered_frame(stream_id, query_id, frame, False, track)
         return Response(jpeg, headers=_NO_STORE, media_type="image/jpeg")
 

@@ -14,7 +14,7 @@ from stream_service.settings.model import Settings
 from stream_service.validation import Document, parse_json, validate
 
 
-class _ModeBody(Document):
+class ModeChoice(Document):
     mode: Mode
 
 
@@ -29,7 +29,7 @@ def mode_routes(settings: Settings, front: Front) -> APIRouter:
     @router.put("/mode")
     async def put_mode(request: Request) -> dict[str, str]:
         written = parse_json(await read_body(request, settings), "bad_request")
-        await front.mode.set(mode := validate(_ModeBody, written, "bad_request").mode)
+        await front.mode.set(mode := validate(ModeChoice, written, "bad_request").mode)
         return {"mode": mode}
 
     @router.get("/arming")

@@ -39,7 +39,7 @@ def _check_year(time: datetime) -> datetime:
 _Time = Annotated[Time, AfterValidator(_check_year)]
 
 
-class _Listing(Download):
+class HistoryListing(Download):
     """The parameters of the lists."""
 
     query: Id | None = None
@@ -63,7 +63,7 @@ class _Listing(Download):
         )
 
 
-class _Summary(Download):
+class Summing(Download):
     """The parameters of the summary."""
 
     query: Id
@@ -117,7 +117,7 @@ def result_routes(front: Front, zone: tzinfo | None = None) -> APIRouter:
 
     @router.get("/results")
     async def list_results(stream_id: str, request: Request) -> Response:
-        asked = parameters(_Listing, request)
+        asked = parameters(HistoryListing, request)
         selection = asked.to_selection(stream_id)
         await check_stream(stream_id)
         if asked.format == "json":
@@ -127,7 +127,7 @@ def result_routes(front: Front, zone: tzinfo | None = None) -> APIRouter:
 
     @router.get("/visits")
     async def list_visits(stream_id: str, request: Request) -> Response:
-        asked = parameters(_Listing, request)
+        asked = parameters(HistoryListing, request)
         selection = asked.to_selection(stream_id)
         await check_stream(stream_id)
         if asked.format == "json":
@@ -144,7 +144,7 @@ def result_routes(front: Front, zone: tzinfo | None = None) -> APIRouter:
 
     @router.get("/results/summary")
     async def summarize_results(stream_id: str, request: Request) -> Response:
-        asked = parameters(_Summary, request)
+        asked = parameters(Summing, request)
         chart, of_query = asked.to_chart(stream_id, zone), (stream_id, asked.query)
         await check_stream(stream_id)
         chart = replace(chart, wording=recorder.wording(*of_query), has_line=recorder.has_line(*of_query))
