@@ -1,27 +1,29 @@
-"""`POST /v1/alerts/ask`: a new yes/no question, put to the stored images of alerts."""
+"""`POST /v1/alerts/ask`: a new yes/no question, put to alerts' stored images, or to a search's matches."""
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from stream_service.alerts import questions
 from stream_service.api.alerts import Filters
 from stream_service.api.errors import error_json
-from stream_service.api.transfer import read_json, streamed
+from stream_service.api.search import MATCHES, MOST_MATCHES
+from stream_service.api.transfer import read_json, streamed, while_connected
 from stream_service.app.backend import Backend
+from stream_service.app.front import Front
 from stream_service.errors import BadFrame, Busy, InputError
 from stream_service.limits import DEFAULT
 from stream_service.queries.answers import to_branch, to_value, whole_answer
 from stream_service.queries.refusals import check_wording
 from stream_service.queries.spec import Query
-from stream_service.storage.alerts import AlertStore
-from stream_service.storage.history import AlertSearch, ListedAlert
+from stream_service.storage.embeddings import Entry, Scope
+from stream_service.storage.history import AlertSearch
 from stream_service.validation import Id, Integer, validate
 
 _PAGE = 50
@@ -33,44 +35,74 @@ class Inquiry(Filters):
 
     prompt: str
     model: Id | None = None
+    text: str | None = None  # asks about this search's matches, and then about alerts only with `search`
     limit: Integer = Field(default=2**31, ge=1)  # of images
 
 
-def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
-    router = APIRouter()
+_Subject = tuple[Entry, Mapping[str, Any]]  # a picture, and what its line says of it
 
-    async def answer(query: Query, alert: ListedAlert) -> dict[str, Any]:
-        """Returns an alert's line of the reply, with an error if its image is bad. Raises other errors."""
-        line = {**alert, "alert_probability": alert.get("probability")}
+
+def past_routes(backend: Backend, front: Front) -> APIRouter:
+    router, store = APIRouter(), front.alerts
+
+    async def answer(query: Query, entry: Entry) -> dict[str, Any]:
+        """Returns what is added to a picture's line, with an error if it is bad. Raises other errors."""
         try:
-            if not (jpeg := await store.picture(alert["id"])):
-                raise InputError("bad_frame", "its picture is gone")
+            image = front.indexer.image(entry.stream, await front.indexer.stored_jpeg(entry))
             with backend.call() as call:
-                await questions.ask(call, jpeg, to_branch(query, backend.limits), query.model)
+                await call.ask([image], to_branch(query, backend.limits), query.model)
                 result = await whole_answer(call.next_event)
         except BadFrame as error:
-            return {**line, "answer": None, "probability": None, **error_json(error)}
-        return {**line, "answer": to_value(query, result), "probability": result.probability}
+            return {"answer": None, "probability": None, **error_json(error)}
+        return {"answer": to_value(query, result), "probability": result.probability}
 
-    async def answers(query: Query, search: AlertSearch, total: int) -> AsyncGenerator[str, None]:
-        """Asks about one image at a time, as a call, so that cameras keep their share of the model."""
-        done = 0
-        while done < total:
-            page, end = await store.find(replace(search, limit=min(_PAGE, total - done)))
+    async def alerts(search: AlertSearch) -> AsyncIterator[_Subject]:
+        while True:
+            page, end = await store.find(replace(search, limit=_PAGE))
             for alert in page:
-                while True:
-                    try:
-                        line = await answer(query, alert)
-                        break
-                    except Busy:
-                        if not done:  # once the reply has begun, wait for a free call
-                            raise
-                    await asyncio.sleep(_BUSY_S)
-                done += 1
-                yield _as_line(line)
+                time = datetime.fromisoformat(alert["time"]).timestamp()
+                line = {**alert, "alert_probability": alert.get("probability")}
+                yield Entry("alerts", alert["id"], alert["stream"], time), line
             if not end:
                 return
             search = replace(search, after=end)
+
+    async def subjects(inquiry: Inquiry) -> tuple[AsyncIterator[_Subject], int]:
+        """Returns the pictures to ask about, and their number."""
+        search = replace(inquiry.to_search(), has_image=True)
+        if inquiry.text is None:
+            return alerts(search), await store.count(search)
+        if search.query or search.rejected or search.after:
+            raise InputError("bad_request", "text does not go with query, rejected or cursor", param="text")
+        scope = Scope(search.stream, search.since, search.until)
+        limit = min(inquiry.limit, MOST_MATCHES) if "limit" in inquiry.model_fields_set else MATCHES
+        matches = (await front.searcher.find(inquiry.text, scope, limit)).matches
+        ids = [entry.id for entry in matches if entry.kind == "alerts"]
+        others = replace(search, without=ids)
+
+        async def both() -> AsyncIterator[_Subject]:
+            for subject in matches.items():
+                yield subject
+            if search.text:
+                async for other in alerts(others):
+                    yield other
+
+        return both(), len(matches) + (await store.count(others) if search.text else 0)
+
+    async def answers(query: Query, asked: AsyncIterator[_Subject], total: int) -> AsyncGenerator[str, None]:
+        """Asks about one image at a time, as a call, so that cameras keep their share of the model."""
+        for done in range(total):
+            if not (subject := await anext(asked, None)):
+                return
+            while True:
+                try:
+                    answered = await answer(query, subject[0])
+                    break
+                except Busy:
+                    if not done:  # once the reply has begun, wait for a free call
+                        raise
+                await asyncio.sleep(_BUSY_S)
+            yield _as_line({**subject[1], **answered})
 
     @router.post("/v1/alerts/ask")
     async def ask_the_past(request: Request) -> StreamingResponse:
@@ -83,9 +115,8 @@ def past_routes(backend: Backend, store: AlertStore) -> APIRouter:
         )
         infos = {model.name: model.info for model in backend.health().models}
         check_wording(query, infos.get(query.model or DEFAULT))
-        search = replace(inquiry.to_search(), has_image=True)
-        total = min(await store.count(search), inquiry.limit)
-        lines = answers(query, search, total)
+        asked, count = await while_connected(request, subjects(inquiry))
+        lines = answers(query, asked, total := min(count, inquiry.limit))
         reply = await streamed(request, lines, "application/x-ndjson", lambda e: _as_line(error_json(e)))
         reply.headers["X-Total-Count"] = str(total)
         return reply

@@ -9,6 +9,7 @@ from stream_service.alerts.sink import AlertSink
 from stream_service.app.node import Node
 from stream_service.ingest.pool import SPARE_WORKERS, Ingest
 from stream_service.limits import DEFAULT, DETECTOR
+from stream_service.search.picker import Remember
 from stream_service.settings.model import Settings
 from stream_service.streams.listeners import Listeners
 from stream_service.tasks import first_to_end
@@ -28,13 +29,17 @@ class Models:
         self._settings = settings
 
     def node(
-        self, media_host: str, sink: AlertSink | None = None, listeners: Listeners | None = None
+        self,
+        media_host: str,
+        sink: AlertSink | None = None,
+        listeners: Listeners | None = None,
+        remember: Remember | None = None,
     ) -> Node:
         """Returns a node over these models. WebRTC peers reach it at `media_host`."""
         workers = self._settings.ingest_workers or os.cpu_count() or 1
         spare = 0 if self._settings.ingest_workers else SPARE_WORKERS  # the user's own number is a hard limit
         ingest = Ingest(self._settings, host=media_host, max_workers=workers, spare_workers=spare)
-        return Node(self.processes, ingest, self._settings, sink, listeners)
+        return Node(self.processes, ingest, self._settings, sink, listeners, remember)
 
     async def run(self) -> NoReturn:
         """Keeps the processes running until cancelled. Raises LoadError."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stream_service.storage.alert_table import AlertTable
 from stream_service.storage.clock import TrustedClock
+from stream_service.storage.embeddings import EmbeddingTable
 from stream_service.storage.labels import LabelTable
 from stream_service.storage.outbox import OutboxTable
 from stream_service.storage.schema import FILE, SCHEMA
@@ -22,6 +23,8 @@ class Database(SqliteFile):
         self.clock, self.secrets = TrustedClock(self, written_at, retention_s), Secrets(self)
         self.labels, self.outbox = LabelTable(self), OutboxTable(self, self.clock)
         self.alerts = AlertTable(self, self.clock, self.labels, self.outbox)
+        self.embeddings = EmbeddingTable(self, "alerts")
+        self.embeddings.start_afresh()
 
     def close(self) -> None:
         self.write_later(self.clock.save)

@@ -1,27 +1,39 @@
-// Asks a new yes/no question about the images of stored alerts, and lists the answers as they come.
+// Asks a new yes/no question about the pictures that a search or the timeline lists, and lists the answers as they come.
 
 import { element, make, setOptions, setText } from "../common/dom.js";
 import { answerText, count } from "../common/words.js";
 import { requestLines } from "../service/api.js";
 import { plainly, showFailure } from "../service/errors.js";
+import { matchParts } from "./matches.js";
 import { Row } from "./row.js";
 
 export class Past {
   #form = element("ask-past");
   #run = null; // the AbortController of the question whose answers are shown
 
-  /** `filters()` returns the history's present filters. */
+  /** `filters()` returns the filters of what is listed. */
   constructor(filters) {
     this.#form.addEventListener("submit", (event) => {
       event.preventDefault();
       const prompt = this.#form.elements.prompt.value.trim();
       if (prompt) this.#ask(prompt, { ...filters(), model: this.#form.elements.model.value });
     });
+    element("past-open").addEventListener("click", () => this.#showForm(this.#form.hidden));
     element("past-stop").addEventListener("click", () => this.#run.abort());
     element("past-close").addEventListener("click", () => {
       this.close();
       element("timeline").focus({ preventScroll: true });
     });
+  }
+
+  /** Offers to ask, if anything is listed. */
+  offer(isListed) {
+    element("past-open").hidden = !isListed && this.#form.hidden;
+  }
+
+  #showForm(isShown) {
+    [this.#form.hidden, element("past-open").ariaExpanded] = [!isShown, String(isShown)];
+    if (isShown) this.#form.elements.prompt.focus();
   }
 
   /** Offers the models that can be asked, if there is a choice. */
@@ -36,6 +48,7 @@ export class Past {
   /** Stops asking, and shows the timeline again. */
   close() {
     this.#begin(null);
+    this.#showForm(false);
   }
 
   #begin(run) {
@@ -66,7 +79,7 @@ export class Past {
     this.#showProgress(tally);
     for await (const line of lines) {
       if (signal.aborted) return;
-      if (!line.id) throw errorOf(line);
+      if (!line.stream) throw errorOf(line);
       tally.done++;
       tally.yes += line.answer === true;
       tally.failed += typeof line.answer !== "boolean";
@@ -89,13 +102,19 @@ export class Past {
 
 const errorOf = ({ error }) => new Error(error?.message ?? error ?? "The service sent something else than an answer.");
 
-function rowOf(alert, prompt) {
+/** A line is an alert, or one of a search's matches. */
+function rowOf(line, prompt) {
+  const row = line.id ? alertRow(line) : make("li", {}, ...matchParts(line));
+  const isAnswered = typeof line.answer === "boolean";
+  const words = isAnswered ? answerText({ kind: "yes_no", value: line.answer, probability: line.probability }) : "No answer";
+  const why = line.error ? `: ${plainly(errorOf(line))}` : "";
+  row.prepend(make("p", { className: "new-answer" }, `${prompt} `, make("span", { className: "answer" }, words + why)));
+  row.classList.toggle("no", line.answer === false);
+  return row;
+}
+
+function alertRow(alert) {
   const row = new Row();
   row.show({ ...alert, probability: alert.alert_probability }, {}); // the line's own `probability` is that of the new question
-  const isAnswered = typeof alert.answer === "boolean";
-  const words = isAnswered ? answerText({ kind: "yes_no", value: alert.answer, probability: alert.probability }) : "No answer";
-  const why = alert.error ? `: ${plainly(errorOf(alert))}` : "";
-  row.element.prepend(make("p", { className: "new-answer" }, `${prompt} `, make("span", { className: "answer" }, words + why)));
-  row.element.classList.toggle("no", alert.answer === false);
   return row.element;
 }

@@ -1,4 +1,4 @@
-// The alerts view: past alerts, newest first, with their images. Its filters are in the page's address.
+// The alerts view: past alerts, newest first, with their images, under the pictures that match a search. Its filters are in the page's address.
 
 import { element, keptParts, setChildren, setOptions, setText } from "../common/dom.js";
 import { every } from "../common/waiting.js";
@@ -8,6 +8,7 @@ import { isOwnStream } from "../sending/identity.js";
 import { cameras, request } from "../service/api.js";
 import { plainly } from "../service/errors.js";
 import { AlertHistory } from "./history.js";
+import { Matches } from "./matches.js";
 import { offerNotifyTest } from "./notify.js";
 import { Past } from "./past.js";
 import { Row, sourceName } from "./row.js";
@@ -23,9 +24,11 @@ export class Timeline {
   #history = null;
   #sources = [];
   #queries = new Map(); // of the running streams, by id
+  #remembering = []; // the ids of the streams with `remember`
   #ownQueries = [];
   #rows = new Map(); // by id
-  #past = new Past(() => this.#history.filters);
+  #matches = new Matches(() => this.#draw());
+  #past = new Past(() => ({ ...this.#history.filters, text: this.#matches.listed.length ? this.#history.filters.search : "" }));
   #health;
   #repliedAt = -Infinity;
 
@@ -41,6 +44,7 @@ export class Timeline {
       history[isTyping ? "replaceState" : "pushState"](null, "", `#alerts${text && `?${text}`}`);
       this.showFilters(text);
     });
+    this.#form.elements.search.addEventListener("keydown", ({ key, isComposing }) => key === "Enter" && !isComposing && this.#matches.start());
     element("older").addEventListener("click", () => this.#loadOlder());
     element("newer").addEventListener("click", () => {
       this.#history.admitArrived();
@@ -54,6 +58,7 @@ export class Timeline {
     [this.#history, this.#ownQueries] = [null, storedOwnQueries()];
     signal.addEventListener("abort", () => {
       this.#past.close();
+      this.#matches.show();
       for (const video of element("timeline").querySelectorAll("video")) video.pause();
     });
     every(REFRESH_MS, signal, () => this.#history && this.#refresh());
@@ -71,6 +76,7 @@ export class Timeline {
     const until = new Date(new Date(since).setDate(since.getDate() + 1));
     this.#history = new AlertHistory({ search: search.trim(), stream, query, rejected: rejected === "true" || "", since: since.toJSON() ?? "", until: until.toJSON() ?? "" });
     this.#past.close();
+    this.#matches.show(this.#history.filters);
     this.#refresh();
   }
 
@@ -79,6 +85,7 @@ export class Timeline {
     if (!replies) return;
     const [running, { streams: stored }] = replies;
     this.#queries = new Map(running.map(({ id, queries }) => [id, queries]));
+    this.#remembering = running.filter(({ remember }) => remember).map(({ id }) => id);
     const withoutAlerts = running.filter(({ id }) => !stored.some((stream) => stream.id === id));
     this.#sources = [...stored, ...withoutAlerts].map((stream) => {
       const isRemoved = !this.#queries.has(stream.id) && !stream.id.startsWith("page-");
@@ -119,10 +126,12 @@ export class Timeline {
   }
 
   async #delete(alert) {
-    if (!confirm(`Delete this alert and its picture${alert.clip ? " and clip" : ""}? That cannot be undone.\n\n${questionText(alert)}`)) return;
+    const moments = this.#remembering.includes(alert.stream) ? " The moments remembered around it go too." : "";
+    if (!confirm(`Delete this alert and its picture${alert.clip ? " and clip" : ""}?${moments} That cannot be undone.\n\n${questionText(alert)}`)) return;
     const place = [...this.#rows.keys()].indexOf(alert.id);
     const error = await this.#history.remove(alert.id).catch((failure) => failure);
     if (error) return window.alert(`The alert may not have been deleted. ${plainly(error)}`);
+    this.#matches.refresh();
     this.#draw();
     ([...this.#rows.values()][place]?.deleteButton ?? element("timeline")).focus({ preventScroll: true });
   }
@@ -140,6 +149,7 @@ export class Timeline {
     if (!this.#history) return;
     const { alerts, arrived, cursor, hasOverflowed } = this.#history;
     this.#past.offerModels(this.#health.models);
+    this.#past.offer(alerts.length + this.#matches.listed.length > 0);
     const isFiltered = Object.values(this.#filters).some(Boolean);
     const none = isFiltered ? "No alert matches." : "No alerts yet. Tick “Alert” on a question to get them.";
     setText(element("alerts-note"), alerts.length || cursor !== null ? "" : none);

@@ -102,12 +102,13 @@ export class CameraForm {
     const isGone = this.#isRemoved;
     const show = (name, isShown) => (inputs[name].disabled = inputs[name].closest("label").hidden = isGone || !isShown);
     const hasAddress = !stream || isNetworkCamera(stream);
-    for (const name of ["label", "rotate"]) show(name, true);
+    for (const name of ["label", "rotate", "remember"]) show(name, true);
     show("source", hasAddress);
     for (const name of ["username", "password"]) show(name, hasAddress && !values.forget);
     show("forget", Boolean(stream?.has_password || stream?.username));
     show("verify_tls", /^\s*(https|rtsps|rtmps):/i.test(values.source));
     show("question", !stream);
+    setText(element("remember-note"), isGone ? "" : rememberText(values.remember, stream?.remember));
     inputs.password.placeholder = stream?.has_password ? "Unchanged" : "";
     setText(element("camera-title"), stream ? `Edit ${nameOf(stream)}` : isGone ? "Edit a camera" : "New camera");
     setText(element("camera-save"), !stream || (hasAddress && stream.state !== "live") ? "Connect" : "Save");
@@ -182,3 +183,8 @@ export class CameraForm {
 }
 
 const isNetworkCamera = (stream) => Boolean(stream.source?.includes("://"));
+
+function rememberText(isTicked, isOn) {
+  if (isTicked && !isOn) return "It keeps a small picture of each new moment. The first use downloads the search model, by default 1.5 GB.";
+  return isOn && !isTicked ? "The moments that it has kept stay until they expire, or the camera is removed." : "";
+}
