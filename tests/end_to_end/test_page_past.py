@@ -59,7 +59,8 @@ def test_stored_pictures_are_asked_a_new_question_until_stop(page, fake_server):
     answers = page.locator("#past-answers .answer:visible")
     page.goto(f"{fake_server.url}/#alerts?stream=shed")
     expect(page.locator(".snapshot img")).to_have_count(3)
-    page.get_by_label("A yes/no for the stored pictures").fill("Is it day?")
+    page.get_by_role("button", name="Ask the past").click()
+    page.get_by_label("A yes/no for the pictures below").fill("Is it day?")
     page.keyboard.press("Enter")
     expect(page.locator("#past-count")).to_have_text("Asked about 3 of 3 pictures: 2 yes.")
     expect(answers).to_have_text(["Yes (78%)", "Yes (90%)"])
@@ -67,7 +68,7 @@ def test_stored_pictures_are_asked_a_new_question_until_stop(page, fake_server):
     expect(answers.last).to_have_text("No (88%)")
 
     with fake_server.hung():
-        page.get_by_role("button", name="Ask the past").click()
+        page.get_by_role("button", name="Ask", exact=True).click()
         with page.expect_event("requestfailed", lambda request: request.url.endswith("/ask")):
             page.get_by_role("button", name="Stop").click()
         expect(page.locator("#past-outcome")).to_have_text("Stopped.")
@@ -85,7 +86,8 @@ def test_asking_the_past_shows_the_new_answer_and_the_alerts_own(page, fake_serv
     reply = {"body": json.dumps(line) + "\n", "headers": {"X-Total-Count": "1"}}
     page.route("**/alerts/ask", lambda route: route.fulfill(**reply))  # a fake model has one answer to all
     page.goto(f"{fake_server.url}/#alerts?stream=barn")
-    page.get_by_label("A yes/no for the stored pictures").fill("Is it day?")
+    page.get_by_role("button", name="Ask the past").click()
+    page.get_by_label("A yes/no for the pictures below").fill("Is it day?")
     page.keyboard.press("Enter")
     expect(page.locator("#past-answers .new-answer")).to_have_text("Is it day? Yes (60%)")
     expect(page.locator("#past-answers .about")).to_contain_text("Yes (90%)")

@@ -6,6 +6,7 @@ Asked for "figure", the detector instead finds those of `walkers.py`.
 A text answer is "level N", where N is the picture's mean. Each request takes `FAKE_MODEL_S` seconds.
 A model stays loading for as long as the file that `FAKE_MODEL_HOLD` names exists.
 The search model knows the colours in `COLOURS`: "a red car" matches a picture by how much of it is red.
+The search model "wider" gives longer embeddings.
 The model "broken" fails to load, and "endless" never finishes.
 """
 
@@ -101,8 +102,17 @@ class FakeSearchRunner(FakeRunner):
             embed_picture(pictures[0].pixels) if pictures else embed_text(branch.prompt)
             for branch in request.branches
         ]
+        vectors = [np.pad(vector, (0, 3 * (self.info.model == "wider"))) for vector in vectors]
         units = [{"embedding": np.float32(vector / np.linalg.norm(vector))} for vector in vectors]
         self._waiting.append((request.id, dict(enumerate(units))))
+
+
+def scene(colour):
+    """Returns a dark grey picture, with a thing of this colour in it unless that is None."""
+    pixels = np.full((90, 160, 3), 90, np.uint8)
+    if colour:
+        pixels[25:65, 50:110] = [220 * (each == colour) for each in COLOURS]
+    return pixels
 
 
 def embed_picture(pixels):
