@@ -136,5 +136,5 @@ class TextTower:
 
 def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Lets every query see every key. Each is [tokens, heads, head_dim]."""
-    by_head = (part.transpose(0, 1)[None] for part in (queries, keys, values))
-    return functional.scaled_dot_product_attention(*by_head)[0].transpose(0, 1)
+    queries, keys, values = (part.transpose(0, 1)[None] for part in (queries, keys, values))
+    return functional.scaled_dot_product_attention(queries, keys, values)[0].transpose(0, 1)

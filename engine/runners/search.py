@@ -112,7 +112,7 @@ class SearchRunner:
         self.info.check_pictures(len(pictures))
         self.info.check_branch(branch)
         _ = self._image_tower if pictures else self._text_tower  # loading it is no part of the answer's time
-        started, side = time.perf_counter(), self._settings.vision.image_size
+        started, worked, side = time.perf_counter(), time.process_time(), self._settings.vision.image_size
         vector: Tensor
         if pictures:
             vector = self._image_tower(resize(pictures[0], side, side, exact=False))
@@ -120,8 +120,11 @@ class SearchRunner:
             vector = self._text_tower(branch.prompt)
         embedding = torch.nn.functional.normalize(vector.float(), dim=0).cpu().numpy()
         ms = (time.perf_counter() - started) * 1e3
-        self.usage = Usage(rows=1, pictures=len(pictures), seconds=ms / 1e3)
-        return replace(ended, finish="stop", embedding=embedding, timing=Timing(prefill_ms=ms, device_ms=ms))
+        # The time that it waited for a core on a crowded machine was not its own.
+        device_ms = min(ms, (time.process_time() - worked) * 1e3) if self._device.type == "cpu" else ms
+        self.usage = Usage(rows=1, pictures=len(pictures), seconds=device_ms / 1e3)
+        timing = Timing(prefill_ms=ms, device_ms=device_ms)
+        return replace(ended, finish="stop", embedding=embedding, timing=timing)
 
     @cached_property
     def _image_tower(self) -> ImageTower:

@@ -17,7 +17,7 @@ from stream_service.streams.received import ReceivedFrame
 from stream_service.streams.stream import Stream
 from stream_service.tasks import Tasks, first_to_end
 
-_PICTURE = JpegView(longest_side=448, quality=70)
+_PICTURE = JpegView(longest_side=448, quality=90)  # at 70, the artefacts take a score down tenfold
 _LOOK_S, _SLOWEST_LOOK_S = 0.2, 1.0  # between two signatures
 _CORE_SHARE = 0.01  # that one stream's signatures may take, with decoding. Large frames get fewer
 _CHOOSING_S = 1.0  # the first frame with news shows a thing only in part, so a later one may take its place

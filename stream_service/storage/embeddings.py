@@ -134,6 +134,7 @@ class EmbeddingTable:
             serials, vectors = zip(*rows, strict=True)
             new = _Block(np.array(serials), np.frombuffer(b"".join(vectors), _NUMBER).reshape(len(rows), -1))
             if self._blocks and len(self._blocks[-1].serials) < _BLOCK_ROWS:
-                new = _Block(*map(np.concatenate, zip(self._blocks.pop(), new, strict=True)))
+                last = self._blocks.pop()
+                new = _Block(np.append(last.serials, new.serials), np.vstack([last.vectors, new.vectors]))
             self._blocks.append(new)
             self._last_serial = serials[-1]
