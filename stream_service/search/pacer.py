@@ -11,7 +11,7 @@ import psutil
 
 from stream_service.search.embedder import Embedder
 
-LEAST_SHARE, MOST_SHARE = 0.04, 0.7  # of the time; other work on the processor is taken off the second
+LEAST_SHARE, MOST_SHARE = 0.03, 0.7  # of the time; other work on the processor is taken off the second
 _MEASURED_S = 1.0  # the least time over which that work is measured
 
 

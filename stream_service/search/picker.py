@@ -64,7 +64,12 @@ class _Watch:
         self._stream, self._remember = stream, remember
         self._candidate: _Candidate | None = None
         self._taken: Signature | None = None  # of the last moment
-        self._has_candidate = asyncio.Event()
+        self._has_candidate, self._found_at = asyncio.Event(), 0.0
+
+    @property
+    def _is_held_up(self) -> bool:
+        """Whether its candidate is overdue, so that more looks would find only what cannot be kept."""
+        return bool(self._candidate) and time.monotonic() > self._found_at + _CHOOSING_S
 
     async def run(self) -> NoReturn:
         await first_to_end(self._look(), self._pass_on())
@@ -80,11 +85,12 @@ class _Watch:
                     view, meter, self._taken = new_view(Crop()), SignatureMeter(), None
                 last = received
                 received.keep_image()
-                with suppress(InputError, ImageLost):  # a bad frame is reported if a query takes it
+                with suppress(Exception):  # a bad frame is reported if a query takes it
                     signature = await received.frame.image.signature(view, meter)
                     cost_s += 0.1 * (signature.cost_s - cost_s)
                     self._consider(_Candidate(received, signature))
-                await asyncio.sleep(min(max(_LOOK_S, cost_s / _CORE_SHARE), _SLOWEST_LOOK_S))
+                pause_s = min(max(_LOOK_S, cost_s / _CORE_SHARE), _SLOWEST_LOOK_S)
+                await asyncio.sleep(_SLOWEST_LOOK_S if self._is_held_up else pause_s)
 
     def _consider(self, new: _Candidate) -> None:
         now, taken, held = new.signature, self._taken, self._candidate
@@ -93,7 +99,7 @@ class _Watch:
         else:
             is_better = taken is None or now.adds_to(taken) or taken.adds_to(now)
         if is_better:
-            self._candidate = new
+            self._candidate, self._found_at = new, self._found_at if held else time.monotonic()
             self._has_candidate.set()
 
     async def _pass_on(self) -> NoReturn:
