@@ -14,6 +14,7 @@ streams:
         crop: {x_min: 0.5, y_min: 0, x_max: 1, y_max: 1}  # the right half
   garden:
     source: http://garden.example/snapshot.jpg  # this returns a single image, so the service polls it
+    # remember: true  # keeps a small picture of each new moment, for search
     change_gate: true  # while nothing changes, the last answer is repeated
     queries:
       - kind: caption

@@ -8,6 +8,7 @@ runner: engine         # transformers runs `model` through that library, as happ
 trust_remote_code: false  # true lets the transformers runner run code that is published with `model`.
 models: {}             # Further models by name, for queries, rules and calls; see models.yaml.
 detector: google/owlvit-base-patch32        # It finds boxes and points if the model cannot.
+search_model: google/siglip2-base-patch16-224  # It is downloaded at the first search, or for a stream with `remember`.
 tiles: false           # true cuts each frame into several tiles, for fine detail.
 device: auto           # auto, cpu, cuda, cuda:N, mps, xpu or xpu:N
 dtype: auto            # auto, float32, bfloat16 or float16
@@ -61,6 +62,7 @@ history_mb: 200        # The most that the history of answers takes. 0 keeps non
 retention_mb: 1000     # When all alerts take more than this, the streams with the most lose their oldest.
 examples_mb: 500       # A further example is refused when all examples take more than this. None is ever deleted.
 clips_mb: 2000         # The same for clips. Their alerts stay.
+moments_mb: 1000       # The most that remembered moments take. The streams with the most lose their oldest.
 webhooks: []           # Each has a url, and optionally a secret, headers and `on`; see home.yaml.
 notify: []             # Apprise URLs, such as ntfys://ntfy.sh/TOPIC, or mappings of url, streams and queries.
 mqtt:                  # The broker: host, port, username, password, tls, prefix and discovery_prefix.

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 
-from stream_service.api.alerts import alert_routes, is_signed_link
+from stream_service.api.alerts import alert_routes
 from stream_service.api.calls import exchange_opener
 from stream_service.api.clips import clip_routes
 from stream_service.api.errors import install_error_handlers
@@ -19,6 +19,7 @@ from stream_service.api.openai import openai_routes
 from stream_service.api.page import PageFiles
 from stream_service.api.past import past_routes
 from stream_service.api.results import result_routes
+from stream_service.api.search import is_signed, search_routes
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
 from stream_service.api.whip import whip_routes
@@ -47,7 +48,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(stream_routes(backend, editor, examples))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front))
-    app.include_router(past_routes(backend, store))
+    app.include_router(past_routes(backend, front))
+    app.include_router(search_routes(front))
     app.include_router(notify_routes(settings))
     app.include_router(clip_routes(store.clips))
     app.include_router(whip_routes(backend, editor, settings.public_url))
@@ -60,7 +62,7 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     install_error_handlers(app)
     # The last middleware added runs first. CORS must precede the key check, since a preflight has no key.
     if key:
-        app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed_link, store=store))
+        app.add_middleware(KeyCheck, key=key, is_signed=partial(is_signed, front=front))
     app.add_middleware(
         CORSMiddleware,
         allow_origins=settings.origins,

@@ -13,6 +13,8 @@ from stream_service.app.example_editor import ExampleEditor
 from stream_service.app.stream_editor import StreamEditor
 from stream_service.errors import InputError
 from stream_service.queries.stream_spec import StreamSpec
+from stream_service.search.indexer import Indexer
+from stream_service.search.searcher import Searcher
 from stream_service.settings.model import Settings
 from stream_service.storage.alerts import AlertStore
 from stream_service.storage.counts import CountStore
@@ -40,24 +42,28 @@ class Front:
         self._settings, self._live = settings, LiveRecorder(alerts)
         self._home = HomeAssistant(settings.mqtt, url, alerts, self.counts) if settings.mqtt else None
         self.results = ResultRecorder(settings, database)
+        self.indexer = Indexer(settings, alerts, self.streams, lambda _: ())
+        self.searcher = Searcher(self.indexer, alerts, self.streams, settings, url)
         self.listeners = Listeners(
             self.results,
             self.streams,
             self.counts,
             self._live,
+            self.indexer,
             *([self._home] if self._home else []),
         )
 
     @property
     def storage_failure(self) -> str | None:
         """What is wrong with the data folder, for `/healthz`."""
-        return self._database.failure or self.results.file.failure
+        return self._database.failure or self.results.file.failure or self.indexer.moments.failure
 
     def jobs(self, backend: Backend) -> list[Coroutine[Any, Any, None]]:
         """Returns what runs in the background for as long as the service does."""
         upkeep = self.alerts.keep_within_limits(self._home.show_last_image if self._home else None)
         jobs = [self._end_unclaimed_alerts(backend), upkeep, self._live.run(), self.counts.run()]
         jobs += [self.results.run(), *senders(self._settings, self.alerts)]
+        jobs.append(self.indexer.run())
         if self._home:
             jobs.append(self._home.run(lambda: backend.health().info is not None))
         return jobs
@@ -77,13 +83,16 @@ class Front:
 
     async def delete_alert(self, alert_id: str) -> None:
         """Deletes an alert with its files and unsent events, also from the broker. Raises InputError."""
+        alert = await self._database.read(self._database.alerts.started, alert_id)
         if not (stream_id := await self._database.write(self._database.alerts.delete, alert_id)):
             raise InputError("not_found", "there is no such alert; it may have passed the retention limits")
         if self._home:
             await self._home.show_last_image(stream_id)
+        if alert:
+            await self.indexer.forget_around(alert)
 
     def editor(self, backend: Backend) -> StreamEditor:
-        return StreamEditor(backend, self.streams, self.results, self._database)
+        return StreamEditor(backend, self.streams, self.results, self._database, self.indexer.moments)
 
     def example_editor(self, backend: Backend) -> ExampleEditor:
         return ExampleEditor(backend, self.examples, self.streams, self.alerts)
@@ -91,6 +100,7 @@ class Front:
     async def aclose(self) -> None:
         await self.counts.aclose()
         await self.results.aclose()
+        await self.indexer.aclose()
         if self._home:
             await self._home.aclose()
 

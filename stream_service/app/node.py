@@ -19,6 +19,7 @@ from stream_service.queries.examples import Examples
 from stream_service.queries.spec import Query
 from stream_service.scheduling.lane import ModelLink
 from stream_service.scheduling.scheduler import Scheduler
+from stream_service.search.picker import MomentPicker, Remember
 from stream_service.streams.changes import ChangeFilter
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.counts import LineCounts, Tallies
@@ -56,6 +57,7 @@ class Node:
         limits: Limits,
         sink: AlertSink | None = None,
         listeners: Listeners | None = None,
+        remember: Remember | None = None,
     ) -> None:
         listeners, sink = listeners or Listeners(), sink or NoSink()
         self.links = links
@@ -70,6 +72,8 @@ class Node:
         listeners.add(self.counts, self.scheduler.teacher, self.metrics, self.monitor, self._clipper)
         if listeners.wants("change"):
             listeners.add(ChangeFilter(listeners))
+        self._picker = MomentPicker(remember)
+        listeners.add(self._picker)
         self._ingest = ingest
 
     def take_over(self, stream_id: str, state: StreamState) -> None:
@@ -102,4 +106,5 @@ class Node:
         self.streams.close()
         await self.monitor.aclose()
         await self._clipper.aclose()
+        await self._picker.aclose()
         await self._ingest.aclose()

@@ -5,7 +5,7 @@ import json
 import logging
 import secrets
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -17,6 +17,7 @@ from stream_service.queries.spec import Query
 from stream_service.queries.stream_spec import StreamSpec, parse_stored
 from stream_service.sources.address import PROTOCOLS
 from stream_service.storage.database import Database
+from stream_service.storage.moments import MomentFile
 from stream_service.storage.results.recorder import ResultRecorder
 from stream_service.storage.streams import StreamStore
 from stream_service.streams.config import Origin, StreamConfig
@@ -53,9 +54,15 @@ class StreamEditor:
     """Reads and changes streams, one change to a stream at a time. Its methods raise InputError."""
 
     def __init__(
-        self, backend: Backend, store: StreamStore, history: ResultRecorder, database: Database
+        self,
+        backend: Backend,
+        store: StreamStore,
+        history: ResultRecorder,
+        database: Database,
+        moments: MomentFile,
     ) -> None:
         self._backend, self._store, self._history, self._database = backend, store, history, database
+        self._moments = moments
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by stream
 
     async def start(self, entries: Mapping[str, StreamSpec]) -> None:
@@ -120,6 +127,8 @@ class StreamEditor:
                 await self._backend.remove(stream_id)
             if is_stored:
                 await self._store.delete(stream_id)
+            with suppress(InputError):  # it is logged, and must not keep the examples from being deleted
+                await self._moments.write(self._moments.erase, stream_id)
 
     @asynccontextmanager
     async def _editing(self, stream_id: str, when: Preconditions) -> AsyncIterator[None]:

@@ -73,7 +73,7 @@ def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
 
 async def _in_this_process(settings: Settings, bound: str, front: Front, run: Run) -> int:
     models = Models(settings)
-    node = models.node(bound, front.alerts, front.listeners)
+    node = models.node(bound, front.alerts, front.listeners, front.indexer.remember)
     node.counts.tallies.update(front.counts.tallies)
     async with aclosing(front), aclosing(node):
         return await first_to_end(node.run(), models.run(), run(LocalBackend(node, models.default)))

@@ -11,6 +11,7 @@ import engine
 from stream_service.cluster.channel import RpcChannel
 from stream_service.errors import InputError
 from stream_service.events import AlertEvent, OpenAlert, PreviewMessage, StreamEvent
+from stream_service.search.picker import Moment
 from stream_service.storage.alerts import Links
 from stream_service.streams.listeners import StreamSummary
 from stream_service.streams.outbox import Outbox
@@ -39,6 +40,7 @@ class Inbox:
         self.calls: dict[int, asyncio.Queue[engine.Event | InputError]] = {}
         self.previews: dict[int, asyncio.Queue[PreviewMessage | InputError | None]] = {}
         self.alerts, self._listeners = front.alerts, front.listeners
+        self.remember = front.indexer.remember
         self._announce, self._on_removal, self._reply = announce, on_removal, reply
         self._unannounced: dict[str, AlertEvent] = {}  # stored, and waiting for a description
         self._unmade_clips: set[str] = set()  # by alert
@@ -163,6 +165,9 @@ class FrontSink:
 
     async def store(self, alert: AlertEvent, mp4: bytes | None) -> None:
         await self._ask(lambda inbox: inbox.store_clip(alert, mp4))
+
+    async def remember(self, moment: Moment) -> None:
+        await self._ask(lambda inbox: inbox.remember(moment))
 
     def note_reply(self, ticket: int, result: object) -> None:
         if not (reply := self._replies.pop(ticket)).cancelled():

@@ -52,7 +52,7 @@ class Replica:
         listeners.subscribe("summary", lambda summary: self._channel.send(Inbox.note_summary, summary))
         for event_type in relayed:
             listeners.subscribe(event_type, lambda event: self._channel.send(Inbox.publish, event))
-        self._node = self._models.node(self._media_host, self._sink, listeners)
+        self._node = self._models.node(self._media_host, self._sink, listeners, self._sink.remember)
         self._backend = LocalBackend(self._node, self._models.default)
         self._reported = Health()
         self._tasks.start(release_memory_after_removals(lambda: (each.id for each in self._node.streams)))

@@ -47,6 +47,7 @@ class StreamSpec(QueryList):
     name: str | None = Field(default=None, max_length=100)
     change_gate: bool | None = None  # None: only for live frames that go to a remote model
     rotate: Integer = 0  # degrees clockwise
+    remember: bool = False  # keeps a small picture of each new moment, for search
     source: SecretStr | None = Field(default=None, max_length=2048)  # without one, frames are pushed
     username: str | None = Field(default=None, max_length=256)
     password: SecretStr | None = Field(default=None, max_length=256)

@@ -18,6 +18,11 @@ _LOOKING_S = 30.0  # after a query last had to wait
 _view_numbers = count()
 
 
+def new_view(crop: Crop) -> SignatureView:
+    """Returns a view for which an ingest worker learns anew what is usual."""
+    return SignatureView(crop, next(_view_numbers))
+
+
 class Lookouts:
     """Fills the `news` of one dispatcher's queries, and then calls `on_look`. Each crop has one lookout."""
 
@@ -67,7 +72,7 @@ class _Lookout:
     """Takes signatures of one crop of a stream."""
 
     def __init__(self, crop: Crop, sender: object, on_look: Callable[[Look], None]) -> None:
-        self._view, self._meter = SignatureView(crop, next(_view_numbers)), SignatureMeter()
+        self._view, self._meter = new_view(crop), SignatureMeter()
         self._sender, self._on_look = sender, on_look
         self._until = self._due_at = -math.inf
         self._cost_s = 0.0

@@ -11,7 +11,7 @@ from platformdirs import user_data_path
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from engine import DetectorConfig, EngineConfig
-from engine.config import ModelConfig
+from engine.config import ModelConfig, SearchConfig
 from engine.process.watchdog import HANG_S
 from stream_service.limits import DEFAULT, DETECTOR, Limits
 from stream_service.queries.stream_spec import StreamSpec
@@ -40,6 +40,7 @@ class Settings(Limits):
     trust_remote_code: bool = False
     models: dict[Id, NamedModel] = Field(default_factory=dict, max_length=16)
     detector: str = DetectorConfig.model
+    search_model: str = SearchConfig.model
     tiles: bool = EngineConfig.tiles
     device: str = EngineConfig.device
     dtype: str = EngineConfig.dtype
@@ -71,6 +72,7 @@ class Settings(Limits):
     history_mb: Number = Field(default=200.0, ge=0)
     examples_mb: Number = Field(default=500.0, gt=0)
     clips_mb: Number = Field(default=2000.0, gt=0)
+    moments_mb: Number = Field(default=1000.0, gt=0)
     webhooks: list[Webhook] = Field(default_factory=list, max_length=64)
     notify: list[Notify] = Field(default_factory=list, max_length=64)
     mqtt: Mqtt | None = None
@@ -105,6 +107,10 @@ class Settings(Limits):
     @property
     def detection(self) -> DetectorConfig:
         return replace(DetectorConfig(**self._values_for(DetectorConfig)), model=self.detector)
+
+    @property
+    def search(self) -> SearchConfig:
+        return SearchConfig(model=self.search_model, device=self.device, dtype=self.dtype, exact=self.exact)
 
     def _values_for(self, config: type[EngineConfig | DetectorConfig]) -> dict[str, Any]:
         """Returns the settings that have the name of one of a config's fields."""

@@ -1,6 +1,7 @@
 """Lists stored alerts. These functions block, and belong to the database's thread."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -38,6 +39,7 @@ class AlertSearch:
     text: str = ""  # each of its words must start a word of an id, or one that a user sees
     rejected: bool = False  # those that a verifier rejected, in place of those that were announced
     has_image: bool = False  # only those that have one
+    without: Sequence[str] = ()  # ids to leave out
     after: Cursor | None = None
     limit: int = 50
 
@@ -47,6 +49,7 @@ def _condition(search: AlertSearch, labels: dict[str, StreamLabel]) -> tuple[str
     simple: list[tuple[str, Any]] = [("stream = ?", search.stream), ("query = ?", search.query)]
     simple += [("time >= ?", search.since), ("time < ?", search.until)]
     simple += [("picture_bytes > ?", 0)] * search.has_image
+    simple += [("id != ?", alert_id) for alert_id in search.without]
     tests = [(test, [value]) for test, value in simple if value is not None]
     tests.append(("withheld IS ?", ["rejected" if search.rejected else None]))
     tests.append(("(time, number) < (?, ?)", list(search.after or (float("inf"), 0))))

@@ -91,6 +91,14 @@ _MIGRATIONS = [
     -- Every stream got `change_gate: false` by default. Unset, it is now on for a remote model.
     UPDATE streams SET written = json_remove(written, '$.change_gate')
         WHERE json_type(written, '$.change_gate') = 'false';
+    -- Of alerts' pictures, by the alert's number.
+    CREATE TABLE embeddings (
+        serial INTEGER PRIMARY KEY AUTOINCREMENT, number INTEGER NOT NULL UNIQUE,
+        model TEXT NOT NULL, mask TEXT NOT NULL, vector BLOB NOT NULL
+    );
+    CREATE TRIGGER embedded_alert_deleted AFTER DELETE ON alerts BEGIN
+        DELETE FROM embeddings WHERE number = old.number;
+    END;
     """,
 ]
 SCHEMA = Schema(

@@ -20,13 +20,16 @@ class StreamConfig:
     queries: tuple[Query, ...] = ()  # the stream's own, followed by those of its sockets
     name: str | None = None
     rotate: int = 0  # degrees clockwise
+    remember: bool = False
     by_socket: BySocket = field(default_factory=dict)  # only a stored stream has these
     socket_ids: frozenset[str] = frozenset()  # the ids of the queries that only sockets asked for
 
     @classmethod
     def of(cls, spec: StreamSpec, origin: Origin) -> "StreamConfig":
         queries = tuple(spec.queries)
-        return cls(origin, spec.origin, spec.change_gate, queries, spec.name or None, spec.rotate)
+        return cls(
+            origin, spec.origin, spec.change_gate, queries, spec.name or None, spec.rotate, spec.remember
+        )
 
     @property
     def own_queries(self) -> list[Query]:
@@ -35,6 +38,7 @@ class StreamConfig:
     def to_spec(self) -> StreamSpec:
         """Returns the stream as a `PUT` that gives every field."""
         plain: dict[str, Any] = {"name": self.name, "rotate": self.rotate, "change_gate": self.change_gate}
+        plain["remember"] = self.remember
         return StreamSpec.model_construct(**plain, queries=self.own_queries).with_source(self.source)
 
     def to_stored(self) -> dict[str, Any]:
@@ -60,4 +64,5 @@ class StreamConfig:
             "queries": [query.written for query in self.own_queries],
             "change_gate": self.change_gate,
             "rotate": self.rotate,
+            "remember": self.remember,
         }

@@ -64,8 +64,9 @@ def each_view(page, server):
         page.get_by_role("link", name="Alerts").click()
         expect(page.locator(".snapshot img").first).to_have_js_property("naturalWidth", 64)
         yield
-        page.get_by_label("A yes/no for the stored pictures").fill("Is it bright?")
         page.get_by_role("button", name="Ask the past").click()
+        page.get_by_label("A yes/no for the pictures below").fill("Is it bright?")
+        page.keyboard.press("Enter")
         expect(page.locator("#past-outcome")).to_have_text("Done.")
         yield
 

@@ -13,6 +13,7 @@ import pytest
 from stream_service.client import Client, ClientError
 from tests.end_to_end import test_whip
 from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine  # noqa: F401
+from tests.stream_service.api import test_search
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_callers import test_openais_calls_reuse_only_their_own_callers_work  # noqa: F401
 from tests.stream_service.api.test_client import *  # noqa: F403
@@ -103,6 +104,10 @@ def test_replicas_and_their_engines_run_at_the_usual_priority_and_engines_load_n
 
 def test_one_sender_at_a_time(fake_server):
     test_whip.test_one_sender_at_a_time(fake_server)
+
+
+def test_a_replica_picks_moments_and_the_front_finds_them(fake_server):
+    test_search.test_a_remembered_moment_is_found_and_asked_about_until_its_camera_is_removed(fake_server)
 
 
 def test_a_replica_makes_a_clip_and_the_front_stores_it(fake_server):

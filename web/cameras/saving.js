@@ -4,7 +4,7 @@ import { idFrom, nameOf } from "../common/words.js";
 import { FieldError, NEW_RULE } from "../questions/fields.js";
 import { request, withFreshStream } from "../service/api.js";
 
-const BLANK = { label: "", source: "", username: "", password: "", forget: false, verify_tls: "null", rotate: "0", question: "Is there a person in this image?" };
+const BLANK = { label: "", source: "", username: "", password: "", forget: false, verify_tls: "null", rotate: "0", remember: false, question: "Is there a person in this image?" };
 const LOGIN = ["source", "username", "password", "forget"];
 const SHARED = { label: "name", source: "address", username: "username", verify_tls: "certificate check", rotate: "rotation" };
 
@@ -20,7 +20,7 @@ export class Conflict extends FieldError {
 export function valuesOf(stream) {
   if (!stream) return BLANK;
   const { source, username, verify_tls = null, rotate } = stream;
-  return { ...BLANK, label: nameOf(stream), source: source ?? "", username: username ?? "", verify_tls: String(verify_tls), rotate: String(rotate) };
+  return { ...BLANK, label: nameOf(stream), source: source ?? "", username: username ?? "", verify_tls: String(verify_tls), rotate: String(rotate), remember: stream.remember };
 }
 
 /** Returns a new random id. A removed camera's alerts stay under its id, so an id must not be used twice. */
@@ -54,6 +54,7 @@ function written(values, names) {
   return {
     ...(names.includes("label") && { name }),
     ...(names.includes("rotate") && { rotate: Number(values.rotate) }),
+    ...(names.includes("remember") && { remember: values.remember }),
     ...(names.includes("verify_tls") && { verify_tls: JSON.parse(values.verify_tls) }),
     ...(LOGIN.some((each) => names.includes(each)) && { source: addressIn(values), ...loginIn(values, names) }),
   };

@@ -68,7 +68,7 @@ export class Wall {
 
   async #remove(stream) {
     const comesBack = stream.origin === "settings" ? " It is in the settings file, so it comes back when the service restarts." : "";
-    if (!confirm(`Remove ${nameOf(stream)} with its questions and their examples? Its alerts are kept.${comesBack}`)) return;
+    if (!confirm(`Remove ${nameOf(stream)} with its questions and their examples${stream.remember ? ", and what it has remembered" : ""}? Its alerts are kept.${comesBack}`)) return;
     element("add-camera").focus();
     const error = await request(`streams/${stream.id}`, "DELETE").catch((failure) => failure);
     showFailure(element("wall-error"), error?.status === 404 ? null : error, `${nameOf(stream)} may not have been removed.`);

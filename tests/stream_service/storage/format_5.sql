@@ -48,4 +48,12 @@ CREATE TRIGGER alert_deleted AFTER DELETE ON alerts BEGIN
         DELETE FROM alert_search WHERE rowid = old.number;
     END;
 CREATE INDEX outbox_by_target ON outbox (target, number, alert);
+CREATE TABLE embeddings (
+        serial INTEGER PRIMARY KEY AUTOINCREMENT, number INTEGER NOT NULL UNIQUE,
+        model TEXT NOT NULL, mask TEXT NOT NULL, vector BLOB NOT NULL
+    );
+INSERT INTO embeddings VALUES(1,1,'model','[]',X'FF7F0000');
+CREATE TRIGGER embedded_alert_deleted AFTER DELETE ON alerts BEGIN
+        DELETE FROM embeddings WHERE number = old.number;
+    END;
 COMMIT;
