@@ -15,6 +15,7 @@ streams:
   garden:
     source: http://garden.example/snapshot.jpg  # this returns a single image, so the service polls it
     mask: [[[0, 0], [0.2, 0], [0.2, 0.4], [0, 0.4]]]  # the neighbour's window is painted grey in everything
+    # remember: true  # keeps a small picture of each new moment, for search
     change_gate: true  # while nothing changes, the last answer is repeated
     queries:
       - kind: caption

@@ -1,7 +1,9 @@
 """The types of a stream's events, which are the same on a socket, in `watch` and in the Python client."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired
+
+from typing_extensions import TypedDict
 
 State = Literal["connecting", "live", "offline", "ended"]
 Direction = Literal["in", "out"]

@@ -8,10 +8,19 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from stream_service.errors import Code, InputError
 
+_ID = "[A-Za-z0-9_-]{1,64}"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NOT_UNICODE = "is not valid Unicode: it has a lone surrogate, or a byte that is not UTF-8"
 _LONGEST_PATH = 12  # steps that an error names, so that deep nesting costs no more than shallow
@@ -24,7 +33,7 @@ def _refuse_bool(value: object) -> object:
 
 
 def check_id(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
+    if not re.fullmatch(_ID, text):
         raise ValueError(f"an id is 1 to 64 letters, digits, '_' or '-', not {text[:80]!r}")
     return text
 
@@ -41,7 +50,7 @@ def _with_zone(time: datetime) -> datetime:
 
 
 Time = Annotated[datetime, BeforeValidator(_restore_plus), AfterValidator(_with_zone)]
-Id = Annotated[str, AfterValidator(check_id)]
+Id = Annotated[str, AfterValidator(check_id), WithJsonSchema({"type": "string", "pattern": f"^{_ID}$"})]
 Integer = Annotated[int, BeforeValidator(_refuse_bool)]
 Number = Annotated[float, BeforeValidator(_refuse_bool)]
 

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from datetime import tzinfo
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from stream_service.alerts.delivery import AlertSender, Down, Item, Refused, failure_of
 from stream_service.alerts.health_message import health_message

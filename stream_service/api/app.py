@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 
-from stream_service.api.alerts import alert_routes, is_signed_link
+from stream_service.api.alerts import alert_routes
 from stream_service.api.calls import exchange_opener
 from stream_service.api.clips import clip_routes
 from stream_service.api.errors import install_error_handlers
@@ -18,10 +18,12 @@ from stream_service.api.monitoring import monitoring_routes
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.notify import notify_routes
 from stream_service.api.openai import openai_routes
+from stream_service.api.openapi.route import openapi_routes
 from stream_service.api.overlay import overlay_routes
 from stream_service.api.page import PageFiles
 from stream_service.api.past import past_routes
 from stream_service.api.results import result_routes
+from stream_service.api.search import is_signed, search_routes
 from stream_service.api.sharing import ShareCheck, share_routes
 from stream_service.api.sockets import socket_routes
 from stream_service.api.streams import stream_routes
@@ -50,7 +52,8 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(stream_routes(backend, editor, examples, front.shares))
     app.include_router(example_routes(backend, examples))
     app.include_router(alert_routes(front, settings.timezone))
-    app.include_router(past_routes(backend, store, front.streams))
+    app.include_router(past_routes(backend, front))
+    app.include_router(search_routes(front))
     app.include_router(notify_routes(settings))
     app.include_router(mode_routes(settings, front))
     app.include_router(clip_routes(store.clips))
@@ -63,10 +66,11 @@ def create_app(settings: Settings, backend: Backend, front: Front) -> FastAPI:
     app.include_router(openai_routes(backend, opener, settings.model, chatting))
     app.include_router(moondream_routes(backend, opener))
     app.include_router(mcp_routes(backend, front))
+    app.include_router(openapi_routes())
     app.mount("/static", files)
     install_error_handlers(app)
     # The last middleware added runs first. CORS must precede the key check, since a preflight has no key.
-    app.add_middleware(KeyCheck, keys=keys, is_signed=partial(is_signed_link, store=store))
+    app.add_middleware(KeyCheck, keys=keys, is_signed=partial(is_signed, front=front))
     app.add_middleware(ShareCheck, shares=front.shares)
     app.add_middleware(
         CORSMiddleware,

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from stream_service.api.alerts import Filters
 from stream_service.api.roles import Role, error_for
+from stream_service.api.search import SearchParameters
 from stream_service.app.backend import Backend
 from stream_service.app.front import Front
 from stream_service.errors import InputError
@@ -37,6 +38,8 @@ _INSTRUCTIONS = (
 )
 _RESULT_FIELDS = ("prompt", "value", "probability", "unfamiliar", "time")
 _ALERT_FIELDS = ("id", "stream", "query", "state", "end_time", "description", *_RESULT_FIELDS)
+_MATCH_FIELDS = ("stream", "stream_name", "time", "score", "alert", "picture")
+_PICTURES = 3  # of a search, since each costs the agent many tokens
 _OUTAGE_S = 0.5  # between two tries, while a camera or its model is away
 
 
@@ -123,11 +126,34 @@ class Tools:
         alerts, _ = await self._front.alerts.find(validate(Filters, given, "bad_request").to_search())
         return _reply({"alerts": [_only(alert, _ALERT_FIELDS) for alert in alerts]})
 
+    async def search(
+        self,
+        text: Annotated[str, Field(description="What the picture shows, such as: a man in a black jacket")],
+        camera: AnyCamera = None,
+        since: Since = None,
+        until: Until = None,
+        limit: Annotated[int, Field(ge=1, le=100)] = 10,
+    ) -> Reply:
+        """Finds when something was seen, by how it looks, among alerts' pictures and remembered moments.
+        Returns the matches, best first, and the pictures of the first three. Look at those, since the best
+        match may still be wrong. The first search loads a model, which can take minutes."""
+        given = {"text": text, "stream": camera, "since": since, "until": until, "limit": limit}
+        asked = validate(SearchParameters, given, "bad_request")
+        matches, unindexed = await self._front.searcher.find(asked.text, asked.scope, asked.limit)
+        jpegs = [await self._front.indexer.stored_jpeg(entry) for entry in list(matches)[:_PICTURES]]
+        listed = [_only(match, _MATCH_FIELDS) for match in matches.values()]
+        return _reply({"matches": listed, "unindexed": unindexed}, *jpegs)
+
 
 def tool_server(backend: Backend, front: Front, role: Role) -> MCPServer:
     """Returns a server with the tools that a caller may use. A viewer may put no question to a model."""
     tools = Tools(backend, front)
-    offered: list[Callable[..., Awaitable[Reply]]] = [tools.list_cameras, tools.look, tools.recent_alerts]
+    offered: list[Callable[..., Awaitable[Reply]]] = [
+        tools.list_cameras,
+        tools.look,
+        tools.recent_alerts,
+        tools.search,
+    ]
     if role == "owner":
         offered += [tools.ask, tools.wait_until]
     server = MCPServer("vlmstream", instructions=_INSTRUCTIONS, log_level=None, subscriptions=False)

@@ -40,7 +40,7 @@ class ContentPart(Body):
     text: str = ""
     image_url: str = ""
 
-    @field_validator("image_url", mode="before")
+    @field_validator("image_url", mode="before", json_schema_input_type=str | dict[str, Any])
     @classmethod
     def _unwrap(cls, image: Any) -> Any:
         return image.get("url") if isinstance(image, dict) else image
@@ -55,7 +55,7 @@ class ChatMessage(Body):
         """The number of characters in its text."""
         return sum(len(part.text) for part in self.content)
 
-    @field_validator("content", mode="before")
+    @field_validator("content", mode="before", json_schema_input_type=str | list[ContentPart] | None)
     @classmethod
     def _as_parts(cls, content: Any) -> Any:
         return [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -105,7 +105,7 @@ class Chat(Sampling):
     audio: Any = None
     reasoning: Any = None
 
-    @field_validator("stop", mode="before")
+    @field_validator("stop", mode="before", json_schema_input_type=str | list[str] | None)
     @classmethod
     def _as_list(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop

@@ -45,6 +45,10 @@ OPEN_TO_VIEWERS = (
     "GET /v1/alerts/{id}/snapshot.jpg",
     "GET /v1/alerts/{id}/picture.jpg",
     "GET /v1/alerts/{id}/clip",
+    "GET /v1/search",
+    "GET /v1/search/model",
+    "GET /v1/moments/{id}/picture.jpg",
+    "GET /openapi.json",
 )
 
 

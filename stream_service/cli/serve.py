@@ -75,7 +75,7 @@ def serve(settings: Settings, sources: list[dict[str, object]]) -> int:
 
 async def _in_this_process(settings: Settings, bound: str, front: Front, run: Run) -> int:
     models = Models(settings)
-    node = models.node(bound, front.alerts, front.listeners)
+    node = models.node(bound, front.alerts, front.listeners, front.indexer.remember)
     node.counts.tallies.update(front.counts.tallies)
     front.mode.follow(node.monitor.arming.set_mode)
     async with aclosing(front), aclosing(node):

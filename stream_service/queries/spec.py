@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from engine import Choice
 from stream_service.errors import InputError
@@ -36,7 +37,7 @@ _Positions = list[tuple[Number, Number]]
 class Query(Document):
     """A standing question to a stream's frames."""
 
-    id: Id = ""  # a stream gives an id to a query that has none
+    id: Id = Field(default_factory=str)  # a stream gives an id to a query that has none
     kind: Kind
     prompt: str | None = None
     max_tokens: Integer | None = Field(default=None, ge=1)
@@ -59,7 +60,8 @@ class Query(Document):
     each: Id | None = None
     when: Id | None = None
     model: Id | None = None  # by default, the first that can answer this kind
-    examples: list[FileExample] | None = Field(default=None, exclude=True, fail_fast=True)  # in files only
+    # Only a file can give these.
+    examples: SkipJsonSchema[list[FileExample] | None] = Field(default=None, exclude=True, fail_fast=True)
 
     @property
     def locates(self) -> bool:

@@ -97,6 +97,14 @@ _MIGRATIONS = [
     CREATE TABLE health (id TEXT PRIMARY KEY, event TEXT NOT NULL);
     -- Each shared stream's token, and a digest of the source that the settings gave it then.
     CREATE TABLE shares (stream TEXT PRIMARY KEY, token TEXT NOT NULL, entry TEXT);
+    -- Of alerts' pictures, by the alert's number.
+    CREATE TABLE embeddings (
+        serial INTEGER PRIMARY KEY AUTOINCREMENT, number INTEGER NOT NULL UNIQUE,
+        model TEXT NOT NULL, mask TEXT NOT NULL, vector BLOB NOT NULL
+    );
+    CREATE TRIGGER embedded_alert_deleted AFTER DELETE ON alerts BEGIN
+        DELETE FROM embeddings WHERE number = old.number;
+    END;
     """,
 ]
 SCHEMA = Schema(

@@ -23,13 +23,17 @@ class StreamConfig:
     name: str | None = None
     rotate: int = 0  # degrees clockwise
     mask: Mask = ()  # over the upright frame
+    remember: bool = False
     by_socket: BySocket = field(default_factory=dict)  # only a stored stream has these
     socket_ids: frozenset[str] = frozenset()  # the ids of the queries that only sockets asked for
 
     @classmethod
     def of(cls, spec: StreamSpec, origin: Origin) -> "StreamConfig":
         queries = tuple(spec.queries)
-        return cls(origin, spec.origin, spec.change_gate, queries, spec.name or None, spec.rotate, spec.mask)
+        name = spec.name or None
+        return cls(
+            origin, spec.origin, spec.change_gate, queries, name, spec.rotate, spec.mask, spec.remember
+        )
 
     @cached_property
     def source_mask(self) -> Mask:
@@ -43,7 +47,9 @@ class StreamConfig:
     def to_spec(self) -> StreamSpec:
         """Returns the stream as a `PUT` that gives every field."""
         plain: dict[str, Any] = {"name": self.name, "rotate": self.rotate, "change_gate": self.change_gate}
-        spec = StreamSpec.model_construct(**plain, mask=self.mask, queries=self.own_queries)
+        spec = StreamSpec.model_construct(
+            **plain, mask=self.mask, remember=self.remember, queries=self.own_queries
+        )
         return spec.with_source(self.source)
 
     def to_stored(self) -> dict[str, Any]:
@@ -70,4 +76,5 @@ class StreamConfig:
             "change_gate": self.change_gate,
             "rotate": self.rotate,
             "mask": as_lists(self.mask),
+            "remember": self.remember,
         }

@@ -13,6 +13,7 @@ import pytest
 from stream_service.client import Client, ClientError
 from tests.end_to_end import test_pictures, test_whip
 from tests.end_to_end.test_whip import test_a_clients_pixels_reach_the_engine  # noqa: F401
+from tests.stream_service.api import test_search
 from tests.stream_service.api.conftest import SETTINGS
 from tests.stream_service.api.test_asking import *  # noqa: F403
 from tests.stream_service.api.test_callers import test_openais_calls_reuse_only_their_own_callers_work  # noqa: F401
@@ -114,6 +115,10 @@ def test_a_replica_chooses_a_picture_and_the_front_stores_it(fake_server):
 
 def test_the_front_draws_a_replicas_overlay(fake_server):
     check_overlay(fake_server)
+
+
+def test_a_replica_picks_moments_and_the_front_finds_them(fake_server):
+    test_search.test_a_remembered_moment_is_found_and_asked_about_until_its_camera_is_removed(fake_server)
 
 
 def test_a_replica_makes_a_clip_and_the_front_stores_it(fake_server):

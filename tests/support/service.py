@@ -14,6 +14,7 @@ import psutil
 from websockets.sync.client import connect
 
 from tests.support.network import free_port
+from tests.support.openapi import check_reply
 from tests.support.pictures import decode, encode
 from tests.support.waiting import PATIENCE_S, wait_for
 
@@ -137,7 +138,12 @@ def serving(
         url = f"{'https' if '--lan' in flags else 'http'}://127.0.0.1:{port}"
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         with httpx.Client(
-            base_url=url, headers=headers, trust_env=False, verify=False, timeout=PATIENCE_S
+            base_url=url,
+            headers=headers,
+            trust_env=False,
+            verify=False,
+            timeout=PATIENCE_S,
+            event_hooks={"response": [check_reply]},
         ) as http:
             server = Server(process, url, http, log)
             if ready:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core.core_schema import ModelSchema
+from pydantic_core.core_schema import ModelSchema, NullableSchema
 
 from stream_service.api.openapi.operations import OPERATIONS, Content, Operation
 from stream_service.api.openapi.replies import Error
@@ -21,6 +21,7 @@ _DESCRIPTION = (
     "Standing questions on live cameras, and their alerts. Events come over WebSockets, which OpenAPI cannot "
     "describe: see the manual. A key is needed only if the service has one."
 )
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _ERRORS = {
     400: "The input is wrong, or past a limit",
     401: "The key is missing or wrong",
@@ -40,6 +41,13 @@ class _Schemas(GenerateJsonSchema):
         """Says that a `Document` refuses unknown keys, which it does by a validator of its own."""
         is_open = schema["cls"].model_config.get("extra") == "ignore"  # type: ignore[attr-defined]
         return super().model_schema(schema) | {"additionalProperties": is_open}
+
+    def nullable_schema(self, schema: NullableSchema) -> JsonSchemaValue:
+        """Translates the bounds of an optional `Number`, to which pydantic gives its own names."""
+        described = super().nullable_schema(schema)
+        for option in described.get("anyOf", ()):
+            option.update({_BOUNDS[name]: option.pop(name) for name in _BOUNDS if name in option})
+        return described
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -86,20 +94,34 @@ def _describe(operation: Operation, schemas: dict[Any, Json], definitions: Json)
 
     in_path = _PLACEHOLDER.findall(operation.action)
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "integer" if name == "frame" else "string"}}
+        {
+            "name": name,
+            "in": "path",
+            "required": True,
+            "schema": {"type": "integer" if name == "frame" else "string"},
+        }
         for name in in_path
     ]
     if operation.parameters:
         model = definitions[schemas[operation.parameters]["$ref"].rpartition("/")[2]]
         parameters += [
-            {"name": name, "in": "query", "required": name in model.get("required", ()), "schema": _given(schema)}
+            {
+                "name": name,
+                "in": "query",
+                "required": name in model.get("required", ()),
+                "schema": _given(schema),
+            }
             for name, schema in model["properties"].items()
         ]
     parameters += [{"name": name, "in": "header", "schema": {"type": "string"}} for name in operation.headers]
     errors = {400, 401, 403, 503, *[404] * bool(in_path), *operation.errors}
     responses = {status: response(_ERRORS[status], {"application/json": Error}) for status in errors}
-    responses |= {status: response(HTTPStatus(status).phrase, each) for status, each in operation.replies.items()}
-    is_open = _PLACEHOLDER.sub("", operation.action) in {_PLACEHOLDER.sub("", each) for each in OPEN_TO_VIEWERS}
+    responses |= {
+        status: response(HTTPStatus(status).phrase, each) for status, each in operation.replies.items()
+    }
+    is_open = _PLACEHOLDER.sub("", operation.action) in {
+        _PLACEHOLDER.sub("", each) for each in OPEN_TO_VIEWERS
+    }
     return {
         "operationId": operation.name,
         "summary": operation.summary,

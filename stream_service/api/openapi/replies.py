@@ -1,4 +1,4 @@
-"""The shapes of the JSON replies that have no type where they are made. The tests hold every reply to them."""
+"""The shapes of JSON replies that have no type where they are made. The tests hold every reply to them."""
 
 from typing import Any, Literal, NotRequired
 

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from typing_extensions import TypedDict
 
 from stream_service.events import VisitEvent, time_as_text
 from stream_service.storage.results.rows import GAP, SKIPPED, ChangeRow, Content, Series, microseconds_as_text

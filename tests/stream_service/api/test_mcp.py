@@ -10,7 +10,9 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from tests.support.fake_models import scene
 from tests.support.pictures import decode, encode, flat, looks_like
+from tests.support.remembering import raise_alert
 from tests.support.service import next_event, next_start, serving
 from tests.support.waiting import wait_for
 
@@ -97,6 +99,15 @@ async def test_a_wait_counts_as_a_call_until_its_agent_leaves(service, door, mod
     await until_calls_get(service, 200)
 
 
+async def test_a_viewers_agent_finds_an_alert_by_its_look(service):
+    alert = await asyncio.to_thread(raise_alert, service, "shed", "blue")
+    async with agent_of(service, VIEWER) as agent:
+        found, picture = await use(agent, "search", text="a blue van", camera="shed")
+        assert [match["alert"] for match in found["matches"]] == [alert["id"]]
+        assert looks_like(picture, scene("blue"))
+        assert await use(agent, "search", text="a green van") == ({"matches": [], "unindexed": 0},)
+
+
 async def test_a_dead_camera_is_not_taken_for_a_quiet_one(service):
     with service.put("door"):
         async with agent_of(service) as agent:
@@ -110,6 +121,7 @@ async def test_a_dead_camera_is_not_taken_for_a_quiet_one(service):
         ("look", {"camera": "attic"}, "attic"),
         ("wait_until", WAIT | {"question": "Who is at the door?"}, "yes"),
         ("wait_until", WAIT | {"timeout_s": 601}, "600"),
+        ("search", {"text": " "}, "text"),
         ("recent_alerts", {"since": "yesterday"}, "since"),
     ],
 )
