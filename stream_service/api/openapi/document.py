@@ -39,7 +39,7 @@ _ERRORS = {
 class _Schemas(GenerateJsonSchema):
     def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
         """Says that a `Document` refuses unknown keys, which it does by a validator of its own."""
-        is_open = schema["cls"].model_config.get("extra") == "ignore"  # type: ignore[attr-defined]
+        is_open = schema["cls"].model_config.get("extra") == "ignore"
         return super().model_schema(schema) | {"additionalProperties": is_open}
 
     def nullable_schema(self, schema: NullableSchema) -> JsonSchemaValue:
