@@ -123,13 +123,17 @@ class AlertMonitor(LocalListener):
         if stream.id in self._queries or stream.alerting_objects:
             stream.set_alerting_objects(sighting.query.id, self._alerting_objects(sighting))
 
+    def finish_pictures(self) -> None:
+        """Chooses each waiting alert's picture from the frames so far, since no more will come."""
+        self._context.pictures.finish_all()
+
     async def aclose(self) -> None:
         """Pending alerts stop at once, since they are stored and the next run goes on with them."""
         self.arming.close()
         for alerts in self._context.current.values():
             for alert in alerts.values():
                 alert.stop_gap_timer()
-        self._context.pictures.finish_all()
+        self.finish_pictures()
         await self._context.verifying.tasks.cancel()
         await self._context.announcing.tasks.cancel(after_s=_CLOSING_S)
         await self._context.pictures.tasks.cancel(after_s=_CLOSING_S)

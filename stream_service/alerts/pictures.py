@@ -125,7 +125,7 @@ class Pictures:
             self.finish(stream_id)
 
     def remove(self, choice: "PictureChoice") -> None:
-        self._choices[stream_id := choice.alert["stream"]].remove(choice)
+        self._choices[stream_id := choice.stream.id].remove(choice)
         if not self._choices[stream_id]:
             del self._choices[stream_id]
 

@@ -113,6 +113,7 @@ class Lane:
         self._candidates: FairQueue[Participant] = FairQueue()  # those that may have work
         self._credits_spent = 0
         self._in_line_since: dict[Participant, int] = {}  # each candidate's, in credits spent
+        self._leads_ms: dict[Participant, float] = {}  # with which each candidate was last ranked
         self._preparing = Tasks()  # each holds a credit
         self._submitted: dict[tuple[str, int], _Submitted] = {}
         self._fair_ms = 0.0  # the device time of the participant that was served last
@@ -143,7 +144,8 @@ class Lane:
         # What is still running counts too, or a burst of long calls would take every credit.
         running_ms = running * min(self._usual_ms, participant.last_ms)
         self._in_line_since.setdefault(participant, self._credits_spent)
-        self._candidates.put(participant, participant.device_ms + running_ms - self._lead_ms(participant))
+        lead_ms = self._leads_ms[participant] = self._lead_ms(participant)
+        self._candidates.put(participant, participant.device_ms + running_ms - lead_ms)
 
     def _lead_ms(self, participant: Participant) -> float:
         waited = self._credits_spent - self._in_line_since[participant]
@@ -165,6 +167,7 @@ class Lane:
     def withdraw(self, participant: Participant) -> None:
         self._candidates.discard(participant)
         self._in_line_since.pop(participant, None)
+        self._leads_ms.pop(participant, None)
 
     def spend_credits(self) -> None:
         while self._candidates and self.link.failure:
@@ -172,7 +175,7 @@ class Lane:
             participant.give_up(self.link.failure)
         while self._candidates and self.link.info and self.link.credits > len(self._preparing):
             participant = self._candidates.pop()
-            lead_ms = self._lead_ms(participant)
+            lead_ms = self._leads_ms[participant]
             self.withdraw(participant)
             if preparation := participant.take_credit(self.link.info):
                 self._credits_spent += 1

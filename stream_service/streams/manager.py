@@ -58,7 +58,7 @@ class StreamManager:
 
     def set_query(self, stream_id: str, query_id: str, query: Query | None) -> dict[str, Any]:
         """Adds, replaces or with None removes one query. The others run on undisturbed."""
-        stream = self._find(stream_id)
+        stream = self.find(stream_id)
         config, queries = stream.config, {each.id: each for each in stream.config.own_queries}
         if query:
             self._check_new(stream_id, config, [query])
@@ -93,14 +93,14 @@ class StreamManager:
         self._configure(stream, config)
 
     def remove(self, stream_id: str) -> None:
-        self._end(self._find(stream_id))
+        self._end(self.find(stream_id))
 
     async def release(self, stream_id: str, drop_alerts: Callable[[], None]) -> bool:
         """Stops a stream so that it can move to another node. Returns False if the move would lose anything.
 
         That is so if it has a WebRTC peer, reads a file or a device, or has an alert still being handled.
         """
-        stream = self._find(stream_id)
+        stream = self.find(stream_id)
         if not (stream.config.source or self._feeds.has_peer(stream)):  # a socket may await this answer
             await self._scheduler.wait_until_answered(stream)
         source = stream.config.source
@@ -120,19 +120,21 @@ class StreamManager:
 
     def describe(self, stream_id: str) -> dict[str, Any]:
         beside = {"alerting": sorted(self._alerting(stream_id)), "counts": self._counts.of(stream_id)}
-        return self._find(stream_id).describe() | beside
+        return self.find(stream_id).describe() | beside
 
     def find(self, stream_id: str) -> Stream:
-        return self._find(stream_id)
+        if stream_id not in self._streams:
+            raise no_such_stream(stream_id)
+        return self._streams[stream_id]
 
     def describe_all(self) -> list[dict[str, Any]]:
         return list(map(self.describe, self._streams))
 
     async def snapshot(self, stream_id: str, view: JpegView | None = None) -> tuple[PreviewEvent, bytes]:
-        return await previews.snapshot(self._find(stream_id), view)
+        return await previews.snapshot(self.find(stream_id), view)
 
     def preview(self, stream_id: str) -> AsyncGenerator[PreviewMessage, None]:
-        return previews.preview(self._find(stream_id))
+        return previews.preview(self.find(stream_id))
 
     @contextmanager
     def connect(
@@ -162,7 +164,7 @@ class StreamManager:
         return await self._feeds.accept_peer(self._find_or_make(stream_id), offer, takes_over)
 
     def end_peer(self, stream_id: str, session: str) -> None:
-        self._feeds.end_peer(self._find(stream_id), session)
+        self._feeds.end_peer(self.find(stream_id), session)
 
     def close(self) -> None:
         """Stops every stream. Listeners are not told, so open alerts stay open for the next run."""
@@ -237,11 +239,6 @@ class StreamManager:
         stream.remove()
         self._configure(stream, replace(stream.config, queries=()))
         stream.close_outboxes()
-
-    def _find(self, stream_id: str) -> Stream:
-        if stream_id not in self._streams:
-            raise no_such_stream(stream_id)
-        return self._streams[stream_id]
 
     def _find_or_make(self, stream_id: str) -> Stream:
         if stream_id not in self._streams:

@@ -14,6 +14,7 @@ from stream_service.alerts.watch_store import WatchStore
 from stream_service.app.backend import Health
 from stream_service.app.loading import report_loading
 from stream_service.app.models import Models
+from stream_service.app.node import Node
 from stream_service.errors import InputError
 from stream_service.events import ResultEvent, TracksEvent
 from stream_service.overlays.recorder import Recorder
@@ -84,16 +85,19 @@ class Run:
     async def _with_models(self, store: WatchStore | None) -> None:
         models = Models(self._plan.settings)
 
-        async def work(streams: StreamManager) -> None:
+        async def work(node: Node) -> None:
             async with store.sending() if store else nullcontext():
                 engine = models.default
                 info = await report_loading(engine.config.model, partial(Health.of, engine), self._inform)
                 if not info.locates and any(query.locates for query in self._plan.spec.queries):
                     self._inform(f"Loading {self._plan.settings.detector}")
-                await self._answer(streams)
+                try:
+                    await self._answer(node.streams)
+                finally:
+                    node.monitor.finish_pictures()  # or the last messages would wait for further frames
 
         async with aclosing(models.node("127.0.0.1", store)) as node:
-            await first_to_end(models.run(), work(node.streams))
+            await first_to_end(models.run(), work(node))
 
     async def _answer(self, streams: StreamManager) -> None:
         streams.put(STREAM, self._plan.spec.with_source(None))

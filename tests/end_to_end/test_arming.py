@@ -67,6 +67,6 @@ def test_the_mode_over_mqtt_and_a_camera_that_dies_across_a_restart(tmp_path):
             assert server.http.get("/v1/mode").json() == {"mode": "night"}  # despite the retained command
             command("away")
             alert = wait_for(lambda: messages[-1].picture and messages[-1])  # of the one answered frame
-    assert decode(alert.picture).mean() == pytest.approx(230, abs=2) and "JST" in alert.message
+    assert decode(alert.picture)[:32].mean() == pytest.approx(230, abs=2) and "JST" in alert.message
     assert messages[0].title == "Front door is down" and "JST, because " in messages[0].message
     assert len({event["id"] for event in health()}) == 1 and "hunter2" not in str([messages, health()])

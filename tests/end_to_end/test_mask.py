@@ -1,10 +1,12 @@
 """`mask`: no trace of a marked patch is in any output, stored file or remote model's request."""
 
+import asyncio
 import base64
 import json
 import re
+import sqlite3
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from itertools import repeat
 from types import SimpleNamespace
 
@@ -12,6 +14,8 @@ import av
 import pytest
 from playwright.sync_api import expect
 
+from tests.stream_service.api.test_mcp import agent_of, use
+from tests.stream_service.api.test_overlay import is_notice, watching
 from tests.support.cameras import MediaServer
 from tests.support.chat_server import chat_server, completion
 from tests.support.clips import is_copy, played
@@ -72,6 +76,25 @@ def previewed(viewer):
     return decode(viewer.recv(PATIENCE_S))
 
 
+def under_the_mask(pixels):
+    """The part around the patch, clear of the answers that are drawn in colour."""
+    height, width = pixels.shape[:2]
+    return pixels[int(0.15 * height) : int(0.6 * height), int(0.06 * width) : int(0.44 * width)]
+
+
+def moments_of(folder, stream):
+    if not (file := folder / "moments.sqlite3").exists():
+        return []
+    with closing(sqlite3.connect(file)) as db, suppress(sqlite3.OperationalError):  # it is being made
+        rows = db.execute("SELECT jpeg FROM moments JOIN pictures USING (number) WHERE stream = ?", [stream])
+        return [jpeg for (jpeg,) in rows]
+
+
+async def looked_at(server, stream):
+    async with agent_of(server) as agent:
+        return (await use(agent, "look", camera=stream))[1]
+
+
 @pytest.mark.peers
 @pytest.mark.parametrize(
     ("sender", "degrees"), [("rtsp", 90), ("webrtc", 270), ("pushed", 180), ("plain", 0)]
@@ -85,7 +108,8 @@ def test_no_output_or_stored_file_has_a_trace(home, tmp_path, sender, degrees):
             media.publish(write_clip(tmp_path / "camera.mp4", [picture] * 10, keyframe_each=2))
             source = media.url()
         queries = [PLAIN | {"alert": RULE}, REMOTE]
-        stack.enter_context(server.put(sender, source=source, rotate=degrees, mask=MASK, queries=queries))
+        entry = {"source": source, "rotate": degrees, "mask": MASK, "remember": True, "queries": queries}
+        stack.enter_context(server.put(sender, **entry))
         listener = stack.enter_context(server.socket(sender))
         if sender == "webrtc":
             stack.enter_context(whip_client(picture)).publish(server, sender)
@@ -93,7 +117,9 @@ def test_no_output_or_stored_file_has_a_trace(home, tmp_path, sender, degrees):
             stack.enter_context(sending(server, sender, pictures=repeat(picture), format="JPEG"))
         alert, path = next_start(listener), f"/v1/streams/{sender}/queries/q"
         assert (alert["verified"], alert["description"]) == (True, "Yes")
-        jpegs = [server.http.get(alert["snapshot"]).content]
+        jpegs = [server.http.get(alert[link]).content for link in ("snapshot", "picture")]
+        jpegs += wait_for(lambda: moments_of(home.folder / "data", sender))
+        server.http.post(f"/v1/streams/{sender}/ask", json={"kind": "caption", "model": "far"})
         for image in ({}, {"alert": alert["id"]}, {"image_url": data_url(MARKED)}):
             example = server.http.post(f"{path}/examples", json={"value": True} | image).json()
             jpegs.append(server.http.get(example["picture"]).content)
@@ -101,6 +127,9 @@ def test_no_output_or_stored_file_has_a_trace(home, tmp_path, sender, degrees):
         jpegs.append(wait_for(lambda: [m for m in home.messages if sender in m.title])[0].picture)
         with server.socket(sender, route="preview") as viewer:
             seen = [previewed(viewer), server.snapshot(sender), *map(decode, jpegs)]
+        seen.append(asyncio.run(looked_at(server, sender)))
+        with watching(f"{server.url}/v1/streams/{sender}/overlay.mjpg") as overlay:
+            assert not has_trace(under_the_mask(next(each for each in overlay if not is_notice(each))))
         mp4 = server.http.get(alert["clip"]).content
         assert not is_copy(mp4)
         seen += [pixels for _, pixels in played(mp4)]
@@ -208,7 +237,7 @@ def test_watch_writes_and_sends_no_trace(home, tmp_path):
     assert len(seen) >= 4 and all(map(is_hidden, seen + [pixels for _, pixels in played(mp4.read_bytes())]))
     with av.open(tmp_path / "out.mp4") as out:  # the answer is drawn along its bottom
         drawn = [frame.to_ndarray(format="rgb24") for frame in out.decode(video=0)]
-    assert len(drawn) == 12 and not any(has_trace(pixels[20:110, 20:140]) for pixels in drawn)
+    assert len(drawn) == 12 and not any(has_trace(under_the_mask(pixels)) for pixels in drawn)
 
 
 def hide_the_patch(page, how, is_mirrored=False):

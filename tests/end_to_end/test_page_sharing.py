@@ -56,7 +56,7 @@ def test_a_viewer_is_shown_only_controls_that_change_nothing(browser, door):
         expect(page.locator(".tile .alarm")).to_be_visible()
         assert page.evaluate(CONTROLS) == []
         page.get_by_role("link", name="Alerts").click()
-        expect(page.locator("#timeline .snapshot img")).to_be_visible()
+        expect(page.locator("#timeline .snapshot img").first).to_be_visible()
         for name in ("Delete", "This is wrong", "Ask the past", "test notification"):
             expect(page.get_by_role("button", name=name)).to_have_count(0)
         assert refused == [] and [stream["id"] for stream in door.streams()] == ["door"]

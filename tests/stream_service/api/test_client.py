@@ -159,7 +159,7 @@ async def test_without_create_an_unknown_stream_is_refused(server):
     assert refusal.value.code == "not_found"
     with pytest.raises(ClientError, match="there is no stream 'dor'"):
         await AsyncClient(server.url, "dor", create=False)
-    with server.put("door"), Client(server.url, "door", create=False) as client:
+    with server.put("gate"), Client(server.url, "gate", create=False) as client:
         assert next(client.events(PATIENCE_S))["type"] == "status"
-        async with AsyncClient(server.url, "door", create=False) as other:
+        async with AsyncClient(server.url, "gate", create=False) as other:
             assert "q" in await other.ask(QUARTERS, PATIENCE_S)

@@ -21,6 +21,7 @@ from stream_service.api.calls import exchange_opener
 from stream_service.api.errors import install_error_handlers
 from stream_service.api.moondream import moondream_routes
 from stream_service.api.openai import openai_routes
+from stream_service.api.roles import ROLE
 from stream_service.app.backend import Health
 from stream_service.errors import InputError
 from stream_service.limits import Limits
@@ -99,7 +100,10 @@ class ScriptedBackend:
         yield SimpleNamespace(ask=ask, next_event=next_event)
 
     async def post(self, route, body):
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(self.app)) as http:
+        def as_owner(scope, receive, send):
+            return self.app(scope | {ROLE: "owner"}, receive, send)
+
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(as_owner)) as http:
             return await http.post(f"http://localhost/v1/{route}", json=body)
 
 

@@ -121,7 +121,7 @@ async def test_a_dead_camera_is_not_taken_for_a_quiet_one(service):
         ("look", {"camera": "attic"}, "attic"),
         ("wait_until", WAIT | {"question": "Who is at the door?"}, "yes"),
         ("wait_until", WAIT | {"timeout_s": 601}, "600"),
-        ("search", {"text": " "}, "text"),
+        ("search", {"text": " "}, "what to look for"),
         ("recent_alerts", {"since": "yesterday"}, "since"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing, closing
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
@@ -131,10 +132,10 @@ async def test_stored_pictures_are_embedded_again_under_a_new_mask_and_a_bad_one
     monkeypatch.setitem(RUNNERS, "search", fake_models.start_search)
     for number, jpeg in enumerate([encode(scene("red")), b"damaged"]):
         store.alerts.start(alert(number), jpeg, 0, [])
-    settings, streams, mask = Settings(), StreamStore(store), []
+    settings, streams = Settings(), StreamStore(store)
     streams.on_summary(StreamSummary("door", REMEMBERING, frozenset(), True, False))
     with closing(AlertStore(store, settings, "http://us")) as alerts:
-        indexer = Indexer(settings, alerts, streams, lambda _: mask)
+        indexer = Indexer(settings, alerts, streams)
         searcher, running = (
             Searcher(indexer, alerts, streams, settings, ""),
             asyncio.create_task(indexer.run()),
@@ -147,8 +148,8 @@ async def test_stored_pictures_are_embedded_again_under_a_new_mask_and_a_bad_one
         await indexer.has_caught_up.wait()
         assert await found() == 1
         indexer.has_caught_up.clear()
-        mask.append("everything")
-        monkeypatch.setattr(indexer, "image", lambda *_: LocalImage(lambda: scene(None)))
+        masked = replace(REMEMBERING, mask=(((0, 0), (1, 0), (1, 1), (0, 1)),))
+        streams.on_summary(StreamSummary("door", masked, frozenset(), True, False))
         assert await found() == 0
         await indexer.has_caught_up.wait()
         assert await searcher.find("red", Scope(), 9) == ({}, 0)

@@ -43,7 +43,7 @@ def test_every_example_loads(monkeypatch):
     assert load_settings(CONFIGS / "streams.yaml").streams["door"].queries[1].max_fps == 0.2
     assert [query["id"] for query in load_queries(CONFIGS / "queries.yaml")] == ["person", "scene"]
     assert len(parse_stream({"queries": load_queries(CONFIGS / "answers.yaml")}, Settings()).queries) == 5
-    assert parse_stream({"queries": load_queries(CONFIGS / "tracking.yaml")}, Settings()).queries[1].each
+    assert parse_stream({"queries": load_queries(CONFIGS / "tracking.yaml")}, Settings()).queries[2].each
 
 
 def test_a_schema_in_yaml_has_numbers_where_json_would_and_text_as_typed(load):

@@ -179,4 +179,4 @@ async def test_a_tile_does_not_depend_on_which_crops_were_cut_before_it():
         view = TileView(SmolTiling(side=22), crop, has_siblings=True)
         alone = await encoded_image(data, Limits()).tile(view)
         assert np.array_equal((await shared.tile(view)).pixels, alone.pixels)
-    assert sorted(shared._loaded) == [1, 2, 4, 8]
+    assert sorted(scale for scale, _ in shared._loaded) == [1, 2, 4, 8]

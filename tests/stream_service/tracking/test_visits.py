@@ -1,6 +1,8 @@
 """Visits and `dwell_s` on a node. A frame is a tenth of a second."""
 # ruff: noqa: F401, F811 (the fixtures are imported)
 
+import time
+
 import pytest
 
 from stream_service.alerts.message import alert_message
@@ -51,6 +53,28 @@ async def test_each_object_that_stays_gets_one_alert_and_a_passer_by_gets_none(c
     events = await show(30, OTHER)
     assert [each[:2] for each in alerts(events)] == [(1, "ended")]
     assert [each[:2] for each in spans(events)] == [(3, 0.5), (1, 0.0)]
+
+
+async def test_while_unarmed_a_stay_waits_for_its_alert_and_a_crossing_gets_none(node, camera, play):
+    async def walk(places):
+        events = []
+        for x, index in zip(places, indices, strict=False):
+            events += await play(index, (x, 40), can_wait=False, received=start + index / 10)
+        return events
+
+    indices, start, arming = iter(range(100)), time.monotonic(), node.monitor.arming
+    rules = {"stay": {"dwell_s": 0.1}, "gate": {"crossing": "any"}}
+    for name, rule in rules.items():
+        arming.set_mode("home")
+        camera.set_queries([FIGURES | {"id": name, "line": MIDDLE, "alert": rule | {"modes": "away"}}])
+        events = await walk(range(72, 112, 4))
+        assert (len(of(events, "crossing")), of(events, "alert", name)) == (1, [])
+        arming.set_mode("away")
+        states = [event["state"] for event in of(await walk([112]), "alert", name)]
+        assert states == (["started"] if name == "stay" else [])
+    states = [event["state"] for event in of(await walk(range(112, 68, -4)), "alert", "gate")]
+    assert states == ["started", "ended"]
+    arming.close()
 
 
 async def test_a_visit_outlasts_a_missed_detection_and_a_step_outside(camera, show):
