@@ -4,7 +4,7 @@ import asyncio
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from stream_service.api.roles import Role, role_of
@@ -39,6 +39,8 @@ def mcp_routes(backend: Backend, front: Front) -> APIRouter:
 
     @router.post("/mcp")
     async def mcp(request: Request) -> Response:
+        if not request.headers.get("content-type", "").lower().startswith("application/json"):
+            raise HTTPException(415, "an MCP message's Content-Type must be application/json")
         if (role := role_of(request)) not in servers:
             # Importing the SDK takes half a second, which neither a start nor the cameras should wait for.
             tools = await asyncio.to_thread(import_module, "stream_service.api.mcp_tools")

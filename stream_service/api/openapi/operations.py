@@ -329,5 +329,6 @@ OPERATIONS = (
         {200: {_EVENTS: None, **_json(dict[str, Any])}, 202: {}}
         | dict.fromkeys((400, 404, 406, 413), _RPC_ERROR),
         _json(dict[str, Any]),
+        errors=(415,),
     ),
 )

@@ -145,7 +145,8 @@ async def test_a_viewer_gets_only_the_tools_that_read(service, door):
         ({"Authorization": "Bearer wrong"}, 401),
         ({"Host": "a.example"}, 403),
         ({"Origin": "http://a.example"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
     ],
 )
-def test_the_key_the_host_and_the_origin_are_checked(service, headers, status):
+def test_the_key_the_host_the_origin_and_the_type_are_checked(service, headers, status):
     assert service.http.post("/mcp", json={}, headers=headers).status_code == status
