@@ -29,4 +29,7 @@ def consume(events: Watch, take: Callable[[Event], None]) -> int:
             return Exit.BAD_INPUT if error.code in ("bad_query", "model_failed") else Exit.FAILED
         return Exit.DONE
 
-    return asyncio.run(first_to_end(until_signal(), take_all()))
+    exit_code = asyncio.run(first_to_end(until_signal(), take_all()))
+    for event in events.rest():  # a camera's run can only be cut short
+        take(event)
+    return exit_code

@@ -45,7 +45,7 @@ class Watch:
     """
 
     def __init__(self, run: Run, frames: Iterable[Any] | AsyncIterable[Any]) -> None:
-        self._thread = RunThread(run)
+        self._run, self._thread = run, RunThread(run)
         self._frames: Any = aiter(frames) if isinstance(frames, AsyncIterable) else iter(frames)
         weakref.finalize(self, self._thread.stop)
 
@@ -79,6 +79,11 @@ class Watch:
     def close(self) -> None:
         """Ends the run, and returns once its processes have ended and its files are whole."""
         self._thread.close()
+
+    def rest(self) -> list[Event]:
+        """Closes it, and returns the events that were not taken, with the spans and visits that were open."""
+        self.close()
+        return self._run.rest()
 
     async def aclose(self) -> None:
         self._thread.stop()

@@ -77,6 +77,12 @@ class Output:
         if self._bad_frames:
             raise InputError("bad_source", f"frames that could not be read: {self._bad_frames}")
 
+    def rest(self) -> list[Event]:
+        """Ends the open spans of a run that is over, and returns the events that the caller has not taken."""
+        self._end_spans()
+        items = [self.queue.get_nowait() for _ in range(self.queue.qsize())]
+        return [item for item in items if isinstance(item, dict)]
+
     def take(self, event: StreamEvent) -> None:
         frame, files = event.get("frame"), self._feed.files
         named = {"file": files[frame].name} if files and isinstance(frame, int) else {}

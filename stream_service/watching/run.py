@@ -57,6 +57,10 @@ class Run:
             self._task.result()
         return item
 
+    def rest(self) -> list[Event]:
+        """Returns what a run that was cut short still has for its caller. Call it once its loop has ended."""
+        return self._output.rest()
+
     async def _run(self) -> None:
         with self._reader, ExitStack() as closings:
             try:

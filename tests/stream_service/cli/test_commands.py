@@ -3,16 +3,18 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 from xml.etree import ElementTree
 
 import av
 import psutil
 import pytest
 
+from tests.support.cameras import http_camera
 from tests.support.network import free_port
 from tests.support.oracle import Oracle, noise
 from tests.support.pictures import decode, encode, flat, write_clip
-from tests.support.service import is_gone, next_event, serving, set_queries, vlmstream
+from tests.support.service import FAKE_COMMAND, is_gone, next_event, serving, set_queries, vlmstream
 from tests.support.waiting import wait_for
 
 
@@ -234,6 +236,17 @@ def test_serve_answers_what_came_while_it_loaded_and_leaves_no_child(tmp_path, e
         server.process.send_signal(ending)
         assert server.process.wait() == (-9 if ending == signal.SIGKILL else 0)
         wait_for(lambda: all(map(is_gone, children)))
+
+
+def test_ctrl_c_prints_a_cameras_open_span(tmp_path):
+    (queries := tmp_path / "q.json").write_text('[{"kind": "yes_no", "prompt": "Is it?", "alert": {}}]')
+    with http_camera(lambda _: ("image/jpeg", encode(flat(230), "JPEG"))) as camera:
+        command = [*FAKE_COMMAND, "watch", camera, "--queries", queries, "--spans"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as watch:
+            first = json.loads(watch.stdout.readline())
+            watch.send_signal(signal.SIGINT)
+            rest = [(event["type"], event["value"]) for event in map(json.loads, watch.stdout)]
+    assert (first["type"], rest, watch.returncode) == ("alert", [("span", True)], 130)
 
 
 @pytest.mark.parametrize("typed", ["watch a.mp4 --ask", "serve --source", "check-model a.jpg --object"])
