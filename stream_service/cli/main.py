@@ -342,7 +342,10 @@ def evaluate(
         if Path(source).is_file() or any(
             given is not None for given in (yes_no, queries, json, *options.values())
         ):
-            raise InputError("bad_settings", "a video needs its labels, such as --yes 23-45,50-70")
+            raise InputError(
+                "bad_settings",
+                "a video needs its labels, such as --yes 23-45,50-70. For photos, give their folder",
+            )
         from stream_service.cli.evaluate import evaluate
 
         return evaluate(settings, Path(source), min_correct)
