@@ -1,6 +1,7 @@
 """Sends one receiver its part of the outbox, each event at least once, and probes a receiver that fails."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
@@ -38,7 +39,7 @@ class Item(NamedTuple):
     numbers: Sequence[int]  # the rows that it stands for
 
 
-class AlertSender:
+class AlertSender(ABC):
     """Sends a receiver its events, oldest first. A subclass says how, in `deliver`.
 
     After a failure it waits, for longer each time, and tries one message again. An alert that is refused
@@ -53,13 +54,13 @@ class AlertSender:
         self._refusals: dict[str, int] = {}  # by alert, the least recently refused first
         self._backoff = Backoff(FIRST_RETRY_S, _LONGEST_RETRY_S)
 
+    @abstractmethod
     async def deliver(self, event: AlertEvent) -> None:
         """Sends one event. Raises Down, Refused or InputError."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def deliver_health(self, events: list[HealthEvent]) -> None:
         """Sends one message. Raises as `deliver` does."""
-        raise NotImplementedError
 
     def plan(self, waiting: dict[int, str]) -> list[Item]:
         """Returns the messages for these rows, in their order."""
