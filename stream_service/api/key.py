@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from pydantic import SecretStr
@@ -16,6 +17,7 @@ from stream_service.api.roles import ROLE, Role, action_of, check_allowed, role_
 from stream_service.errors import InputError
 from stream_service.settings.model import Settings
 from stream_service.storage.sessions import SignedOut
+from stream_service.tasks import first_to_end
 
 COOKIE_LIFE_S = 30 * 24 * 3600
 
@@ -34,6 +36,10 @@ class Key:
         """Ends a request's cookie, and so every copy of it. Raises InputError."""
         if self.is_in_cookie(connection):
             await self._signed_out.add(cookie := connection.cookies[self.cookie_name], _expiry(cookie))
+
+    async def until_signed_out(self, connection: HTTPConnection) -> bool:
+        await self._signed_out.wait_for(connection.cookies[self.cookie_name])
+        return True
 
     def _signed(self, text: str) -> str:
         return f"{text}.{hmac.new(self._secret, f'cookie {text}'.encode(), 'sha256').hexdigest()}"
@@ -88,7 +94,26 @@ class KeyCheck:
                 check_allowed(scope[ROLE], action_of(connection))
             except InputError as error:
                 return await refuse(error, scope, receive, send)
+            is_endless = scope["type"] == "websocket" or scope["path"].endswith(".mjpg")
+            if is_endless and (key := self._keys.get(scope[ROLE])) and not key.is_in_headers(connection):
+                return await self._serve_while_signed_in(key, connection, receive, send)
         return await self._app(scope, receive, send)
+
+    async def _serve_while_signed_in(
+        self, key: Key, connection: HTTPConnection, receive: Receive, send: Send
+    ) -> None:
+        """Ends a socket or a live picture when its cookie is signed out, since it would never ask again."""
+
+        async def serve() -> bool:
+            await self._app(connection.scope, receive, send)
+            return False
+
+        if await first_to_end(serve(), key.until_signed_out(connection)):
+            is_socket = connection.scope["type"] == "websocket"
+            with suppress(RuntimeError, OSError):  # it was closed meanwhile
+                await send(
+                    {"type": "websocket.close", "code": 1008} if is_socket else {"type": "http.response.body"}
+                )
 
     def _role(self, connection: HTTPConnection) -> Role:
         if not self._keys:

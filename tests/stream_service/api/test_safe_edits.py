@@ -4,16 +4,18 @@ import csv
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import httpx
 import numpy as np
 import pytest
+from websockets import ConnectionClosedError
+from websockets.sync.client import connect
 
 from stream_service.client import Client
 from tests.stream_service.api.test_examples import EXAMPLES, GATE, ask, data_url, teach, watching, yard
-from tests.support.pictures import encode
+from tests.support.pictures import encode, flat
 from tests.support.service import next_event, serving, set_queries
 from tests.support.waiting import wait_for
 
@@ -219,3 +221,25 @@ def test_a_new_camera_under_a_removed_ones_id_starts_empty(server):
     [old] = [each for each in server.http.get("/v1/alerts").json()["alerts"] if each["id"] == alert["id"]]
     assert old["stream_name"] == "玄関カメラ"
     assert server.http.get(f"/v1/streams/{old['stream']}/results").json()["results"]
+
+
+def test_signing_out_ends_that_cookies_socket_and_live_picture_and_no_other(tmp_path):
+    env, flags = {"VLMSTREAM_API_KEY": "the key"}, {"fake": True, "key": "the key"}
+    with serving(tmp_path / "log", env=env, **flags) as server, server.put("door"), ExitStack() as stack:
+        url = f"{server.url}/v1/streams/door"
+        leaving, staying = (
+            {"Cookie": server.http.post("/v1/session").headers["set-cookie"].split(";")[0]} for _ in range(2)
+        )
+        left, kept = (
+            stack.enter_context(connect(f"ws{url[4:]}/ws", proxy=None, additional_headers=cookie))
+            for cookie in (leaving, staying)
+        )
+        with httpx.stream("GET", f"{url}/overlay.mjpg", headers=leaving, trust_env=False) as overlay:
+            next(pictures := overlay.raise_for_status().iter_bytes())
+            httpx.delete(f"{server.url}/v1/session", headers=leaving, trust_env=False)
+            list(pictures)  # it ends, and cleanly
+        with pytest.raises(ConnectionClosedError, match="1008"):
+            next_event(left, "result")
+        set_queries(kept, {"kind": "caption"})
+        kept.send(encode(flat(9)))
+        assert next_event(kept, "result")["value"] == "level 9"
