@@ -48,7 +48,7 @@ def past_routes(backend: Backend, front: Front) -> APIRouter:
     async def answer(query: Query, entry: Entry) -> dict[str, Any]:
         """Returns what is added to a picture's line, with an error if it is bad. Raises other errors."""
         try:
-            image = front.indexer.image(entry.stream, await front.indexer.stored_jpeg(entry))
+            image = await front.indexer.image(entry.stream, await front.indexer.stored_jpeg(entry))
             with backend.call() as call:
                 await call.ask([image], to_branch(query, backend.limits), query.model)
                 result = await whole_answer(call.next_event)

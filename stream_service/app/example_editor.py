@@ -70,7 +70,7 @@ class ExampleEditor:
         A verdict on the query's own alert is about that alert's wording, which the query may no longer have.
         """
         alert, jpeg = await self._alerts.with_image(alert_id)
-        jpeg = await masked_jpeg(jpeg, self._streams.mask_of(alert["stream"]))  # it may be older than that
+        jpeg = await masked_jpeg(jpeg, await self._streams.mask_of_pictures(alert["stream"]))
         is_own = (alert["stream"], alert["query"]) == (stream_id, query_id)
         query = self._running(stream_id, query_id)
         if query.each if query else is_own and "object" in alert:

@@ -93,11 +93,11 @@ class Indexer(Listener):
             return await self._alerts.picture(entry.id)
         return await self.moments.read(self.moments.picture, entry.id)
 
-    def image(self, stream_id: str, jpeg: bytes | None) -> LocalImage:
+    async def image(self, stream_id: str, jpeg: bytes | None) -> LocalImage:
         """Returns a stream's stored picture as a model may see it. Search reads them in no other way."""
         if not jpeg:
             raise InputError("bad_frame", "its picture is gone")
-        return stored_image(jpeg, self._streams.mask_of(stream_id))
+        return stored_image(jpeg, await self._streams.mask_of_pictures(stream_id))
 
     async def run(self) -> NoReturn:
         await first_to_end(self.embedder.run(), self._index(), self._prune())
@@ -113,7 +113,7 @@ class Indexer(Listener):
         async with self._pacer.turn():
             info, mask, vector = await self.ready(), self._mask_text(stream_id), None
             with suppress(BadFrame):
-                vector = await self.embedder.embed_image(self.image(stream_id, jpeg))
+                vector = await self.embedder.embed_image(await self.image(stream_id, jpeg))
         is_current = self.embedder.process.info is info and mask == self._mask_text(stream_id)
         return Embedding(vector, info.fingerprint, mask) if is_current else None
 

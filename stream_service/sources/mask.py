@@ -26,6 +26,11 @@ def painted(pixels: Pixels, mask: Mask) -> Pixels:
     return pixels
 
 
+def as_mask(polygons: list[list[list[float]]]) -> Mask:
+    """Returns a mask that was stored as JSON."""
+    return tuple(tuple((x, y) for x, y in polygon) for polygon in polygons)
+
+
 def as_lists(mask: Mask) -> list[list[list[float]]]:
     """Returns the mask as JSON has it."""
     return [[list(corner) for corner in polygon] for polygon in mask]

@@ -1,8 +1,10 @@
-"""The table `alert_streams`: the name and origin of each stream that has alerts, even a removed one."""
+"""The table `alert_streams`: the name, origin and mask of each stream with records, even a removed one."""
 
+import json
 import re
 from typing import NamedTuple
 
+from stream_service.sources.mask import Mask, as_mask
 from stream_service.storage.sqlite_file import SqliteFile
 
 _PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with part of its device's id, or "-file" and a hash
@@ -11,6 +13,7 @@ _PAGE_STREAM = re.compile(r"page-\d+(-\w+)?")  # with part of its device's id, o
 class StreamLabel(NamedTuple):
     name: str | None = None
     origin: str | None = None
+    mask: Mask = ()  # under which models read its older pictures
 
 
 class LabelTable:
@@ -21,14 +24,22 @@ class LabelTable:
 
     def all(self) -> dict[str, StreamLabel]:
         rows = self._file.execute("SELECT * FROM alert_streams")
-        return {key: StreamLabel(name or _page_name(key), origin) for key, name, origin in rows}
+        return {
+            key: StreamLabel(name or _page_name(key), origin, as_mask(json.loads(mask)))
+            for key, name, origin, mask in rows
+        }
 
     def update(self, stream_id: str, label: StreamLabel) -> None:
-        self._file.commit(("UPDATE alert_streams SET name = ?, origin = ? WHERE id = ?", *label, stream_id))
+        """A masked stream gets a row even without alerts, since it may have moments."""
+        statement = "UPDATE alert_streams SET name = ?, origin = ?, mask = ? WHERE id = ?"
+        with self._file.connection:
+            if label.mask:
+                self.add(stream_id)
+            self._file.execute(statement, *_row(label), stream_id)
 
     def add(self, stream_id: str, label: StreamLabel | None = None) -> None:
-        statement = f"INSERT OR {'REPLACE' if label else 'IGNORE'} INTO alert_streams VALUES (?, ?, ?)"
-        self._file.execute(statement, stream_id, *(label or StreamLabel()))
+        statement = f"INSERT OR {'REPLACE' if label else 'IGNORE'} INTO alert_streams VALUES (?, ?, ?, ?)"
+        self._file.execute(statement, stream_id, *_row(label or StreamLabel()))
 
     def rename(self, stream_id: str, new_id: str) -> None:
         """Changes a stream's id. It keeps the name that it was listed by."""
@@ -36,7 +47,15 @@ class LabelTable:
         self._file.execute(statement, new_id, stream_id)
 
     def delete_unused(self) -> None:
-        self._file.execute("DELETE FROM alert_streams WHERE id NOT IN (SELECT stream FROM alerts)")
+        has_no_alert, guards_no_moment = (
+            "id NOT IN (SELECT stream FROM alerts)",
+            "mask = '[]' OR origin = 'socket'",
+        )
+        self._file.execute(f"DELETE FROM alert_streams WHERE {has_no_alert} AND ({guards_no_moment})")
+
+
+def _row(label: StreamLabel) -> tuple[str | None, str | None, str]:
+    return label.name, label.origin, json.dumps(label.mask)
 
 
 def _page_name(stream_id: str) -> str | None:

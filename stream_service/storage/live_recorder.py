@@ -20,12 +20,13 @@ class LiveRecorder(Listener):
             store.note_gap(alert_id, now_as_text())
 
     def on_summary(self, summary: StreamSummary) -> None:
-        label, labels = StreamLabel(summary.config.name, summary.config.origin), self._store.labels
+        config, labels = summary.config, self._store.labels
+        label, former = StreamLabel(config.name, config.origin, config.mask), labels.get(summary.id)
         if summary.is_removed:
             labels.pop(summary.id, None)
-        elif labels.get(summary.id) != label:
+        elif former != label:
             labels[summary.id] = label
-            if label.origin != "socket":  # every stream is that for a moment, and it has no name
+            if former or label.origin != "socket":  # every stream begins as that, with no name or mask
                 self._database.write_later(self._database.labels.update, summary.id, label)
 
     def on_status(self, event: StatusEvent) -> None:

@@ -57,6 +57,8 @@ _MIGRATIONS = [
     CREATE TABLE removed_streams (id TEXT PRIMARY KEY);
     INSERT INTO removed_streams
         SELECT id FROM alert_streams WHERE origin = 'api' AND id NOT IN (SELECT id FROM streams);
+    -- A stream's last mask, which outlasts it as its pictures do.
+    ALTER TABLE alert_streams ADD COLUMN mask TEXT NOT NULL DEFAULT '[]';
     -- The digests of the cookies that were signed out.
     CREATE TABLE signed_out (cookie BLOB PRIMARY KEY, expires INTEGER NOT NULL);
     -- Earlier formats used an example for any wording. The next start binds it to its query's present one.
@@ -112,7 +114,7 @@ SCHEMA = Schema(
     _MIGRATIONS,
     json_columns={
         *("alerts.started", "alerts.ended", "alerts.gaps", "outbox.event", "counts.tallies"),
-        *("streams.written", "stream_edits.changes", "examples.value", "health.event"),
+        *("streams.written", "stream_edits.changes", "examples.value", "health.event", "alert_streams.mask"),
     },
     recovered_name="recovered",
     on_connect="PRAGMA secure_delete = ON",

@@ -7,7 +7,8 @@ from typing import Any
 
 from stream_service.errors import InputError
 from stream_service.queries.stream_spec import SOURCE_KEYS, StreamSpec
-from stream_service.sources.mask import Mask, as_lists, turned
+from stream_service.sources.mask import Mask, as_lists, as_mask, turned
+from stream_service.storage.labels import LabelTable, StreamLabel
 from stream_service.storage.sqlite_file import SqliteFile
 from stream_service.streams.config import StreamConfig
 from stream_service.streams.listeners import Listener, StreamSummary
@@ -39,8 +40,13 @@ class StreamStore(Listener):
         """Returns a stream's mask, also of one that is stored but could not start."""
         if summary := self.summaries.get(stream_id):
             return summary.config.mask
-        written = self.stored.get(stream_id, {}).get("mask", [])
-        return tuple(tuple(map(tuple, polygon)) for polygon in written)
+        return as_mask(self.stored.get(stream_id, {}).get("mask", []))
+
+    async def mask_of_pictures(self, stream_id: str) -> Mask:
+        """Returns the mask under which a stream's stored pictures are read. It outlasts the stream."""
+        if mask := self.mask_of(stream_id):
+            return mask
+        return (await self._file.read(LabelTable(self._file).all)).get(stream_id, StreamLabel()).mask
 
     def is_edited(self, stream_id: str) -> bool:
         return stream_id in self.entries and stream_id in self.stored

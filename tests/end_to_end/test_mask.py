@@ -163,6 +163,33 @@ def test_older_pictures_stay_but_no_model_reads_what_is_hidden_now(home):
         assert is_hidden(decode(server.http.get(example.json()["picture"]).content))
 
 
+@pytest.mark.parametrize("stream", ["stored-once", "temporary"])
+def test_a_removed_streams_pictures_are_read_under_its_last_mask(home, stream):
+    def read():
+        home.sent()
+        server.http.post("/v1/alerts/ask", json={"prompt": "Is it?", "stream": stream, "model": "far"})
+        (picture,) = home.sent()
+        return picture
+
+    server, queries = home.server, [PLAIN | {"alert": {}}]
+    with ExitStack() as stack:
+        if is_stored := stream != "temporary":
+            stack.enter_context(server.put(stream, queries=queries))
+        socket = stack.enter_context(server.socket(stream))
+        if not is_stored:
+            socket.send(json.dumps({"type": "queries", "queries": queries}))
+        socket.send(encode(MARKED))
+        next_start(socket)
+        for mask in (MASK, [], MASK):
+            if is_stored:
+                server.http.put(f"/v1/streams/{stream}", json={"mask": mask})
+            else:
+                socket.send(json.dumps({"type": "queries", "mask": mask}))
+            wait_for(lambda mask=mask: is_hidden(read()) == bool(mask))
+    wait_for(lambda: stream not in [each["id"] for each in server.streams()])
+    assert is_hidden(read())
+
+
 def test_older_examples_are_read_again_under_the_mask_and_kept_frames_go(home):
     server, path = home.server, "/v1/streams/taught/queries/q"
     with server.put("taught", queries=[PLAIN]), server.socket("taught") as socket:
