@@ -167,7 +167,8 @@ def test_older_pictures_stay_but_no_model_reads_what_is_hidden_now(home):
 def test_a_removed_streams_pictures_are_read_under_its_last_mask(home, stream):
     def read():
         home.sent()
-        server.http.post("/v1/alerts/ask", json={"prompt": "Is it?", "stream": stream, "model": "far"})
+        asked = {"prompt": "Is it?", "stream": stream, "model": "far"}
+        wait_for(lambda: server.http.post("/v1/alerts/ask", json=asked).is_success)  # once the model is ready
         (picture,) = home.sent()
         return picture
 

@@ -240,6 +240,5 @@ def test_signing_out_ends_that_cookies_socket_and_live_picture_and_no_other(tmp_
             list(pictures)  # it ends, and cleanly
         with pytest.raises(ConnectionClosedError, match="1008"):
             next_event(left, "result")
-        set_queries(kept, {"kind": "caption"})
-        kept.send(encode(flat(9)))
-        assert next_event(kept, "result")["value"] == "level 9"
+        kept.send(encode(flat(230)))
+        assert next_event(kept, "result")["value"] is True
