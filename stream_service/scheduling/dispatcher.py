@@ -18,6 +18,7 @@ from stream_service.queries.spec import Query
 from stream_service.scheduling.change_gate import GatedAnswer, thumbnails
 from stream_service.scheduling.lane import Lane, Preparation
 from stream_service.scheduling.lookouts import Lookouts
+from stream_service.scheduling.news import NewsQueue
 from stream_service.scheduling.outcomes import Outcomes
 from stream_service.scheduling.rounds import Rounds
 from stream_service.scheduling.standing import QueryRun, StandingQuery
@@ -31,7 +32,8 @@ from stream_service.streams.stream import Stream
 from stream_service.tracking.stream_tracking import StreamTracking
 
 _REPEAT_FAILURE_S = 5.0
-_LEAD, _USUAL_LEAD = 2.5, 1.75  # in turns: for news, and for a return to the usual scene
+# In turns: for news, for a return to the usual scene, and for the news that a busy view has all the time.
+_LEAD, _USUAL_LEAD, _ROUTINE_LEAD = 2.5, 1.75, 0.5
 _LAST_SERIAL, _IS_WANTED = attrgetter("last_serial"), attrgetter("is_wanted")
 _request_numbers = count()
 
@@ -123,11 +125,7 @@ class StreamDispatcher:
 
     @property
     def lead(self) -> float:
-        lead = 0.0
-        for standing in self.standing:
-            if standing.has_news and not standing.run:
-                lead = max(lead, _USUAL_LEAD if standing.news and not standing.news.has_unusual else _LEAD)
-        return lead
+        return max((_lead(s.news) for s in self.standing if s.has_news and not s.run), default=0.0)
 
     @property
     def is_busy(self) -> bool:
@@ -351,3 +349,10 @@ class StreamDispatcher:
     def _on_run_end(self) -> None:
         self._on_progress()
         self.lane.nominate(self)
+
+
+def _lead(news: NewsQueue | None) -> float:
+    """A `when` query has news without a queue of its own."""
+    if news and not news.has_unusual:
+        return _USUAL_LEAD
+    return _ROUTINE_LEAD if news and not news.has_striking else _LEAD

@@ -8,6 +8,11 @@ from stream_service.streams.received import ReceivedFrame
 
 MOST_KEPT = 3  # for one query
 LONGEST_KEPT_S = 10.0
+_STRIKING = 2.0  # times the usual size
+_CALM_FRAMES, _SIZE_FRAMES = (
+    20,
+    200,
+)  # in the usual size's mean: at the start, and at most
 _FADING = 1.3  # a later frame replaces a kept one unless that shows this many times as much
 
 
@@ -30,6 +35,8 @@ class NewsQueue:
         self._latest: Look | None = None
         self._taken: Signature | None = None  # of the last frame that the query took, or of the nearest one
         self._taken_serial = -1
+        self._usual_size = 0.0  # of the largest unusual thing in a frame; only a busy view has one
+        self._frames = _CALM_FRAMES  # in that mean
         self._is_last_minor = False  # the last kept frame only lacks something, and is still unusual
 
     def __bool__(self) -> bool:
@@ -40,9 +47,16 @@ class NewsQueue:
         """Whether more waits than a return to the usual scene."""
         return any(look.usual_serial != look.received.serial for look in self._looks)
 
+    @property
+    def has_striking(self) -> bool:
+        """Whether something waits that is much larger than what this view always has, such as passers-by."""
+        return any(look.signature.size >= _STRIKING * self._usual_size for look in self._looks)
+
     def note(self, look: Look) -> None:
         """Keeps the frame if it has news, or if it shows the last kept frame's news and is fresher."""
         looks, now, self._latest = self._looks, look.signature, look
+        self._frames = min(self._frames + 1, _SIZE_FRAMES)
+        self._usual_size += (now.size - self._usual_size) / self._frames
         before = looks[-1].signature if looks else self._taken
         is_new = before is not None and now.adds_to(before)
         if before is None or look.received.serial <= self._taken_serial:
@@ -57,7 +71,7 @@ class NewsQueue:
             if looks and self._is_last_minor:
                 looks.pop()
             elif len(looks) == MOST_KEPT:
-                del looks[min(range(MOST_KEPT), key=lambda place: looks[place].signature.places.max())]
+                del looks[min(range(MOST_KEPT), key=lambda place: looks[place].signature.size)]
             looks.append(look)
             self._is_last_minor = not (is_new or now.is_usual)
         else:

@@ -47,8 +47,13 @@ class Signature(NamedTuple):
     cost_s: float = 0.0  # the processor time that it took, with decoding
 
     @property
+    def size(self) -> float:
+        """The most unusual cells that one place has."""
+        return float(self.places.max())
+
+    @property
     def is_usual(self) -> bool:
-        return bool(self.places.max() < self.least_news)
+        return self.size < self.least_news
 
     def adds_to(self, other: "Signature", growth: float = _GROWTH) -> bool:
         """Returns whether this frame shows something that the other does not."""

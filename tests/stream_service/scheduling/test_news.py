@@ -2,10 +2,13 @@
 
 import random
 from itertools import count, pairwise
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from stream_service.scheduling.news import LONGEST_KEPT_S, MOST_KEPT
+from stream_service.scheduling.news import LONGEST_KEPT_S, MOST_KEPT, Look, NewsQueue
+from stream_service.sources.signature import Signature
 from tests.support.hand_driven import ask, heard, prepared
 from tests.support.staged import staged
 from tests.support.waiting import until
@@ -176,3 +179,14 @@ async def test_any_news_leaves_results_in_order_and_at_their_rate(stage, seed):
     for result in results:
         if result["kind"] == "ask" and result["finish"] != "skipped":
             assert result["value"] == str(play.frames[result["frame"]].image.level)
+
+
+@pytest.mark.parametrize(
+    ("passer_by", "newcomer", "is_striking"), [(0, 3, True), (20, 20, False), (20, 60, True)]
+)
+def test_news_is_striking_beside_what_its_view_always_has(passer_by, newcomer, is_striking):
+    news = NewsQueue()
+    for serial, size in enumerate([0] * 300 + [newcomer] * 10):
+        places = np.float32([passer_by, size])
+        news.note(Look(SimpleNamespace(serial=serial, has_news=False), Signature(places, places, 1.5), -1))
+    assert news and news.has_striking is is_striking
